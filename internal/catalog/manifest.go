@@ -1,0 +1,169 @@
+// Package catalog is the format of what lies beside the shards: one manifest a set of shards, and one index a
+// shard. docs/format.md specifies both. It does no I/O.
+package catalog
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
+	"strings"
+)
+
+const (
+	// ManifestFormat is the manifest version that this code writes, and the newest that it reads.
+	ManifestFormat = 1
+	// MaxManifestBytes admits about a million shards.
+	MaxManifestBytes = 256 << 20
+	// MaxShardSamples keeps a sample's place in its shard within an int32.
+	MaxShardSamples = 1 << 30
+	maxShardBytes   = 1 << 42
+
+	// Dir is the folder, beside the shards, that holds manifests and indexes.
+	Dir = ".shardctl"
+	// PackedSet is the name of the set that pack writes.
+	PackedSet = "shard"
+)
+
+// Compression names how a shard's tar stream is stored.
+type Compression string
+
+// The compressions.
+const (
+	None Compression = "none"
+	Gzip Compression = "gzip"
+	Zstd Compression = "zstd"
+)
+
+// Manifest lists one set of shards.
+type Manifest struct {
+	Format int `json:"format"`
+	// Unfinished stands in for the manifest while a pack runs, so that one read tells a reader which it is.
+	Unfinished *Unfinished `json:"unfinished,omitempty"`
+	// Fields counts the samples that have each field.
+	Fields  map[string]int64 `json:"fields,omitempty"`
+	Classes []string         `json:"classes,omitempty"`
+	// ClassOrdered says that neighbouring samples are known to share a class.
+	ClassOrdered bool    `json:"class_ordered,omitempty"`
+	Shards       []Shard `json:"shards"`
+}
+
+// Unfinished describes a pack that has begun.
+type Unfinished struct {
+	// Plan identifies the input and settings, so that only the same command resumes it.
+	Plan string `json:"plan"`
+	// Leftovers are files of the dataset being replaced, to delete once the new one stands.
+	Leftovers []string `json:"leftovers,omitempty"`
+}
+
+// Shard is a manifest's entry for one shard.
+type Shard struct {
+	Name         string      `json:"name"`
+	Size         int64       `json:"size"`
+	TarSize      int64       `json:"tar_size"`
+	Compression  Compression `json:"compression"`
+	Samples      int64       `json:"samples"`
+	ChunkSamples int64       `json:"chunk_samples"`
+	IndexSize    int64       `json:"index_size"`
+	// Digest is the SHA-256 of the index's head, which holds the checksums of all else.
+	Digest string `json:"digest"`
+}
+
+// Chunks is the number of chunks. A shard without samples has one, for the end-of-archive mark.
+func (s *Shard) Chunks() int {
+	return int(max(1, (s.Samples+s.ChunkSamples-1)/s.ChunkSamples))
+}
+
+// IndexName is where the shard's index lies, relative to the shard's folder.
+func (s *Shard) IndexName() string { return Dir + "/index/" + s.Digest + ".idx" }
+
+// ManifestName is where a set's manifest lies, relative to the set's folder.
+func ManifestName(set string) string { return Dir + "/" + set + ".json" }
+
+var (
+	shardEnding = regexp.MustCompile(`(?i)\.(tar|tar\.gz|tgz|tar\.zst|tar\.zstd|tzst|tar\.bz2|tar\.xz)$`)
+	shardNumber = regexp.MustCompile(`[-_.]?[0-9]+([-_]of[-_][0-9]+)?$`)
+	hexDigest   = regexp.MustCompile(`^[0-9a-f]{64}$`)
+)
+
+// IsShardName reports whether a file is named like a shard.
+func IsShardName(name string) bool {
+	return !strings.HasPrefix(path.Base(name), ".") && shardEnding.MatchString(name)
+}
+
+// SetOf names the set that a shard belongs to: "train" for train-0007.tar, "_" for 0007.tar.
+func SetOf(shardName string) string {
+	set := shardNumber.ReplaceAllString(shardEnding.ReplaceAllString(path.Base(shardName), ""), "")
+	if set == "" {
+		return "_"
+	}
+	return set
+}
+
+// Encode returns the manifest's file.
+func (m *Manifest) Encode() ([]byte, error) {
+	stamped := *m
+	stamped.Format = ManifestFormat
+	data, err := json.Marshal(&stamped)
+	return append(data, '\n'), err
+}
+
+// ParseManifest reads a manifest's file, and checks all that later code relies on.
+func ParseManifest(data []byte) (*Manifest, error) {
+	if len(data) > MaxManifestBytes {
+		return nil, fmt.Errorf("manifest is larger than the limit of %d MiB", MaxManifestBytes>>20)
+	}
+	var m Manifest
+	err := json.Unmarshal(data, &m)
+	switch {
+	case m.Format > ManifestFormat:
+		return nil, fmt.Errorf("manifest has format %d, and this release reads up to %d (upgrade shardctl)", m.Format, ManifestFormat)
+	case err != nil:
+		return nil, fmt.Errorf("damaged manifest: %w", err)
+	case m.Format < 1:
+		return nil, errors.New("damaged manifest: it has no format version")
+	}
+	seen := make(map[string]bool, len(m.Shards))
+	for i := range m.Shards {
+		shard := &m.Shards[i]
+		if err := shard.validate(); err != nil {
+			return nil, fmt.Errorf("damaged manifest: shard %q: %w", shard.Name, err)
+		}
+		if seen[shard.Name] {
+			return nil, fmt.Errorf("damaged manifest: shard %q is listed twice", shard.Name)
+		}
+		seen[shard.Name] = true
+	}
+	return &m, nil
+}
+
+func (s *Shard) validate() error {
+	switch {
+	case !fs.ValidPath(s.Name) || s.Name == "." || strings.Contains(s.Name, "/"):
+		return errors.New("its name is not a plain file name")
+	case !hexDigest.MatchString(s.Digest):
+		return errors.New("its digest is not a SHA-256")
+	case s.Compression != None && s.Compression != Gzip && s.Compression != Zstd:
+		return fmt.Errorf("unknown compression %q", s.Compression)
+	case s.Size <= 0 || s.Size > maxShardBytes || s.TarSize <= 0 || s.TarSize > maxShardBytes:
+		return errors.New("its size is out of range")
+	case s.Samples < 0 || s.Samples > min(MaxShardSamples, s.TarSize/512) || s.ChunkSamples < 1 || s.ChunkSamples > MaxShardSamples:
+		return errors.New("its sample counts are out of range")
+	case s.IndexSize < s.HeadSize() || s.IndexSize > maxIndexBytes:
+		return errors.New("its index size is out of range")
+	}
+	return nil
+}
+
+// Version identifies a run of shards by content, wherever they lie.
+func Version(digests func(yield func(string) bool)) string {
+	hash := sha256.New()
+	for digest := range digests {
+		hash.Write([]byte(digest))
+	}
+	return hex.EncodeToString(hash.Sum(nil))
+}

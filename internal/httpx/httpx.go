@@ -1,0 +1,113 @@
+// Package httpx is what the HTTP and S3 stores share: a transport for many parallel ranges, and the reading of
+// replies to them.
+package httpx
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// NewTransport returns a transport that keeps its connections and leaves bodies as they are. It speaks HTTP/1.1
+// alone, since HTTP/2 would put every range on one connection.
+func NewTransport() *http.Transport {
+	return &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: 15 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second,
+		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
+		MaxIdleConnsPerHost: 256,
+		IdleConnTimeout:     time.Minute,
+		DisableCompression:  true,
+	}
+}
+
+// RangeHeader is the value that asks for these bytes, or "" for a whole object. A length of 0 reads to the end.
+func RangeHeader(offset, length int64) string {
+	switch {
+	case length > 0:
+		return fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)
+	case offset > 0:
+		return fmt.Sprintf("bytes=%d-", offset)
+	}
+	return ""
+}
+
+// Align returns the part of a reply's body that was asked for, and the size of the whole object or -1. A server that
+// ignores ranges sends everything, so the bytes before the offset are passed over.
+func Align(body io.ReadCloser, header http.Header, offset, length int64) (io.ReadCloser, int64, error) {
+	start, size := int64(0), int64(-1)
+	if contentRange := header.Get("Content-Range"); contentRange != "" {
+		var end int64
+		if _, err := fmt.Sscanf(contentRange, "bytes %d-%d/", &start, &end); err != nil || start > offset {
+			_ = body.Close()
+			return nil, 0, fmt.Errorf("asked for bytes from %d and got %q", offset, contentRange)
+		}
+		_, total, _ := strings.Cut(contentRange, "/")
+		if n, err := strconv.ParseInt(total, 10, 64); err == nil {
+			size = n
+		}
+	} else if n, err := strconv.ParseInt(header.Get("Content-Length"), 10, 64); err == nil {
+		size = n
+	}
+	aligned := &alignedBody{ReadCloser: body, skip: offset - start, left: length}
+	if length == 0 {
+		aligned.left = 1<<63 - 1
+	}
+	return aligned, size, nil
+}
+
+type alignedBody struct {
+	io.ReadCloser
+	skip, left int64
+}
+
+// Read returns no bytes while it passes over some, so that a caller that watches for stalls sees progress.
+func (b *alignedBody) Read(p []byte) (int, error) {
+	if b.skip > 0 {
+		n, err := io.CopyN(io.Discard, b.ReadCloser, min(b.skip, 256<<10))
+		b.skip -= n
+		return 0, err
+	}
+	if b.left == 0 {
+		return 0, io.EOF
+	}
+	n, err := b.ReadCloser.Read(p[:min(int64(len(p)), b.left)])
+	b.left -= int64(n)
+	return n, err
+}
+
+// IsTransientStatus reports whether the same request may succeed later.
+func IsTransientStatus(status int) bool {
+	return status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || (status >= 500 && status != http.StatusNotImplemented)
+}
+
+// RetryAfter is the pause that a reply asks for, or 0.
+func RetryAfter(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	if date, err := http.ParseTime(value); err == nil {
+		return max(0, time.Until(date))
+	}
+	return 0
+}
+
+// Cause takes the URL, which may be signed, out of a failed request's error. final is true where no retry can help.
+func Cause(err error) (cause error, final bool) {
+	var urlErr *url.Error
+	if errors.As(err, &urlErr) {
+		err = urlErr.Err
+	}
+	var badCertificate *tls.CertificateVerificationError
+	var notTLS tls.RecordHeaderError
+	return err, errors.As(err, &badCertificate) || errors.As(err, &notTLS) || errors.Is(err, http.ErrSchemeMismatch)
+}

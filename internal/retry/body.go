@@ -1,0 +1,266 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardctl/shardctl/store"
+)
+
+// Get implements store.Store. The body gives all the bytes of one version of the object, or a final error.
+func (s *Store) Get(ctx context.Context, name string, part store.Range) (io.ReadCloser, store.Object, error) {
+	b := &body{ctx: ctx, store: s, name: name, part: part, meter: MeterOf(ctx), end: -1}
+	b.offset.Store(part.Offset)
+	b.streak.reset()
+	if needed, ok := ctx.Value(urgencyKey{}).(*atomic.Bool); ok {
+		var watching context.Context
+		watching, b.stopWatching = context.WithCancel(ctx)
+		go b.watch(watching, needed)
+	}
+	if err := b.connect(); err != nil {
+		_ = b.Close()
+		return nil, store.Object{}, err
+	}
+	return b, b.object, nil
+}
+
+type urgencyKey struct{}
+
+// WithUrgency has a straggling body raced on a new connection while needed is true.
+func WithUrgency(ctx context.Context, needed *atomic.Bool) context.Context {
+	return context.WithValue(ctx, urgencyKey{}, needed)
+}
+
+type body struct {
+	ctx          context.Context
+	store        *Store
+	name         string
+	meter        *Meter
+	stopWatching context.CancelFunc
+
+	offset  atomic.Int64 // of the next byte to deliver
+	end     int64        // -1 while unknown
+	object  store.Object
+	streak  streak
+	reading atomic.Bool // the network is what the caller waits for
+	failure error       // came with the last bytes read
+
+	mu      sync.Mutex
+	part    store.Range // its Version is pinned by the first reply
+	current *attempt
+	rival   *attempt // answered first, and takes over from current
+	closed  bool
+}
+
+// attempt is one request.
+type attempt struct {
+	ctx      context.Context
+	cancel   context.CancelFunc
+	watchdog *time.Timer
+	reply    io.ReadCloser
+	object   store.Object
+	offset   int64
+}
+
+func (b *body) newAttempt() *attempt {
+	a := &attempt{offset: b.offset.Load()}
+	a.ctx, a.cancel = context.WithCancel(b.ctx)
+	a.watchdog = time.AfterFunc(b.store.policy.Stall, a.cancel)
+	b.store.attempts.Add(1)
+	return a
+}
+
+func (b *body) request(a *attempt) (err error) {
+	b.mu.Lock()
+	part := b.part
+	b.mu.Unlock()
+	if part.Length > 0 {
+		part.Length -= a.offset - part.Offset
+		if part.Length <= 0 {
+			return io.EOF
+		}
+	}
+	part.Offset = a.offset
+	b.meter.Requests.Add(1)
+	a.reply, a.object, err = b.store.Store.Get(a.ctx, b.name, part)
+	a.watchdog.Stop()
+	if err != nil && a.ctx.Err() != nil {
+		return silence(b.store.policy.Stall)
+	}
+	return err
+}
+
+func (b *body) discard(a *attempt) {
+	if a == nil {
+		return
+	}
+	if a.reply != nil {
+		_ = a.reply.Close()
+	}
+	a.cancel()
+	a.watchdog.Stop()
+	b.store.attempts.Add(-1)
+}
+
+// replace drops the current attempt for the rival, if there is one, or else for a new one.
+func (b *body) replace() (next *attempt, isRival bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.discard(b.current)
+	if b.current, b.rival, isRival = b.rival, nil, b.rival != nil; !isRival {
+		b.current = b.newAttempt()
+	}
+	return b.current, isRival
+}
+
+func (b *body) hasRival() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.rival != nil
+}
+
+// connect gets a reply that covers the next byte.
+func (b *body) connect() error {
+	b.reading.Store(true)
+	defer b.reading.Store(false)
+	for {
+		a, isRival := b.replace()
+		if !isRival {
+			if err := b.request(a); err != nil {
+				if err := b.recoverFrom(err); err != nil {
+					return err
+				}
+				continue
+			}
+		}
+		b.store.hasAnswered.Store(true)
+		return b.pin(a.object)
+	}
+}
+
+// pin keeps later requests to the object that the first reply described.
+func (b *body) pin(object store.Object) error {
+	if b.object.Name != "" {
+		if object.Version != b.object.Version || (object.Size != b.object.Size && min(object.Size, b.object.Size) >= 0) {
+			return store.ErrChanged
+		}
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.object, b.part.Version, b.end = object, object.Version, object.Size
+	if wanted := b.part.Offset + b.part.Length; b.part.Length > 0 && (b.end < 0 || wanted < b.end) {
+		b.end = wanted
+	}
+	return nil
+}
+
+func (b *body) recoverFrom(err error) error {
+	if b.hasRival() {
+		return nil
+	}
+	b.reading.Store(false) // a pause that the server may have asked for is not to be raced
+	defer b.reading.Store(true)
+	return b.store.pause(b.ctx, &b.streak, b.name, err)
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	// The clock starts here, so that a caller who paused for an hour has the whole budget.
+	b.streak.began = time.Now()
+	for len(p) > 0 {
+		if b.end >= 0 && b.offset.Load() >= b.end {
+			return 0, io.EOF
+		}
+		if b.failure != nil {
+			if b.end < 0 && errors.Is(b.failure, io.EOF) {
+				return 0, io.EOF
+			}
+			if err := b.recoverFrom(&store.Transient{Err: fmt.Errorf("the reply broke off: %v", b.failure)}); err != nil { //nolint:errorlint // no caller may take it for the data's own end
+				return 0, err
+			}
+			if err := b.connect(); err != nil {
+				return 0, err
+			}
+		}
+		var n int
+		if n, b.failure = b.readOnce(p); n > 0 {
+			b.streak.failures = 0
+			return n, nil
+		}
+	}
+	return 0, nil
+}
+
+func (b *body) readOnce(p []byte) (int, error) {
+	a := b.current
+	repeat := b.offset.Load() - a.offset // what a rival sends that its loser had already delivered
+	if repeat > 0 {
+		p = p[:min(repeat, int64(len(p)))]
+	}
+	b.reading.Store(true)
+	a.watchdog.Reset(b.store.policy.Stall)
+	n, err := a.reply.Read(p)
+	a.watchdog.Stop()
+	b.reading.Store(false)
+
+	a.offset += int64(n)
+	b.meter.Bytes.Add(int64(n))
+	b.store.bytes.Add(int64(n))
+	if err != nil && a.ctx.Err() != nil {
+		err = silence(b.store.policy.Stall)
+	}
+	if repeat > 0 {
+		return 0, err
+	}
+	b.offset.Add(int64(n))
+	return n, err
+}
+
+// watch races the body when it is needed and is far slower than the others, or crawls with no others to compare.
+func (b *body) watch(ctx context.Context, needed *atomic.Bool) {
+	const crawl = 256 << 10
+	for period := b.store.policy.Straggle; ; {
+		mine, all := b.offset.Load(), b.store.bytes.Load()
+		select {
+		case <-time.After(period):
+		case <-ctx.Done():
+			return
+		}
+		mine, all = b.offset.Load()-mine, b.store.bytes.Load()-all
+		if needed.Load() && b.reading.Load() && (8*mine*b.store.attempts.Load() < all || all < crawl) {
+			b.race()
+			period *= 2
+		}
+	}
+}
+
+func (b *body) race() {
+	rival := b.newAttempt()
+	b.meter.Retries.Add(1)
+	err := b.request(rival)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil || b.closed || b.rival != nil || b.current == nil {
+		b.discard(rival)
+		return
+	}
+	b.rival = rival
+	b.current.cancel()
+}
+
+func (b *body) Close() error {
+	if b.stopWatching != nil {
+		b.stopWatching()
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.discard(b.current)
+	b.discard(b.rival)
+	b.current, b.rival, b.closed = nil, nil, true
+	return nil
+}

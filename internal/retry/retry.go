@@ -1,0 +1,245 @@
+// Package retry is the one layer that tries again. It wraps a remote store, resumes broken bodies from the byte where
+// they broke, gives up on stalled ones, and counts the traffic.
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardctl/shardctl/store"
+)
+
+// Policy holds the time limits.
+type Policy struct {
+	// Budget is how long one request may go without progress, once the store has answered any.
+	Budget time.Duration
+	// Until then a failure more likely means a wrong setting. Unreachable bounds tries that find nobody there, and
+	// Startup the others.
+	Unreachable, Startup time.Duration
+	// Stall is how long a reply may stay silent.
+	Stall time.Duration
+	// Straggle is how long a body that somebody waits for is watched before it is raced.
+	Straggle time.Duration
+	// FirstPause doubles with each failure in a row, up to MaxPause.
+	FirstPause, MaxPause time.Duration
+}
+
+// Default is the policy that docs/cache.md states. Tests shorten it.
+var Default = Policy{
+	Budget: 10 * time.Minute, Unreachable: 2 * time.Second, Startup: 15 * time.Second,
+	Stall: 8 * time.Second, Straggle: time.Second, FirstPause: 20 * time.Millisecond, MaxPause: 5 * time.Second,
+}
+
+// commitTimeout is long because a service may take minutes to join the parts.
+const commitTimeout = 4 * time.Minute
+
+// Meter counts traffic.
+type Meter struct{ Bytes, Requests, Retries atomic.Int64 }
+
+type meterKey struct{}
+
+// WithMeter makes the requests made under the returned context count on m.
+func WithMeter(ctx context.Context, m *Meter) context.Context {
+	return context.WithValue(ctx, meterKey{}, m)
+}
+
+// MeterOf returns the context's meter, or one that nobody reads.
+func MeterOf(ctx context.Context) *Meter {
+	if m, ok := ctx.Value(meterKey{}).(*Meter); ok {
+		return m
+	}
+	return &Meter{}
+}
+
+// Store retries the calls of another. An error that it gives up on is still a *store.Transient.
+type Store struct {
+	store.Store
+	policy Policy
+	log    *slog.Logger
+
+	hasAnswered     atomic.Bool
+	lastWarning     atomic.Int64
+	bytes, attempts atomic.Int64 // of all bodies, to tell a straggler from a slow link
+}
+
+// Wrap adds retries to a store.
+func Wrap(inner store.Store, log *slog.Logger) *Store {
+	return &Store{Store: inner, policy: Default, log: log}
+}
+
+// Trust gives the full budget from the start, for a store that is known to be the right one.
+func (s *Store) Trust() { s.hasAnswered.Store(true) }
+
+// streak is a run of failures with no progress between them.
+type streak struct {
+	failures int
+	began    time.Time
+}
+
+func (k *streak) reset() { *k = streak{began: time.Now()} }
+
+// pause waits before another try, or returns the error to give up with.
+func (s *Store) pause(ctx context.Context, k *streak, name string, err error) error {
+	var transient *store.Transient
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if !errors.As(err, &transient) {
+		s.hasAnswered.Store(true)
+		return err
+	}
+	budget := s.policy.Budget
+	if !s.hasAnswered.Load() {
+		budget = s.policy.Startup
+		if dial := (*net.OpError)(nil); errors.As(err, &dial) && dial.Op == "dial" {
+			budget = s.policy.Unreachable
+		}
+	}
+	elapsed := time.Since(k.began)
+	if elapsed >= budget {
+		return fmt.Errorf("gave up after %d tries in %s: %w", k.failures+1, elapsed.Round(time.Second), err)
+	}
+	if last := s.lastWarning.Load(); elapsed > 2*s.policy.Stall && time.Since(time.Unix(last, 0)) > time.Minute && s.lastWarning.CompareAndSwap(last, time.Now().Unix()) {
+		s.log.Warn(fmt.Sprintf("%s: %v; trying again for up to %s", s.URL(name), err, (budget - elapsed).Round(time.Second)))
+	}
+	longest := min(s.policy.FirstPause<<min(k.failures, 20), s.policy.MaxPause)
+	k.failures++
+	MeterOf(ctx).Retries.Add(1)
+	select {
+	case <-time.After(min(max(longest/2+rand.N(longest/2+1), transient.RetryAfter), budget-elapsed)):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func silence(limit time.Duration) error {
+	return &store.Transient{Err: fmt.Errorf("no answer for %s", limit)}
+}
+
+func (s *Store) do(ctx context.Context, name string, timeout time.Duration, call func(context.Context) error) error {
+	k := streak{began: time.Now()}
+	for {
+		MeterOf(ctx).Requests.Add(1)
+		limited, cancel := context.WithTimeout(ctx, timeout)
+		err := call(limited)
+		if err != nil && limited.Err() != nil {
+			err = silence(timeout)
+		}
+		cancel()
+		if err == nil {
+			s.hasAnswered.Store(true)
+			return nil
+		}
+		if err := s.pause(ctx, &k, name, err); err != nil {
+			return err
+		}
+	}
+}
+
+// Stat implements store.Store.
+func (s *Store) Stat(ctx context.Context, name string) (object store.Object, err error) {
+	err = s.do(ctx, name, s.policy.Stall, func(ctx context.Context) (err error) {
+		object, err = s.Store.Stat(ctx, name)
+		return err
+	})
+	return object, err
+}
+
+// List implements store.Store. After a failure it lists again, and passes over what it has yielded.
+func (s *Store) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
+	return func(yield func(store.Object, error) bool) {
+		last, k := "", streak{began: time.Now()}
+		for {
+			err := s.listOnce(ctx, folder, func(object store.Object) bool {
+				if object.Name <= last {
+					return true
+				}
+				last = object.Name
+				defer k.reset()
+				return yield(object, nil)
+			})
+			if err == nil {
+				s.hasAnswered.Store(true)
+				return
+			}
+			if err := s.pause(ctx, &k, folder, err); err != nil {
+				yield(store.Object{}, err)
+				return
+			}
+		}
+	}
+}
+
+func (s *Store) listOnce(ctx context.Context, folder string, visit func(store.Object) bool) error {
+	MeterOf(ctx).Requests.Add(1)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	watchdog := time.AfterFunc(s.policy.Stall, cancel)
+	defer watchdog.Stop()
+	for object, err := range s.Store.List(ctx, folder) {
+		watchdog.Stop()
+		if err != nil && ctx.Err() != nil {
+			return silence(s.policy.Stall)
+		}
+		if err != nil || !visit(object) {
+			return err
+		}
+		watchdog.Reset(s.policy.Stall)
+	}
+	return nil
+}
+
+// Put implements store.Store.
+func (s *Store) Put(ctx context.Context, name string, data []byte) error {
+	return s.do(ctx, name, s.timeoutFor(data), func(ctx context.Context) error { return s.Store.Put(ctx, name, data) })
+}
+
+// timeoutFor allows an upload 32 KiB a second, as its progress cannot be watched.
+func (s *Store) timeoutFor(data []byte) time.Duration {
+	return s.policy.Stall + time.Duration(len(data)>>15)*time.Second
+}
+
+// Delete implements store.Store.
+func (s *Store) Delete(ctx context.Context, name string) error {
+	return s.do(ctx, name, s.policy.Stall, func(ctx context.Context) error { return s.Store.Delete(ctx, name) })
+}
+
+// Begin implements store.Store.
+func (s *Store) Begin(ctx context.Context, name string) (store.Upload, error) {
+	u := &upload{store: s, name: name}
+	err := s.do(ctx, name, 2*s.policy.Stall, func(ctx context.Context) (err error) {
+		u.inner, err = s.Store.Begin(ctx, name)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return u, nil
+}
+
+type upload struct {
+	store *Store
+	name  string
+	inner store.Upload
+}
+
+func (u *upload) Put(ctx context.Context, n int, data []byte) error {
+	return u.store.do(ctx, u.name, u.store.timeoutFor(data), func(ctx context.Context) error { return u.inner.Put(ctx, n, data) })
+}
+
+// Commit can succeed and lose its reply. The next try then finds the upload gone, and fails with store.ErrNotFound.
+func (u *upload) Commit(ctx context.Context) error {
+	return u.store.do(ctx, u.name, commitTimeout, u.inner.Commit)
+}
+
+func (u *upload) Abort(ctx context.Context) error {
+	return u.store.do(ctx, u.name, u.store.policy.Stall, u.inner.Abort)
+}

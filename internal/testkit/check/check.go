@@ -1,0 +1,111 @@
+// Package check holds the assertions and the set-up that all tests share.
+package check
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+// Main runs a package's tests, seeded and cut off from the user's settings, cache and cloud.
+func Main(m interface{ Run() int }) {
+	scratch, err := os.MkdirTemp("", "shardctl-test")
+	if err != nil {
+		panic(err)
+	}
+	Isolate(scratch)
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
+		_ = flag.Set(name, value) // absent where a package has no property tests
+	}
+	code := m.Run()
+	_ = os.RemoveAll(scratch)
+	os.Exit(code)
+}
+
+// Isolate points this process, and those that it starts, at scratch instead of the user's settings.
+func Isolate(scratch string) {
+	for _, entry := range os.Environ() {
+		name, _, _ := strings.Cut(entry, "=")
+		if strings.HasPrefix(name, "AWS_") || strings.HasPrefix(name, "SLURM_") || name == "RANK" || name == "LOCAL_RANK" || name == "WORLD_SIZE" {
+			_ = os.Unsetenv(name)
+		}
+	}
+	for name, value := range map[string]string{
+		"AWS_EC2_METADATA_DISABLED":   "true",
+		"AWS_CONFIG_FILE":             filepath.Join(scratch, "no-config"),
+		"AWS_SHARED_CREDENTIALS_FILE": filepath.Join(scratch, "no-credentials"),
+		"AWS_ENDPOINT_URL":            "http://127.0.0.1:1", // a test that forgets its server must not reach AWS
+		"HTTP_PROXY":                  "http://127.0.0.1:1", // nor may anything else leave loopback, which proxies are not asked for
+		"HTTPS_PROXY":                 "http://127.0.0.1:1",
+		"NO_PROXY":                    "127.0.0.1,localhost",
+		"SHARDCTL_CACHE":              filepath.Join(scratch, "cache"),
+	} {
+		_ = os.Setenv(name, value)
+	}
+}
+
+// T is the part of testing.TB that rapid.T has too.
+type T interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// True fails the test with the message unless ok.
+func True(t T, ok bool, format string, args ...any) {
+	t.Helper()
+	if !ok {
+		t.Fatalf(format, args...)
+	}
+}
+
+// NoError fails the test on an error.
+func NoError(t T, err error) {
+	t.Helper()
+	True(t, err == nil, "unexpected error: %v", err)
+}
+
+// ErrorContains fails the test unless err mentions each of the parts.
+func ErrorContains(t T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		True(t, err != nil && strings.Contains(err.Error(), part), "got error %v, want one that says %q", err, part)
+	}
+}
+
+// Equal fails the test unless got and want are deeply equal.
+func Equal[V any](t T, got, want V) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("got  %.1000s\nwant %.1000s", fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want))
+	}
+}
+
+// Root is the path of a file in the repository.
+func Root(name string) string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..", "..", name)
+}
+
+// Missing skips a test that lacks something from outside. In CI, which has everything, it fails the test.
+func Missing(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("SHARDCTL_TEST_STRICT") != "" {
+		t.Fatalf("%s is missing", what)
+	}
+	t.Skipf("%s is missing", what)
+}
+
+// SharedData is the path of real data that lies beside the repository.
+func SharedData(t testing.TB, name string) string {
+	t.Helper()
+	path := Root(filepath.Join("..", "shared", "data", name))
+	if _, err := os.Stat(path); err != nil {
+		Missing(t, "../shared/data/"+name)
+	}
+	return path
+}

@@ -1,0 +1,125 @@
+package s3
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+	"gopkg.in/ini.v1"
+
+	"github.com/shardctl/shardctl/internal/httpx"
+)
+
+// Options overrides what the environment and ~/.aws say.
+type Options struct {
+	// Endpoint is the URL of an S3-compatible service.
+	Endpoint string
+	// Anonymous sends requests unsigned, for public buckets.
+	Anonymous bool
+}
+
+// settings is what the AWS CLI would use. The AWS SDK works it out, as minio-go ignores most of it.
+type settings struct {
+	endpoint  *url.URL
+	region    string // empty: ask the bucket
+	lookup    minio.BucketLookupType
+	creds     *credentials.Credentials
+	transport *http.Transport
+}
+
+func resolve(ctx context.Context, opts Options) (*settings, error) {
+	cfg, err := loadSDKConfig(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("reading the AWS settings: %w", err)
+	}
+	s := &settings{region: cfg.Region, transport: httpx.NewTransport()}
+	if s.endpoint, err = parseEndpoint(chooseEndpoint(ctx, opts, cfg)); err != nil {
+		return nil, err
+	}
+	var profile config.SharedConfig
+	for _, source := range cfg.ConfigSources {
+		if shared, ok := source.(config.SharedConfig); ok {
+			profile = shared
+		}
+	}
+	s.lookup = addressingStyle(profile.Profile)
+	if s.transport.TLSClientConfig.RootCAs, err = loadCABundle(cmp.Or(os.Getenv("AWS_CA_BUNDLE"), profile.CustomCABundle)); err != nil {
+		return nil, err
+	}
+	if !opts.Anonymous {
+		s.creds = credentials.New(sdkCredentials{cfg.Credentials})
+	}
+	return s, nil
+}
+
+// chooseEndpoint follows the AWS CLI: the flag, the environment, then the profile; in each, S3's own setting first.
+func chooseEndpoint(ctx context.Context, opts Options, cfg aws.Config) string {
+	const amazon = "https://s3.amazonaws.com" // minio-go adds the region
+	if ignore, _, _ := config.GetIgnoreConfiguredEndpoints(ctx, cfg.ConfigSources); ignore {
+		return cmp.Or(opts.Endpoint, amazon)
+	}
+	var forService string
+	for _, source := range cfg.ConfigSources {
+		if shared, ok := source.(config.SharedConfig); ok {
+			forService, _, _ = shared.GetServiceBaseEndpoint(ctx, "S3")
+		}
+	}
+	return cmp.Or(opts.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), forService, aws.ToString(cfg.BaseEndpoint), amazon)
+}
+
+func parseEndpoint(text string) (*url.URL, error) {
+	if !strings.Contains(text, "://") {
+		text = "https://" + text
+	}
+	endpoint, err := url.Parse(text)
+	if err != nil || (endpoint.Scheme != "http" && endpoint.Scheme != "https") || endpoint.Host == "" ||
+		strings.Trim(endpoint.Path, "/") != "" || endpoint.User != nil || endpoint.RawQuery != "" {
+		return nil, errors.New("the endpoint (--endpoint, AWS_ENDPOINT_URL) must look like https://host or http://host:port, with no user, path or query")
+	}
+	return endpoint, nil
+}
+
+// addressingStyle reads the profile's s3.addressing_style, which the SDK does not.
+func addressingStyle(profile string) minio.BucketLookupType {
+	file, err := ini.LoadSources(ini.LoadOptions{AllowNestedValues: true, SkipUnrecognizableLines: true}, cmp.Or(os.Getenv("AWS_CONFIG_FILE"), config.DefaultSharedConfigFilename()))
+	if err != nil {
+		return minio.BucketLookupAuto
+	}
+	for _, section := range []string{"profile " + profile, profile} {
+		for _, line := range file.Section(section).Key("s3").NestedValues() {
+			switch strings.ReplaceAll(line, " ", "") {
+			case "addressing_style=path":
+				return minio.BucketLookupPath
+			case "addressing_style=virtual":
+				return minio.BucketLookupDNS
+			}
+		}
+	}
+	return minio.BucketLookupAuto
+}
+
+// loadCABundle returns nil, which means the system's roots, for an empty path.
+func loadCABundle(path string) (*x509.CertPool, error) {
+	if path == "" {
+		return nil, nil
+	}
+	pem, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the CA bundle: %w", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("the CA bundle %s holds no certificate", path)
+	}
+	return roots, nil
+}

@@ -1,0 +1,152 @@
+// Package s3 is the store.Store of Amazon S3 and compatible services. It finds the endpoint, region and credentials
+// as the AWS CLI does.
+package s3
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"path"
+	"strings"
+	"sync/atomic"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/s3utils"
+
+	"github.com/shardctl/shardctl/internal/httpx"
+	"github.com/shardctl/shardctl/store"
+)
+
+// Open returns the store under s3://bucket/prefix. It sends no request.
+func Open(ctx context.Context, url string, opts Options) (store.Store, error) {
+	rest, ok := strings.CutPrefix(url, "s3://")
+	name, prefix, _ := strings.Cut(rest, "/")
+	if !ok {
+		return nil, fmt.Errorf("%q does not start with s3://", url)
+	}
+	if err := s3utils.CheckValidBucketName(name); err != nil {
+		return nil, fmt.Errorf("bucket %q: %w", name, err)
+	}
+	settings, err := resolve(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	if prefix = strings.TrimRight(prefix, "/"); prefix != "" {
+		prefix += "/"
+	}
+	b := &bucket{name: name, prefix: prefix, settings: settings}
+	return b, b.connect(cmp.Or(settings.region, "us-east-1"))
+}
+
+type bucket struct {
+	name, prefix string
+	settings     *settings
+	client       atomic.Pointer[client]
+	hasWorked    atomic.Bool
+}
+
+type client struct {
+	*minio.Core
+	region string
+}
+
+func (b *bucket) connect(region string) error {
+	core, err := minio.NewCore(b.settings.endpoint.Host, &minio.Options{
+		Creds:        b.settings.creds,
+		Secure:       b.settings.endpoint.Scheme == "https",
+		Transport:    notingTransport{b.settings.transport},
+		Region:       region,
+		BucketLookup: b.settings.lookup,
+		MaxRetries:   1, // its tries would multiply with the caller's
+	})
+	if err != nil {
+		return fmt.Errorf("endpoint %s: %w", b.settings.endpoint.Host, err)
+	}
+	core.SetS3EnableDualstack(false)
+	b.client.Store(&client{core, region})
+	return nil
+}
+
+func (b *bucket) URL(name string) string { return "s3://" + b.name + "/" + b.prefix + name }
+
+// Endpoint tells apart buckets of one name on different services.
+func (b *bucket) Endpoint() string { return b.settings.endpoint.Host }
+
+func (b *bucket) Close() error {
+	b.settings.transport.CloseIdleConnections()
+	return nil
+}
+
+func (b *bucket) Stat(ctx context.Context, name string) (object store.Object, err error) {
+	err = b.call(ctx, func(ctx context.Context, core *minio.Core) error {
+		info, err := core.StatObject(ctx, b.name, b.prefix+name, minio.StatObjectOptions{})
+		object = store.Object{Name: name, Size: info.Size, Version: info.ETag}
+		return err
+	})
+	return object, err
+}
+
+func (b *bucket) Get(ctx context.Context, name string, part store.Range) (io.ReadCloser, store.Object, error) {
+	var (
+		body   io.ReadCloser
+		info   minio.ObjectInfo
+		header http.Header
+	)
+	err := b.call(ctx, func(ctx context.Context, core *minio.Core) (err error) {
+		var opts minio.GetObjectOptions
+		if value := httpx.RangeHeader(part.Offset, part.Length); value != "" {
+			opts.Set("Range", value)
+		}
+		body, info, header, err = core.GetObject(ctx, b.name, b.prefix+name, opts)
+		return err
+	})
+	if err != nil {
+		return nil, store.Object{}, err
+	}
+	// Comparing here works on every service, which If-Match does not.
+	if part.Version != "" && part.Version != info.ETag {
+		_ = body.Close()
+		return nil, store.Object{}, store.ErrChanged
+	}
+	body, size, err := httpx.Align(body, header, part.Offset, part.Length)
+	if err != nil {
+		return nil, store.Object{}, &store.Transient{Err: err}
+	}
+	return body, store.Object{Name: name, Size: size, Version: info.ETag}, nil
+}
+
+func (b *bucket) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
+	return func(yield func(store.Object, error) bool) {
+		prefix, stopped, last := b.prefix, false, ""
+		if folder != "" {
+			prefix += path.Clean(folder) + "/"
+		}
+		err := b.call(ctx, func(ctx context.Context, core *minio.Core) error {
+			for info := range core.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, StartAfter: last}) {
+				if info.Err != nil {
+					return info.Err
+				}
+				if strings.HasSuffix(info.Key, "/") {
+					continue
+				}
+				last = info.Key
+				if stopped = !yield(store.Object{Name: strings.TrimPrefix(info.Key, b.prefix), Size: info.Size, Version: info.ETag}, nil); stopped {
+					return nil
+				}
+			}
+			return ctx.Err() // minio-go ends a cancelled listing as if it were whole
+		})
+		if err != nil && !stopped {
+			yield(store.Object{}, err)
+		}
+	}
+}
+
+func (b *bucket) Delete(ctx context.Context, name string) error {
+	return b.call(ctx, func(ctx context.Context, core *minio.Core) error {
+		return core.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{})
+	})
+}

@@ -1,0 +1,193 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"path"
+	"path/filepath"
+	"syscall"
+)
+
+// Folder returns the store of the files under a local folder, which is created when first written to.
+func Folder(root string) (Store, error) {
+	absolute, err := filepath.Abs(root)
+	return folder(absolute), err
+}
+
+type folder string
+
+func (f folder) URL(name string) string { return filepath.Join(string(f), filepath.FromSlash(name)) }
+func (folder) Close() error             { return nil }
+
+// classifyFileError drops the path, which callers add as they do for every store.
+func classifyFileError(err error) error {
+	var pathErr *fs.PathError
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+		return ErrNotFound
+	case errors.Is(err, fs.ErrPermission):
+		return ErrDenied
+	case errors.As(err, &pathErr):
+		return pathErr.Err
+	}
+	return err
+}
+
+func describeFile(name string, info fs.FileInfo, err error) (Object, error) {
+	if err != nil {
+		return Object{}, classifyFileError(err)
+	}
+	if !info.Mode().IsRegular() {
+		return Object{}, fmt.Errorf("%w: it is not a regular file", ErrNotFound)
+	}
+	version := fmt.Sprintf("%x-%x", info.ModTime().UnixNano(), info.Size())
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		version += fmt.Sprintf("-%x", stat.Ino)
+	}
+	return Object{Name: name, Size: info.Size(), Version: version}, nil
+}
+
+func (f folder) Stat(_ context.Context, name string) (Object, error) {
+	info, err := os.Stat(f.URL(name))
+	return describeFile(name, info, err)
+}
+
+func (f folder) Get(ctx context.Context, name string, part Range) (io.ReadCloser, Object, error) {
+	// Without O_NONBLOCK, opening a named pipe would hang.
+	file, err := os.OpenFile(f.URL(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, Object{}, classifyFileError(err)
+	}
+	info, err := file.Stat()
+	object, err := describeFile(name, info, err)
+	if err == nil && ((part.Version != "" && part.Version != object.Version) || (part.Offset > 0 && part.Offset >= object.Size)) {
+		err = ErrChanged
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, Object{}, err
+	}
+	if part.Length == 0 {
+		part.Length = object.Size - part.Offset
+	}
+	return &fileBody{ctx, io.NewSectionReader(file, part.Offset, part.Length), file}, object, nil
+}
+
+type fileBody struct {
+	ctx     context.Context
+	section io.Reader
+	io.Closer
+}
+
+func (b *fileBody) Read(p []byte) (int, error) {
+	if err := b.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return b.section.Read(p)
+}
+
+func (f folder) List(ctx context.Context, dir string) iter.Seq2[Object, error] {
+	return func(yield func(Object, error) bool) {
+		entries, err := os.ReadDir(f.URL(dir))
+		if err = classifyFileError(err); err != nil && !errors.Is(err, ErrNotFound) {
+			yield(Object{}, err)
+			return
+		}
+		for _, entry := range entries {
+			name := path.Join(dir, entry.Name())
+			object, err := f.Stat(ctx, name)
+			if errors.Is(err, ErrNotFound) {
+				if _, statErr := os.Stat(f.URL(name)); statErr == nil || entry.Type()&fs.ModeSymlink == 0 {
+					continue
+				}
+				// A broken link is listed, so that a shard behind one is reported missing instead of left out.
+				object, err = Object{Name: name}, nil
+			}
+			if err == nil {
+				err = ctx.Err()
+			}
+			if !yield(object, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (f folder) Put(ctx context.Context, name string, data []byte) error {
+	upload, err := f.Begin(ctx, name)
+	if err != nil {
+		return err
+	}
+	if err = upload.Put(ctx, 0, data); err == nil {
+		err = upload.Commit(ctx)
+	}
+	if err != nil {
+		_ = upload.Abort(ctx)
+	}
+	return err
+}
+
+// Begin writes under a fixed hidden name, so that what a killed process left is taken over by the next try. A lock
+// keeps two live ones apart.
+func (f folder) Begin(_ context.Context, name string) (Upload, error) {
+	target := f.URL(name)
+	if err := os.MkdirAll(filepath.Dir(target), 0o777); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(filepath.Join(filepath.Dir(target), "."+filepath.Base(target)+".partial"), os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
+		return nil, classifyFileError(err)
+	}
+	if errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
+		_ = file.Close()
+		return nil, &Transient{Err: errors.New("another process is writing it")}
+	}
+	opened, err := file.Stat()
+	if current, statErr := os.Stat(file.Name()); err == nil && (statErr != nil || !os.SameFile(opened, current)) {
+		err = &Transient{Err: errors.New("another process has just written it")}
+	}
+	if err == nil {
+		err = file.Truncate(0)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return &fileUpload{file, target}, nil
+}
+
+type fileUpload struct {
+	file   *os.File
+	target string
+}
+
+func (u *fileUpload) Put(_ context.Context, n int, data []byte) error {
+	_, err := u.file.WriteAt(data, int64(n)*PartSize)
+	return classifyFileError(err)
+}
+
+func (u *fileUpload) Commit(context.Context) error {
+	if err := u.file.Sync(); err != nil {
+		return classifyFileError(err)
+	}
+	if err := os.Rename(u.file.Name(), u.target); err != nil {
+		return err
+	}
+	return u.file.Close()
+}
+
+func (u *fileUpload) Abort(context.Context) error {
+	return errors.Join(os.Remove(u.file.Name()), u.file.Close())
+}
+
+func (f folder) Delete(_ context.Context, name string) error {
+	if err := classifyFileError(os.Remove(f.URL(name))); !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/httpx"
+)
+
+// HTTP returns a read-only store under an http or https URL. The URL's user and query go with each request and are
+// left out of messages. Listing and writing fail with ErrUnsupported.
+func HTTP(root string) (Store, error) {
+	base, err := url.Parse(root)
+	if err != nil || (base.Scheme != "http" && base.Scheme != "https") || base.Host == "" {
+		return nil, errors.New("not a valid http or https URL")
+	}
+	return &web{base: base, client: &http.Client{Transport: httpx.NewTransport()}}, nil
+}
+
+type web struct {
+	base   *url.URL
+	client *http.Client
+}
+
+func (w *web) locate(name string) *url.URL {
+	located := *w.base
+	located.Path = strings.TrimSuffix(w.base.Path, "/") + "/" + name
+	located.RawPath = strings.TrimSuffix(w.base.EscapedPath(), "/") + (&url.URL{Path: "/" + name}).EscapedPath()
+	return &located
+}
+
+func (w *web) URL(name string) string {
+	public := w.locate(name)
+	public.User, public.RawQuery, public.Fragment = nil, "", ""
+	return public.String()
+}
+
+// Stat asks for one byte, since a URL signed for GET refuses HEAD.
+func (w *web) Stat(ctx context.Context, name string) (Object, error) {
+	body, object, err := w.Get(ctx, name, Range{Length: 1})
+	if errors.Is(err, ErrChanged) { // an empty file has no first byte
+		body, object, err = w.Get(ctx, name, Range{})
+	}
+	if err != nil {
+		return Object{}, err
+	}
+	_, _ = io.Copy(io.Discard, body) // so that the connection is kept
+	return object, body.Close()
+}
+
+func (w *web) Get(ctx context.Context, name string, part Range) (io.ReadCloser, Object, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, w.locate(name).String(), nil)
+	if err != nil {
+		return nil, Object{}, errors.New("not a valid URL")
+	}
+	if header := httpx.RangeHeader(part.Offset, part.Length); header != "" {
+		request.Header.Set("Range", header)
+	}
+	reply, err := w.client.Do(request)
+	if err != nil {
+		cause, final := httpx.Cause(err)
+		if final {
+			return nil, Object{}, cause
+		}
+		return nil, Object{}, &Transient{Err: cause}
+	}
+	object := Object{Name: name, Version: reply.Header.Get("ETag")}
+	if object.Version == "" {
+		object.Version = reply.Header.Get("Last-Modified")
+	}
+	if err = classifyStatus(reply); err == nil && part.Version != "" && part.Version != object.Version {
+		err = ErrChanged
+	}
+	if err != nil {
+		_ = reply.Body.Close()
+		return nil, Object{}, err
+	}
+	body, size, err := httpx.Align(reply.Body, reply.Header, part.Offset, part.Length)
+	if err != nil {
+		return nil, Object{}, &Transient{Err: err}
+	}
+	object.Size = size
+	return body, object, nil
+}
+
+func classifyStatus(reply *http.Response) error {
+	switch status := reply.StatusCode; {
+	case status == http.StatusOK || status == http.StatusPartialContent:
+		return nil
+	case status == http.StatusNotFound || status == http.StatusGone:
+		return ErrNotFound
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return fmt.Errorf("%w (%s)", ErrDenied, reply.Status)
+	case status == http.StatusRequestedRangeNotSatisfiable:
+		return ErrChanged
+	case httpx.IsTransientStatus(status):
+		return &Transient{Err: fmt.Errorf("the server answered %s", reply.Status), RetryAfter: httpx.RetryAfter(reply.Header)}
+	}
+	return fmt.Errorf("the server answered %s", reply.Status)
+}
+
+func (w *web) List(context.Context, string) iter.Seq2[Object, error] {
+	return func(yield func(Object, error) bool) { yield(Object{}, fmt.Errorf("listing is %w", ErrUnsupported)) }
+}
+
+var errReadOnly = fmt.Errorf("writing is %w", ErrUnsupported)
+
+func (*web) Put(context.Context, string, []byte) error     { return errReadOnly }
+func (*web) Begin(context.Context, string) (Upload, error) { return nil, errReadOnly }
+func (*web) Delete(context.Context, string) error          { return errReadOnly }
+
+func (w *web) Close() error {
+	w.client.CloseIdleConnections()
+	return nil
+}

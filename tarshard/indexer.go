@@ -1,0 +1,172 @@
+package tarshard
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+)
+
+// estimateBytes is how much of a shard's start decides the number of samples in a chunk.
+const estimateBytes = 8 << 20
+
+// BuildIndex reads a shard that any tool wrote, and returns its index file and the number of links passed over.
+//
+// Plain tars and single-member gzip files can then be read from the middle. A zstd file, or a gzip file of several
+// members, becomes one chunk, which a reader must fetch and hold whole.
+func BuildIndex(r io.Reader) (index []byte, links int, err error) {
+	x := &indexer{stored: recorder{source: r}}
+	buffered := bufio.NewReaderSize(&x.stored, 64<<10)
+	if x.compression, err = sniff(buffered); err != nil {
+		return nil, 0, err
+	}
+	var stream io.ReadCloser
+	if x.compression == catalog.Gzip {
+		x.restarts = &restartFinder{source: buffered, position: func() int64 { return x.stored.size - int64(buffered.Buffered()) }}
+		stream = io.NopCloser(x.restarts)
+	} else if stream, err = decompress(buffered, x.compression); err != nil {
+		return nil, 0, err
+	}
+	scanner := scanTar(stream)
+	defer scanner.Close()
+	if err := x.scan(scanner); err != nil {
+		return nil, 0, err
+	}
+	if _, err := io.Copy(io.Discard, buffered); err != nil {
+		return nil, 0, err
+	}
+	index, err = x.finish(scanner.stream.count)
+	return index, scanner.Links(), err
+}
+
+// recorder keeps the stored bytes that no chunk has been checksummed over yet.
+type recorder struct {
+	source io.Reader
+	size   int64
+	crc    uint32 // of everything
+	kept   []byte // the last bytes read
+}
+
+func (r *recorder) Read(p []byte) (int, error) {
+	n, err := r.source.Read(p)
+	r.size, r.crc, r.kept = r.size+int64(n), catalog.Checksum(r.crc, p[:n]), append(r.kept, p[:n]...)
+	return n, err
+}
+
+// checksum covers the bytes from start to end, and forgets those before start.
+func (r *recorder) checksum(start, end int64) uint32 {
+	r.kept = r.kept[int64(len(r.kept))-(r.size-start):]
+	return catalog.Checksum(0, r.kept[:end-start])
+}
+
+type indexer struct {
+	compression catalog.Compression
+	stored      recorder
+	restarts    *restartFinder
+
+	samples      []catalog.Sample // with offsets from the start of the tar stream
+	chunkSamples int
+	indexed      int // samples that are in builder
+	builder      catalog.IndexBuilder
+}
+
+func (x *indexer) canCut() bool {
+	return x.compression == catalog.None || (x.restarts != nil && x.restarts.members == 1)
+}
+
+// boundary is where the nth sample's share of the tar stream begins.
+func (x *indexer) boundary(n int) int64 {
+	if n == 0 {
+		return 0
+	}
+	members := x.samples[n-1].Members
+	return padded(members[len(members)-1].Offset + members[len(members)-1].Size)
+}
+
+func (x *indexer) scan(scanner *Scanner) error {
+	for {
+		sample, err := scanner.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		members := slices.Clone(scanner.members)
+		for i := range members {
+			if members[i].Offset < 0 {
+				return fmt.Errorf("sample %q: field %s is a sparse file, which an index cannot point at", sample.Key, members[i].Field)
+			}
+			members[i].CRC = catalog.Checksum(0, sample.Fields[i].Data)
+		}
+		x.samples = append(x.samples, catalog.Sample{Key: sample.Key, Members: members})
+		if !x.canCut() {
+			x.stored.kept = x.stored.kept[:0]
+		} else if x.boundary(len(x.samples)) >= estimateBytes {
+			x.cutChunks()
+		}
+	}
+}
+
+// cutChunks adds each chunk whose bytes have been read and that is not the last.
+func (x *indexer) cutChunks() {
+	if x.chunkSamples == 0 {
+		target := int64(chunkBytes)
+		if x.restarts != nil {
+			target *= 2 // each chunk costs a 32 KiB window
+		}
+		x.chunkSamples = samplesFilling(target, max(1, x.boundary(len(x.samples))/int64(max(1, len(x.samples)))))
+	}
+	for x.indexed+x.chunkSamples < len(x.samples) {
+		tarEnd := x.boundary(x.indexed + x.chunkSamples)
+		storedEnd, known := tarEnd, true
+		if x.restarts != nil {
+			storedEnd, known = x.restarts.storedEnd(tarEnd)
+		}
+		if !known || storedEnd > x.stored.size {
+			return
+		}
+		x.addChunk(x.chunkSamples, tarEnd, storedEnd)
+	}
+}
+
+func (x *indexer) addChunk(count int, tarEnd, storedEnd int64) {
+	tarStart := x.boundary(x.indexed)
+	table := &catalog.Table{}
+	chunk := catalog.Chunk{Offset: tarStart, TarSize: tarEnd - tarStart}
+	if x.restarts != nil {
+		x.restarts.forgetBefore(tarStart)
+		point := x.restarts.points[0]
+		table.Restart = catalog.Restart{Bit: point.BitOffset, Drop: tarStart - point.UncompressedOffset, Window: point.Window}
+		if chunk.Offset = point.CompressedOffset; point.UncompressedOffset == 0 {
+			chunk.Offset, table.Restart.Lead = 0, point.CompressedOffset // so that a checksum covers gzip's header too
+		}
+	}
+	chunk.Size, chunk.CRC = storedEnd-chunk.Offset, x.stored.checksum(chunk.Offset, storedEnd)
+	for _, sample := range x.samples[x.indexed:][:count] {
+		sample.Members = slices.Clone(sample.Members)
+		for i := range sample.Members {
+			sample.Members[i].Offset -= tarStart
+		}
+		table.Samples = append(table.Samples, sample)
+	}
+	x.builder.Add(chunk, table)
+	x.indexed += count
+}
+
+func (x *indexer) finish(tarSize int64) ([]byte, error) {
+	if x.canCut() {
+		x.cutChunks()
+		x.addChunk(len(x.samples)-x.indexed, tarSize, x.stored.size)
+		return x.builder.Encode(x.compression, x.stored.size, x.chunkSamples), nil
+	}
+	if max(tarSize, x.stored.size) > catalog.MaxChunkBytes {
+		return nil, fmt.Errorf("it has no restart points and is larger than the limit of %d GiB for such a shard", catalog.MaxChunkBytes>>30)
+	}
+	var whole catalog.IndexBuilder
+	whole.Add(catalog.Chunk{Size: x.stored.size, TarSize: tarSize, CRC: x.stored.crc}, &catalog.Table{Samples: x.samples})
+	return whole.Encode(x.compression, x.stored.size, max(1, len(x.samples))), nil
+}

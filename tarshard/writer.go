@@ -1,0 +1,150 @@
+package tarshard
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+	"unicode/utf8"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+)
+
+// Compression says how a shard is stored.
+type Compression string
+
+// The compressions. The empty string means None.
+const (
+	None = Compression(catalog.None)
+	Gzip = Compression(catalog.Gzip)
+	Zstd = Compression(catalog.Zstd)
+)
+
+// Extension is the usual ending of such a shard's name, or "" for an unknown compression.
+func (c Compression) Extension() string {
+	return map[Compression]string{"": ".tar", None: ".tar", Gzip: ".tar.gz", Zstd: ".tar.zst"}[c]
+}
+
+// TrailerSize is the length of the end-of-archive mark.
+const TrailerSize = 2 * blockBytes
+
+// chunkBytes is what a first batch waits for in each lane, and the size of a cache entry.
+const chunkBytes = 512 << 10
+
+// fixedTime makes the same input give the same bytes. GNU tar warns of a time of zero.
+var fixedTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// WriterOptions configures a Writer.
+type WriterOptions struct {
+	Compression Compression
+	// MeanSampleSize is the expected size of a sample in the tar, headers included. It sets how many samples make a
+	// chunk, the unit in which readers fetch. With 0, the first sample stands for all.
+	MeanSampleSize int64
+}
+
+// Writer writes one shard, and makes its index. The same samples give the same bytes on any number of cores.
+type Writer struct {
+	chunks       *chunkWriter
+	archive      *tar.Writer
+	chunkSamples int
+	table        *catalog.Table
+	lastKey      string
+	index        []byte
+	err          error
+}
+
+// NewWriter starts a shard on w.
+func NewWriter(w io.Writer, opts WriterOptions) (*Writer, error) {
+	if opts.Compression.Extension() == "" {
+		return nil, fmt.Errorf("unknown compression %q (use none, gzip or zstd)", opts.Compression)
+	}
+	if opts.Compression == "" {
+		opts.Compression = None
+	}
+	writer := &Writer{chunks: &chunkWriter{out: w, compression: catalog.Compression(opts.Compression)}, table: &catalog.Table{}}
+	writer.archive = tar.NewWriter(writer.chunks)
+	if opts.MeanSampleSize > 0 {
+		writer.chunkSamples = samplesFilling(chunkBytes, opts.MeanSampleSize)
+	}
+	return writer, nil
+}
+
+func samplesFilling(bytes, sampleSize int64) int { return int((bytes + sampleSize - 1) / sampleSize) }
+
+func fileHeader(name string, size int64) *tar.Header {
+	return &tar.Header{Typeflag: tar.TypeReg, Name: name, Size: size, Mode: 0o644, ModTime: fixedTime}
+}
+
+// FieldSize is the room that a field of size bytes takes in a tar, with its headers and padding.
+func FieldSize(key, field string, size int64) int64 {
+	name := key + "." + field
+	if len(name) <= 100 && utf8.ValidString(name) && utf8.RuneCountInString(name) == len(name) {
+		return blockBytes + padded(size)
+	}
+	counter := &chunkWriter{out: io.Discard, compression: catalog.None}
+	_ = tar.NewWriter(counter).WriteHeader(fileHeader(name, size)) // Write reports a name that cannot be stored
+	return counter.tarSize + padded(size)
+}
+
+// Write appends a sample. It refuses one that would not read back as it is, and the shard stays usable then.
+func (w *Writer) Write(sample Sample) error {
+	if w.err != nil {
+		return w.err
+	}
+	if err := sample.validate(); err != nil {
+		return fmt.Errorf("sample %q: %w", sample.Key, err)
+	}
+	if sample.Key == w.lastKey {
+		return fmt.Errorf("sample %q: the sample before it has the same key, and readers would join the two", sample.Key)
+	}
+	w.lastKey = sample.Key
+	w.err = w.write(sample)
+	return w.err
+}
+
+func (w *Writer) write(sample Sample) error {
+	// A chunk ends only when another sample comes, so that the last one takes the end-of-archive mark.
+	if w.chunkSamples > 0 && len(w.table.Samples) == w.chunkSamples {
+		if err := w.chunks.endChunk(w.table, false); err != nil {
+			return err
+		}
+		w.table = &catalog.Table{}
+	}
+	members := make([]catalog.Member, len(sample.Fields))
+	for i, field := range sample.Fields {
+		size := int64(len(field.Data))
+		if err := w.archive.WriteHeader(fileHeader(sample.Key+"."+field.Name, size)); err != nil {
+			return err
+		}
+		members[i] = catalog.Member{Field: field.Name, Ending: field.Name, Offset: w.chunks.tarSize, Size: size, CRC: catalog.Checksum(0, field.Data)}
+		if _, err := w.archive.Write(field.Data); err != nil {
+			return err
+		}
+	}
+	w.table.Samples = append(w.table.Samples, catalog.Sample{Key: sample.Key, Members: members})
+	err := w.archive.Flush()
+	if w.chunkSamples == 0 {
+		w.chunkSamples = samplesFilling(chunkBytes, w.chunks.tarSize)
+	}
+	return err
+}
+
+// Close ends the shard. It does not close the underlying writer.
+func (w *Writer) Close() error {
+	if w.err != nil {
+		return w.err
+	}
+	if w.err = w.archive.Close(); w.err != nil {
+		return w.err
+	}
+	if w.err = w.chunks.endChunk(w.table, true); w.err != nil {
+		return w.err
+	}
+	w.index = w.chunks.index.Encode(w.chunks.compression, w.chunks.offset, max(1, w.chunkSamples))
+	w.err = errors.New("the shard is closed")
+	return nil
+}
+
+// Index returns the shard's index file once Close has succeeded.
+func (w *Writer) Index() []byte { return w.index }
