@@ -109,3 +109,17 @@ func SharedData(t testing.TB, name string) string {
 	}
 	return path
 }
+
+// Golden holds got against a file under testdata. With SHARDCTL_NEW_GOLDEN set it creates a missing one, but never
+// changes one: what a release has written must stay readable.
+func Golden(t testing.TB, name string, got []byte) {
+	t.Helper()
+	path := Root(filepath.Join("testdata", name))
+	if _, err := os.Stat(path); err != nil && os.Getenv("SHARDCTL_NEW_GOLDEN") != "" {
+		NoError(t, os.MkdirAll(filepath.Dir(path), 0o777))
+		NoError(t, os.WriteFile(path, got, 0o666))
+	}
+	want, err := os.ReadFile(path)
+	NoError(t, err)
+	True(t, string(got) == string(want), "differs from testdata/%s:\n%.600q\nwant\n%.600q", name, got, want)
+}

@@ -1,0 +1,205 @@
+package order
+
+import (
+	"slices"
+
+	"github.com/shardctl/shardctl/internal/seeded"
+)
+
+// Piece is the samples of one chunk that a lane goes through in one pass. They are used close together, so a reader
+// holds a piece from its first use until a Step closes it.
+type Piece struct {
+	Source, Shard, Chunk int
+	// Samples are places within the chunk, in ascending order.
+	Samples []int32
+	// Next, if not nil, is the piece that the lane begins next, and lies just after this one in the shard.
+	Next *Piece
+	// Ordinal counts the pieces that this walk has taken from the lane, in all passes, before this one.
+	Ordinal int
+	// Held is for the walker's caller.
+	Held any
+
+	span span
+	left int // samples yet to come
+}
+
+// Ref names one sample.
+type Ref struct {
+	Piece  *Piece
+	Sample int32 // its place within the chunk
+	Pass   int64 // how often its source has been gone through before: the epoch, unless sources are mixed
+}
+
+func (s *source) newPiece(chunk span) *Piece {
+	shard := &s.shards[chunk.shard]
+	p := &Piece{Source: s.id, Shard: int(chunk.shard), Chunk: shard.stored(chunk.from) / shard.ChunkSamples, span: chunk, left: int(chunk.len())}
+	p.Samples = make([]int32, chunk.len())
+	for i := range p.Samples {
+		p.Samples[i] = int32(shard.stored(chunk.from+int32(i)) % shard.ChunkSamples)
+	}
+	return p
+}
+
+// lane yields one lane's samples for one pass. Its runs come in a random order, as do the blocks of a run and the
+// samples of a chunk. Then each sample moves forward by a random distance.
+type lane struct {
+	source *source
+	pass   int64
+	seed   uint64
+	window int64
+	length int64
+	pieces int // made so far
+	closed func(*Piece)
+
+	runs    []span // not begun
+	blocks  []span // of the current run
+	piece   *Piece
+	samples []int32 // of piece, not yet fed
+
+	fed, taken int64
+	waiting    waitingSamples
+}
+
+func newLane(s *source, config Config, pass int64, id int64, runs []span, closed func(*Piece)) *lane {
+	l := &lane{source: s, pass: pass, window: s.window(config), closed: closed, runs: runs}
+	l.seed = seeded.New(config.Seed, uint64(s.id), uint64(pass), uint64(id)).Uint64()
+	for _, run := range runs {
+		l.length += run.len()
+	}
+	seeded.Shuffle(seeded.New(l.seed, forRuns), l.runs)
+	// Starting at a random chunk keeps the lanes from all needing their next block in the same step.
+	first := l.runs[0]
+	chunks := s.cut(first, 1)
+	if turn := chunks[seeded.New(l.seed, forTurn).Below(int64(len(chunks)))].from; turn > first.from {
+		l.runs[0].from, first.to = turn, turn
+		l.runs = append(l.runs, first)
+	}
+	return l
+}
+
+// dropBefore passes over whole spans while they end at or before a place in the lane.
+func (l *lane) dropBefore(spans []span, place int64) []span {
+	for len(spans) > 0 && l.fed+spans[0].len() <= place {
+		l.fed += spans[0].len()
+		spans = spans[1:]
+	}
+	return spans
+}
+
+// nextPiece moves on to the next chunk that holds a sample at or after place.
+func (l *lane) nextPiece(place int64) {
+	if l.piece != nil {
+		l.piece = l.piece.Next
+	}
+	if l.piece == nil {
+		if len(l.blocks) == 0 {
+			l.runs = l.dropBefore(l.runs, place)
+			run := l.runs[0]
+			l.runs, l.blocks = l.runs[1:], l.source.cut(run, l.source.shards[run.shard].blockChunks())
+			seeded.Shuffle(seeded.New(l.seed, forBlocks, uint64(run.shard), uint64(run.from)), l.blocks)
+			l.blocks = l.dropBefore(l.blocks, place)
+		}
+		chunks := l.dropBefore(l.source.cut(l.blocks[0], 1), place)
+		l.blocks = l.blocks[1:]
+		for i, chunk := range slices.Backward(chunks) {
+			piece := l.source.newPiece(chunk)
+			piece.Ordinal, piece.Next, l.piece = l.pieces+i, l.piece, piece
+		}
+		l.pieces += len(chunks)
+	}
+	l.samples = slices.Clone(l.piece.Samples)
+	seeded.Shuffle(seeded.New(l.seed, forChunk, uint64(l.piece.span.shard), uint64(l.piece.span.from)), l.samples)
+}
+
+// seek prepares a new lane to give its nth sample. No sample moves as far as the window, so all that lie a window
+// before that one have been given, and nothing of them is needed.
+func (l *lane) seek(n int64) {
+	place := max(0, n-l.window)
+	l.nextPiece(place)
+	skipped := int(place - l.fed)
+	l.samples, l.piece.left = l.samples[skipped:], l.piece.left-skipped
+	l.fed, l.taken = place, place
+}
+
+// take returns the lane's nth sample. n only grows; the samples passed over went to other ranks.
+func (l *lane) take(n int64) Ref {
+	if l.fed == 0 && l.piece == nil {
+		l.seek(n)
+	}
+	for {
+		for l.fed < l.length && (len(l.waiting) == 0 || l.fed < l.waiting[0].due) {
+			l.feed()
+		}
+		ref := l.waiting.pop()
+		if ref.Piece.left--; ref.Piece.left == 0 {
+			l.closed(ref.Piece)
+		}
+		if l.taken++; l.taken > n {
+			return ref
+		}
+	}
+}
+
+func (l *lane) feed() {
+	if len(l.samples) == 0 {
+		l.nextPiece(l.fed)
+	}
+	// The window grows from nothing, so that the first batch waits for one chunk a lane.
+	due := l.fed + seeded.New(l.seed, forWindow, uint64(l.fed)).Below(min(l.window, l.fed+1))
+	l.waiting.push(waitingSample{due, l.fed, Ref{l.piece, l.samples[0], l.pass}})
+	l.samples = l.samples[1:]
+	l.fed++
+}
+
+// abandon closes every piece that is still open.
+func (l *lane) abandon() {
+	closeOnce := func(piece *Piece) {
+		if piece.left > 0 {
+			piece.left = 0
+			l.closed(piece)
+		}
+	}
+	for _, sample := range l.waiting {
+		closeOnce(sample.ref.Piece)
+	}
+	for piece := l.piece; piece != nil; piece = piece.Next {
+		closeOnce(piece)
+	}
+}
+
+type waitingSample struct {
+	due, place int64
+	ref        Ref
+}
+
+func (a *waitingSample) before(b *waitingSample) bool {
+	return a.due < b.due || (a.due == b.due && a.place < b.place)
+}
+
+// waitingSamples is a binary heap. container/heap would allocate for each sample.
+type waitingSamples []waitingSample
+
+func (w *waitingSamples) push(sample waitingSample) {
+	heap := append(*w, sample)
+	i := len(heap) - 1
+	for ; i > 0 && sample.before(&heap[(i-1)/2]); i = (i - 1) / 2 {
+		heap[i] = heap[(i-1)/2]
+	}
+	heap[i], *w = sample, heap
+}
+
+func (w *waitingSamples) pop() Ref {
+	heap, size := *w, len(*w)-1
+	first, moved, i := heap[0].ref, heap[size], 0
+	for child := 1; child < size; i, child = child, 2*child+1 {
+		if child+1 < size && heap[child+1].before(&heap[child]) {
+			child++
+		}
+		if moved.before(&heap[child]) {
+			break
+		}
+		heap[i] = heap[child]
+	}
+	heap[i], *w = moved, heap[:size]
+	return first
+}

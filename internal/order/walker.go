@@ -1,0 +1,186 @@
+package order
+
+// Step is one rank's batch.
+type Step struct {
+	Start, End Position // of the global batch; after an epoch's last step, End is the start of the next
+	Refs       []Ref
+	// Padding is the number of places after Refs that hold no sample of this epoch.
+	Padding int
+	// Filler is something to pad with, where Refs is empty.
+	Filler Ref
+	// Closed are the pieces that no later step uses.
+	Closed []*Piece
+}
+
+// Walker goes through one rank's steps, from epoch to epoch without end.
+type Walker struct {
+	order     *Order
+	layout    Layout
+	at        Position
+	passes    []*pass // of each source
+	stored    *line   // without shuffling
+	open      *Piece  // likewise
+	opened    int
+	positions []int64
+	closed    []*Piece
+}
+
+// pass is one way through a source.
+type pass struct {
+	number     int64
+	start, end int64 // the positions that it covers
+	line       *line
+	bounds     []int64 // where each segment of the line begins
+	lanes      map[int64]*lane
+	pieces     map[int64]int // that each lane had made in earlier passes
+}
+
+// Walk starts at a position, where the layout must leave at least one step in a whole epoch.
+func (o *Order) Walk(at Position, layout Layout) *Walker {
+	w := &Walker{order: o, layout: layout, at: at, passes: make([]*pass, len(o.sources))}
+	if o.Steps(at.Offset, layout) == 0 {
+		w.at = Position{Epoch: at.Epoch + 1}
+	}
+	if o.config.NoShuffle {
+		w.stored = newLine(o.sources[0].runs)
+	}
+	return w
+}
+
+// Next returns the next step.
+func (w *Walker) Next() Step {
+	o, layout := w.order, w.layout
+	step := Step{Start: w.at}
+	end := min(w.at.Offset+int64(layout.Batch)*int64(layout.World), o.length)
+	base := int64(0)
+	if o.mix != nil { // the sources run on across epochs
+		base = w.at.Epoch * o.length
+	}
+	w.positions = o.share(w.positions[:0], base+w.at.Offset, base+end, layout)
+	step.Refs = make([]Ref, 0, len(w.positions))
+	if o.config.NoShuffle {
+		w.takeStored(&step)
+	} else {
+		for _, position := range w.positions {
+			step.Refs = append(step.Refs, w.take(position))
+		}
+	}
+
+	if layout.Tail == Pad {
+		step.Padding = layout.Batch - len(step.Refs)
+	}
+	if len(step.Refs) == 0 {
+		first := o.sources[0].runs[0]
+		piece := o.sources[0].newPiece(span{first.shard, first.from, first.from + 1})
+		step.Padding, step.Filler = max(1, step.Padding), Ref{piece, piece.Samples[0], w.at.Epoch}
+		w.close(piece)
+	}
+
+	if w.at.Offset = end; o.Steps(end, layout) == 0 {
+		w.at = Position{Epoch: w.at.Epoch + 1}
+		w.endEpoch()
+	}
+	step.End, step.Closed, w.closed = w.at, w.closed, nil
+	return step
+}
+
+func (w *Walker) close(piece *Piece) { w.closed = append(w.closed, piece) }
+
+func (w *Walker) endEpoch() {
+	if w.order.mix == nil && w.passes[0] != nil {
+		w.passes[0].abandon()
+	}
+	for ; w.open != nil; w.open = w.open.Next {
+		w.close(w.open)
+	}
+}
+
+func (p *pass) abandon() {
+	for id, l := range p.lanes {
+		l.abandon()
+		p.pieces[id] = l.pieces
+	}
+	clear(p.lanes)
+}
+
+// draws counts a lane's samples from a source before a position: of this epoch or, in a mix, of the whole run.
+func (o *Order) draws(source int, lane, position int64) int64 {
+	if o.mix != nil {
+		return o.mix.draws(source, lane, position)
+	}
+	return (position + o.lanes - 1 - lane) / o.lanes
+}
+
+func (w *Walker) take(position int64) Ref {
+	o, source := w.order, 0
+	if o.mix != nil {
+		source = o.mix.sourceAt(position)
+	}
+	p := w.passes[source]
+	if p == nil || (o.mix == nil && p.number != w.at.Epoch) || position >= p.end {
+		p = w.beginPass(o.sources[source], position)
+	}
+	id := position % o.lanes
+	l := p.lanes[id]
+	if l == nil {
+		segment := o.segment[id]
+		l = newLane(o.sources[source], o.config, p.number, id, p.line.slice(p.bounds[segment], p.bounds[segment+1]), w.close)
+		l.pieces, p.lanes[id] = p.pieces[id], l
+	}
+	return l.take(o.draws(source, id, position) - o.draws(source, id, p.start))
+}
+
+// beginPass cuts the source's line so that each lane has as many samples as it will draw in this pass. So all lanes
+// finish a pass before any begins the next.
+func (w *Walker) beginPass(s *source, position int64) *pass {
+	o := w.order
+	p := &pass{number: w.at.Epoch, end: s.samples, bounds: make([]int64, o.lanes+1), lanes: map[int64]*lane{}, pieces: map[int64]int{}}
+	if o.mix != nil {
+		p.number = o.mix.allDraws(s.id, position) / s.samples
+		p.start, p.end = o.mix.positionAfter(s.id, p.number*s.samples), o.mix.positionAfter(s.id, (p.number+1)*s.samples)
+	}
+	for id, segment := range o.segment {
+		p.bounds[segment+1] = o.draws(s.id, int64(id), p.end) - o.draws(s.id, int64(id), p.start)
+	}
+	for i := range o.lanes {
+		p.bounds[i+1] += p.bounds[i]
+	}
+	if previous := w.passes[s.id]; previous != nil {
+		previous.abandon()
+		p.line, p.pieces = previous.line, previous.pieces
+	}
+	if o.config.Redeal {
+		p.line = s.deal(o.config.Seed, p.number)
+	} else if p.line == nil {
+		p.line = s.deal(o.config.Seed, 0)
+	}
+	w.passes[s.id] = p
+	return p
+}
+
+// takeStored gives a step its run of the stored order. A lone rank opens a block at a time; one of several opens only
+// what this step uses, as the samples after those are another rank's.
+func (w *Walker) takeStored(step *Step) {
+	s := w.order.sources[0]
+	for _, position := range w.positions {
+		if w.open == nil {
+			run := w.stored.runFrom(position)
+			if w.layout.World > 1 {
+				run.to = run.from + int32(min(run.len(), w.positions[len(w.positions)-1]+1-position))
+			}
+			link := &w.open
+			for _, chunk := range s.cut(s.firstGroup(run, s.shards[run.shard].blockChunks()), 1) {
+				*link = s.newPiece(chunk)
+				(*link).Ordinal = w.opened
+				w.opened++
+				link = &(*link).Next
+			}
+		}
+		piece := w.open
+		step.Refs = append(step.Refs, Ref{piece, piece.Samples[len(piece.Samples)-piece.left], w.at.Epoch})
+		if piece.left--; piece.left == 0 {
+			w.close(piece)
+			w.open = piece.Next
+		}
+	}
+}
