@@ -1,0 +1,165 @@
+// Package localcache is a bounded disk cache that any number of processes share. It knows bytes, not samples: callers
+// name entries by content, and check what they read back.
+//
+// A full cache keeps what it has of the datasets in use, and takes no more. Training reads everything once an epoch,
+// so with room for half the data that serves half of each epoch, where evicting the least recently used serves none.
+package localcache
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// Options configures a Cache.
+type Options struct {
+	// MaxBytes bounds the cache, downloads in flight included. With 0, the cache leaves a tenth of the disk free, or
+	// 50 GiB if that is less.
+	MaxBytes int64
+	// Shared uses a part of the directory that all users can read and write, in place of this user's own.
+	Shared bool
+	// Logger takes the one warning that the cache is full or cannot be written. nil means slog.Default.
+	Logger *slog.Logger
+}
+
+// Cache is an open cache. It is safe for concurrent use.
+type Cache struct {
+	dir, root string
+	opts      Options
+	opened    time.Time
+	warning   sync.Once
+
+	mu        sync.Mutex // held with the ledger
+	leases    []*os.File
+	inUse     []*record // also those whose files could not be written
+	fullUntil time.Time // looking for something to evict is costly, so a failed look is trusted for a while
+}
+
+// The folders under the root.
+const (
+	groupsDir   = "groups"   // a folder a group, a file an entry
+	partsDir    = "parts"    // entries being written, each locked by its writer
+	datasetsDir = "datasets" // a record of each dataset
+	leasesDir   = "leases"   // a locked file for each use of a dataset
+)
+
+// DefaultDir is $SHARDCTL_CACHE, or else shardctl in the user's cache folder.
+func DefaultDir() (string, error) {
+	if dir := os.Getenv("SHARDCTL_CACHE"); dir != "" {
+		return dir, nil
+	}
+	dir, err := os.UserCacheDir()
+	return filepath.Join(dir, "shardctl"), err
+}
+
+// Open opens the cache in dir. It writes only under one folder of its own there, and only once a dataset is in Use.
+func Open(dir string, opts Options) (*Cache, error) {
+	if opts.MaxBytes < 0 {
+		return nil, errors.New("the cache's size cannot be negative")
+	}
+	if opts.Logger == nil {
+		opts.Logger = slog.Default()
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	owner := fmt.Sprint(os.Geteuid())
+	if opts.Shared {
+		owner = "shared"
+	}
+	c := &Cache{dir: dir, root: filepath.Join(dir, "shardctl-v1-"+owner), opts: opts, opened: time.Now()}
+	return c, c.checkOwner()
+}
+
+// checkOwner refuses a private folder that somebody else prepared, as they could in /tmp.
+func (c *Cache) checkOwner() error {
+	if info, err := os.Lstat(c.root); err == nil && !c.opts.Shared && int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return fmt.Errorf("cache %s belongs to another user", c.root)
+	}
+	return nil
+}
+
+// Dir is the directory that the cache was opened in.
+func (c *Cache) Dir() string { return c.dir }
+
+// Close ends this Cache's use of its datasets.
+func (c *Cache) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var err error
+	for _, lease := range c.leases {
+		_ = os.Remove(lease.Name()) // an unlocked one is swept anyway
+		err = errors.Join(err, lease.Close())
+	}
+	c.leases, c.inUse = nil, nil
+	return err
+}
+
+func (c *Cache) path(parts ...string) string {
+	return filepath.Join(append([]string{c.root}, parts...)...)
+}
+
+func (c *Cache) prepare() error {
+	if err := os.MkdirAll(filepath.Dir(c.dir), 0o777); err != nil {
+		return err
+	}
+	for _, dir := range []string{c.dir, c.root, c.path(groupsDir), c.path(partsDir), c.path(datasetsDir), c.path(leasesDir)} {
+		if _, err := c.mkdir(dir); err != nil {
+			return err
+		}
+	}
+	return c.checkOwner()
+}
+
+func (c *Cache) mkdir(path string) (created bool, err error) {
+	err = os.Mkdir(path, 0o700)
+	if err == nil && c.opts.Shared {
+		err = os.Chmod(path, 0o777)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (c *Cache) create(path string) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
+	if err == nil && c.opts.Shared {
+		_ = file.Chmod(0o666) // fails where another user made it, and has done this
+	}
+	return file, err
+}
+
+// refuse warns, once, that data goes uncached.
+func (c *Cache) refuse(cause error) error {
+	c.warning.Do(func() {
+		c.opts.Logger.Warn(fmt.Sprintf("cache %s: %v; what it cannot take is streamed in every epoch", c.dir, cause))
+	})
+	return cause
+}
+
+// lock takes a lock that the kernel releases when the file is closed or the process dies.
+func lock(file *os.File, how int) error {
+	for {
+		if err := syscall.Flock(int(file.Fd()), how); !errors.Is(err, syscall.EINTR) {
+			return err
+		}
+	}
+}
+
+// isHeld reports whether a live process has the file locked.
+func isHeld(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return errors.Is(lock(file, syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+}

@@ -1,0 +1,204 @@
+package localcache
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+const recordFormat = 1
+
+// Dataset names the groups that are used together.
+type Dataset struct {
+	// Source says where the dataset lies. A new Version from the same Source replaces the old.
+	Source  string   `json:"source"`
+	Version string   `json:"version"`
+	Groups  []string `json:"groups"`
+}
+
+func (d *Dataset) id() string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(d.Source+"\x00"+d.Version)))
+}
+
+// record is a dataset's file.
+type record struct {
+	Format int `json:"format"`
+	Dataset
+	Pinned bool   `json:"pinned,omitempty"`
+	Note   []byte `json:"note,omitempty"`
+
+	lastUsed time.Time
+	leases   []lease
+}
+
+// lease is a live process's use of a dataset.
+type lease struct {
+	began   time.Time
+	settled bool
+}
+
+var (
+	recordPattern = regexp.MustCompile(`^[0-9a-f]{64}\.(json|new)$`)
+	leasePattern  = regexp.MustCompile(`^([0-9a-f]{64})\.([0-9]+)\.[A-Z2-7]+$`)
+)
+
+func (c *Cache) recordPath(d *Dataset) string { return c.path(datasetsDir, d.id()+".json") }
+
+// records returns every dataset, the longest unused first. With the ledger, it sweeps up after killed processes.
+func (c *Cache) records(l *ledger) (records []*record) {
+	leases := map[string][]lease{}
+	for _, info := range list(c.path(leasesDir)) {
+		match, path := leasePattern.FindStringSubmatch(info.Name()), c.path(leasesDir, info.Name())
+		if match != nil && isHeld(path) {
+			began, _ := strconv.ParseInt(match[2], 10, 64)
+			leases[match[1]] = append(leases[match[1]], lease{time.Unix(0, began), info.Size() > 0})
+		} else if match != nil && l != nil {
+			_ = os.Remove(path)
+		}
+	}
+	for _, info := range list(c.path(datasetsDir)) {
+		r, path := &record{lastUsed: info.ModTime()}, c.path(datasetsDir, info.Name())
+		data, err := os.ReadFile(path)
+		if err == nil && json.Unmarshal(data, r) == nil && c.recordPath(&r.Dataset) == path {
+			r.Groups = slices.DeleteFunc(r.Groups, func(group string) bool { return !groupPattern.MatchString(group) })
+			r.leases = leases[r.id()]
+			records = append(records, r)
+		} else if err == nil && l != nil && recordPattern.MatchString(info.Name()) {
+			l.remove(path)
+		}
+	}
+	slices.SortFunc(records, func(a, b *record) int { return a.lastUsed.Compare(b.lastUsed) })
+	return records
+}
+
+func (c *Cache) save(l *ledger, r *record) error {
+	r.Format = recordFormat
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	size := onDisk(int64(len(data)))
+	if err := c.makeRoom(l, size); err != nil {
+		return err
+	}
+	if err := l.add(size); err != nil {
+		return err
+	}
+	file, err := c.create(c.path(datasetsDir, r.id()+".new"))
+	if err != nil {
+		return err
+	}
+	if _, err = file.Write(data); err == nil && r.Pinned {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	old, statErr := os.Stat(c.recordPath(&r.Dataset))
+	if err = os.Rename(file.Name(), c.recordPath(&r.Dataset)); err == nil && statErr == nil {
+		l.used -= countOf(old)
+	}
+	return err
+}
+
+// Use keeps a dataset from being evicted until Close, and deletes earlier versions of it that nobody uses. After an
+// error the cache has warned; its entries can still be read.
+func (c *Cache) Use(dataset Dataset) error {
+	err := c.prepare()
+	if err == nil {
+		err = c.withLedger(func(l *ledger) error { return c.use(l, &record{Dataset: dataset}) })
+	}
+	if err != nil {
+		return c.refuse(err)
+	}
+	return nil
+}
+
+func (c *Cache) use(l *ledger, r *record) error {
+	file, err := c.create(c.path(leasesDir, fmt.Sprintf("%s.%d.%s", r.id(), c.opened.UnixNano(), rand.Text())))
+	if err != nil {
+		return err
+	}
+	c.leases = append(c.leases, file)
+	if err := lock(file, syscall.LOCK_EX); err != nil {
+		return err
+	}
+	c.sweepParts(l)
+	c.inUse = append(c.inUse, r)
+	r.leases = []lease{{began: c.opened}}
+	kept, replaced, known := []*record{r}, []*record{}, false
+	for _, other := range c.records(l) {
+		switch {
+		case other.id() == r.id():
+			known = true
+		case other.Source == r.Source && len(other.leases) == 0:
+			replaced = append(replaced, other)
+			r.Pinned = r.Pinned || other.Pinned // for the shards that the two share
+		default:
+			kept = append(kept, other)
+		}
+	}
+	for _, old := range replaced {
+		c.evict(l, old, groupsOf(kept), never)
+	}
+	c.shrinkToLimit(l)
+	if !known {
+		return c.save(l, r)
+	}
+	touch(c.recordPath(&r.Dataset))
+	return nil
+}
+
+// Settle says that this Cache has now read all that it ever will of its datasets, as after a whole epoch. Once all
+// users of a dataset have settled, the entries that none of them read may give way to the ones that they need.
+func (c *Cache) Settle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, file := range c.leases {
+		_ = file.Truncate(1) // unsettled is the safe state
+	}
+	c.fullUntil = time.Time{}
+}
+
+// Pin keeps a dataset that is in Use until it is pruned or replaced, with a note that Pinned returns.
+func (c *Cache) Pin(dataset Dataset, note []byte) error {
+	return c.withLedger(func(l *ledger) error { return c.save(l, &record{Dataset: dataset, Pinned: true, Note: note}) })
+}
+
+// Pinned returns the note of the newest version from a source, or nil if that version was not pinned.
+func (c *Cache) Pinned(source string) (note []byte) {
+	for _, r := range c.records(nil) {
+		if r.Source == source {
+			note = r.Note
+		}
+	}
+	return note
+}
+
+// Usage describes what the cache holds of one dataset.
+type Usage struct {
+	Source, Version string
+	Bytes           int64
+	Pinned, InUse   bool
+	LastUsed        time.Time
+}
+
+// List describes the datasets in the cache, the longest unused first. Groups that two share count for both.
+func (c *Cache) List() (usages []Usage) {
+	for _, r := range c.records(nil) {
+		usage := Usage{Source: r.Source, Version: r.Version, Pinned: r.Pinned, InUse: len(r.leases) > 0, LastUsed: r.lastUsed}
+		for _, group := range r.Groups {
+			usage.Bytes += sizeUnder(c.path(groupsDir, group))
+		}
+		usages = append(usages, usage)
+	}
+	return usages
+}
