@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
 	"runtime"
@@ -122,4 +123,17 @@ func Golden(t testing.TB, name string, got []byte) {
 	want, err := os.ReadFile(path)
 	NoError(t, err)
 	True(t, string(got) == string(want), "differs from testdata/%s:\n%.600q\nwant\n%.600q", name, got, want)
+}
+
+// Python runs a script with the interpreter that has the modules in .ci/requirements.txt, and returns its output.
+func Python(t testing.TB, script string, args ...string) []byte {
+	t.Helper()
+	if exec.Command("python3", "-c", "import numpy, PIL, webdataset").Run() != nil {
+		Missing(t, "python3 with webdataset, Pillow and NumPy")
+	}
+	cmd := exec.Command("python3", append([]string{Root(script)}, args...)...)
+	cmd.Stderr = os.Stderr
+	output, err := cmd.Output()
+	NoError(t, err)
+	return output
 }

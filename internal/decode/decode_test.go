@@ -1,0 +1,238 @@
+package decode
+
+import (
+	"bytes"
+	"encoding/binary"
+	"image/png"
+	"log/slog"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/testkit/check"
+	"github.com/shardctl/shardctl/internal/testkit/pictures"
+)
+
+func TestMain(m *testing.M) { check.Main(m) }
+
+func decoder(t check.T, text string) *Decoder {
+	steps, err := ParseSteps(text)
+	check.NoError(t, err)
+	return NewDecoder(steps, slog.New(slog.DiscardHandler))
+}
+
+func (d *Decoder) run(data []byte, seed uint64) ([]byte, Shape, error) {
+	shape, err := d.steps.ShapeOf(data)
+	if err != nil {
+		return nil, shape, err
+	}
+	out := make([]byte, d.steps.Bytes(shape))
+	return out, shape, d.Decode(out, shape, data, seeded.New(seed))
+}
+
+func (d *Decoder) mustRun(t check.T, data []byte, seed uint64) []byte {
+	t.Helper()
+	out, _, err := d.run(data, seed)
+	check.NoError(t, err)
+	return out
+}
+
+func meanDifference(a, b []byte) (total float64) {
+	for i := range a {
+		total += math.Abs(float64(a[i]) - float64(b[i]))
+	}
+	return total / float64(len(a))
+}
+
+func needTurbo(t testing.TB) {
+	if !hasTurbo() {
+		check.Missing(t, "libjpeg-turbo")
+	}
+}
+
+func photoFiles(t testing.TB) []string {
+	files, err := filepath.Glob(filepath.Join(check.SharedData(t, "photos"), "*.JPEG"))
+	check.True(t, err == nil && len(files) > 0, "no photos: %v", err)
+	return files
+}
+
+func TestMatchesPillow(t *testing.T) {
+	needTurbo(t)
+	odd, err := filepath.Glob(filepath.Join(check.SharedData(t, "images"), "*", "*.*"))
+	check.NoError(t, err)
+	files := slices.DeleteFunc(append(odd, photoFiles(t)[:60]...), func(name string) bool { return filepath.Base(name) == "iss634.webp" }) // animated
+	want := check.Python(t, "internal/decode/testdata/pillow.py", files...)
+	decoders := []*Decoder{decoder(t, "decode"), decoder(t, "resize=256,center-crop=224")}
+	for _, file := range files {
+		data, err := os.ReadFile(file)
+		check.NoError(t, err)
+		for i, d := range decoders {
+			got := d.mustRun(t, data, 0)
+			limit := 1.0
+			if strings.HasSuffix(file, ".webp") {
+				limit = 2 // libwebp smooths colour
+			}
+			if difference := meanDifference(got, want[:len(got)]); difference > limit {
+				t.Errorf("%s, steps %d: %.2f levels from Pillow", file, i, difference)
+			}
+			want = want[len(got):]
+		}
+	}
+	check.Equal(t, len(want), 0)
+}
+
+func asPNG(t check.T, rgb []byte, shape Shape) []byte {
+	picture := pictures.Draw(0, shape.Width, shape.Height)
+	for i := range shape.Width * shape.Height {
+		copy(picture.Pix[4*i:], rgb[3*i:3*i+3])
+	}
+	var file bytes.Buffer
+	check.NoError(t, (&png.Encoder{CompressionLevel: png.NoCompression}).Encode(&file, picture))
+	return file.Bytes()
+}
+
+func TestDecodingOnlyTheCropChangesNoPixel(t *testing.T) {
+	needTurbo(t)
+	whole, cropping := decoder(t, "decode"), decoder(t, "random-resized-crop=900")
+	for _, file := range photoFiles(t)[:25] {
+		data, err := os.ReadFile(file)
+		check.NoError(t, err)
+		rgb, shape, err := whole.run(data, 0)
+		check.NoError(t, err)
+		seed := uint64(len(data))
+		check.True(t, bytes.Equal(cropping.mustRun(t, data, seed), cropping.mustRun(t, asPNG(t, rgb, shape), seed)), "%s differs", file)
+	}
+}
+
+func TestReducedAndPureGoDecodingAreClose(t *testing.T) {
+	needTurbo(t)
+	data := pictures.JPEG(1, 1001, 703)
+	for _, steps := range []string{"random-resized-crop=224,flip", "resize=128", "resize=64,center-crop=50", "random-resized-crop=16"} {
+		fast, slow := decoder(t, steps), decoder(t, steps)
+		slow.useTurbo = false
+		difference := meanDifference(fast.mustRun(t, data, 3), slow.mustRun(t, data, 3))
+		check.True(t, difference > 0 && difference < 1, "%s: %.2f levels apart", steps, difference)
+	}
+}
+
+// withOrientation puts an EXIF segment into a JPEG.
+func withOrientation(jpeg []byte, orientation byte) []byte {
+	return slices.Concat(jpeg[:2], []byte("\xff\xe1\x00\x1eExif\x00\x00MM\x00*\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00"), []byte{orientation, 0, 0}, jpeg[2:])
+}
+
+func TestFoldedStepsEqualOneAtATime(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		names := rapid.SliceOfN(rapid.SampledFrom([]string{"flip", "resize=20", "resize=33", "center-crop=11", "center-crop=40", "random-resized-crop=25"}), 1, 4).Draw(t, "steps")
+		data := pictures.JPEG(0, rapid.IntRange(9, 60).Draw(t, "width"), rapid.IntRange(9, 60).Draw(t, "height"))
+		data = withOrientation(data, rapid.ByteRange(1, 8).Draw(t, "orientation"))
+		seed := rapid.Uint64().Draw(t, "seed")
+		folded, rng := decoder(t, strings.Join(names, ",")).mustRun(t, data, seed), seeded.New(seed)
+		var rgb []byte
+		for _, name := range append([]string{"decode"}, names...) {
+			d := decoder(t, name)
+			shape, err := d.steps.ShapeOf(data)
+			check.NoError(t, err)
+			rgb = make([]byte, d.steps.Bytes(shape))
+			check.NoError(t, d.Decode(rgb, shape, data, rng))
+			data = asPNG(t, rgb, shape)
+		}
+		check.Equal(t, len(folded), len(rgb))
+		check.True(t, meanDifference(folded, rgb) < 0.4, "%.2f levels apart", meanDifference(folded, rgb)) // rounding, where the axes swap
+	})
+}
+
+func TestVectorCodeEqualsPortableCode(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		drawAxis := func() axis {
+			a := axis{start: rapid.IntRange(0, 9).Draw(rt, "start"), length: rapid.IntRange(1, 150).Draw(rt, "length"), scaled: rapid.IntRange(1, 70).Draw(rt, "scaled")}
+			a.offset, a.out, a.mirrored = rapid.IntRange(-3, a.scaled-1).Draw(rt, "offset"), rapid.IntRange(1, 70).Draw(rt, "out"), rapid.Bool().Draw(rt, "mirrored")
+			return a
+		}
+		var r resizer
+		r.x.set(drawAxis(), rapid.SampledFrom([]int{1, 2, 8}).Draw(rt, "reduction"))
+		r.y.set(drawAxis(), 1)
+		src, rng := pixels{stride: (r.x.to - r.x.from) * channels, x: r.x.from, y: r.y.from}, seeded.New(1)
+		for range src.stride*(r.y.to-r.y.from) + slack {
+			src.data = append(src.data, byte(rng.Below(2)*255))
+		}
+		size := len(r.x.first) * len(r.y.first) * channels
+		vector, portable := make([]byte, size+slack), make([]byte, size+slack)
+		r.run(src, vector)
+		if !r.runVectorized(src, vector) {
+			t.Skip("this build or processor has no vector code")
+		}
+		r.runPortable(src, portable)
+		check.Equal(rt, vector, portable)
+	})
+}
+
+func TestNormalize(t *testing.T) {
+	data := pictures.JPEG(1, 20, 10)
+	rgb, floats := decoder(t, "center-crop=8").mustRun(t, data, 0), decoder(t, "center-crop=8,normalize").mustRun(t, data, 0)
+	for i, level := range rgb {
+		want := (float64(level)/255 - []float64{0.485, 0.456, 0.406}[i%3]) / []float64{0.229, 0.224, 0.225}[i%3]
+		got := math.Float32frombits(binary.NativeEndian.Uint32(floats[4*i:]))
+		check.True(t, math.Abs(float64(got)-want) < 1e-6, "value %d is %v, want %v", i, got, want)
+	}
+}
+
+func TestBrokenPicturesNameTheCause(t *testing.T) {
+	good, d := pictures.JPEG(1, 200, 200), decoder(t, "center-crop=8")
+	huge := slices.Clone(good)
+	copy(huge[bytes.Index(huge, []byte{0xff, 0xc0})+5:], "\xf0\x00\xf0\x00")
+	whole := asPNG(t, make([]byte, 300), Shape{10, 10})
+	for want, data := range map[string][]byte{
+		"truncated JPEG":  good[:len(good)-100], // below the crop
+		"broken JPEG":     slices.Concat(good[:1500], good[len(good)-2:]),
+		"broken PNG":      whole[:len(whole)-30],
+		"past the limit":  huge,
+		`begins "<html>"`: []byte("<html>"),
+		"it has 0 bytes":  nil,
+	} {
+		_, _, err := d.run(data, 0)
+		check.ErrorContains(t, err, want)
+	}
+	check.Equal(t, d.mustRun(t, append(slices.Clone(good), "trailing junk"...), 0), d.mustRun(t, good, 0))
+	check.ErrorContains(t, decoder(t, "decode").Decode(make([]byte, 3), Shape{1, 1}, good, nil), "200x200", "center-crop")
+}
+
+func TestBadSteps(t *testing.T) {
+	for text, want := range map[string]string{"blur": "unknown", "resize": "needs a size", "resize=0": "needs a size", "flip=1": "unknown", "normalize,flip": "must be last", "flip,": "unknown"} {
+		_, err := ParseSteps(text)
+		check.ErrorContains(t, err, want)
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add(withOrientation(pictures.JPEG(1, 40, 30), 6), uint64(1))
+	d := decoder(f, "random-resized-crop=8,flip")
+	f.Fuzz(func(t *testing.T, data []byte, seed uint64) {
+		if picture, err := readHeader(data); err != nil || picture.width*picture.height > 1<<18 {
+			return
+		}
+		if first, _, err := d.run(data, seed); err == nil {
+			check.Equal(t, decoder(t, "random-resized-crop=8,flip").mustRun(t, data, seed), first)
+		}
+	})
+}
+
+func BenchmarkRandomResizedCrop(b *testing.B) {
+	var photos [][]byte
+	for _, file := range photoFiles(b) {
+		data, err := os.ReadFile(file)
+		check.NoError(b, err)
+		photos = append(photos, data)
+	}
+	d, shape := decoder(b, "random-resized-crop=224,flip"), Shape{224, 224}
+	out := make([]byte, d.steps.Bytes(shape))
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		check.NoError(b, d.Decode(out, shape, photos[i%len(photos)], seeded.New(uint64(i))))
+	}
+}

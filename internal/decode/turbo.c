@@ -1,0 +1,165 @@
+//go:build cgo
+
+// Cropped decoding with libjpeg-turbo, which is loaded at run time so that a build needs neither it nor its header.
+
+#include <dlfcn.h>
+#include <setjmp.h>
+#include <string.h>
+
+#include "turbo.h"
+
+// The library's two structs, as far as they are the same in libjpeg.so.62 and libjpeg.so.8. The rest is room.
+typedef struct decompressor decompressor;
+
+typedef struct {
+	void (*on_error)(decompressor *);
+	void (*on_message)(decompressor *, int level);
+	void *unused_a;
+	void (*format)(decompressor *, char *text);
+	void *unused_b;
+	int code, parameters[20];
+	void *room[16];
+} error_handler;
+
+struct decompressor {
+	error_handler *errors;
+	void *unused_a[3];
+	int unused_b[2];
+	void *unused_c;
+	unsigned width, height;
+	int components, stored_colors, output_colors;
+	unsigned scale_numerator, scale_denominator;
+	double unused_d;
+	int unused_e[12];
+	unsigned output_width, output_height;
+	void *room[256];
+};
+
+enum { COLORS_RGB = 2, COLORS_CMYK = 4 };
+
+typedef struct {
+	decompressor state; // first, so that a handler finds the rest
+	error_handler errors;
+	jmp_buf escape;
+	char message[200];
+} session;
+
+static struct {
+	int version;
+	size_t struct_size;
+	error_handler *(*std_error)(error_handler *);
+	void (*CreateDecompress)(decompressor *, int version, size_t size);
+	void (*mem_src)(decompressor *, const uint8_t *, unsigned long);
+	int (*read_header)(decompressor *, int);
+	int (*start_decompress)(decompressor *);
+	void (*crop_scanline)(decompressor *, unsigned *x, unsigned *width);
+	unsigned (*skip_scanlines)(decompressor *, unsigned);
+	unsigned (*read_scanlines)(decompressor *, uint8_t **, unsigned);
+	void (*destroy_decompress)(decompressor *);
+} lib;
+
+static void fail(session *s, const char *message) {
+	strcpy(s->message, message);
+	longjmp(s->escape, 1);
+}
+
+static void on_error(decompressor *state) {
+	session *s = (session *)state;
+	s->errors.format(state, s->message);
+	longjmp(s->escape, 1);
+}
+
+// The library only warns when it makes pixels up. Other warnings, such as of stray bytes, are common in sound files.
+static void on_message(decompressor *state, int level) {
+	static const char *const lost_pixels[] = {"remature end", "bad Huffman", "bad arithmetic", "instead of RST"};
+	session *s = (session *)state;
+	if (level >= 0)
+		return;
+	s->errors.format(state, s->message);
+	for (size_t i = 0; i < sizeof lost_pixels / sizeof *lost_pixels; i++)
+		if (strstr(s->message, lost_pixels[i]))
+			longjmp(s->escape, 1);
+}
+
+static void prepare(session *s) {
+	memset(&s->state, 0, sizeof s->state);
+	s->state.errors = lib.std_error(&s->errors);
+	s->errors.on_error = on_error;
+	s->errors.on_message = on_message;
+}
+
+// The library refuses a wrong version, and then a wrong size, with an error that holds the right one.
+static int expected_instead_of(int version) {
+	static session s;
+	prepare(&s);
+	if (!setjmp(s.escape))
+		lib.CreateDecompress(&s.state, version, 0);
+	return s.errors.parameters[0];
+}
+
+#define FIND(name) (*(void **)&lib.name = dlsym(handle, "jpeg_" #name))
+
+int shardctl_jpeg_load(const char *library) {
+	void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+	if (!handle || !FIND(std_error) || !FIND(CreateDecompress) || !FIND(mem_src) || !FIND(read_header) || !FIND(start_decompress) ||
+	    !FIND(crop_scanline) || !FIND(skip_scanlines) || !FIND(read_scanlines) || !FIND(destroy_decompress))
+		return 1;
+	lib.version = expected_instead_of(0);
+	lib.struct_size = (size_t)expected_instead_of(lib.version);
+	return (lib.version != 62 && lib.version != 80) || lib.struct_size > sizeof(decompressor);
+}
+
+// JPEG files hold inks inverted, as Photoshop wrote them.
+static void inks_to_rgb(uint8_t *row, unsigned width) {
+	for (unsigned x = 0; x < width; x++) {
+		unsigned white = row[4 * x + 3];
+		for (int c = 0; c < 3; c++)
+			row[3 * x + c] = (uint8_t)((row[4 * x + c] * white + 127) / 255);
+	}
+}
+
+static void decode(session *s, const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity) {
+	decompressor *state = &s->state;
+	lib.CreateDecompress(state, lib.version, lib.struct_size);
+	lib.mem_src(state, data, size);
+	lib.read_header(state, 1);
+	int inks = state->components == 4;
+	state->output_colors = inks ? COLORS_CMYK : COLORS_RGB;
+	state->scale_numerator = 1;
+	state->scale_denominator = region->reduction;
+	lib.start_decompress(state);
+	if (region->y + region->height > state->output_height)
+		fail(s, "its headers disagree about its size");
+	lib.crop_scanline(state, &region->x, &region->width);
+	region->stride = (size_t)region->width * (inks ? 4 : 3);
+	if (region->stride * region->height > capacity)
+		fail(s, "its headers disagree about its size");
+	if (region->y > 0)
+		lib.skip_scanlines(state, region->y);
+	for (unsigned y = 0; y < region->height;) {
+		uint8_t *rows[16];
+		unsigned wanted = region->height - y < 16 ? region->height - y : 16;
+		for (unsigned i = 0; i < wanted; i++)
+			rows[i] = rgb + (y + i) * region->stride;
+		unsigned got = lib.read_scanlines(state, rows, wanted);
+		if (got == 0)
+			fail(s, "it ends early");
+		for (unsigned i = 0; inks && i < got; i++)
+			inks_to_rgb(rows[i], region->width);
+		y += got;
+	}
+}
+
+// Each picture gets a new decompressor: a reused one would lend its tables to a file that lacks them.
+int shardctl_jpeg_decode(const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity) {
+	session s;
+	prepare(&s);
+	if (setjmp(s.escape)) {
+		memcpy(region->error, s.message, sizeof region->error);
+		lib.destroy_decompress(&s.state);
+		return 1;
+	}
+	decode(&s, data, size, region, rgb, capacity);
+	lib.destroy_decompress(&s.state);
+	return 0;
+}

@@ -1,0 +1,13 @@
+#include <stddef.h>
+#include <stdint.h>
+
+// A part of a picture, counted at its reduced size. Decoding may widen it to whole blocks.
+typedef struct {
+	unsigned reduction, x, y, width, height;
+	size_t stride;
+	char error[200];
+} jpeg_region;
+
+// Both return 0 on success.
+int shardctl_jpeg_load(const char *library);
+int shardctl_jpeg_decode(const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity);

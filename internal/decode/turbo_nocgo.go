@@ -1,0 +1,16 @@
+//go:build !cgo
+
+package decode
+
+import (
+	"errors"
+	"image"
+)
+
+const slowReason = "this build has no cgo (build with CGO_ENABLED=1, and install libjpeg62-turbo on Debian, libjpeg-turbo8 on Ubuntu, libjpeg-turbo elsewhere)"
+
+func hasTurbo() bool { return false }
+
+func decodeTurbo([]byte, header, int, image.Rectangle, *[]byte) (pixels, error) {
+	return pixels{}, errors.ErrUnsupported
+}
