@@ -91,7 +91,7 @@ func Describe(name string, index []byte) (Shard, error) {
 		return Shard{}, errIndex
 	}
 	shard.Digest = digest(index[:shard.HeadSize()])
-	return shard, shard.validate()
+	return shard, shard.Validate()
 }
 
 func digest(head []byte) string {

@@ -3,8 +3,7 @@
 package catalog
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -104,44 +103,59 @@ func SetOf(shardName string) string {
 	return set
 }
 
+// ErrDamagedManifest means that a manifest's file is not as it was written.
+var ErrDamagedManifest = errors.New("damaged manifest")
+
+// ending closes a manifest's JSON object with the checksum of all that comes before.
+func ending(body []byte) []byte {
+	return fmt.Appendf(nil, ",\"crc32c\":\"%08x\"}", Checksum(0, body))
+}
+
 // Encode returns the manifest's file.
 func (m *Manifest) Encode() ([]byte, error) {
 	stamped := *m
 	stamped.Format = ManifestFormat
 	data, err := json.Marshal(&stamped)
-	return append(data, '\n'), err
+	if err != nil {
+		return nil, err
+	}
+	body := data[:len(data)-1]
+	return append(append(body, ending(body)...), '\n'), nil
 }
 
-// ParseManifest reads a manifest's file, and checks all that later code relies on.
+// ParseManifest reads and checks a manifest's file.
 func ParseManifest(data []byte) (*Manifest, error) {
 	if len(data) > MaxManifestBytes {
 		return nil, fmt.Errorf("manifest is larger than the limit of %d MiB", MaxManifestBytes>>20)
 	}
 	var m Manifest
 	err := json.Unmarshal(data, &m)
+	data = bytes.TrimSpace(data)
+	body := data[:max(0, len(data)-len(ending(nil)))]
 	switch {
 	case m.Format > ManifestFormat:
 		return nil, fmt.Errorf("manifest has format %d, and this release reads up to %d (upgrade shardctl)", m.Format, ManifestFormat)
 	case err != nil:
-		return nil, fmt.Errorf("damaged manifest: %w", err)
-	case m.Format < 1:
-		return nil, errors.New("damaged manifest: it has no format version")
+		return nil, fmt.Errorf("%w: %w", ErrDamagedManifest, err)
+	case m.Format < 1 || !bytes.HasSuffix(data, ending(body)):
+		return nil, fmt.Errorf("%w: its checksum does not match (shardctl index writes a new one)", ErrDamagedManifest)
 	}
 	seen := make(map[string]bool, len(m.Shards))
 	for i := range m.Shards {
 		shard := &m.Shards[i]
-		if err := shard.validate(); err != nil {
-			return nil, fmt.Errorf("damaged manifest: shard %q: %w", shard.Name, err)
+		if err := shard.Validate(); err != nil {
+			return nil, fmt.Errorf("%w: shard %q: %w", ErrDamagedManifest, shard.Name, err)
 		}
 		if seen[shard.Name] {
-			return nil, fmt.Errorf("damaged manifest: shard %q is listed twice", shard.Name)
+			return nil, fmt.Errorf("%w: shard %q is listed twice", ErrDamagedManifest, shard.Name)
 		}
 		seen[shard.Name] = true
 	}
 	return &m, nil
 }
 
-func (s *Shard) validate() error {
+// Validate checks all that later code relies on.
+func (s *Shard) Validate() error {
 	switch {
 	case !fs.ValidPath(s.Name) || s.Name == "." || strings.Contains(s.Name, "/"):
 		return errors.New("its name is not a plain file name")
@@ -157,13 +171,4 @@ func (s *Shard) validate() error {
 		return errors.New("its index size is out of range")
 	}
 	return nil
-}
-
-// Version identifies a run of shards by content, wherever they lie.
-func Version(digests func(yield func(string) bool)) string {
-	hash := sha256.New()
-	for digest := range digests {
-		hash.Write([]byte(digest))
-	}
-	return hex.EncodeToString(hash.Sum(nil))
 }

@@ -1,0 +1,98 @@
+// Package bufpool lends large buffers that lie outside Go's heap. On the heap, the collector would let a process grow
+// to twice what it holds, and a library cannot set the limit that prevents that.
+package bufpool
+
+import (
+	"fmt"
+	"math/bits"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// smallest is the size below which a mapping would waste more than the heap does.
+const smallest = 16 << 10
+
+// Pool keeps returned buffers for reuse, up to a limit. It is safe for concurrent use.
+type Pool struct {
+	mu                  sync.Mutex
+	idle                map[int][][]byte // by capacity
+	idleBytes, maxBytes int
+}
+
+// New returns a pool that keeps at most so many idle bytes.
+func New(maxIdleBytes int) *Pool { return &Pool{idle: map[int][][]byte{}, maxBytes: maxIdleBytes} }
+
+// capacityFor rounds up to a whole page and by at most an eighth, so that buffers fit later requests.
+func capacityFor(size int) int {
+	step := max(4096, 1<<(bits.Len(uint(size))-4))
+	return (size + step - 1) / step * step
+}
+
+// Get returns a buffer with any content.
+func (p *Pool) Get(size int) ([]byte, error) {
+	if size < smallest {
+		return make([]byte, size), nil
+	}
+	capacity := capacityFor(size)
+	p.mu.Lock()
+	if idle := p.idle[capacity]; len(idle) > 0 {
+		defer p.mu.Unlock()
+		p.idle[capacity], p.idleBytes = idle[:len(idle)-1], p.idleBytes-capacity
+		return idle[len(idle)-1][:size], nil
+	}
+	p.mu.Unlock()
+	buffer, err := Map(capacity)
+	if err != nil {
+		return nil, err
+	}
+	return buffer[:size], nil
+}
+
+// Put takes a buffer back, or nil. Nothing may use it afterwards.
+func (p *Pool) Put(buffer []byte) {
+	if cap(buffer) < smallest {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// Older ones go first, so that sizes which are no longer asked for do not fill the pool.
+	p.trim(p.maxBytes - cap(buffer))
+	if cap(buffer) > p.maxBytes {
+		Unmap(buffer)
+		return
+	}
+	p.idle[cap(buffer)], p.idleBytes = append(p.idle[cap(buffer)], buffer), p.idleBytes+cap(buffer)
+}
+
+func (p *Pool) trim(to int) {
+	for p.idleBytes > max(0, to) {
+		for capacity, idle := range p.idle {
+			if len(idle) > 0 {
+				Unmap(idle[0])
+				p.idle[capacity], p.idleBytes = idle[1:], p.idleBytes-capacity
+				break
+			}
+		}
+	}
+}
+
+// Close frees the idle buffers, and those that come back later.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.maxBytes = 0
+	p.trim(0)
+}
+
+// Map returns zeroed memory that belongs to no pool.
+func Map(size int) ([]byte, error) {
+	buffer, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return nil, fmt.Errorf("allocating %d bytes: %w", size, err)
+	}
+	return buffer, nil
+}
+
+// Unmap frees what Map returned.
+func Unmap(buffer []byte) { _ = unix.Munmap(buffer[:cap(buffer)]) } // fails only for other memory

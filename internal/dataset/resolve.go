@@ -1,0 +1,310 @@
+package dataset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/store"
+)
+
+// maxCheckedShards bounds the work of holding a manifest against the store. Past it, a missing shard is found when it
+// is first needed.
+const maxCheckedShards = 2000
+
+// folder is what is known of one folder of the source.
+type folder struct {
+	place, index Place
+	manifests    map[string]*catalog.Manifest // nil for a set that has none
+	listed       map[string]catalog.Shard
+
+	listing  errgroup.Group
+	files    map[string]store.Object
+	complete bool
+}
+
+type resolver struct {
+	*Source
+	folders map[Place]*folder
+	dataset Dataset
+
+	partlyIndexed bool
+}
+
+// Resolve finds the source's shards, and checks that they are all there.
+func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	r := &resolver{Source: s, folders: map[Place]*folder{}}
+	defer func() {
+		cancel()
+		for _, f := range r.folders {
+			_ = f.listing.Wait() // its error has been reported, if it mattered
+		}
+	}()
+	for item, location := range s.items {
+		var err error
+		if looksLikeFile(location) {
+			err = r.addFile(ctx, item)
+		} else {
+			err = r.addFolder(ctx, item)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if s.index != nil && len(r.folders) > 1 {
+		return nil, errors.New("an index kept elsewhere (--index, --out) serves the shards of one folder, and this source has several")
+	}
+	if err := r.describe(); err != nil {
+		return nil, err
+	}
+	return &r.dataset, r.checkShards(ctx)
+}
+
+// folder starts the listing at once, so that it overlaps the reading of manifests.
+func (r *resolver) folder(ctx context.Context, place Place) *folder {
+	f := r.folders[place]
+	if f == nil {
+		f = &folder{place: place, index: r.indexPlace(place), manifests: map[string]*catalog.Manifest{}, listed: map[string]catalog.Shard{}}
+		r.folders[place] = f
+		f.listing.Go(func() (err error) {
+			f.files, f.complete, err = place.Files(ctx, "", maxCheckedShards)
+			return err
+		})
+	}
+	return f
+}
+
+func cannotList(err error) bool {
+	return errors.Is(err, store.ErrUnsupported) || errors.Is(err, store.ErrDenied)
+}
+
+func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) error {
+	if _, known := f.manifests[set]; known {
+		return nil
+	}
+	manifest, err := f.index.Manifest(ctx, set)
+	switch {
+	case errors.Is(err, catalog.ErrDamagedManifest) && r.IgnoreManifests:
+	case errors.Is(err, store.ErrDenied) && f.index.IsRemote() && f.listing.Wait() != nil:
+		// S3 says this of a missing object too, to those who may not list.
+	case err != nil:
+		return err
+	case manifest != nil && manifest.Unfinished != nil:
+		return fmt.Errorf("%s: a pack into it is unfinished: it is still running, or was stopped (run the same pack again to finish it)", f.place.URL(""))
+	}
+	if f.manifests[set] = manifest; manifest != nil && !r.IgnoreManifests {
+		for _, shard := range manifest.Shards {
+			f.listed[shard.Name] = shard
+		}
+	}
+	return nil
+}
+
+func (r *resolver) add(f *folder, name string, item int, inFolder bool) {
+	shard := &Shard{Shard: f.listed[name], Place: f.place, Index: f.index, Item: item, InFolder: inFolder}
+	shard.Name = name
+	r.dataset.Shards = append(r.dataset.Shards, shard)
+}
+
+func (r *resolver) addFile(ctx context.Context, item int) error {
+	place, name, err := r.stores.locate(ctx, r.items[item], true)
+	if err != nil {
+		return err
+	}
+	f := r.folder(ctx, place)
+	if err := r.loadManifest(ctx, f, catalog.SetOf(name)); err != nil {
+		return err
+	}
+	r.add(f, name, item, false)
+	return nil
+}
+
+func (r *resolver) addFolder(ctx context.Context, item int) error {
+	place, err := r.stores.Folder(ctx, r.items[item])
+	if err != nil {
+		return err
+	}
+	f := r.folder(ctx, place)
+	if err := r.loadAllManifests(ctx, f); err != nil {
+		return err
+	}
+	var names []string
+	for _, set := range slices.Sorted(maps.Keys(f.manifests)) {
+		if manifest := f.manifests[set]; manifest != nil && !r.IgnoreManifests {
+			for _, shard := range manifest.Shards {
+				names = append(names, shard.Name)
+			}
+		}
+	}
+	err = f.listing.Wait()
+	if err == nil && names == nil && !f.complete {
+		f.files, f.complete, err = place.Files(ctx, "", math.MaxInt)
+	}
+	if err != nil && (names == nil || !cannotList(err)) {
+		if errors.Is(err, store.ErrUnsupported) {
+			return fmt.Errorf("%s: it has no manifest, and a web folder cannot be listed (name the shards, as in train-{000..146}.tar)", place.URL(""))
+		}
+		return err
+	}
+	unlisted := slices.DeleteFunc(slices.Sorted(maps.Keys(f.files)), func(name string) bool { return !catalog.IsShardName(name) || f.listed[name].Name != "" })
+	switch {
+	case names == nil && len(unlisted) == 0:
+		return r.addEmptyFolder(ctx, f, item)
+	case names == nil:
+		names = unlisted
+	case len(unlisted) > 0:
+		r.stores.Log.Warn(fmt.Sprintf("%s: %d shards are in no manifest and are left out, such as %s (shardctl index adds them)", place.URL(""), len(unlisted), unlisted[0]))
+	}
+	r.warnOfSeveralSets(place, names)
+	for _, name := range names {
+		r.add(f, name, item, true)
+	}
+	return nil
+}
+
+func (r *resolver) loadAllManifests(ctx context.Context, f *folder) error {
+	files, _, err := f.index.Files(ctx, catalog.Dir, math.MaxInt)
+	if cannotList(err) {
+		return r.loadManifest(ctx, f, catalog.PackedSet)
+	}
+	for name := range files {
+		if set, ok := strings.CutSuffix(name, ".json"); ok && !strings.HasPrefix(name, ".") && err == nil {
+			err = r.loadManifest(ctx, f, set)
+		}
+	}
+	return err
+}
+
+// addEmptyFolder takes a location with no shards under it for a shard with an unusual name, if there is such a file.
+func (r *resolver) addEmptyFolder(ctx context.Context, f *folder, item int) error {
+	if len(f.files) > 0 {
+		return fmt.Errorf("%s: no shards (.tar, .tar.gz, .tgz, .tar.zst) are directly in it; shardctl pack makes them from loose files", f.place.URL(""))
+	}
+	if f.place.Dir != "" {
+		if _, err := f.place.Store.Stat(ctx, f.place.Dir); err == nil {
+			delete(r.folders, f.place)
+			return r.addFile(ctx, item)
+		}
+	}
+	return fmt.Errorf("%s: no shards found: the folder is missing or empty", f.place.URL(""))
+}
+
+func (r *resolver) warnOfSeveralSets(place Place, names []string) {
+	has := func(word string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(catalog.SetOf(name), word) })
+	}
+	if !r.IgnoreManifests && catalog.SetOf(names[0]) != catalog.SetOf(names[len(names)-1]) && has("train") && (has("val") || has("test")) {
+		r.stores.Log.Warn(fmt.Sprintf("%s holds training and held-out shards, and all are read (name one set, as in train-{000..146}.tar)", place.URL("")))
+	}
+}
+
+// describe fills in what holds for the dataset as a whole.
+func (r *resolver) describe() error {
+	type file struct {
+		place Place
+		name  string
+	}
+	d, seen, selected := &r.dataset, map[file]bool{}, map[*catalog.Manifest]int{}
+	var unindexed []*Shard
+	for _, shard := range d.Shards {
+		if seen[file{shard.Place, shard.Name}] {
+			return fmt.Errorf("%s: the source names it twice, which would repeat its samples (--weights repeats on purpose)", shard.URL())
+		}
+		seen[file{shard.Place, shard.Name}] = true
+		if shard.Digest == "" {
+			unindexed = append(unindexed, shard)
+			continue
+		}
+		manifest := r.folders[shard.Place].manifests[catalog.SetOf(shard.Name)]
+		if selected[manifest]++; manifest != nil && d.Classes == nil {
+			d.Classes = manifest.Classes
+		}
+	}
+	if d.Indexed = len(unindexed) == 0; !d.Indexed {
+		r.partlyIndexed = len(unindexed) < len(d.Shards)
+		for _, shard := range d.Shards {
+			shard.Shard = catalog.Shard{Name: shard.Name}
+		}
+		return nil
+	}
+	d.Fields = map[string]int64{}
+	counted := true
+	for manifest, count := range selected {
+		if counted = counted && manifest != nil && count == len(manifest.Shards); manifest != nil {
+			d.ClassOrdered = d.ClassOrdered || manifest.ClassOrdered
+			for field, samples := range manifest.Fields {
+				d.Fields[field] += samples
+			}
+		}
+	}
+	for field := range d.Fields {
+		if !counted {
+			d.Fields[field] = 0
+		}
+	}
+	return nil
+}
+
+// checkShards finds a gap or a changed size before the first batch, and describes the shards that have no index.
+func (r *resolver) checkShards(ctx context.Context) error {
+	shards := r.dataset.Shards
+	faults := make([]error, len(shards))
+	group, stop := errgroup.WithContext(ctx)
+	group.SetLimit(32)
+	for i, shard := range shards {
+		f := r.folders[shard.Place]
+		if err := f.listing.Wait(); err != nil && !cannotList(err) {
+			faults[i] = err
+			break
+		}
+		if object, found := f.files[shard.Name]; found && object.Version != "" {
+			faults[i] = shard.check(object, nil)
+		} else if (!r.dataset.Indexed || len(shards) <= maxCheckedShards || f.complete) && stop.Err() == nil {
+			group.Go(func() error {
+				faults[i] = shard.check(shard.Place.Store.Stat(ctx, shard.Place.Path(shard.Name)))
+				return faults[i]
+			})
+		}
+	}
+	_ = group.Wait() // the first in order is reported, whichever came first
+	for _, fault := range faults {
+		if fault != nil {
+			return fault
+		}
+	}
+	if r.partlyIndexed {
+		r.stores.Log.Warn("only some of the shards are indexed, so all are streamed without checksums or an exact order (shardctl index mends that)")
+	}
+	return ctx.Err()
+}
+
+func (s *Shard) check(object store.Object, err error) error {
+	switch {
+	case errors.Is(err, store.ErrNotFound) && s.Digest != "":
+		return fmt.Errorf("%s: %w, though the manifest lists it", s.URL(), err)
+	case errors.Is(err, store.ErrNotFound) && strings.ContainsAny(s.Name, "*?"):
+		return fmt.Errorf("%s: %w (wildcards are not expanded; name the folder, or a range such as {000..146})", s.URL(), err)
+	case err != nil:
+		return fmt.Errorf("%s: %w", s.URL(), err)
+	case s.Digest == "":
+		s.Size, s.Version = object.Size, object.Version
+		return nil
+	}
+	return s.CheckSize(object)
+}
+
+// CheckSize holds the size of an indexed shard in the store against the manifest.
+func (s *Shard) CheckSize(object store.Object) error {
+	if object.Size >= 0 && object.Size != s.Size {
+		return fmt.Errorf("%s: it has %d bytes and the manifest says %d: it was cut short, or has changed since it was indexed", s.URL(), object.Size, s.Size)
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/localcache"
+)
+
+const (
+	// maxTries is how often bytes that fail their checksum are fetched. A link that spoils a third of its replies then
+	// loses less than one chunk in a billion.
+	maxTries = 20
+	// maxClaimWait is how long another process's download is waited for. That process may be suspended.
+	maxClaimWait = 30 * time.Second
+)
+
+// The kinds of cache entry.
+const (
+	headEntry  = "h" // an index's head
+	pageEntry  = "t" // the member tables of some chunks
+	chunkEntry = "c" // a chunk as it is stored, or after a dash the selected members of one
+	blockEntry = "b" // a stretch of a shard without an index, and its checksum
+)
+
+func entryKey(shard *dataset.Shard, kind string, n int) localcache.Key {
+	return localcache.Key{Group: shard.ID(), Name: fmt.Sprint(kind, n)}
+}
+
+func triesFor(place dataset.Place) int {
+	if place.IsRemote() {
+		return maxTries
+	}
+	return 1
+}
+
+// readEntry calls read with an entry of the right size, and reports whether that succeeded. Otherwise the entry is
+// damaged, and is deleted.
+func (f *Fetcher) readEntry(shard *dataset.Shard, key localcache.Key, size int64, read func(*os.File) error) bool {
+	cache := f.CacheFor(shard)
+	if cache == nil {
+		return false
+	}
+	file, found := cache.Get(key)
+	if file == nil {
+		return false
+	}
+	defer file.Close()
+	err := errors.New("wrong size")
+	if found == size {
+		if err = read(file); err == nil {
+			return true
+		}
+	}
+	f.config.Log.Warn(fmt.Sprintf("cache entry %s of %s is damaged (%v), and is fetched again", key.Name, shard.Name, err))
+	cache.Remove(key)
+	return false
+}
+
+// claim asks to write an entry. It is nil where there is no cache, or no room in it.
+func (f *Fetcher) claim(shard *dataset.Shard, key localcache.Key, size int64) (claim *localcache.Claim, busy bool) {
+	cache := f.CacheFor(shard)
+	if cache == nil {
+		return nil, false
+	}
+	claim, err := cache.Claim(key, size)
+	return claim, errors.Is(err, localcache.ErrBusy)
+}
+
+// awaitEntry waits for somebody else's download, and reports whether waiting again would be of use.
+func (f *Fetcher) awaitEntry(ctx context.Context, key localcache.Key, round int) bool {
+	const maxRounds = 4 // an entry that is damaged and cannot be deleted is busy for good
+	ctx, cancel := context.WithTimeout(ctx, maxClaimWait)
+	defer cancel()
+	return f.cache.Wait(ctx, key) == nil && round < maxRounds
+}
+
+func commit(claim *localcache.Claim, data []byte) {
+	if claim != nil {
+		_ = claim.Commit(data) // the cache has warned, and the bytes are still good
+	}
+}
+
+// fillEntry fills data from the cache or else with download, and keeps it in the cache. verify is applied to both.
+func (f *Fetcher) fillEntry(ctx context.Context, shard *dataset.Shard, key localcache.Key, data []byte, verify, download func() error) error {
+	var claim *localcache.Claim
+	for round, busy := 0, true; busy; round++ {
+		if f.readEntry(shard, key, int64(len(data)), func(file *os.File) error {
+			if _, err := file.ReadAt(data, 0); err != nil {
+				return err
+			}
+			return verify()
+		}) {
+			return nil
+		}
+		claim, busy = f.claim(shard, key, int64(len(data)))
+		busy = busy && f.awaitEntry(ctx, key, round)
+	}
+	defer claim.Abandon()
+	for try := 1; ; try++ {
+		if err := download(); err != nil {
+			return err
+		}
+		err := verify()
+		if err == nil {
+			commit(claim, data)
+		}
+		if !errors.Is(err, catalog.ErrChecksum) || try >= triesFor(shard.Index) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,166 @@
+// Package fetch takes wanted chunks and gives verified bytes, from the cache or else from the store.
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/shardctl/shardctl/internal/bufpool"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/localcache"
+	"github.com/shardctl/shardctl/s3"
+	"github.com/shardctl/shardctl/store"
+)
+
+// CacheOff is the cache directory that means none.
+const CacheOff = "off"
+
+// DefaultConnections is enough for a first batch to take one round trip.
+const DefaultConnections = 64
+
+// Config configures a Fetcher.
+type Config struct {
+	S3       s3.Options
+	IndexDir string
+	// CacheDir is CacheOff, or a directory. Empty means the default one, for remote shards only.
+	CacheDir    string
+	CacheSize   int64
+	CacheShared bool
+	// Fields are the fields that parts hold. nil means all.
+	Fields      []string
+	Connections int
+	// IdleBytes bounds the buffers kept for reuse, and likewise the indexes kept in memory.
+	IdleBytes int64
+	Log       *slog.Logger
+}
+
+// Fetcher loads parts of shards. Its methods are safe for concurrent use, except Open.
+type Fetcher struct {
+	config  Config
+	stores  dataset.Stores
+	cache   *localcache.Cache
+	buffers *bufpool.Pool
+	indexes indexCache
+
+	queue   chan *load
+	workers sync.WaitGroup
+	held    atomic.Int64
+
+	warnedOfLinks sync.Map
+}
+
+// New returns a Fetcher, which must be closed.
+func New(config Config) (*Fetcher, error) {
+	if config.Log == nil {
+		config.Log = slog.Default()
+	}
+	if config.Connections == 0 {
+		config.Connections = DefaultConnections
+	}
+	if config.IdleBytes == 0 {
+		config.IdleBytes = 32 << 20
+	}
+	f := &Fetcher{config: config, stores: dataset.Stores{S3: config.S3, Log: config.Log}, buffers: bufpool.New(int(config.IdleBytes)), queue: make(chan *load, 1024)}
+	f.indexes.limit = config.IdleBytes
+	if err := f.openCache(); err != nil {
+		return nil, err
+	}
+	for range config.Connections {
+		f.workers.Go(func() {
+			for l := range f.queue {
+				l.run()
+			}
+		})
+	}
+	return f, nil
+}
+
+func (f *Fetcher) openCache() (err error) {
+	dir := f.config.CacheDir
+	if dir == "" {
+		if dir, err = localcache.DefaultDir(); err != nil {
+			f.config.Log.Warn(fmt.Sprintf("no cache: %v (pass --cache DIR)", err))
+			return nil
+		}
+	}
+	if dir != CacheOff {
+		f.cache, err = localcache.Open(dir, localcache.Options{MaxBytes: f.config.CacheSize, Shared: f.config.CacheShared, Logger: f.config.Log})
+	}
+	return err
+}
+
+// Close waits for the loads that were started, so cancel their contexts first.
+func (f *Fetcher) Close() error {
+	close(f.queue)
+	f.workers.Wait()
+	f.buffers.Close()
+	f.stores.Close()
+	if f.cache != nil {
+		return f.cache.Close()
+	}
+	return nil
+}
+
+// Stores are the stores that the Fetcher reads from.
+func (f *Fetcher) Stores() *dataset.Stores { return &f.stores }
+
+// Held is the memory that parts hold or are about to.
+func (f *Fetcher) Held() int64 { return f.held.Load() }
+
+// CacheFor is the cache that a shard goes through, or nil.
+func (f *Fetcher) CacheFor(shard *dataset.Shard) *localcache.Cache {
+	isIdentified := shard.Digest != "" || (shard.Version != "" && shard.Size >= 0)
+	if !isIdentified || (f.config.CacheDir == "" && !shard.Place.IsRemote()) {
+		return nil
+	}
+	return f.cache
+}
+
+// Settle tells the cache that a whole epoch has been read.
+func (f *Fetcher) Settle() {
+	if f.cache != nil {
+		f.cache.Settle()
+	}
+}
+
+// Dataset is a dataset and the source that it was found at.
+type Dataset struct {
+	*dataset.Dataset
+	Source *dataset.Source
+}
+
+func (d Dataset) cacheRecord() localcache.Dataset {
+	record := localcache.Dataset{Source: d.Source.Name, Version: d.Version()}
+	for _, shard := range d.Shards {
+		record.Groups = append(record.Groups, shard.ID())
+	}
+	return record
+}
+
+// Open finds a source's shards. If its store is unreachable, a version that was staged stands in.
+func (f *Fetcher) Open(ctx context.Context, text string) (d Dataset, err error) {
+	if d.Source, err = dataset.Parse(ctx, &f.stores, text, f.config.IndexDir); err != nil {
+		return d, err
+	}
+	d.Dataset, err = d.Source.Resolve(ctx)
+	if unreachable := (*store.Transient)(nil); errors.As(err, &unreachable) && f.cache != nil {
+		if note := f.cache.Pinned(d.Source.Name); note != nil {
+			f.config.Log.Warn(fmt.Sprintf("could not check for a newer version, so the staged one is used: %v", err))
+			d.Dataset, err = d.Source.FromNote(ctx, note)
+		}
+	}
+	if err != nil {
+		return d, err
+	}
+	for _, shard := range d.Shards {
+		if cache := f.CacheFor(shard); cache != nil {
+			_ = cache.Use(d.cacheRecord()) // it has warned, and reading goes on without it
+			break
+		}
+	}
+	return d, nil
+}

@@ -1,0 +1,218 @@
+package fetch
+
+import (
+	"container/list"
+	"context"
+	"fmt"
+	"io"
+	"sort"
+	"sync"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/store"
+)
+
+// pageBytes is how much of a large index is loaded at once. Cache entries are numbered by it.
+const pageBytes = 128 << 10
+
+// head is a shard's chunks, and the first chunk of each page of their tables, followed by their number.
+type head struct {
+	chunks []catalog.Chunk
+	pages  []int
+	// whole is the index's file, where that is small enough to have come with the head.
+	whole []byte
+}
+
+func (h *head) pageOf(chunk int) int { return sort.SearchInts(h.pages, chunk+1) - 1 }
+
+func (h *head) pageSpan(page int) (offset, size int64) {
+	first, last := h.chunks[h.pages[page]], h.chunks[h.pages[page+1]-1]
+	return first.TableOffset, last.TableOffset + last.TableSize - first.TableOffset
+}
+
+func readIndex(ctx context.Context, shard *dataset.Shard, data []byte, offset int64) error {
+	body, _, err := shard.Index.Store.Get(ctx, shard.Index.Path(shard.IndexName()), store.Range{Offset: offset, Length: int64(len(data))})
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	_, err = io.ReadFull(body, data)
+	return err
+}
+
+func indexError(shard *dataset.Shard, err error) error {
+	return fmt.Errorf("%s: its index %s: %w", shard.Name, shard.Index.URL(shard.IndexName()), err)
+}
+
+func (f *Fetcher) head(ctx context.Context, shard *dataset.Shard) (*head, error) {
+	value, err := f.indexes.get(ctx, indexKey{shard.Digest, -1}, 3*shard.HeadSize()+min(shard.IndexSize, 2*pageBytes), func() (any, error) {
+		h, data := &head{}, make([]byte, shard.HeadSize())
+		err := f.fillEntry(ctx, shard, entryKey(shard, headEntry, 0), data, func() (err error) {
+			h.chunks, err = shard.ParseHead(data)
+			return err
+		}, func() error {
+			if shard.IndexSize > 2*pageBytes {
+				return readIndex(ctx, shard, data, 0)
+			}
+			h.whole = make([]byte, shard.IndexSize)
+			err := readIndex(ctx, shard, h.whole, 0)
+			copy(data, h.whole)
+			return err
+		})
+		if err != nil {
+			return nil, indexError(shard, err)
+		}
+		for i, chunk := range h.chunks {
+			if i == 0 || chunk.TableOffset+chunk.TableSize-h.chunks[h.pages[len(h.pages)-1]].TableOffset > pageBytes {
+				h.pages = append(h.pages, i)
+			}
+		}
+		h.pages = append(h.pages, len(h.chunks))
+		return h, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return value.(*head), nil
+}
+
+func (f *Fetcher) page(ctx context.Context, shard *dataset.Shard, h *head, page int) ([]byte, error) {
+	offset, size := h.pageSpan(page)
+	value, err := f.indexes.get(ctx, indexKey{shard.Digest, page}, size, func() (any, error) {
+		data, unused := make([]byte, size), h.whole
+		err := f.fillEntry(ctx, shard, entryKey(shard, pageEntry, page), data, func() error {
+			for _, chunk := range h.chunks[h.pages[page]:h.pages[page+1]] {
+				if catalog.Checksum(0, data[chunk.TableOffset-offset:][:chunk.TableSize]) != chunk.TableCRC {
+					return catalog.ErrChecksum
+				}
+			}
+			return nil
+		}, func() error {
+			if unused == nil {
+				return readIndex(ctx, shard, data, offset)
+			}
+			copy(data, unused[offset:])
+			unused = nil
+			return nil
+		})
+		if err != nil {
+			return nil, indexError(shard, err)
+		}
+		return data, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return value.([]byte), nil
+}
+
+// table returns a chunk's place, and its own copy of the chunk's table.
+func (f *Fetcher) table(ctx context.Context, shard *dataset.Shard, n int) (catalog.Chunk, *catalog.Table, error) {
+	h, err := f.head(ctx, shard)
+	if err != nil {
+		return catalog.Chunk{}, nil, err
+	}
+	chunk, page := h.chunks[n], h.pageOf(n)
+	data, err := f.page(ctx, shard, h, page)
+	if err != nil {
+		return chunk, nil, err
+	}
+	offset, _ := h.pageSpan(page)
+	table, err := chunk.ParseTable(data[chunk.TableOffset-offset:][:chunk.TableSize], shard.SamplesIn(n))
+	if err != nil {
+		return chunk, nil, indexError(shard, err)
+	}
+	return chunk, table, nil
+}
+
+// Index returns a shard's whole index file, verified.
+func (f *Fetcher) Index(ctx context.Context, shard *dataset.Shard) ([]byte, error) {
+	index := make([]byte, shard.IndexSize)
+	for try := 1; ; try++ {
+		err := readIndex(ctx, shard, index, 0)
+		if err != nil {
+			return nil, indexError(shard, err)
+		}
+		if err = shard.Tables(index, func(catalog.Chunk, *catalog.Table) error { return nil }); err == nil {
+			return index, nil
+		}
+		if try >= triesFor(shard.Index) {
+			return nil, indexError(shard, err)
+		}
+	}
+}
+
+type indexKey struct {
+	digest string
+	page   int // -1 for the head
+}
+
+// indexCache keeps the heads and pages used last, and loads each once however many ask at the same time.
+type indexCache struct {
+	mu          sync.Mutex
+	entries     map[indexKey]*list.Element
+	recent      list.List
+	size, limit int64
+}
+
+type indexEntry struct {
+	key    indexKey
+	size   int64
+	loaded chan struct{}
+	value  any // nil if loading failed
+}
+
+func (c *indexCache) get(ctx context.Context, key indexKey, size int64, load func() (any, error)) (any, error) {
+	for {
+		entry, isNew := c.find(key, size)
+		if isNew {
+			value, err := load()
+			if entry.value = value; err != nil {
+				c.forget(entry) // each who asks gets an error of their own, as this one's context may have caused it
+			}
+			close(entry.loaded)
+			return value, err
+		}
+		select {
+		case <-entry.loaded:
+			if entry.value != nil {
+				return entry.value, nil
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (c *indexCache) find(key indexKey, size int64) (entry *indexEntry, isNew bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if element := c.entries[key]; element != nil {
+		c.recent.MoveToFront(element)
+		return element.Value.(*indexEntry), false
+	}
+	for c.size+size > c.limit && c.recent.Len() > 1 {
+		c.remove(c.recent.Back())
+	}
+	if c.entries == nil {
+		c.entries = map[indexKey]*list.Element{}
+	}
+	entry = &indexEntry{key: key, size: size, loaded: make(chan struct{})}
+	c.entries[key], c.size = c.recent.PushFront(entry), c.size+size
+	return entry, true
+}
+
+func (c *indexCache) forget(entry *indexEntry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if element := c.entries[entry.key]; element != nil && element.Value == entry {
+		c.remove(element)
+	}
+}
+
+func (c *indexCache) remove(element *list.Element) {
+	entry := c.recent.Remove(element).(*indexEntry)
+	delete(c.entries, entry.key)
+	c.size -= entry.size
+}

@@ -1,0 +1,255 @@
+package fetch
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"sync/atomic"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/retry"
+	"github.com/shardctl/shardctl/localcache"
+)
+
+// Start begins to load chunks of one indexed shard, given in ascending order. Neighbours share a request, and loads
+// begin in the order in which they were started. The caller holds the parts.
+func (f *Fetcher) Start(ctx context.Context, wants ...Want) []*Part {
+	l := &load{fetcher: f, shard: wants[0].Shard}
+	l.ctx = retry.WithUrgency(ctx, &l.needed)
+	parts := make([]*Part, len(wants))
+	for i, want := range wants {
+		parts[i] = f.newPart(want)
+		parts[i].needed = &l.needed
+		parts[i].setCharge(want.EstimatedBytes())
+		parts[i].Retain()
+		l.jobs = append(l.jobs, &job{Part: parts[i]})
+	}
+	f.queue <- l
+	return parts
+}
+
+// load is the work of one Start.
+type load struct {
+	ctx     context.Context
+	fetcher *Fetcher
+	shard   *dataset.Shard
+	needed  atomic.Bool
+	jobs    []*job
+}
+
+// job is the loading of one part.
+type job struct {
+	*Part
+	table    *catalog.Table
+	selected []segment // of the tar stream, if selects
+	selects  bool
+	// stretches is what is read of the stored chunk: selected for a plain shard, or else all of it.
+	stretches []segment
+	partial   bool
+	key       localcache.Key
+	stored    []byte
+	claim     *localcache.Claim
+	failures  int
+	finished  bool
+}
+
+func (l *load) run() {
+	err := l.loadAll()
+	for _, j := range l.jobs {
+		if !j.finished {
+			l.finish(j, err)
+		}
+	}
+}
+
+func (l *load) loadAll() error {
+	for _, j := range l.jobs {
+		if err := l.prepare(j); err != nil {
+			return err
+		}
+	}
+	pending, patient := l.jobs, true
+	for round := 0; len(pending) > 0; round++ {
+		var ours, theirs []*job
+		for _, j := range pending {
+			if done, err := l.tryCache(j); err != nil || done {
+				l.finish(j, err)
+				continue
+			}
+			busy := false
+			if j.claim == nil && (!j.partial || j.Purpose != ForOneSample) {
+				j.claim, busy = l.fetcher.claim(l.shard, j.key, totalSize(j.stretches))
+			}
+			switch {
+			case busy && patient:
+				theirs = append(theirs, j)
+			case j.claim == nil && j.Purpose == ForCache:
+				l.finish(j, nil)
+			default:
+				ours = append(ours, j)
+			}
+		}
+		// Our own claims end before we wait for anyone's, so that two processes cannot wait for each other.
+		for len(ours) > 0 {
+			if err := l.download(ours); err != nil {
+				return err
+			}
+			ours = slices.DeleteFunc(ours, func(j *job) bool { return j.finished })
+		}
+		for _, j := range theirs {
+			patient = patient && l.fetcher.awaitEntry(l.ctx, j.key, round)
+		}
+		pending = theirs
+	}
+	return nil
+}
+
+// prepare works out what to read.
+func (l *load) prepare(j *job) (err error) {
+	if err := l.ctx.Err(); err != nil {
+		return err
+	}
+	if j.After != nil {
+		<-j.After.done // whatever went wrong there will go wrong here too
+	}
+	if j.place, j.table, err = l.fetcher.table(l.ctx, l.shard, j.Chunk); err != nil {
+		return err
+	}
+	j.stretches, j.key = []segment{{0, j.place.Size}}, entryKey(l.shard, chunkEntry, j.Chunk)
+	if fields := l.fetcher.config.Fields; j.Purpose <= ForOneSample && (j.Samples != nil || fields != nil) {
+		j.selected = narrow(j.table, j.Samples, fields)
+		j.selects = j.isWorthSelecting(j.selected, j.place)
+	}
+	if j.partial = j.selects && l.shard.Compression == catalog.None; j.partial {
+		j.stretches = j.selected
+		j.key.Name += selectionName(j.table)
+	}
+	if j.selects {
+		rebase(j.table, j.selected)
+	}
+	return nil
+}
+
+func (l *load) allocate(j *job) (err error) {
+	if j.stored == nil {
+		j.stored, err = l.fetcher.buffers.Get(int(totalSize(j.stretches)))
+		j.setCharge(max(j.charge, int64(cap(j.stored))))
+	}
+	return err
+}
+
+func (j *job) verify() error {
+	sound := !j.partial && catalog.Checksum(0, j.stored) == j.place.CRC
+	if j.partial {
+		sound = !slices.ContainsFunc(j.table.Samples, func(sample catalog.Sample) bool { return !isSound(sample, j.stored) })
+	}
+	if !sound {
+		return catalog.ErrChecksum
+	}
+	return nil
+}
+
+// tryCache reports whether the job needs no download.
+func (l *load) tryCache(j *job) (bool, error) {
+	f, size := l.fetcher, totalSize(j.stretches)
+	if j.Purpose == ForCache {
+		return f.readEntry(l.shard, j.key, size, func(*os.File) error { return nil }), nil
+	}
+	if err := l.allocate(j); err != nil || size == 0 {
+		return true, err
+	}
+	reading := func(stretches []segment) func(*os.File) error {
+		return func(file *os.File) error {
+			rest := j.stored
+			for _, s := range stretches {
+				if _, err := file.ReadAt(rest[:s.size], s.offset); err != nil {
+					return err
+				}
+				rest = rest[s.size:]
+			}
+			return j.verify()
+		}
+	}
+	return f.readEntry(l.shard, entryKey(l.shard, chunkEntry, j.Chunk), j.place.Size, reading(j.stretches)) ||
+		(j.partial && f.readEntry(l.shard, j.key, size, reading([]segment{{0, size}}))), nil
+}
+
+// download reads the jobs' stretches, and finishes those that arrive sound or have run out of tries.
+func (l *load) download(jobs []*job) error {
+	var stretches []segment
+	for _, j := range jobs {
+		for _, s := range j.stretches {
+			stretches = append(stretches, segment{j.place.Offset + s.offset, s.size})
+		}
+	}
+	reader := &stretchReader{ctx: l.ctx, shard: l.shard, stretches: stretches}
+	defer reader.close()
+	for _, j := range jobs {
+		if err := l.allocate(j); err != nil {
+			return err
+		}
+		rest := j.stored
+		for _, s := range j.stretches {
+			if err := reader.next(rest[:s.size]); err != nil {
+				return err
+			}
+			rest = rest[s.size:]
+		}
+		if j.verify() == nil {
+			commit(j.claim, j.stored)
+			l.finish(j, nil)
+		} else if j.failures++; j.failures >= triesFor(l.shard.Place) {
+			j.damage = fmt.Errorf("%s: bytes %d to %d: %w", l.shard.URL(), j.place.Offset, j.place.Offset+j.place.Size, errDamaged)
+			l.finish(j, nil)
+		} else {
+			retry.MeterOf(l.ctx).Retries.Add(1)
+		}
+	}
+	return nil
+}
+
+func (l *load) finish(j *job, err error) {
+	j.claim.Abandon()
+	if err == nil && j.Purpose != ForCache {
+		err = l.unpack(j)
+	}
+	l.fetcher.buffers.Put(j.stored)
+	j.err, j.stored, j.finished = err, nil, true
+	j.chargeForContent()
+	close(j.done)
+	j.Release()
+}
+
+// unpack turns the stored bytes into what the part holds.
+func (l *load) unpack(j *job) (err error) {
+	buffers := l.fetcher.buffers
+	j.samples = j.table.Samples
+	if l.shard.Compression == catalog.None || j.Purpose == ForCopy {
+		j.data, j.stored = j.stored, nil
+		return nil
+	}
+	if j.damage != nil {
+		return nil
+	}
+	j.setCharge(int64(cap(j.stored)) + j.place.TarSize)
+	if j.data, err = buffers.Get(int(j.place.TarSize)); err != nil {
+		return err
+	}
+	if err := catalog.Inflate(l.shard.Compression, j.table.Restart, j.stored, j.data); err != nil {
+		return fmt.Errorf("%s: %w", l.shard.URL(), err)
+	}
+	if j.selects {
+		whole := j.data
+		defer buffers.Put(whole)
+		if j.data, err = buffers.Get(int(totalSize(j.selected))); err != nil {
+			return err
+		}
+		rest := j.data
+		for _, s := range j.selected {
+			rest = rest[copy(rest, whole[s.offset:s.end()]):]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package fetch
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset"
+)
+
+// Purpose says what a part is loaded for.
+type Purpose int
+
+const (
+	// ForSamples holds samples in memory.
+	ForSamples Purpose = iota
+	// ForOneSample is ForSamples, where what is fetched is too small to be worth a cache entry.
+	ForOneSample
+	// ForCache puts the chunk in the cache, if it has room, and holds nothing.
+	ForCache
+	// ForCopy holds the chunk as it is stored.
+	ForCopy
+)
+
+// Want describes a part.
+type Want struct {
+	Shard   *dataset.Shard
+	Chunk   int
+	Purpose Purpose
+	// Samples are places within the chunk, in ascending order. nil means all.
+	Samples []int32
+	// Exact asks that a run of samples be fetched by itself, even where it is most of the chunk.
+	Exact bool
+	// After, unless nil, is a part that was started earlier and must be done first.
+	After *Part
+}
+
+// Part is the wanted samples of one chunk. It is counted: whoever holds one must Release it.
+type Part struct {
+	Want
+	fetcher *Fetcher
+	refs    atomic.Int32
+	charge  int64 // its share of Fetcher.held
+	done    chan struct{}
+	needed  *atomic.Bool // somebody waits for its load
+
+	// These are set before done is closed.
+	err     error
+	damage  error            // the bytes failed their checksum, so each sample must pass its own
+	samples []catalog.Sample // their offsets are into data
+	faults  map[int32]error  // of samples that were bad as they were scanned
+	data    []byte
+	place   catalog.Chunk
+}
+
+// EstimatedBytes is roughly the memory that the part will hold.
+func (w Want) EstimatedBytes() int64 {
+	samples := w.Shard.SamplesIn(w.Chunk)
+	if w.Purpose == ForCache {
+		return 0
+	}
+	if w.Samples != nil {
+		samples = len(w.Samples)
+	}
+	return w.Shard.TarSize / max(1, w.Shard.Samples) * int64(samples)
+}
+
+func (f *Fetcher) newPart(want Want) *Part {
+	p := &Part{Want: want, fetcher: f, done: make(chan struct{})}
+	p.refs.Store(1)
+	return p
+}
+
+func (p *Part) setCharge(bytes int64) {
+	p.fetcher.held.Add(bytes - p.charge)
+	p.charge = bytes
+}
+
+// chargeForContent counts the table too, twice over since it is on Go's heap.
+func (p *Part) chargeForContent() {
+	const sampleBytes, memberBytes = 64, 56
+	table := 0
+	for _, sample := range p.samples {
+		table += sampleBytes + memberBytes*cap(sample.Members)
+	}
+	p.setCharge(int64(cap(p.data) + 2*table))
+}
+
+// Retain adds a holder.
+func (p *Part) Retain() { p.refs.Add(1) }
+
+// Release frees the part once nobody holds it.
+func (p *Part) Release() {
+	if p.refs.Add(-1) == 0 {
+		p.fetcher.buffers.Put(p.data)
+		p.data, p.samples = nil, nil
+		p.setCharge(0)
+	}
+}
+
+// Wait returns once the part is loaded, or with the reason that it could not be.
+func (p *Part) Wait(ctx context.Context) error {
+	select {
+	case <-p.done:
+		return p.err
+	default:
+	}
+	for waited := p; waited != nil; waited = waited.After {
+		waited.needed.Store(true)
+	}
+	select {
+	case <-p.done:
+		return p.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Damage is not nil if the loaded bytes failed their checksum every time. Sound samples can still be had.
+func (p *Part) Damage() error { return p.damage }
+
+// Len is the number of samples in the chunk.
+func (p *Part) Len() int { return len(p.samples) }
+
+// Sample returns a wanted sample of a loaded part, and the bytes that its members' offsets point into. An error is
+// this sample's alone.
+func (p *Part) Sample(n int32) (catalog.Sample, []byte, error) {
+	sample := p.samples[n]
+	if p.damage != nil && (p.data == nil || !isSound(sample, p.data)) {
+		return sample, nil, fmt.Errorf("%s: sample %q: %w", p.Shard.Name, sample.Key, errDamaged)
+	}
+	return sample, p.data, p.faults[n]
+}
+
+func isSound(sample catalog.Sample, data []byte) bool {
+	for _, member := range sample.Members {
+		if catalog.Checksum(0, data[member.Offset:][:member.Size]) != member.CRC {
+			return false
+		}
+	}
+	return true
+}
+
+var errDamaged = fmt.Errorf("%w: the shard is damaged, or has changed since it was indexed", catalog.ErrChecksum)
+
+// Stored returns the bytes of a part loaded ForCopy, and where in the shard they begin.
+func (p *Part) Stored() (data []byte, offset int64) { return p.data, p.place.Offset }
+
+// Size is the memory that a loaded part holds.
+func (p *Part) Size() int64 { return p.charge }

@@ -1,0 +1,157 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/localcache"
+)
+
+// Staged tells what Stage did.
+type Staged struct{ Bytes, Fetched int64 }
+
+// stagedEntry is a cache entry that staging needs.
+type stagedEntry struct {
+	n    int // the block, or the chunk whose loading brings it
+	size int64
+}
+
+// Stage puts a dataset in the cache and pins it there. wanted selects chunks of an indexed dataset. Before it fetches
+// any, it checks that they fit. progress is told the bytes fetched so far, and those to fetch in all.
+func (f *Fetcher) Stage(ctx context.Context, d Dataset, wanted func(shard, chunk int) bool, progress func(done, total int64)) (Staged, error) {
+	for _, shard := range d.Shards {
+		if f.CacheFor(shard) == nil {
+			return Staged{}, fmt.Errorf("%s cannot be cached: the cache is off, or the server gives neither an ETag nor a date", shard.URL())
+		}
+	}
+	missing, result, err := f.findMissing(ctx, d, wanted)
+	if err != nil {
+		return result, err
+	}
+	note, err := d.Note()
+	if err != nil {
+		return result, err
+	}
+	if count := len(slices.Concat(missing...)); count > 0 {
+		if err := f.cache.MakeRoom(int64(count+len(d.Shards)), result.Fetched+2*int64(len(note))); err != nil {
+			return result, fmt.Errorf("%s does not fit in the cache %s: it needs %s more: %w", d.Source.Name, f.cache.Dir(), humanize.Bytes(uint64(result.Fetched)), err)
+		}
+	}
+	var mu sync.Mutex
+	done := int64(0)
+	advance := func(bytes int64) {
+		mu.Lock()
+		defer mu.Unlock()
+		done += bytes
+		progress(done, result.Fetched)
+	}
+	if d.Indexed {
+		err = f.stageChunks(ctx, d, missing, advance)
+	} else {
+		err = f.stageBlocks(ctx, d, missing, advance)
+	}
+	if err != nil {
+		return result, err
+	}
+	// Reading goes on when the cache cannot take an entry, so look.
+	if _, after, err := f.findMissing(ctx, d, wanted); err != nil || after.Fetched > 0 {
+		return result, errors.Join(err, fmt.Errorf("the cache %s did not take all of %s", f.cache.Dir(), d.Source.Name))
+	}
+	return result, f.cache.Pin(d.cacheRecord(), note)
+}
+
+func (f *Fetcher) findMissing(ctx context.Context, d Dataset, wanted func(shard, chunk int) bool) (missing [][]stagedEntry, result Staged, err error) {
+	missing = make([][]stagedEntry, len(d.Shards))
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(f.config.Connections)
+	for i, shard := range d.Shards {
+		group.Go(func() error {
+			return f.entriesOf(ctx, shard, func(chunk int) bool { return wanted(i, chunk) }, func(key localcache.Key, entry stagedEntry) {
+				present := f.readEntry(shard, key, entry.size, func(*os.File) error { return nil })
+				mu.Lock()
+				defer mu.Unlock()
+				if result.Bytes += entry.size; !present {
+					missing[i], result.Fetched = append(missing[i], entry), result.Fetched+entry.size
+				}
+			})
+		})
+	}
+	return missing, result, group.Wait()
+}
+
+// entriesOf visits the entries that hold the wanted part of a shard.
+func (f *Fetcher) entriesOf(ctx context.Context, shard *dataset.Shard, wanted func(chunk int) bool, visit func(localcache.Key, stagedEntry)) error {
+	if shard.Digest == "" {
+		for n := 0; int64(n)*blockBytes < shard.Size; n++ {
+			visit(entryKey(shard, blockEntry, n), stagedEntry{n, min(blockBytes, shard.Size-int64(n)*blockBytes) + crcBytes})
+		}
+		return nil
+	}
+	for n, pagesSeen := 0, 0; n < shard.Chunks(); n++ {
+		if !wanted(n) {
+			continue
+		}
+		h, err := f.head(ctx, shard)
+		if err != nil {
+			return err
+		}
+		if page := h.pageOf(n); page >= pagesSeen {
+			_, size := h.pageSpan(page)
+			visit(entryKey(shard, pageEntry, page), stagedEntry{n, size})
+			pagesSeen = page + 1
+		}
+		visit(entryKey(shard, chunkEntry, n), stagedEntry{n, h.chunks[n].Size})
+	}
+	return nil
+}
+
+func (f *Fetcher) stageChunks(ctx context.Context, d Dataset, missing [][]stagedEntry, advance func(int64)) error {
+	wants := func(yield func(Want) bool) {
+		for i, entries := range missing {
+			for _, entry := range slices.CompactFunc(entries, func(a, b stagedEntry) bool { return a.n == b.n }) {
+				if !yield(Want{Shard: d.Shards[i], Chunk: entry.n, Purpose: ForCache}) {
+					return
+				}
+			}
+		}
+	}
+	for part, err := range f.Walk(ctx, wants) {
+		if err != nil {
+			return err
+		}
+		if part.Damage() != nil {
+			return part.Damage()
+		}
+		advance(part.place.Size + part.place.TableSize)
+	}
+	return nil
+}
+
+func (f *Fetcher) stageBlocks(ctx context.Context, d Dataset, missing [][]stagedEntry, advance func(int64)) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(min(16, f.config.Connections))
+	for i, shard := range d.Shards {
+		group.Go(func() error {
+			blocks := &stream{ctx: ctx, fetcher: f, shard: shard}
+			defer blocks.Close()
+			for _, entry := range missing[i] {
+				blocks.offset = int64(entry.n) * blockBytes
+				if err := blocks.nextBlock(); err != nil {
+					return fmt.Errorf("%s: %w", shard.URL(), err)
+				}
+				advance(entry.size)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}

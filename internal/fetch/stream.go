@@ -1,0 +1,115 @@
+package fetch
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/store"
+)
+
+const (
+	// blockBytes is the unit in which a shard without an index is cached.
+	blockBytes = 1 << 20
+	crcBytes   = 4
+)
+
+// ReadError is a failure to get a shard's bytes, as opposed to a fault in them.
+type ReadError struct{ error }
+
+func (e ReadError) Unwrap() error { return e.error }
+
+// Stream reads a shard without an index from start to end, through the cache. Its errors are ReadErrors.
+func (f *Fetcher) Stream(ctx context.Context, shard *dataset.Shard) io.ReadCloser {
+	return &stream{ctx: ctx, fetcher: f, shard: shard}
+}
+
+type stream struct {
+	ctx     context.Context
+	fetcher *Fetcher
+	shard   *dataset.Shard
+
+	offset     int64 // of the next block
+	block      []byte
+	unread     []byte
+	body       io.ReadCloser
+	bodyOffset int64
+}
+
+func (s *stream) Read(p []byte) (n int, err error) {
+	if s.fetcher.CacheFor(s.shard) == nil {
+		if err = s.seek(s.bodyOffset); err == nil {
+			n, err = s.body.Read(p)
+		}
+	} else {
+		if len(s.unread) == 0 {
+			err = s.nextBlock()
+		}
+		n = copy(p, s.unread)
+		s.unread = s.unread[n:]
+	}
+	switch {
+	case errors.Is(err, store.ErrChanged):
+		err = ReadError{fmt.Errorf("%w since the run began, and versions are never mixed", err)}
+	case err != nil && !errors.Is(err, io.EOF):
+		err = ReadError{err}
+	}
+	return n, err
+}
+
+func (s *stream) seek(offset int64) (err error) {
+	if s.body == nil || s.bodyOffset != offset {
+		_ = s.Close()
+		s.bodyOffset = offset
+		s.body, _, err = s.shard.Place.Store.Get(s.ctx, s.shard.Place.Path(s.shard.Name), store.Range{Offset: offset, Version: s.shard.Version})
+	}
+	return err
+}
+
+func (s *stream) nextBlock() error {
+	size := min(blockBytes, s.shard.Size-s.offset)
+	if err := s.ctx.Err(); err != nil {
+		return err
+	}
+	if size == 0 {
+		return io.EOF
+	}
+	if s.block == nil {
+		s.block = make([]byte, size+crcBytes)
+	}
+	data, crc := s.block[:size], s.block[size:size+crcBytes]
+	err := s.fetcher.fillEntry(s.ctx, s.shard, entryKey(s.shard, blockEntry, int(s.offset/blockBytes)), s.block[:size+crcBytes], func() error {
+		if binary.LittleEndian.Uint32(crc) != catalog.Checksum(0, data) {
+			return catalog.ErrChecksum
+		}
+		return nil
+	}, func() error {
+		if err := s.seek(s.offset); err != nil {
+			return err
+		}
+		if _, err := io.ReadFull(s.body, data); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return store.ErrChanged
+		} else if err != nil {
+			return err
+		}
+		s.bodyOffset += size
+		binary.LittleEndian.PutUint32(crc, catalog.Checksum(0, data))
+		return nil
+	})
+	if err == nil {
+		s.offset, s.unread = s.offset+size, data
+	}
+	return err
+}
+
+func (s *stream) Close() error {
+	body := s.body
+	if s.body = nil; body != nil {
+		return body.Close()
+	}
+	return nil
+}
