@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -75,13 +76,14 @@ type Source struct {
 	IgnoreManifests bool
 
 	stores *Stores
+	log    *slog.Logger
 	items  []string
 	index  *Place // where manifests lie, if not beside the shards
 }
 
 // Parse expands a source. indexDir, unless empty, is where its manifests and indexes were put.
 func Parse(ctx context.Context, stores *Stores, text, indexDir string) (*Source, error) {
-	s := &Source{stores: stores}
+	s := &Source{stores: stores, log: stores.Log}
 	var names []string
 	for _, part := range Split(text) {
 		place, err := stores.Folder(ctx, part)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math"
 	"slices"
@@ -18,6 +19,8 @@ import (
 // maxCheckedShards bounds the work of holding a manifest against the store. Past it, a missing shard is found when it
 // is first needed.
 const maxCheckedShards = 2000
+
+var errUnfinished = errors.New("a pack into it is unfinished: it is still running, or was stopped (run the same pack again to finish it)")
 
 // folder is what is known of one folder of the source.
 type folder struct {
@@ -68,6 +71,21 @@ func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
 	return &r.dataset, r.checkShards(ctx)
 }
 
+// HasChanged reports whether any of a dataset's shards is known to have been replaced since Resolve found it.
+func (s *Source) HasChanged(ctx context.Context, before *Dataset) bool {
+	quiet := *s
+	quiet.log = slog.New(slog.DiscardHandler)
+	now, err := quiet.Resolve(ctx)
+	if err != nil {
+		return errors.Is(err, errUnfinished)
+	}
+	ids := map[string]string{}
+	for _, shard := range now.Shards {
+		ids[shard.URL()] = shard.ID()
+	}
+	return now.Indexed == before.Indexed && slices.ContainsFunc(before.Shards, func(shard *Shard) bool { return ids[shard.URL()] != shard.ID() })
+}
+
 // folder starts the listing at once, so that it overlaps the reading of manifests.
 func (r *resolver) folder(ctx context.Context, place Place) *folder {
 	f := r.folders[place]
@@ -98,7 +116,7 @@ func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) erro
 	case err != nil:
 		return err
 	case manifest != nil && manifest.Unfinished != nil:
-		return fmt.Errorf("%s: a pack into it is unfinished: it is still running, or was stopped (run the same pack again to finish it)", f.place.URL(""))
+		return fmt.Errorf("%s: %w", f.place.URL(""), errUnfinished)
 	}
 	if f.manifests[set] = manifest; manifest != nil && !r.IgnoreManifests {
 		for _, shard := range manifest.Shards {
@@ -161,7 +179,7 @@ func (r *resolver) addFolder(ctx context.Context, item int) error {
 	case names == nil:
 		names = unlisted
 	case len(unlisted) > 0:
-		r.stores.Log.Warn(fmt.Sprintf("%s: %d shards are in no manifest and are left out, such as %s (shardctl index adds them)", place.URL(""), len(unlisted), unlisted[0]))
+		r.log.Warn(fmt.Sprintf("%s: %d shards are in no manifest and are left out, such as %s (shardctl index adds them)", place.URL(""), len(unlisted), unlisted[0]))
 	}
 	r.warnOfSeveralSets(place, names)
 	for _, name := range names {
@@ -202,7 +220,7 @@ func (r *resolver) warnOfSeveralSets(place Place, names []string) {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(catalog.SetOf(name), word) })
 	}
 	if !r.IgnoreManifests && catalog.SetOf(names[0]) != catalog.SetOf(names[len(names)-1]) && has("train") && (has("val") || has("test")) {
-		r.stores.Log.Warn(fmt.Sprintf("%s holds training and held-out shards, and all are read (name one set, as in train-{000..146}.tar)", place.URL("")))
+		r.log.Warn(fmt.Sprintf("%s holds training and held-out shards, and all are read (name one set, as in train-{000..146}.tar)", place.URL("")))
 	}
 }
 
@@ -281,7 +299,7 @@ func (r *resolver) checkShards(ctx context.Context) error {
 		}
 	}
 	if r.partlyIndexed {
-		r.stores.Log.Warn("only some of the shards are indexed, so all are streamed without checksums or an exact order (shardctl index mends that)")
+		r.log.Warn("only some of the shards are indexed, so all are streamed without checksums or an exact order (shardctl index mends that)")
 	}
 	return ctx.Err()
 }

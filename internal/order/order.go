@@ -68,7 +68,7 @@ func New(config Config, sources []Source) (*Order, error) {
 	if config.NoShuffle && len(sources) > 1 {
 		return nil, errors.New("datasets cannot be mixed by weight without shuffling")
 	}
-	o := &Order{config: config, lanes: int64(config.Lanes)}
+	o := &Order{config: config}
 	for i, described := range sources {
 		s := newSource(i, described)
 		if s.samples == 0 {
@@ -77,9 +77,7 @@ func New(config Config, sources []Source) (*Order, error) {
 		o.sources = append(o.sources, s)
 		o.length += s.samples
 	}
-	for o.lanes > 1 && o.lanes*minLaneSamples > o.length {
-		o.lanes /= 2
-	}
+	o.lanes = int64(LanesFor(config.Lanes, o.length))
 	o.segment = bitReversedRanks(o.lanes)
 	if len(sources) > 1 {
 		weights := make([]float64, len(sources))
@@ -96,24 +94,40 @@ func New(config Config, sources []Source) (*Order, error) {
 	return o, nil
 }
 
+// LanesFor is the number of lanes that so many samples are read in.
+func LanesFor(asked int, samples int64) int {
+	for asked > 1 && int64(asked)*minLaneSamples > samples {
+		asked /= 2
+	}
+	return asked
+}
+
 // Len is the number of samples in an epoch, over all ranks.
 func (o *Order) Len() int64 { return o.length }
 
 // Lanes is the number of lanes in use, which is less than was asked for on a small dataset.
 func (o *Order) Lanes() int { return int(o.lanes) }
 
-// WindowBytes estimates the stored data that a rank has begun and not finished at any moment.
-func (o *Order) WindowBytes(world int) int64 {
-	lanes := o.lanes/int64(world) + min(o.lanes%int64(world), 2)
-	total := 0.0
+// Footprint estimates the data that one rank works on at any moment, in bytes.
+type Footprint struct {
+	Window int64 // the chunks that it has begun and not finished
+	Chunks int64 // one chunk for each of its lanes
+	Blocks int64 // likewise, one block
+}
+
+// Footprint is that of a rank in a world of this size.
+func (o *Order) Footprint(world int) (f Footprint) {
+	lanes := float64(o.lanes/int64(world) + min(o.lanes%int64(world), 2))
 	for _, s := range o.sources {
-		open := float64(lanes) * (float64(s.window(o.config)-1)*float64(s.bytes)/float64(s.samples) + s.chunkBytes)
+		bytes, moved := float64(s.bytes), float64(s.window(o.config)-1)/float64(s.samples)
 		if o.config.NoShuffle {
-			open = s.chunkBytes
+			lanes, moved = 1, 0
 		}
-		total += min(open, float64(s.bytes))
+		f.Window += int64(min(bytes, lanes*(moved*bytes+s.chunkBytes)))
+		f.Chunks += int64(min(bytes, lanes*s.chunkBytes))
+		f.Blocks += int64(min(bytes, lanes*bytes/float64(s.blocks)))
 	}
-	return int64(total)
+	return f
 }
 
 func bitReversedRanks(n int64) []int64 {

@@ -1,0 +1,45 @@
+package order
+
+// ChunkID names a chunk.
+type ChunkID struct{ Source, Shard, Chunk int }
+
+// Share returns the chunks that so many ranks, from the layout's on, use in any epoch. nil means all.
+func (o *Order) Share(layout Layout, ranks int) map[ChunkID]bool {
+	if ranks >= layout.World || o.mix != nil || (o.config.Redeal && !o.config.NoShuffle) {
+		return nil
+	}
+	s, chunks := o.sources[0], map[ChunkID]bool{}
+	add := func(spans []span) {
+		for _, run := range spans {
+			shard := &s.shards[run.shard]
+			for _, chunk := range s.cut(run, 1) {
+				chunks[ChunkID{0, int(run.shard), shard.stored(chunk.from) / shard.ChunkSamples}] = true
+			}
+		}
+	}
+	stored, global := newLine(s.runs), int64(layout.Batch)*int64(layout.World)
+	lanes := make([]bool, o.lanes)
+	var positions []int64
+	for last := min(layout.Rank+ranks, layout.World); layout.Rank < last; layout.Rank++ {
+		for start := int64(0); start < o.length; start += global {
+			positions = o.share(positions[:0], start, min(start+global, o.length), layout)
+			switch {
+			case len(positions) == 0:
+				add(stored.slice(0, 1)) // what Walker pads with
+			case o.config.NoShuffle:
+				add(stored.slice(positions[0], positions[len(positions)-1]+1))
+			default:
+				for _, position := range positions {
+					lanes[position%o.lanes] = true
+				}
+			}
+		}
+	}
+	p := o.Walk(Position{}, layout).beginPass(s, 0)
+	for id, used := range lanes {
+		if segment := o.segment[id]; used {
+			add(p.line.slice(p.bounds[segment], p.bounds[segment+1]))
+		}
+	}
+	return chunks
+}

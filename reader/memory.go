@@ -1,0 +1,98 @@
+package reader
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset"
+)
+
+const (
+	// readAhead keeps a far link busy. More would only raise the memory in use.
+	readAhead = 192 << 20
+	// maxPrefetch is the number of batches made ahead of the consumer, where the budget allows.
+	maxPrefetch = 3
+	// maxRequestChunks is a whole block.
+	maxRequestChunks = 8
+)
+
+// budget is how Options.Memory is spent. Nothing in it changes the batches of an indexed dataset.
+type budget struct {
+	prefetch      int
+	chunks        int64 // bounds fetch.Fetcher.Held
+	requestChunks int
+	// bySample says that the shuffle window does not fit. It then lies in the cache, and samples are read one by one.
+	bySample bool
+}
+
+// idleBytes bounds the idle buffers, and likewise the indexes in memory.
+func idleBytes(memory int64) int64 { return min(memory/32, 64<<20) + 1 }
+
+func (r *Reader) planMemory() (budget, error) {
+	memory, batchSize := r.opts.Memory, int64(r.opts.BatchSize)
+	if r.order != nil && r.opts.Tail != TailPad {
+		batchSize = min(batchSize, r.order.Len())
+	}
+	tensorBytes, sampleBytes := int64(0), int64(0)
+	if r.steps != nil {
+		shape, _ := r.steps.FixedShape()
+		tensorBytes = batchSize * int64(r.steps.Bytes(shape))
+	}
+	for _, d := range r.datasets {
+		var samples, bytes int64
+		for _, shard := range d.Shards {
+			samples, bytes = samples+shard.Samples, bytes+shard.TarSize
+		}
+		sampleBytes = max(sampleBytes, bytes/max(1, samples))
+	}
+	batchBytes := tensorBytes + batchSize*sampleBytes
+
+	b := budget{prefetch: maxPrefetch, requestChunks: maxRequestChunks}
+	for b.prefetch > 1 && int64(b.prefetch+1)*batchBytes > memory/3 {
+		b.prefetch--
+	}
+	batches := int64(b.prefetch + 1) // and the consumer's
+	overhead := 3 * idleBytes(memory)
+	if batches*batchBytes > memory-overhead {
+		return b, tooSmall(memory, batches*batchBytes, "two batches", "lower --batch")
+	}
+	b.chunks = memory - overhead - batches*tensorBytes
+	if r.order == nil {
+		return b, nil
+	}
+
+	// Buffers are rounded up, and a lane has fetched half a request more than it has begun, on average.
+	footprint := r.order.Footprint(r.opts.WorldSize)
+	least := (footprint.Window + batches*batchSize*sampleBytes) * 9 / 8
+	if least <= b.chunks {
+		if spare := b.chunks - least; spare < footprint.Blocks*2/3 {
+			b.requestChunks = max(1, int(spare*3/2/max(1, footprint.Chunks)))
+		}
+		b.chunks = min(b.chunks, least+footprint.Blocks/2+readAhead)
+		return b, nil
+	}
+	for _, d := range r.datasets {
+		for _, shard := range d.Shards {
+			if !r.canReadBySample(shard) {
+				return b, tooSmall(memory, least+batches*tensorBytes, "the shuffle window of these compressed shards", "lower --lanes or --window")
+			}
+		}
+	}
+	b.bySample, b.chunks = true, min(b.chunks, 8*batches*batchSize*sampleBytes)
+	return b, nil
+}
+
+// canReadBySample is false where each sample would cost the download, or the inflating, of far more.
+func (r *Reader) canReadBySample(shard *dataset.Shard) bool {
+	const largeChunk = 4 << 20
+	if shard.Compression == catalog.None || shard.ChunkSamples == 1 {
+		return true
+	}
+	return shard.TarSize/int64(shard.Chunks()) < min(largeChunk, r.opts.Memory/256) && (r.fetcher.CacheFor(shard) != nil || !shard.Place.IsRemote())
+}
+
+func tooSmall(memory, needed int64, what, advice string) error {
+	return fmt.Errorf("--memory %s is too small for %s: raise it to %s, or %s", humanize.IBytes(uint64(memory)), what, humanize.IBytes(uint64(needed*6/5)), advice)
+}

@@ -1,0 +1,160 @@
+package reader
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/order"
+	"github.com/shardctl/shardctl/internal/ranks"
+	"github.com/shardctl/shardctl/s3"
+)
+
+// Options configures a Reader. The zero value reads shuffled batches of 64 undecoded samples.
+type Options struct {
+	// BatchSize is the number of samples that each rank takes in a step. The default is 64.
+	BatchSize int
+	// Rank and WorldSize place this reader in a distributed job. With a WorldSize of 0, both come from torchrun's or
+	// Slurm's variables.
+	Rank, WorldSize int
+	// Tail says what becomes of an epoch's last, short batch. The default is TailKeep.
+	Tail Tail
+
+	// Seed decides the order and the augmentation.
+	Seed uint64
+	// NoShuffle reads in stored order.
+	NoShuffle bool
+	// Lanes is the number of places in the data that all ranks together read at once. The default is 64.
+	Lanes int
+	// Window is how far samples are shuffled within a lane, in blocks of about 4 MiB. The default is 1.
+	Window int
+	// Redeal gives each rank other data in each epoch, at the price of fetching it.
+	Redeal bool
+	// Weights mixes the parts of a source "a::b" in these proportions, in place of joining them.
+	Weights []float64
+
+	// KeepKeys, unless nil, narrows the dataset to the samples with these keys. DropKeys leaves samples out.
+	KeepKeys, DropKeys []string
+	// Split narrows it to one side of a random split, in which SplitVal has ValShare of the samples (default 0.1).
+	// The split depends on SplitSeed, and not on Seed.
+	Split     Split
+	ValShare  float64
+	SplitSeed uint64
+
+	// Fields are the fields to deliver, which each sample must have. nil delivers those that it has.
+	Fields []string
+	// Image lists the steps that decode each sample's picture into the tensor "image", such as
+	// "random-resized-crop=224,flip". The field cls then becomes the tensor "cls". Without it, fields stay bytes.
+	Image string
+	// Device is where tensors go: "cpu" (the default), "cuda" or "cuda:N".
+	Device string
+	// SkipBad turns a bad sample into padding, in place of failing. The run still fails once more than ten samples, and
+	// more than MaxBadShare of an epoch's (default 0.1), are bad.
+	SkipBad     bool
+	MaxBadShare float64
+
+	// CacheDir is a directory, or CacheOff. By default remote shards go to localcache.DefaultDir, and local ones are
+	// not cached.
+	CacheDir string
+	// CacheSize and CacheShared are localcache.Options' MaxBytes and Shared.
+	CacheSize   int64
+	CacheShared bool
+	// Memory bounds the reader's buffers, in bytes. The default is 1 GiB.
+	Memory int64
+	// Workers is the number of decoders; the default is one a core. Connections is that of requests at once (64).
+	Workers, Connections int
+
+	// Epochs, unless 0, says that the run ends after that many epochs, so that nothing is fetched for another.
+	Epochs int
+	// EpochSteps sets the length of an epoch for shards without an index, which several ranks can read only with it.
+	EpochSteps int
+	// IndexDir is where "shardctl index --out" put the dataset's manifest and indexes.
+	IndexDir string
+	S3       s3.Options
+	// Logger takes warnings. nil means slog.Default.
+	Logger *slog.Logger
+}
+
+// CacheOff as Options.CacheDir reads without a cache.
+const CacheOff = "off"
+
+// Tail says what becomes of an epoch's last samples when they do not fill a batch on every rank.
+type Tail string
+
+// The tails.
+const (
+	TailKeep Tail = "keep" // share them out evenly; a rank that would get none gets one sample of padding
+	TailDrop Tail = "drop" // leave them out
+	TailPad  Tail = "pad"  // fill every batch up with padding
+)
+
+// Split is a side of a random split.
+type Split string
+
+// The sides.
+const (
+	SplitTrain Split = "train"
+	SplitVal   Split = "val"
+)
+
+// ErrOptions wraps the errors that Open finds in Options alone.
+var ErrOptions = errors.New("bad setting")
+
+const (
+	maxBatchSize = 1 << 24
+	maxWorldSize = 1 << 20
+	maxParallel  = 4096
+)
+
+var tails = map[Tail]order.Tail{TailKeep: order.Keep, TailDrop: order.Drop, TailPad: order.Pad}
+
+// complete fills in the defaults and checks the result.
+func (o *Options) complete() (err error) {
+	if o.WorldSize == 0 && o.Rank == 0 {
+		if o.Rank, o.WorldSize, err = ranks.FromEnv(); err != nil {
+			return err
+		}
+	}
+	o.BatchSize, o.Tail, o.Lanes, o.Window = cmp.Or(o.BatchSize, 64), cmp.Or(o.Tail, TailKeep), cmp.Or(o.Lanes, order.DefaultLanes), cmp.Or(o.Window, 1)
+	o.Memory, o.MaxBadShare, o.ValShare = cmp.Or(o.Memory, 1<<30), cmp.Or(o.MaxBadShare, 0.1), cmp.Or(o.ValShare, 0.1)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	var fields []string
+	for _, field := range o.Fields {
+		fields = append(fields, strings.ToLower(field))
+	}
+	o.Fields = fields
+
+	_, knownTail := tails[o.Tail]
+	switch {
+	case o.BatchSize < 1 || o.BatchSize > maxBatchSize:
+		return fmt.Errorf("the batch size must be from 1 to %d", maxBatchSize)
+	case o.WorldSize < 1 || o.WorldSize > maxWorldSize || o.Rank < 0 || o.Rank >= o.WorldSize:
+		return fmt.Errorf("there is no rank %d in a world size of %d (ranks count from 0)", o.Rank, o.WorldSize)
+	case !knownTail:
+		return fmt.Errorf("unknown tail %q (use keep, drop or pad)", o.Tail)
+	case o.Lanes < 1 || o.Lanes > order.MaxLanes:
+		return fmt.Errorf("lanes must be from 1 to %d", order.MaxLanes)
+	case o.Window < 1 || o.Window > 1<<20:
+		return errors.New("the window must be from 1 to 1048576 blocks")
+	case o.Split != "" && o.Split != SplitTrain && o.Split != SplitVal:
+		return fmt.Errorf("unknown split %q (use train or val)", o.Split)
+	case !(o.ValShare > 0 && o.ValShare < 1):
+		return errors.New("the validation share must lie between 0 and 1")
+	case !(o.MaxBadShare > 0 && o.MaxBadShare <= 1):
+		return errors.New("the share of bad samples must lie above 0 and be at most 1")
+	case slices.Contains(o.Fields, ""):
+		return errors.New("a field's name is empty")
+	case min(o.Memory, o.CacheSize) < 0 || min(o.Epochs, o.EpochSteps) < 0:
+		return errors.New("sizes and counts cannot be negative")
+	case min(o.Workers, o.Connections) < 0 || max(o.Workers, o.Connections) > maxParallel:
+		return fmt.Errorf("workers and connections must be from 1 to %d", maxParallel)
+	}
+	return nil
+}
+
+func (o *Options) layout() order.Layout {
+	return order.Layout{Batch: o.BatchSize, Rank: o.Rank, World: o.WorldSize, Tail: tails[o.Tail]}
+}

@@ -1,0 +1,224 @@
+package reader
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/order"
+	"github.com/shardctl/shardctl/internal/retry"
+)
+
+// maxPlans bounds the steps planned ahead where samples are so small that the memory budget does not.
+const maxPlans = 1024
+
+// pipeline runs from one position on:
+//
+//	planner ─plans─► assembler ─building─► finisher ─ready─► Reader.next
+//	   └─► fetcher        └─► decoders
+type pipeline struct {
+	reader *Reader // only for what is constant after Open, and the meters
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	stages sync.WaitGroup
+
+	plans    chan plan
+	rows     chan rowJob
+	building chan *builder
+	ready    chan *builder
+	slots    chan struct{} // one for each batch that is being made or is ready
+
+	ahead       atomic.Int64 // plans that the consumer has not taken
+	asked       atomic.Int64 // the latest epoch that it has asked for a batch of
+	hasGathered atomic.Bool  // the first batch's bytes have come
+	changed     chan struct{}
+
+	warnOfRepeats sync.Once
+}
+
+// plan is what one batch is made of. It holds the part of each item.
+type plan struct {
+	epoch, step int
+	end         order.Position
+	items       []item
+	padding     int
+	isFiller    bool // the one item is only there to pad with
+	err         error
+}
+
+type item struct {
+	part   *fetch.Part
+	sample int32
+	seed   uint64 // for augmentation
+}
+
+func (p *plan) release() {
+	for _, item := range p.items {
+		item.part.Release()
+	}
+}
+
+func (r *Reader) startPipeline() *pipeline {
+	prefetch := r.budget.prefetch
+	p := &pipeline{
+		reader: r, plans: make(chan plan, maxPlans), rows: make(chan rowJob, 256), building: make(chan *builder, prefetch),
+		ready: make(chan *builder, prefetch), slots: make(chan struct{}, prefetch), changed: make(chan struct{}, 1),
+	}
+	p.ctx, p.cancel = context.WithCancelCause(context.Background())
+	p.asked.Store(r.at.Epoch)
+	at := r.at
+	p.run(func() {
+		defer close(p.plans)
+		if r.order != nil {
+			p.planIndexed(at)
+		} else {
+			p.planStreamed(at)
+		}
+	})
+	p.run(p.assemble)
+	p.run(p.finish)
+	if r.steps != nil {
+		for range cmp.Or(r.opts.Workers, runtime.GOMAXPROCS(0)) {
+			p.run(p.decodeRows)
+		}
+	}
+	return p
+}
+
+// run turns a stage's panic into the reader's error, so that it cannot take down a program that embeds the reader.
+func (p *pipeline) run(stage func()) {
+	p.stages.Go(func() {
+		defer func() {
+			if cause := recover(); cause != nil {
+				p.cancel(fmt.Errorf("a fault in shardctl: %v\n%s", cause, debug.Stack()))
+			}
+		}()
+		stage()
+	})
+}
+
+func (p *pipeline) stop() {
+	p.cancel(errClosed)
+	p.stages.Wait()
+	for plan := range p.plans {
+		plan.release()
+	}
+	for _, queue := range []chan *builder{p.building, p.ready} {
+		for len(queue) > 0 {
+			(<-queue).batch.Release()
+		}
+	}
+}
+
+func (p *pipeline) signal() {
+	select {
+	case p.changed <- struct{}{}:
+	default:
+	}
+}
+
+// await is for the planner. It reports false once the pipeline is stopped.
+func (p *pipeline) await(condition func() bool) bool {
+	for !condition() {
+		select {
+		case <-p.changed:
+		case <-p.ctx.Done():
+			return false
+		}
+	}
+	return p.ctx.Err() == nil
+}
+
+// awaitRoom holds the planner back until so many more bytes fit. What the very next batch needs always does, or the
+// run would hang.
+func (p *pipeline) awaitRoom(bytes int64) bool {
+	r := p.reader
+	return p.await(func() bool { return p.ahead.Load() == 0 || r.fetcher.Held()+bytes <= r.budget.chunks })
+}
+
+// awaitEpoch holds the planner to one epoch ahead, and to none past the run's end. It returns the context that counts
+// the epoch's traffic.
+func (p *pipeline) awaitEpoch(epoch int64) (context.Context, bool) {
+	last := int64(p.reader.opts.Epochs) - 1
+	ok := p.await(func() bool {
+		return epoch <= p.asked.Load() || (epoch == p.asked.Load()+1 && (last < 0 || epoch <= last))
+	})
+	return retry.WithMeter(p.ctx, p.reader.meters.of(epoch)), ok
+}
+
+// send passes a plan on, or releases it if the pipeline is stopped.
+func (p *pipeline) send(plan plan) bool {
+	p.ahead.Add(1)
+	select {
+	case p.plans <- plan:
+		return plan.err == nil
+	case <-p.ctx.Done():
+		plan.release()
+		return false
+	}
+}
+
+func (p *pipeline) take(ctx context.Context, epoch int64) (*Batch, error) {
+	if p.asked.Swap(epoch) != epoch {
+		p.signal()
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	select {
+	case built := <-p.ready:
+		<-p.slots
+		p.ahead.Add(-1)
+		p.signal()
+		if err := built.awaitUpload(); err != nil {
+			built.batch.Release()
+			return nil, err
+		}
+		return built.batch, nil
+	case <-p.ctx.Done():
+		return nil, context.Cause(p.ctx)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// assemble starts a batch for each plan, as slots come free.
+func (p *pipeline) assemble() {
+	defer close(p.building)
+	defer close(p.rows)
+	var classes classRule
+	for {
+		select {
+		case p.slots <- struct{}{}:
+		case <-p.ctx.Done():
+			return
+		}
+		plan, ok := <-p.plans
+		if !ok {
+			return
+		}
+		b := p.newBuilder(plan, &classes)
+		if b.err == nil {
+			b.err = b.gather()
+		}
+		p.building <- b
+		if !p.hasGathered.Swap(true) {
+			p.signal()
+		}
+	}
+}
+
+func (p *pipeline) finish() {
+	for b := range p.building {
+		b.decoding.Wait()
+		if b.err == nil {
+			b.err = b.complete()
+		}
+		p.ready <- b
+	}
+}

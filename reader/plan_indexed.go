@@ -1,0 +1,163 @@
+package reader
+
+import (
+	"context"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/order"
+	"github.com/shardctl/shardctl/internal/seeded"
+)
+
+// planner walks the order ahead of the consumer, and starts each fetch as it meets the first sample that needs it.
+type planner struct {
+	*pipeline
+	fetching context.Context
+	open     map[*order.Piece]bool
+	// whole holds the chunks that open pieces use entire, since several lanes may lie in one.
+	whole map[order.ChunkID]*holding
+}
+
+// holding is a part, and the number of open pieces that use it.
+type holding struct {
+	part   *fetch.Part
+	pieces int
+}
+
+func (p *pipeline) planIndexed(at order.Position) {
+	r := p.reader
+	pl := &planner{pipeline: p, open: map[*order.Piece]bool{}, whole: map[order.ChunkID]*holding{}}
+	defer func() {
+		for piece := range pl.open {
+			pl.close(piece)
+		}
+	}()
+	walker, global := r.order.Walk(at, r.opts.layout()), int64(r.opts.BatchSize)*int64(r.opts.WorldSize)
+	for first := true; ; first = false {
+		step, ok := walker.Next(), true
+		if first || step.Start.Offset == 0 {
+			if pl.fetching, ok = p.awaitEpoch(step.Start.Epoch); !ok {
+				return
+			}
+		}
+		plan := plan{epoch: int(step.Start.Epoch), step: int((step.Start.Offset + global - 1) / global), end: step.End, padding: step.Padding}
+		if len(step.Refs) == 0 {
+			step.Refs, plan.isFiller = []order.Ref{step.Filler}, true
+		}
+		if plan.items, ok = pl.items(step.Refs); !ok {
+			plan.release()
+			return
+		}
+		for _, piece := range step.Closed {
+			pl.close(piece)
+		}
+		// Reading ahead must not compete with the first batch for the link.
+		if !p.send(plan) || !p.await(p.hasGathered.Load) {
+			return
+		}
+	}
+}
+
+func (pl *planner) items(refs []order.Ref) ([]item, bool) {
+	r := pl.reader
+	items := make([]item, 0, len(refs))
+	for _, ref := range refs {
+		piece := ref.Piece
+		if piece.Held == nil && !pl.fetchFrom(piece) {
+			return items, false
+		}
+		part := piece.Held.(*holding).part
+		if r.budget.bySample {
+			want := fetch.Want{Shard: r.shardOf(piece), Chunk: piece.Chunk, Purpose: fetch.ForOneSample, Samples: []int32{ref.Sample}, Exact: true, After: part}
+			if !pl.awaitRoom(want.EstimatedBytes()) {
+				return items, false
+			}
+			part = r.fetcher.Start(pl.fetching, want)[0]
+		} else {
+			part.Retain()
+		}
+		place := int64(piece.Chunk)*part.Shard.ChunkSamples + int64(ref.Sample)
+		items = append(items, item{part, ref.Sample, seeded.New(r.opts.Seed, uint64(ref.Pass), uint64(piece.Source), uint64(piece.Shard), uint64(place)).Uint64()})
+	}
+	return items, true
+}
+
+func chunkOf(piece *order.Piece) order.ChunkID {
+	return order.ChunkID{Source: piece.Source, Shard: piece.Shard, Chunk: piece.Chunk}
+}
+
+// want says what to fetch for a piece, which is less than its chunk where a lane ends or samples are left out.
+func (pl *planner) want(piece *order.Piece) fetch.Want {
+	r := pl.reader
+	want := fetch.Want{Shard: r.shardOf(piece), Chunk: piece.Chunk}
+	if r.budget.bySample {
+		want.Purpose = fetch.ForCache
+		return want
+	}
+	if want.Shard.Compression != catalog.None || len(piece.Samples) == want.Shard.SamplesIn(piece.Chunk) {
+		return want
+	}
+	// The rest of the chunk is another lane's. A lone rank with a cache will need that too, and takes it now.
+	want.Exact = r.opts.WorldSize > 1 || r.fetcher.CacheFor(want.Shard) == nil
+	if want.Exact || r.selection != "" {
+		want.Samples = piece.Samples
+	}
+	return want
+}
+
+// fetchFrom starts one load: for a piece, and for those that follow it in its block.
+func (pl *planner) fetchFrom(first *order.Piece) bool {
+	// A lane's requests start small, so that early batches do not wait behind what later ones need.
+	limit := pl.reader.budget.requestChunks
+	if first.Ordinal <= 1 {
+		limit = min(limit, 1+2*first.Ordinal)
+	}
+	var pieces []*order.Piece
+	var wants []fetch.Want
+	var bytes int64
+	for piece := first; piece != nil && piece.Held == nil && limit > 0; piece, limit = piece.Next, limit-1 {
+		want := pl.want(piece)
+		if held := pl.whole[chunkOf(piece)]; held != nil {
+			pl.hold(piece, held)
+			continue
+		}
+		pieces, wants, bytes = append(pieces, piece), append(wants, want), bytes+want.EstimatedBytes()
+	}
+	if len(wants) == 0 {
+		return true
+	}
+	if !pl.awaitRoom(bytes) {
+		return false
+	}
+	for i, part := range pl.reader.fetcher.Start(pl.fetching, wants...) {
+		held := &holding{part: part}
+		if pl.hold(pieces[i], held); part.Samples == nil {
+			pl.whole[chunkOf(pieces[i])] = held
+		}
+	}
+	return true
+}
+
+func (pl *planner) hold(piece *order.Piece, held *holding) {
+	piece.Held, pl.open[piece] = held, true
+	held.pieces++
+}
+
+func (pl *planner) close(piece *order.Piece) {
+	if !pl.open[piece] {
+		return
+	}
+	delete(pl.open, piece)
+	held := piece.Held.(*holding)
+	if held.pieces--; held.pieces == 0 {
+		held.part.Release()
+		if pl.whole[chunkOf(piece)] == held {
+			delete(pl.whole, chunkOf(piece))
+		}
+	}
+}
+
+func (r *Reader) shardOf(piece *order.Piece) *dataset.Shard {
+	return r.datasets[piece.Source].Shards[piece.Shard]
+}

@@ -1,0 +1,47 @@
+package reader
+
+import (
+	"context"
+	"errors"
+
+	"github.com/shardctl/shardctl/internal/order"
+)
+
+// SyncOptions configures Sync.
+type SyncOptions struct {
+	// Ranks is the number of ranks, from the reader's own on, whose shares to stage: those of one node. The default is 1.
+	Ranks int
+	// Progress, unless nil, is told the bytes fetched so far and those to fetch in all. Calls never overlap.
+	Progress func(done, total int64)
+}
+
+// Synced tells what Sync did.
+type Synced struct {
+	// Bytes is what is now staged, and Fetched the part of it that was not before.
+	Bytes, Fetched int64
+}
+
+// Sync stages this rank's share in the cache, where it stays until it is pruned or replaced by a newer version. The
+// same settings then read it without the store. Sync first checks that it fits, and goes on where an earlier one stopped.
+func (r *Reader) Sync(ctx context.Context, opts SyncOptions) (total Synced, err error) {
+	if errors.Is(r.err, errClosed) {
+		return total, errClosed
+	}
+	if opts.Progress == nil {
+		opts.Progress = func(int64, int64) {}
+	}
+	var share map[order.ChunkID]bool
+	if r.order != nil {
+		share = r.order.Share(r.opts.layout(), max(1, opts.Ranks))
+	}
+	for source, d := range r.datasets {
+		staged, err := r.fetcher.Stage(ctx, d, func(shard, chunk int) bool {
+			return share == nil || share[order.ChunkID{Source: source, Shard: shard, Chunk: chunk}]
+		}, func(done, all int64) { opts.Progress(total.Fetched+done, total.Fetched+all) })
+		if err != nil {
+			return total, err
+		}
+		total.Bytes, total.Fetched = total.Bytes+staged.Bytes, total.Fetched+staged.Fetched
+	}
+	return total, nil
+}
