@@ -1,7 +1,6 @@
 package reader
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -12,11 +11,10 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/tarshard"
 )
 
 // ErrNoSample means that Sample or Find was asked for one that the dataset does not have.
-var ErrNoSample = errors.New("no such sample")
+var ErrNoSample = fetch.ErrNoSample
 
 // lookup finds samples in stored order, through all the datasets and whatever subset is selected.
 type lookup struct {
@@ -63,22 +61,8 @@ func (r *Reader) Sample(ctx context.Context, position int64) (Sample, error) {
 		return Sample{}, fmt.Errorf("%w: position %d of %d", ErrNoSample, position, l.ends[len(l.ends)-1])
 	}
 	shard := l.shards[i]
-	place := position - (l.ends[i] - shard.Samples)
-	n := int32(place % shard.ChunkSamples)
-	part := r.fetcher.Start(ctx, fetch.Want{Shard: shard, Chunk: int(place / shard.ChunkSamples), Purpose: fetch.ForOneSample, Samples: []int32{n}, Exact: true})[0]
-	defer part.Release()
-	if err := part.Wait(ctx); err != nil {
-		return Sample{}, err
-	}
-	listed, data, err := part.Sample(n)
-	if err != nil {
-		return Sample{}, err
-	}
-	sample := Sample{Sample: tarshard.Sample{Key: listed.Key}, Shard: shard.Name}
-	for _, member := range listed.Members {
-		sample.Fields = append(sample.Fields, tarshard.Field{Name: member.Field, Data: bytes.Clone(data[member.Offset:][:member.Size])})
-	}
-	return sample, nil
+	sample, err := r.fetcher.Sample(ctx, shard, position-(l.ends[i]-shard.Samples))
+	return Sample{Sample: sample, Shard: shard.Name}, err
 }
 
 // Find is Sample by key. Keys may repeat across shards, and one that does is an error. The first call reads every
@@ -107,7 +91,7 @@ func (r *Reader) Find(ctx context.Context, key string) (Sample, error) {
 	case 1:
 		return found[0], nil
 	}
-	return Sample{}, fmt.Errorf("the key %q is in both %s and %s (open one shard)", key, found[0].Shard, found[1].Shard)
+	return Sample{}, fetch.AmbiguousKey(key, found[0].Shard, found[1].Shard)
 }
 
 func (r *Reader) hashKeys(ctx context.Context) error {

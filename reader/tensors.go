@@ -142,20 +142,10 @@ func (p *pipeline) decodeRows() {
 	decoder := decode.NewDecoder(p.reader.steps, p.reader.opts.Logger)
 	for job := range p.rows {
 		if b := job.builder; p.ctx.Err() == nil {
-			if err := decodeRow(decoder, job); err != nil {
+			if err := decoder.Decode(b.columns[0].row(job.row), b.shape, job.picture.Data, seeded.New(b.plan.items[job.row].seed)); err != nil {
 				b.fail(job.row, job.picture.Name, err)
 			}
 		}
 		job.builder.decoding.Done()
 	}
-}
-
-func decodeRow(decoder *decode.Decoder, job rowJob) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the decoder failed on it: %v", cause)
-		}
-	}()
-	b := job.builder
-	return decoder.Decode(b.columns[0].row(job.row), b.shape, job.picture.Data, seeded.New(b.plan.items[job.row].seed))
 }

@@ -190,14 +190,7 @@ func (s *Shard) Tables(index []byte, visit func(Chunk, *Table) error) error {
 	return nil
 }
 
-// CountFields adds to counts the number of samples that have each field.
-func (s *Shard) CountFields(index []byte, counts map[string]int64) error {
-	return s.Tables(index, func(_ Chunk, table *Table) error {
-		for _, sample := range table.Samples {
-			for _, member := range sample.Members {
-				counts[member.Field]++
-			}
-		}
-		return nil
-	})
+// CheckIndex holds a whole index file against the manifest's entry.
+func (s *Shard) CheckIndex(index []byte) error {
+	return s.Tables(index, func(Chunk, *Table) error { return nil })
 }

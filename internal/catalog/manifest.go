@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -55,8 +56,8 @@ type Manifest struct {
 type Unfinished struct {
 	// Plan identifies the input and settings, so that only the same command resumes it.
 	Plan string `json:"plan"`
-	// Leftovers are files of the dataset being replaced, to delete once the new one stands.
-	Leftovers []string `json:"leftovers,omitempty"`
+	// Files are those that it will write, and those of the dataset that it replaces.
+	Files []string `json:"files,omitempty"`
 }
 
 // Shard is a manifest's entry for one shard.
@@ -77,6 +78,11 @@ func (s *Shard) Chunks() int {
 	return int(max(1, (s.Samples+s.ChunkSamples-1)/s.ChunkSamples))
 }
 
+// LacksRestartPoints reports whether the shard is large, and has to be fetched and held whole.
+func (s *Shard) LacksRestartPoints() bool {
+	return s.Compression != None && s.Chunks() == 1 && s.Samples > 1 && s.TarSize > 4<<20
+}
+
 // IndexName is where the shard's index lies, relative to the shard's folder.
 func (s *Shard) IndexName() string { return Dir + "/index/" + s.Digest + ".idx" }
 
@@ -86,6 +92,7 @@ func ManifestName(set string) string { return Dir + "/" + set + ".json" }
 var (
 	shardEnding = regexp.MustCompile(`(?i)\.(tar|tar\.gz|tgz|tar\.zst|tar\.zstd|tzst|tar\.bz2|tar\.xz)$`)
 	shardNumber = regexp.MustCompile(`[-_.]?[0-9]+([-_]of[-_][0-9]+)?$`)
+	indexName   = regexp.MustCompile(`^\.shardctl/index/[0-9a-f]{64}\.idx$`)
 	hexDigest   = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
@@ -101,6 +108,25 @@ func SetOf(shardName string) string {
 		return "_"
 	}
 	return set
+}
+
+// Files lists the shards and indexes that a manifest accounts for, finished or not. A nil one has none.
+func (m *Manifest) Files() (files []string) {
+	if m == nil {
+		return nil
+	}
+	if m.Unfinished != nil {
+		files = slices.Clone(m.Unfinished.Files)
+	}
+	for _, shard := range m.Shards {
+		files = append(files, shard.Name, shard.IndexName())
+	}
+	return files
+}
+
+// IsFileOf reports whether a name can be that of a set's shard or index. Nothing else is deleted on a manifest's word.
+func IsFileOf(set, name string) bool {
+	return indexName.MatchString(name) || (IsShardName(name) && path.Base(name) == name && SetOf(name) == set)
 }
 
 // ErrDamagedManifest means that a manifest's file is not as it was written.

@@ -22,7 +22,12 @@ func broken(format string, err error) error {
 }
 
 // decodeInGo decodes a whole picture, and converts the area into buffer.
-func decodeInGo(data []byte, picture header, area image.Rectangle, buffer *[]byte) (pixels, error) {
+func decodeInGo(data []byte, picture header, area image.Rectangle, buffer *[]byte) (_ pixels, err error) {
+	defer func() { // one odd file must not end a run that skips bad samples
+		if cause := recover(); cause != nil {
+			err = broken(picture.format, fmt.Errorf("%v", cause))
+		}
+	}()
 	decoded, _, err := image.Decode(bytes.NewReader(data))
 	if err != nil {
 		return pixels{}, broken(picture.format, err)

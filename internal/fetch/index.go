@@ -134,7 +134,7 @@ func (f *Fetcher) Index(ctx context.Context, shard *dataset.Shard) ([]byte, erro
 		if err != nil {
 			return nil, indexError(shard, err)
 		}
-		if err = shard.Tables(index, func(catalog.Chunk, *catalog.Table) error { return nil }); err == nil {
+		if err = shard.CheckIndex(index); err == nil {
 			return index, nil
 		}
 		if try >= triesFor(shard.Index) {

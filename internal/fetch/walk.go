@@ -3,9 +3,7 @@ package fetch
 import (
 	"context"
 	"iter"
-	"sync"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
 )
 
@@ -82,66 +80,6 @@ func (f *Fetcher) Parts(ctx context.Context, d *dataset.Dataset) iter.Seq2[*Part
 					return
 				}
 			}
-		}
-	}
-}
-
-// Listed is a sample without its content.
-type Listed struct {
-	catalog.Sample
-	Shard int // within the dataset
-	Place int // within the shard
-}
-
-// List yields every sample in stored order. With an index it reads no shard.
-func (f *Fetcher) List(ctx context.Context, d *dataset.Dataset) iter.Seq2[Listed, error] {
-	return func(yield func(Listed, error) bool) {
-		if !d.Indexed {
-			f.listByScanning(ctx, d, yield)
-			return
-		}
-		const indexesAhead = 16
-		var preloads sync.WaitGroup
-		defer preloads.Wait()
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		preloaded := 1
-		for i, shard := range d.Shards {
-			for ; preloaded < min(i+indexesAhead, len(d.Shards)); preloaded++ {
-				next := d.Shards[preloaded]
-				preloads.Go(func() { _, _, _ = f.table(ctx, next, 0) }) // a failure comes again in its turn
-			}
-			for chunk := range shard.Chunks() {
-				_, table, err := f.table(ctx, shard, chunk)
-				if err != nil {
-					yield(Listed{}, err)
-					return
-				}
-				for n, sample := range table.Samples {
-					if !yield(Listed{sample, i, chunk*int(shard.ChunkSamples) + n}, nil) {
-						return
-					}
-				}
-			}
-		}
-	}
-}
-
-func (f *Fetcher) listByScanning(ctx context.Context, d *dataset.Dataset, yield func(Listed, error) bool) {
-	listed := Listed{}
-	for part, err := range f.Parts(ctx, d) {
-		for n := 0; err == nil && n < part.Len(); n++ {
-			for d.Shards[listed.Shard] != part.Shard {
-				listed = Listed{Shard: listed.Shard + 1}
-			}
-			if listed.Sample, _, err = part.Sample(int32(n)); err == nil && !yield(listed, nil) {
-				return
-			}
-			listed.Place++
-		}
-		if err != nil {
-			yield(Listed{}, err)
-			return
 		}
 	}
 }

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/s3"
+)
+
+// flagsFirst moves a command's flags before its arguments, since urfave/cli stops looking for them at the first.
+func flagsFirst(commands []*cli.Command, args []string) []string {
+	var current *cli.Command
+	start := 1
+	for ; start < len(args); start++ {
+		i := slices.IndexFunc(commands, func(c *cli.Command) bool { return c.HasName(args[start]) })
+		if i < 0 {
+			break
+		}
+		current, commands = commands[i], commands[i].Subcommands
+	}
+	if current == nil || commands != nil {
+		return args
+	}
+	flags, arguments := slices.Clone(args[:start]), []string{"--"}
+	for rest := args[start:]; len(rest) > 0; rest = rest[1:] {
+		switch word := rest[0]; {
+		case word == "--":
+			return slices.Concat(flags, arguments, rest[1:])
+		case !strings.HasPrefix(word, "-") || word == "-":
+			arguments = append(arguments, word)
+		case word == "--help" || word == "-h":
+			return append(args[:start:start], word)
+		case !takesValue(current, strings.TrimLeft(word, "-")):
+			flags = append(flags, word)
+		case len(rest) == 1:
+			return append(flags, word) // so that its value is reported missing
+		default:
+			flags, rest = append(flags, word, rest[1]), rest[1:]
+		}
+	}
+	return append(flags, arguments...)
+}
+
+func takesValue(c *cli.Command, name string) bool {
+	return slices.ContainsFunc(c.Flags, func(flag cli.Flag) bool {
+		described, ok := flag.(cli.DocGenerationFlag)
+		return ok && described.TakesValue() && slices.Contains(flag.Names(), name)
+	})
+}
+
+// size is a flag's value such as 64MB, 1GiB or 500B.
+type size struct {
+	bytes     *int64
+	allowZero bool
+}
+
+func (s size) String() string { return "" }
+
+func (s size) Set(text string) error {
+	bytes, err := humanize.ParseBytes(text)
+	if err != nil || bytes > math.MaxInt64/4 || (bytes == 0 && !s.allowZero) || strings.Contains(text, ",") {
+		return errors.New("not a size above zero, such as 64MB, 1GiB or 500B")
+	}
+	*s.bytes = int64(bytes)
+	return nil
+}
+
+func sizeFlag(name, usage, byDefault string, bytes *int64) cli.Flag {
+	return &cli.GenericFlag{Name: name, Usage: usage, DefaultText: byDefault, Value: size{bytes: bytes}}
+}
+
+// countFlag refuses 0, which the libraries would take for their default.
+func countFlag(name, usage, byDefault string, count *int) cli.Flag {
+	return &cli.IntFlag{Name: name, Usage: usage, DefaultText: byDefault, Destination: count, Base: 10, Action: func(_ *cli.Context, value int) error {
+		if value < 1 {
+			return usagef("--%s must be at least 1", name)
+		}
+		return nil
+	}}
+}
+
+func shareFlag(name, usage string, share *float64) cli.Flag {
+	return &cli.Float64Flag{Name: name, Usage: usage, DefaultText: "0.1", Destination: share, Action: func(_ *cli.Context, value float64) error {
+		if value <= 0 {
+			return usagef("--%s must be above 0", name)
+		}
+		return nil
+	}}
+}
+
+func textFlag(name, usage string, text *string) cli.Flag {
+	return &cli.StringFlag{Name: name, Usage: usage, Destination: text}
+}
+
+func switchFlag(name, usage string, on *bool) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, Destination: on, DisableDefaultText: true}
+}
+
+func seedFlag(name, usage string, seed *uint64) cli.Flag {
+	return &cli.Uint64Flag{Name: name, Usage: usage, Destination: seed, Base: 10}
+}
+
+func jsonFlag(usage string) cli.Flag { return switchFlag("json", usage, nil) }
+
+func storeFlags(opts *s3.Options) []cli.Flag {
+	return []cli.Flag{
+		textFlag("endpoint", "the `URL` of an S3-compatible service (default: AWS_ENDPOINT_URL, or the profile's)", &opts.Endpoint),
+		switchFlag("anonymous", "use no credentials, for a public bucket", &opts.Anonymous),
+	}
+}
+
+func sourceFlags(opts *s3.Options, indexDir *string) []cli.Flag {
+	return append(storeFlags(opts), textFlag("index", "the `DIR` that index --out wrote to", indexDir))
+}
+
+func cacheDirFlags(dir *string, shared *bool) []cli.Flag {
+	return []cli.Flag{
+		textFlag("cache", "the cache's `DIR`, or off (default: $SHARDCTL_CACHE or the user's cache folder, for remote shards)", dir),
+		switchFlag("cache-shared", "use the part of the cache that all users can read and write", shared),
+	}
+}
+
+// withSource opens the command's first argument, past any cache, for as long as use runs.
+func withSource(c *cli.Context, config fetch.Config, use func(*fetch.Fetcher, fetch.Dataset) error) error {
+	config.CacheDir = fetch.CacheOff
+	fetcher, err := fetch.New(config)
+	if err != nil {
+		return err
+	}
+	defer fetcher.Close()
+	d, err := fetcher.Open(c.Context, c.Args().First())
+	if err != nil {
+		return err
+	}
+	return use(fetcher, d)
+}

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/indexing"
+)
+
+func indexCommand() *cli.Command {
+	config := fetch.Config{CacheDir: fetch.CacheOff}
+	flags := append(storeFlags(&config.S3), textFlag("out", "write to `DIR`, for a read-only source; other commands take it as --index", &config.IndexDir), jsonFlag("print the result as JSON"))
+	return command("index", "SRC", "give shards a manifest and indexes, without rewriting them", "index 's3://bucket/train-{000..146}.tar'", flags, func(c *cli.Context) error {
+		fetcher, err := fetch.New(config)
+		if err != nil {
+			return err
+		}
+		defer fetcher.Close()
+		source, err := dataset.Parse(c.Context, fetcher.Stores(), c.Args().First(), config.IndexDir)
+		if err != nil {
+			return err
+		}
+		bar := &progress{label: "indexing", inBytes: true}
+		result, err := indexing.Index(c.Context, fetcher, source, bar.update)
+		if bar.clear(); err != nil {
+			return err
+		}
+		if c.Bool("json") {
+			return printJSON(result)
+		}
+		printf("indexed %d samples in %d shards, %s\n", result.Samples, result.Shards, bytesText(result.Bytes))
+		return nil
+	})
+}

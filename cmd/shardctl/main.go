@@ -1,0 +1,93 @@
+// Command shardctl packs samples into WebDataset shards, stages them, and reads them as a training loop would.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/shardctl/shardctl/reader"
+	"github.com/shardctl/shardctl/writer"
+)
+
+func main() { os.Exit(run(os.Args)) }
+
+func run(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
+	slog.SetDefault(slog.New(warningHandler{}))
+
+	app := newApp()
+	err := app.RunContext(ctx, flagsFirst(app.Commands, args))
+	if flushErr := stdout.Flush(); err == nil {
+		err = flushErr
+	}
+	switch {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil && errors.Is(err, context.Canceled), ctx.Err() != nil && errors.Is(err, context.Cause(ctx)):
+		err = errors.New("interrupted")
+	}
+	printLine("shardctl: " + err.Error())
+	if usage := (usageError{}); errors.As(err, &usage) || errors.Is(err, reader.ErrOptions) || errors.Is(err, writer.ErrOptions) {
+		return 2
+	}
+	return 1
+}
+
+func newApp() *cli.App {
+	app := &cli.App{
+		Name:  "shardctl",
+		Usage: "pack, stage and stream training data as WebDataset shards",
+		Description: "SRC and DEST are a folder, s3://bucket/prefix or, for reading, http(s)://….\n" +
+			"SRC may also be one shard, a pattern such as train-{000..146}.tar, or several joined by ::.",
+		Version:        "(devel)",
+		Commands:       []*cli.Command{packCommand(), syncCommand(), readCommand(), lsCommand(), catCommand(), infoCommand(), verifyCommand(), indexCommand(), cacheCommand()},
+		Action:         needCommand,
+		OnUsageError:   onUsageError,
+		ExitErrHandler: func(*cli.Context, error) {},
+	}
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		app.Version = build.Main.Version
+	}
+	return app
+}
+
+func needCommand(c *cli.Context) error {
+	if c.Args().Present() {
+		return usagef("unknown command %q (see %s --help)", c.Args().First(), c.Command.HelpName)
+	}
+	return usagef("a command is needed (see %s --help)", c.Command.HelpName)
+}
+
+// command describes a command that takes exactly the named arguments.
+func command(name, arguments, usage, example string, flags []cli.Flag, action cli.ActionFunc) *cli.Command {
+	return &cli.Command{
+		Name: name, ArgsUsage: arguments, Usage: usage, Description: "Example: shardctl " + example, Flags: flags,
+		HideHelpCommand: true, OnUsageError: onUsageError,
+		Action: func(c *cli.Context) error {
+			if c.NArg() != len(strings.Fields(arguments)) {
+				return usagef("usage: %s [flags] %s", c.Command.HelpName, arguments)
+			}
+			return action(c)
+		},
+	}
+}
+
+// usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func onUsageError(c *cli.Context, err error, _ bool) error {
+	return usagef("%w (see %s --help)", err, c.Command.HelpName)
+}

@@ -1,0 +1,235 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/shardctl/shardctl/reader"
+	"github.com/shardctl/shardctl/store"
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+// readLoop stands for a training loop.
+type readLoop struct {
+	opts               reader.Options
+	steps              int
+	stepTime           time.Duration
+	stateFile, saveDir string
+	keys, digest, json bool
+
+	reader *reader.Reader
+	taken  int
+	state  []byte // after the last batch that was dealt with whole
+}
+
+func readCommand() *cli.Command {
+	l := &readLoop{}
+	flags := append(readerFlags(&l.opts),
+		countFlag("epochs", "stop at the end of epoch `N`", "1", &l.opts.Epochs),
+		countFlag("steps", "stop after `N` more batches", "no limit", &l.steps),
+		textFlag("state", "resume from `FILE` if it exists, and save to it on stopping", &l.stateFile),
+		textFlag("fields", "deliver only the fields `a,b`", nil),
+		textFlag("image", "decode pictures by `STEPS`: decode, resize=N, center-crop=N, random-resized-crop=N, flip, normalize", &l.opts.Image),
+		countFlag("workers", "`N` decoders", "one a core", &l.opts.Workers),
+		textFlag("device", "where batches go: `cpu`, cuda or cuda:N", &l.opts.Device),
+		&cli.DurationFlag{Name: "step-time", Usage: "pause for `D`, such as 20ms, in place of the model's step", Destination: &l.stepTime},
+		textFlag("on-error", "`fail` at a bad sample, or skip it", nil),
+		shareFlag("max-bad-share", "stop skipping past this `SHARE` of an epoch", &l.opts.MaxBadShare),
+		switchFlag("keys", "print each batch's keys, as a line of JSON", &l.keys),
+		switchFlag("digest", "print each sample's SHA-256 with its key", &l.digest),
+		switchFlag("json", "print each epoch's figures as a line of JSON", &l.json),
+		textFlag("save", "write each decoded tensor to `DIR`/000000.image.npy and so on", &l.saveDir),
+	)
+	return command("read", "SRC", "run the reader as a training loop would",
+		"read s3://bucket/train --epochs 2 --cache /nvme/cache --image random-resized-crop=224,flip", flags, func(c *cli.Context) error {
+			if err := l.configure(c); err != nil {
+				return err
+			}
+			return l.run(c.Context, c.Args().First())
+		})
+}
+
+func (l *readLoop) configure(c *cli.Context) error {
+	onError := cmp.Or(c.String("on-error"), "fail")
+	switch {
+	case onError != "fail" && onError != "skip":
+		return usagef("--on-error takes fail or skip")
+	case l.saveDir != "" && l.opts.Image == "":
+		return usagef("--save writes decoded tensors, so it needs --image")
+	case l.stepTime < 0:
+		return usagef("--step-time cannot be negative")
+	}
+	l.opts.SkipBad, l.opts.Fields, l.opts.Epochs = onError == "skip", commaList(c.String("fields")), max(1, l.opts.Epochs)
+	l.keys = l.keys || l.digest
+	return finishReaderFlags(c, &l.opts)
+}
+
+func (l *readLoop) run(ctx context.Context, source string) (err error) {
+	l.reader, err = reader.Open(ctx, source, l.opts)
+	if errors.Is(err, reader.ErrNoIndex) && l.steps > 0 && l.opts.EpochSteps == 0 {
+		l.opts.EpochSteps = l.steps // which is as good for keeping ranks in step
+		l.reader, err = reader.Open(ctx, source, l.opts)
+	}
+	if err != nil {
+		return err
+	}
+	defer l.reader.Close()
+	if err := l.restore(); err != nil {
+		return err
+	}
+	for err == nil && l.reader.CurrentEpoch() < l.opts.Epochs && (l.steps == 0 || l.taken < l.steps) {
+		err = l.epoch(ctx)
+	}
+	if l.stateFile != "" {
+		err = errors.Join(err, l.saveState())
+	}
+	return err
+}
+
+func (l *readLoop) restore() (err error) {
+	if l.stateFile == "" {
+		return nil
+	}
+	if _, err := l.reader.State(); err != nil {
+		return fmt.Errorf("--state: %w", err)
+	}
+	saved, err := os.ReadFile(l.stateFile)
+	if err == nil {
+		if err = l.reader.Restore(saved); err != nil {
+			return fmt.Errorf("%s: %w", l.stateFile, err)
+		}
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	l.state, err = l.reader.State()
+	return err
+}
+
+// saveState replaces the file in one step, also when several ranks save at once.
+func (l *readLoop) saveState() error {
+	folder, err := store.Folder(filepath.Dir(l.stateFile))
+	for try := 0; err == nil; try++ {
+		err = folder.Put(context.Background(), filepath.Base(l.stateFile), append(l.state, '\n'))
+		if busy := (*store.Transient)(nil); !errors.As(err, &busy) || try == 1000 {
+			break
+		}
+		time.Sleep(10 * time.Millisecond)
+		err = nil
+	}
+	if err != nil {
+		return fmt.Errorf("saving %s: %w", l.stateFile, err)
+	}
+	return nil
+}
+
+func (l *readLoop) epoch(ctx context.Context) error {
+	bar, total, before := &progress{label: fmt.Sprint("epoch ", l.reader.CurrentEpoch())}, int64(l.reader.Steps()), l.taken
+	defer bar.clear()
+	for batch, err := range l.reader.Epoch(ctx) {
+		if err == nil {
+			err = l.use(ctx, batch)
+		}
+		if err != nil {
+			return err
+		}
+		if l.taken++; !l.keys {
+			bar.update(int64(l.taken-before), total)
+		}
+		if l.taken == l.steps {
+			break
+		}
+	}
+	if bar.clear(); l.taken == before {
+		return l.noteState()
+	}
+	return l.report(l.reader.Stats())
+}
+
+func (l *readLoop) noteState() (err error) {
+	if l.stateFile != "" {
+		l.state, err = l.reader.State()
+	}
+	return err
+}
+
+func (l *readLoop) use(ctx context.Context, batch *reader.Batch) error {
+	if l.saveDir != "" {
+		if err := saveTensors(l.saveDir, l.taken, batch); err != nil {
+			return err
+		}
+	}
+	if l.keys {
+		if err := errors.Join(l.printKeys(batch), stdout.Flush()); err != nil {
+			return err
+		}
+	}
+	if l.stepTime > 0 {
+		select {
+		case <-time.After(l.stepTime):
+		case <-ctx.Done():
+		}
+	}
+	return l.noteState()
+}
+
+func (l *readLoop) printKeys(batch *reader.Batch) error {
+	line := struct {
+		Epoch   int      `json:"epoch"`
+		Step    int      `json:"step"`
+		Keys    []string `json:"keys"`
+		Digests []string `json:"sha256,omitzero"`
+	}{Epoch: batch.Epoch, Step: batch.Step, Keys: []string{}}
+	if l.digest {
+		line.Digests = []string{}
+	}
+	for _, sample := range batch.Valid() {
+		if line.Keys = append(line.Keys, sample.Key); l.digest {
+			hash := sha256.New()
+			for _, field := range slices.SortedFunc(slices.Values(sample.Fields), func(a, b tarshard.Field) int { return cmp.Compare(a.Name, b.Name) }) {
+				hash.Write(field.Data)
+			}
+			line.Digests = append(line.Digests, fmt.Sprintf("%x", hash.Sum(nil)))
+		}
+	}
+	return printJSON(line)
+}
+
+func (l *readLoop) report(stats reader.Stats) error {
+	seconds := stats.Elapsed.Seconds()
+	waitShare := stats.Waited.Seconds() / seconds
+	if l.json {
+		return errors.Join(printJSON(struct {
+			Epoch        int     `json:"epoch"`
+			Samples      int64   `json:"samples"`
+			Batches      int64   `json:"batches"`
+			Seconds      float64 `json:"seconds"`
+			FirstBatch   float64 `json:"first_batch_s"`
+			WaitShare    float64 `json:"wait_share"`
+			NetworkBytes int64   `json:"network_bytes"`
+			Skipped      int64   `json:"skipped"`
+			Requests     int64   `json:"requests"`
+			Retries      int64   `json:"retries"`
+		}{stats.Epoch, stats.Samples, stats.Batches, seconds, stats.FirstBatch.Seconds(), waitShare, stats.NetworkBytes, stats.Skipped, stats.Requests, stats.Retries}), stdout.Flush())
+	}
+	line := fmt.Sprintf("epoch %d: %d samples in %.2f s (%.0f/s), first batch after %.2f s, waited %.0f%%, %s over the network",
+		stats.Epoch, stats.Samples, seconds, float64(stats.Samples)/seconds, stats.FirstBatch.Seconds(), 100*waitShare, bytesText(stats.NetworkBytes))
+	if stats.Skipped > 0 {
+		line += fmt.Sprintf(", %d skipped", stats.Skipped)
+	}
+	if l.keys { // standard output stays all JSON
+		printLine(line)
+		return nil
+	}
+	printf("%s\n", line)
+	return stdout.Flush()
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/shardctl/shardctl/internal/ranks"
+	"github.com/shardctl/shardctl/reader"
+)
+
+// readerFlags are those that read and sync share: the order, the subset and the cache.
+func readerFlags(opts *reader.Options) []cli.Flag {
+	return slices.Concat([]cli.Flag{
+		countFlag("batch", "`N` samples in each rank's batch", "64", &opts.BatchSize),
+		seedFlag("seed", "`N` decides the order and the augmentation", &opts.Seed),
+		switchFlag("no-shuffle", "read in stored order", &opts.NoShuffle),
+		countFlag("lanes", "read `N` places in the data at once, over all ranks", "64", &opts.Lanes),
+		countFlag("window", "shuffle over `N` blocks of 4 MiB in each lane", "1", &opts.Window),
+		switchFlag("redeal", "give each rank other data in each epoch", &opts.Redeal),
+		&cli.IntFlag{Name: "rank", Usage: "this process's rank `R`", DefaultText: "RANK, or Slurm's", Destination: &opts.Rank, Base: 10},
+		countFlag("world-size", "the number `W` of ranks", "WORLD_SIZE, or Slurm's", &opts.WorldSize),
+		textFlag("tail", "`keep`, drop or pad an epoch's last, short batch", (*string)(&opts.Tail)),
+		textFlag("weights", "mix the datasets of a::b in the proportions `3,1`", nil),
+		textFlag("keep-keys", "read only the keys in `FILE`, one a line", nil),
+		textFlag("drop-keys", "leave out the keys in `FILE`", nil),
+		textFlag("split", "read the `train` or the val side of a random split", (*string)(&opts.Split)),
+		shareFlag("val-share", "the val side's `SHARE` of the samples", &opts.ValShare),
+		seedFlag("split-seed", "`N` decides the split", &opts.SplitSeed),
+		countFlag("epoch-steps", "an epoch of shards without an index is `N` steps", "all of them", &opts.EpochSteps),
+		sizeFlag("cache-size", "the most that the cache holds, as a `SIZE`", "all but a tenth of the disk", &opts.CacheSize),
+		sizeFlag("memory", "the most that buffers hold, as a `SIZE`", "1GiB", &opts.Memory),
+		countFlag("connections", "`N` requests at once", "64", &opts.Connections),
+	}, cacheDirFlags(&opts.CacheDir, &opts.CacheShared), sourceFlags(&opts.S3, &opts.IndexDir))
+}
+
+// finishReaderFlags fills in what takes more than one flag's value.
+func finishReaderFlags(c *cli.Context, opts *reader.Options) (err error) {
+	if c.IsSet("rank") != c.IsSet("world-size") {
+		rank, world, err := ranks.FromEnv()
+		if err != nil {
+			return usageError{err}
+		}
+		if c.IsSet("rank") {
+			opts.WorldSize = world
+		} else {
+			opts.Rank = rank
+		}
+	}
+	for _, text := range commaList(c.String("weights")) {
+		weight, err := strconv.ParseFloat(text, 64)
+		if err != nil || weight <= 0 {
+			return usagef("--weights takes numbers above 0, such as 3,1")
+		}
+		opts.Weights = append(opts.Weights, weight)
+	}
+	if opts.KeepKeys, err = readKeys(c.String("keep-keys")); err == nil {
+		opts.DropKeys, err = readKeys(c.String("drop-keys"))
+	}
+	return err
+}
+
+func commaList(text string) (items []string) {
+	if text == "" {
+		return nil
+	}
+	for item := range strings.SplitSeq(text, ",") {
+		items = append(items, strings.TrimSpace(item))
+	}
+	return items
+}
+
+// readKeys reads a key a line, from a file as any editor or spreadsheet saves it. It returns nil only for no path.
+func readKeys(path string) ([]string, error) {
+	if path == "" {
+		return nil, nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")):
+		data, err = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(data)
+	case bytes.ContainsRune(data, 0):
+		err = fmt.Errorf("it is not text, or is UTF-16 without a byte-order mark")
+	case !utf8.Valid(data):
+		data, err = charmap.Windows1252.NewDecoder().Bytes(data)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	keys := []string{}
+	for line := range strings.FieldsFuncSeq(string(data), func(r rune) bool { return r == '\n' || r == '\r' || r == '\ufeff' }) {
+		if line = strings.TrimSpace(line); line != "" {
+			keys = append(keys, line)
+		}
+	}
+	return keys, nil
+}

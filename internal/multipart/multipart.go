@@ -1,0 +1,157 @@
+// Package multipart turns a stream of writes into parts that upload in parallel, in bounded memory.
+package multipart
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/store"
+)
+
+const (
+	buffersInPool = 12
+	// grace is how long, after a cancellation, the calls may take that keep an upload from being left behind.
+	grace = 5 * time.Second
+)
+
+// Pool is the part buffers that all of a job's Writers share.
+type Pool chan []byte
+
+// NewPool returns a pool whose buffers are made when first needed.
+func NewPool() Pool {
+	pool := make(Pool, buffersInPool)
+	for range buffersInPool {
+		pool <- nil
+	}
+	return pool
+}
+
+// Writer writes one object. End it with Commit or Abort.
+type Writer struct {
+	ctx     context.Context
+	failure context.Context // also done once a part has failed
+	pool    Pool
+	place   dataset.Place
+	name    string
+
+	upload  store.Upload // nil while everything fits in one part
+	uploads *errgroup.Group
+	part    []byte
+	hasPart bool
+	parts   int
+	size    int64
+}
+
+// Create starts an object in a folder.
+func (p Pool) Create(ctx context.Context, place dataset.Place, name string) *Writer {
+	w := &Writer{ctx: ctx, pool: p, place: place, name: name}
+	w.uploads, w.failure = errgroup.WithContext(ctx)
+	return w
+}
+
+func (w *Writer) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("writing %s: %w", w.place.URL(w.name), err)
+}
+
+func (w *Writer) Write(data []byte) (int, error) {
+	for rest := data; len(rest) > 0; {
+		if len(w.part) == store.PartSize {
+			if err := w.sendPart(); err != nil {
+				return 0, w.wrap(err)
+			}
+		}
+		if !w.hasPart {
+			select {
+			case w.part = <-w.pool:
+				w.hasPart = true
+			case <-w.failure.Done():
+				return 0, w.wrap(context.Cause(w.failure))
+			}
+		}
+		if w.part == nil {
+			w.part = make([]byte, 0, store.PartSize)
+		}
+		n := min(len(rest), store.PartSize-len(w.part))
+		w.part, rest = append(w.part, rest[:n]...), rest[n:]
+	}
+	w.size += int64(len(data))
+	return len(data), nil
+}
+
+// lingering is a context that ends a little after the writer's.
+func (w *Writer) lingering() (context.Context, func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
+	stop := context.AfterFunc(w.ctx, func() { time.AfterFunc(grace, cancel) })
+	return ctx, func() { stop(); cancel() }
+}
+
+func (w *Writer) sendPart() (err error) {
+	if err := context.Cause(w.failure); err != nil {
+		return err
+	}
+	if w.upload == nil {
+		ctx, done := w.lingering() // an upload whose name we never heard could not be aborted
+		defer done()
+		if w.upload, err = w.place.Store.Begin(ctx, w.place.Path(w.name)); err != nil {
+			return err
+		}
+	}
+	part, n := w.part, w.parts
+	w.part, w.hasPart, w.parts = nil, false, n+1
+	w.uploads.Go(func() error {
+		defer func() { w.pool <- part[:0] }()
+		return w.upload.Put(w.failure, n, part)
+	})
+	return nil
+}
+
+func (w *Writer) returnPart() {
+	if w.hasPart {
+		w.pool <- w.part[:0]
+		w.part, w.hasPart = nil, false
+	}
+}
+
+// Commit waits for the parts and publishes the object. After a failure it aborts.
+func (w *Writer) Commit() (err error) {
+	defer w.returnPart()
+	path := w.place.Path(w.name)
+	if w.upload == nil {
+		return w.wrap(w.place.Store.Put(w.ctx, path, w.part))
+	}
+	if err = w.sendPart(); err == nil {
+		err = w.uploads.Wait()
+	}
+	if err == nil {
+		// An upload that is gone may have been committed by a try whose reply was lost.
+		if err = w.upload.Commit(w.ctx); errors.Is(err, store.ErrNotFound) {
+			if object, statErr := w.place.Store.Stat(w.ctx, path); statErr == nil && object.Size == w.size {
+				err = nil
+			}
+		}
+	}
+	if err != nil {
+		w.Abort()
+	}
+	return w.wrap(err)
+}
+
+// Abort discards what was written.
+func (w *Writer) Abort() {
+	w.returnPart()
+	w.uploads.Go(func() error { return context.Canceled })
+	_ = w.uploads.Wait() // the caller has its own error
+	if w.upload != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), grace)
+		defer cancel()
+		_ = w.upload.Abort(ctx) // if this fails, the next upload of the object clears it
+	}
+}
