@@ -8,9 +8,11 @@ import (
 	"image"
 	"image/color"
 	"image/jpeg"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // Draw returns the nth picture: grainy discs on a gradient, which compress about as badly as a photo.
@@ -43,16 +45,38 @@ func JPEG(n, width, height int) []byte {
 	return file.Bytes()
 }
 
-// Fill writes count samples into dir, each a .jpg from photos, in turn, and a .cls.
-func Fill(dir string, count int, photos [][]byte) error {
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return err
+// Load returns up to limit JPEG files from under dir or, if dir is empty, drawn ones of a photo's size.
+func Load(dir string, limit int) (photos [][]byte, err error) {
+	if dir == "" {
+		for n := range limit {
+			photos = append(photos, JPEG(n, 500, 375))
+		}
+		return photos, nil
 	}
-	for i := range count {
-		stem := filepath.Join(dir, fmt.Sprintf("%06d", i))
-		if err := errors.Join(os.WriteFile(stem+".jpg", photos[i%len(photos)], 0o666), os.WriteFile(stem+".cls", fmt.Append(nil, i%len(photos)), 0o666)); err != nil {
-			return err
+	err = filepath.WalkDir(dir+"/", func(path string, _ fs.DirEntry, err error) error {
+		if ending := strings.ToLower(filepath.Ext(path)); err == nil && len(photos) < limit && (ending == ".jpg" || ending == ".jpeg") {
+			var photo []byte
+			photo, err = os.ReadFile(path)
+			photos = append(photos, photo)
+		}
+		return err
+	})
+	if err == nil && len(photos) == 0 {
+		err = fmt.Errorf("%s holds no JPEG files", dir)
+	}
+	return photos, err
+}
+
+// Fill makes count samples in dir, each a .jpg from photos, in turn, and a .cls. Repeats are hard links.
+func Fill(dir string, count int, photos [][]byte) error {
+	err := os.MkdirAll(dir, 0o777)
+	name := func(i int, ending string) string { return filepath.Join(dir, fmt.Sprintf("%06d.%s", i, ending)) }
+	for i := 0; i < count && err == nil; i++ {
+		if class := i % len(photos); class == i {
+			err = errors.Join(os.WriteFile(name(i, "jpg"), photos[i], 0o666), os.WriteFile(name(i, "cls"), fmt.Append(nil, i), 0o666))
+		} else {
+			err = errors.Join(os.Link(name(class, "jpg"), name(i, "jpg")), os.Link(name(class, "cls"), name(i, "cls")))
 		}
 	}
-	return nil
+	return err
 }

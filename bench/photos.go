@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+
+	"github.com/shardctl/shardctl/internal/testkit/faultproxy"
+	"github.com/shardctl/shardctl/internal/testkit/s3server"
+)
+
+// decoding takes turns with the peer, which is given its best number of workers in each round.
+func (b *bench) decoding() error {
+	const samples, shards = 6000, 12
+	if err := b.pack(samples, "s3://datasets/photos", "--shard-samples", fmt.Sprint(samples/shards)); err != nil {
+		return err
+	}
+	if _, err := shardctl("sync", "s3://datasets/photos", "--to", b.path("photos")); err != nil {
+		return err
+	}
+	client, err := b.minio.Client()
+	if err == nil { // the peer fetches with curl
+		err = client.SetBucketPolicy(context.Background(), s3server.Bucket, `{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":"*","Action":"s3:GetObject","Resource":"arn:aws:s3:::datasets/*"}]}`)
+	}
+	if err != nil {
+		return err
+	}
+	pattern := fmt.Sprintf("/photos/shard-{000000..%06d}.tar", shards-1)
+	var ours, theirs, ratios [2][]float64
+	for range *runs {
+		result, err := shardctl("read", "s3://datasets/photos", "--epochs", "2", "--cache", b.path("cache"), "--image", augment, "--json")
+		if err != nil {
+			return err
+		}
+		if err := os.RemoveAll(b.path("cache")); err != nil {
+			return err
+		}
+		for i, urls := range []string{b.minio.URL + "/datasets" + pattern, b.dir + pattern} {
+			best, err := bestOfPeer(urls, samples)
+			if err != nil {
+				return err
+			}
+			rate := result.epochs[i].rate()
+			ours[i], theirs[i], ratios[i] = append(ours[i], rate), append(theirs[i], best), append(ratios[i], rate/best)
+		}
+	}
+	for i, from := range []string{"from MinIO (we fill the cache too)", "from disk"} {
+		b.report("decode, crop and flip, "+from, "2x", median(ratios[i]) >= 2, "%.2fx webdataset (%.2f to %.2f): %.0f against %.0f images/s",
+			median(ratios[i]), slices.Min(ratios[i]), slices.Max(ratios[i]), median(ours[i]), median(theirs[i]))
+	}
+	return nil
+}
+
+func bestOfPeer(urls string, samples int) (best float64, err error) {
+	for _, workers := range []int{min(runtime.NumCPU(), 12), min(2*runtime.NumCPU(), 12)} {
+		result, err := measure(*python, "bench/webdataset_peer.py", urls, fmt.Sprint(workers), "1")
+		if err != nil {
+			return 0, err
+		}
+		if got := int(result.epochs[0].Samples); got != samples {
+			return 0, fmt.Errorf("webdataset read %d of %d samples", got, samples)
+		}
+		best = max(best, result.epochs[0].rate())
+	}
+	return best, nil
+}
+
+func (b *bench) slowLink() error {
+	if err := b.pack(3000, "s3://datasets/link"); err != nil {
+		return err
+	}
+	info, err := shardctl("info", "s3://datasets/link", "--json")
+	if err != nil {
+		return err
+	}
+	link := faultproxy.Start(b.minio.URL, faultproxy.Link{Rate: 50e6})
+	defer link.Close()
+	result, err := shardctl("read", "s3://datasets/link", "--endpoint", link.URL, "--epochs", "2", "--cache", b.path("link-cache"), "--image", augment, "--json")
+	if err != nil {
+		return err
+	}
+	first, size := result.epochs[0], float64(info.epochs[0].Bytes)
+	b.report(fmt.Sprintf("first batch, %.0f MB behind 50 MB/s", size/1e6), "33%", first.FirstBatch < first.Seconds/3,
+		"%.2f s, %.0f%% of a %.1f s epoch", first.FirstBatch, 100*first.FirstBatch/first.Seconds, first.Seconds)
+	fetched := float64(link.Bytes.Load()) / size
+	b.report("fetched in those two epochs", "each byte once", fetched < 1.01 && result.epochs[1].NetworkBytes == 0,
+		"%.3fx the shards; %d bytes in epoch 2", fetched, result.epochs[1].NetworkBytes)
+	return nil
+}
+
+func (b *bench) memory() error {
+	for _, samples := range []int{4000, 40000} {
+		source := fmt.Sprint("s3://datasets/memory", samples)
+		if err := b.pack(samples, source); err != nil {
+			return err
+		}
+		info, err := shardctl("info", source, "--json")
+		if err != nil {
+			return err
+		}
+		size := info.epochs[0].Bytes
+		for _, budget := range []int64{1024, 256} {
+			link := faultproxy.Start(b.minio.URL, faultproxy.Link{})
+			result, err := shardctl("read", source, "--endpoint", link.URL, "--epochs", "2", "--memory", fmt.Sprint(budget, "MiB"), "--cache", b.path("cache"), "--image", augment, "--json")
+			link.Close()
+			if err = errors.Join(err, os.RemoveAll(b.path("cache"))); err != nil {
+				return err
+			}
+			b.report(fmt.Sprintf("peak resident memory, %.1f GB, `--memory %dMiB`", float64(size)/1e9, budget), fmt.Sprint(budget+100, " MiB"), result.peakMiB <= budget+100,
+				"%d MiB, at %.0f images/s", result.peakMiB, result.epochs[1].rate())
+			if mean := float64(link.Bytes.Load()) / float64(link.Requests.Load()); size > 4e9 && budget == 1024 {
+				b.report("mean request in that run", "3 MB", mean >= 3e6, "%.2f MB", mean/1e6)
+			}
+		}
+	}
+	return nil
+}
