@@ -14,6 +14,7 @@ import (
 type planner struct {
 	*pipeline
 	fetching context.Context
+	loading  []*fetch.Part
 	open     map[*order.Piece]bool
 	// whole holds the chunks that open pieces use entire, since several lanes may lie in one.
 	whole map[order.ChunkID]*holding
@@ -39,6 +40,10 @@ func (p *pipeline) planIndexed(at order.Position) {
 		if first || step.Start.Offset == 0 {
 			if pl.fetching, ok = p.awaitEpoch(step.Start.Epoch); !ok {
 				return
+			}
+			// A load of this epoch could overtake one of the last, and fetch what was about to be cached.
+			for _, part := range pl.loading {
+				_ = part.Wait(p.ctx) // the batch that needs it reports a failure
 			}
 		}
 		plan := plan{epoch: int(step.Start.Epoch), step: int((step.Start.Offset + global - 1) / global), end: step.End, padding: step.Padding}
@@ -108,10 +113,9 @@ func (pl *planner) want(piece *order.Piece) fetch.Want {
 
 // fetchFrom starts one load: for a piece, and for those that follow it in its block.
 func (pl *planner) fetchFrom(first *order.Piece) bool {
-	// A lane's requests start small, so that early batches do not wait behind what later ones need.
 	limit := pl.reader.budget.requestChunks
-	if first.Ordinal <= 1 {
-		limit = min(limit, 1+2*first.Ordinal)
+	if first.IsFirst { // the first batch must not wait behind what later ones need
+		limit = 1
 	}
 	var pieces []*order.Piece
 	var wants []fetch.Want
@@ -130,7 +134,11 @@ func (pl *planner) fetchFrom(first *order.Piece) bool {
 	if !pl.awaitRoom(bytes) {
 		return false
 	}
+	for len(pl.loading) > 0 && pl.loading[0].IsDone() {
+		pl.loading = pl.loading[1:]
+	}
 	for i, part := range pl.reader.fetcher.Start(pl.fetching, wants...) {
+		pl.loading = append(pl.loading, part)
 		held := &holding{part: part}
 		if pl.hold(pieces[i], held); part.Samples == nil {
 			pl.whole[chunkOf(pieces[i])] = held

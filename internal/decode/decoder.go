@@ -18,6 +18,7 @@ type Decoder struct {
 	steps    *Steps
 	log      *slog.Logger
 	useTurbo bool
+	turbo    turbo
 	passes   []pass
 	resizer  resizer
 	buffers  [2][]byte // each stage reads one and writes the other
@@ -116,7 +117,7 @@ func (d *Decoder) decodeFor(p pass, picture header, data []byte) (pixels, error)
 	y.set(p.y, reduction)
 	area := image.Rect(x.from, y.from, x.to, y.to)
 	if isJPEG && d.useTurbo {
-		return decodeTurbo(data, picture, reduction, area, &d.buffers[0])
+		return d.turbo.decode(data, picture, reduction, area, &d.buffers[0])
 	}
 	if isJPEG {
 		warnOfSlowJPEG.Do(func() { d.log.Warn("decoding JPEG in pure Go, which is several times slower: " + slowReason) })

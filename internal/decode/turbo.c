@@ -42,6 +42,8 @@ typedef struct {
 	error_handler errors;
 	jmp_buf escape;
 	char message[200];
+	huffman_scan scan;
+	int has_scan, units_decoded;
 } session;
 
 static struct {
@@ -118,6 +120,26 @@ static void inks_to_rgb(uint8_t *row, unsigned width) {
 	}
 }
 
+static int decode_unit(decompressor *state, int16_t *const *blocks) {
+	session *s = (session *)state;
+	if (!shardctl_huffman_next(&s->scan, blocks))
+		fail(s, "its coded data is irregular");
+	s->units_decoded++;
+	return 1;
+}
+
+// The decompressor ends in pointers to its stages. The entropy decoder is the fifth from the end, and its second
+// member decodes a unit. The second fact is private to the library, so turbo.go tests it once before relying on it.
+static void replace_entropy_decoder(session *s, const jpeg_region *region) {
+	unsigned width = (unsigned)s->scan.unit_width / region->reduction, height = (unsigned)s->scan.unit_height / region->reduction;
+	s->scan.first_column = (int)(region->x / width);
+	s->scan.last_column = (int)((region->x + region->width - 1) / width);
+	s->scan.first_row = (int)(region->y / height) - 1; // smoothing the colour looks a row up
+	void **stage;
+	memcpy(&stage, (char *)&s->state + lib.struct_size - 5 * sizeof stage, sizeof stage);
+	stage[1] = (void *)decode_unit;
+}
+
 static void decode(session *s, const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity) {
 	decompressor *state = &s->state;
 	lib.CreateDecompress(state, lib.version, lib.struct_size);
@@ -134,6 +156,8 @@ static void decode(session *s, const uint8_t *data, size_t size, jpeg_region *re
 	region->stride = (size_t)region->width * (inks ? 4 : 3);
 	if (region->stride * region->height > capacity)
 		fail(s, "its headers disagree about its size");
+	if (s->has_scan)
+		replace_entropy_decoder(s, region);
 	if (region->y > 0)
 		lib.skip_scanlines(state, region->y);
 	for (unsigned y = 0; y < region->height;) {
@@ -151,15 +175,18 @@ static void decode(session *s, const uint8_t *data, size_t size, jpeg_region *re
 }
 
 // Each picture gets a new decompressor: a reused one would lend its tables to a file that lacks them.
-int shardctl_jpeg_decode(const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity) {
+int shardctl_jpeg_decode(const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity, huffman_cache *cache, uint8_t *scratch) {
 	session s;
 	prepare(&s);
+	s.has_scan = cache && shardctl_huffman_open(&s.scan, cache, data, size, scratch);
+	s.units_decoded = 0;
 	if (setjmp(s.escape)) {
 		memcpy(region->error, s.message, sizeof region->error);
 		lib.destroy_decompress(&s.state);
 		return 1;
 	}
 	decode(&s, data, size, region, rgb, capacity);
+	region->units_decoded = s.units_decoded;
 	lib.destroy_decompress(&s.state);
 	return 0;
 }

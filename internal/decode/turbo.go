@@ -12,8 +12,10 @@ package decode
 import "C"
 
 import (
+	"bytes"
 	"fmt"
 	"image"
+	"image/jpeg"
 	"os"
 	"sync"
 	"unsafe"
@@ -37,14 +39,61 @@ var hasTurbo = sync.OnceValue(func() bool {
 	return false
 })
 
-// decodeTurbo decodes at least the area of a JPEG, at 1/reduction of its size, into buffer.
-func decodeTurbo(data []byte, picture header, reduction int, area image.Rectangle, buffer *[]byte) (pixels, error) {
+// canReplaceHuffman tries huffman.c inside the library that was loaded, against that library alone.
+var canReplaceHuffman = sync.OnceValue(func() bool {
+	picture := header{format: "jpeg", width: 96, height: 80, components: 3}
+	drawn := image.NewRGBA(image.Rect(0, 0, picture.width, picture.height))
+	for i := range drawn.Pix {
+		drawn.Pix[i] = byte(i * i >> 7)
+	}
+	var file bytes.Buffer
+	if jpeg.Encode(&file, drawn, nil) != nil {
+		return false
+	}
+	var t turbo
+	var ours, theirs []byte
+	area := image.Rect(40, 40, 60, 60)
+	_, ourErr := t.decodeWith(true, file.Bytes(), picture, 1, area, &ours)
+	wasUsed := t.unitsDecoded > 0
+	_, theirErr := t.decodeWith(false, file.Bytes(), picture, 1, area, &theirs)
+	return ourErr == nil && theirErr == nil && wasUsed && bytes.Equal(ours, theirs)
+})
+
+// turbo decodes JPEG with libjpeg-turbo.
+type turbo struct {
+	codes        *C.huffman_cache
+	scratch      []byte
+	unitsDecoded int // of the last picture, by huffman.c
+}
+
+// decode decodes at least the area of a JPEG, at 1/reduction of its size, into buffer.
+func (t *turbo) decode(data []byte, picture header, reduction int, area image.Rectangle, buffer *[]byte) (pixels, error) {
+	if canReplaceHuffman() && len(data) <= keptBytes {
+		if decoded, err := t.decodeWith(true, data, picture, reduction, area, buffer); err == nil {
+			return decoded, nil
+		}
+	}
+	// The library alone judges a file that is irregular.
+	return t.decodeWith(false, data, picture, reduction, area, buffer)
+}
+
+func (t *turbo) decodeWith(ownHuffman bool, data []byte, picture header, reduction int, area image.Rectangle, buffer *[]byte) (pixels, error) {
+	var codes *C.huffman_cache
+	var scratch *C.uint8_t
+	if ownHuffman {
+		if t.codes == nil {
+			t.codes = new(C.huffman_cache)
+		}
+		t.scratch = grow(t.scratch, len(data)+C.SCAN_PADDING)
+		codes, scratch = t.codes, (*C.uint8_t)(&t.scratch[0])
+	}
 	// The library treats the sides of a crop as the picture's when it smooths colour, so those must lie further out.
 	const margin, widestBlock = 4, 32
 	area.Min.X, area.Max.X = max(0, area.Min.X-margin), min((picture.width+reduction-1)/reduction, area.Max.X+margin)
 	*buffer = grow(*buffer, (area.Dx()+widestBlock)*area.Dy()*max(channels, picture.components)+slack)
 	region := C.jpeg_region{reduction: C.uint(reduction), x: C.uint(area.Min.X), y: C.uint(area.Min.Y), width: C.uint(area.Dx()), height: C.uint(area.Dy())}
-	if C.shardctl_jpeg_decode((*C.uint8_t)(&data[0]), C.size_t(len(data)), &region, (*C.uint8_t)(&(*buffer)[0]), C.size_t(len(*buffer)-slack)) != 0 {
+	failed := C.shardctl_jpeg_decode((*C.uint8_t)(&data[0]), C.size_t(len(data)), &region, (*C.uint8_t)(&(*buffer)[0]), C.size_t(len(*buffer)-slack), codes, scratch)
+	if t.unitsDecoded = int(region.units_decoded); failed != 0 {
 		message := region.error
 		return pixels{}, fmt.Errorf("broken JPEG: %s", C.GoString(&message[0]))
 	}

@@ -1,13 +1,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "huffman.h"
+
 // A part of a picture, counted at its reduced size. Decoding may widen it to whole blocks.
 typedef struct {
 	unsigned reduction, x, y, width, height;
 	size_t stride;
+	int units_decoded; // by huffman.c
 	char error[200];
 } jpeg_region;
 
-// Both return 0 on success.
+// Both return 0 on success. With a cache, and scratch of size + SCAN_PADDING bytes, huffman.c stands in for the
+// library's own entropy decoder where it can.
 int shardctl_jpeg_load(const char *library);
-int shardctl_jpeg_decode(const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity);
+int shardctl_jpeg_decode(const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity, huffman_cache *cache, uint8_t *scratch);

@@ -11,6 +11,8 @@ const slowReason = "this build has no cgo (build with CGO_ENABLED=1, and install
 
 func hasTurbo() bool { return false }
 
-func decodeTurbo([]byte, header, int, image.Rectangle, *[]byte) (pixels, error) {
+type turbo struct{}
+
+func (*turbo) decode([]byte, header, int, image.Rectangle, *[]byte) (pixels, error) {
 	return pixels{}, errors.ErrUnsupported
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // pageBytes is how much of a large index is loaded at once. Cache entries are numbered by it.
-const pageBytes = 128 << 10
+const pageBytes = 256 << 10
 
 // head is a shard's chunks, and the first chunk of each page of their tables, followed by their number.
 type head struct {
@@ -46,13 +46,13 @@ func indexError(shard *dataset.Shard, err error) error {
 }
 
 func (f *Fetcher) head(ctx context.Context, shard *dataset.Shard) (*head, error) {
-	value, err := f.indexes.get(ctx, indexKey{shard.Digest, -1}, 3*shard.HeadSize()+min(shard.IndexSize, 2*pageBytes), func() (any, error) {
+	value, err := f.indexes.get(ctx, indexKey{shard.Digest, -1}, 3*shard.HeadSize()+min(shard.IndexSize, pageBytes), func() (any, error) {
 		h, data := &head{}, make([]byte, shard.HeadSize())
 		err := f.fillEntry(ctx, shard, entryKey(shard, headEntry, 0), data, func() (err error) {
 			h.chunks, err = shard.ParseHead(data)
 			return err
 		}, func() error {
-			if shard.IndexSize > 2*pageBytes {
+			if shard.IndexSize > pageBytes {
 				return readIndex(ctx, shard, data, 0)
 			}
 			h.whole = make([]byte, shard.IndexSize)

@@ -99,12 +99,20 @@ func (p *Part) Release() {
 	}
 }
 
-// Wait returns once the part is loaded, or with the reason that it could not be.
-func (p *Part) Wait(ctx context.Context) error {
+// IsDone reports whether loading has ended. Like Wait, it may be called after Release.
+func (p *Part) IsDone() bool {
 	select {
 	case <-p.done:
-		return p.err
+		return true
 	default:
+		return false
+	}
+}
+
+// Wait returns once the part is loaded, or with the reason that it could not be.
+func (p *Part) Wait(ctx context.Context) error {
+	if p.IsDone() {
+		return p.err
 	}
 	for waited := p; waited != nil; waited = waited.After {
 		waited.needed.Store(true)

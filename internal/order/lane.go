@@ -14,8 +14,8 @@ type Piece struct {
 	Samples []int32
 	// Next, if not nil, is the piece that the lane begins next, and lies just after this one in the shard.
 	Next *Piece
-	// Ordinal counts the pieces that this walk has taken from the lane, in all passes, before this one.
-	Ordinal int
+	// IsFirst marks the piece that a lane begins the walk with.
+	IsFirst bool
 	// Held is for the walker's caller.
 	Held any
 
@@ -43,13 +43,13 @@ func (s *source) newPiece(chunk span) *Piece {
 // lane yields one lane's samples for one pass. Its runs come in a random order, as do the blocks of a run and the
 // samples of a chunk. Then each sample moves forward by a random distance.
 type lane struct {
-	source *source
-	pass   int64
-	seed   uint64
-	window int64
-	length int64
-	pieces int // made so far
-	closed func(*Piece)
+	source  *source
+	pass    int64
+	seed    uint64
+	window  int64
+	length  int64
+	isFirst bool // of the walk, and no piece has been made
+	closed  func(*Piece)
 
 	runs    []span // not begun
 	blocks  []span // of the current run
@@ -101,11 +101,11 @@ func (l *lane) nextPiece(place int64) {
 		}
 		chunks := l.dropBefore(l.source.cut(l.blocks[0], 1), place)
 		l.blocks = l.blocks[1:]
-		for i, chunk := range slices.Backward(chunks) {
+		for _, chunk := range slices.Backward(chunks) {
 			piece := l.source.newPiece(chunk)
-			piece.Ordinal, piece.Next, l.piece = l.pieces+i, l.piece, piece
+			piece.Next, l.piece = l.piece, piece
 		}
-		l.pieces += len(chunks)
+		l.piece.IsFirst, l.isFirst = l.isFirst, false
 	}
 	l.samples = slices.Clone(l.piece.Samples)
 	seeded.Shuffle(seeded.New(l.seed, forChunk, uint64(l.piece.span.shard), uint64(l.piece.span.from)), l.samples)

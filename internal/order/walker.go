@@ -20,7 +20,6 @@ type Walker struct {
 	passes    []*pass // of each source
 	stored    *line   // without shuffling
 	open      *Piece  // likewise
-	opened    int
 	positions []int64
 	closed    []*Piece
 }
@@ -32,7 +31,7 @@ type pass struct {
 	line       *line
 	bounds     []int64 // where each segment of the line begins
 	lanes      map[int64]*lane
-	pieces     map[int64]int // that each lane had made in earlier passes
+	isFirst    bool // of the walk
 }
 
 // Walk starts at a position, where the layout must leave at least one step in a whole epoch.
@@ -96,9 +95,8 @@ func (w *Walker) endEpoch() {
 }
 
 func (p *pass) abandon() {
-	for id, l := range p.lanes {
+	for _, l := range p.lanes {
 		l.abandon()
-		p.pieces[id] = l.pieces
 	}
 	clear(p.lanes)
 }
@@ -125,7 +123,7 @@ func (w *Walker) take(position int64) Ref {
 	if l == nil {
 		segment := o.segment[id]
 		l = newLane(o.sources[source], o.config, p.number, id, p.line.slice(p.bounds[segment], p.bounds[segment+1]), w.close)
-		l.pieces, p.lanes[id] = p.pieces[id], l
+		l.isFirst, p.lanes[id] = p.isFirst, l
 	}
 	return l.take(o.draws(source, id, position) - o.draws(source, id, p.start))
 }
@@ -134,7 +132,7 @@ func (w *Walker) take(position int64) Ref {
 // finish a pass before any begins the next.
 func (w *Walker) beginPass(s *source, position int64) *pass {
 	o := w.order
-	p := &pass{number: w.at.Epoch, end: s.samples, bounds: make([]int64, o.lanes+1), lanes: map[int64]*lane{}, pieces: map[int64]int{}}
+	p := &pass{number: w.at.Epoch, end: s.samples, bounds: make([]int64, o.lanes+1), lanes: map[int64]*lane{}, isFirst: w.passes[s.id] == nil}
 	if o.mix != nil {
 		p.number = o.mix.allDraws(s.id, position) / s.samples
 		p.start, p.end = o.mix.positionAfter(s.id, p.number*s.samples), o.mix.positionAfter(s.id, (p.number+1)*s.samples)
@@ -147,7 +145,7 @@ func (w *Walker) beginPass(s *source, position int64) *pass {
 	}
 	if previous := w.passes[s.id]; previous != nil {
 		previous.abandon()
-		p.line, p.pieces = previous.line, previous.pieces
+		p.line = previous.line
 	}
 	if o.config.Redeal {
 		p.line = s.deal(o.config.Seed, p.number)
@@ -171,8 +169,6 @@ func (w *Walker) takeStored(step *Step) {
 			link := &w.open
 			for _, chunk := range s.cut(s.firstGroup(run, s.shards[run.shard].blockChunks()), 1) {
 				*link = s.newPiece(chunk)
-				(*link).Ordinal = w.opened
-				w.opened++
 				link = &(*link).Next
 			}
 		}

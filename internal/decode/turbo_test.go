@@ -1,0 +1,85 @@
+//go:build cgo
+
+package decode
+
+import (
+	"bytes"
+	"image"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/testkit/check"
+	"github.com/shardctl/shardctl/internal/testkit/pictures"
+)
+
+// compareHuffman decodes a random area both ways. Where ours succeeds, the library's must too, with the same pixels.
+func compareHuffman(t *testing.T, decoder *turbo, data []byte, rng *seeded.Rand) (wasUsed bool) {
+	picture, err := readHeader(data)
+	if err != nil || picture.format != "jpeg" || picture.width*picture.height > 1<<23 {
+		return false
+	}
+	reduction := 1 << max(0, rng.Below(6)-2)
+	width, height := int64(picture.width+reduction-1)/int64(reduction), int64(picture.height+reduction-1)/int64(reduction)
+	area := image.Rect(int(rng.Below(width)), int(rng.Below(height)), int(rng.Below(width)), int(rng.Below(height)))
+	area.Max = area.Max.Add(image.Pt(1, 1))
+	var ours, theirs []byte
+	decoded, err := decoder.decodeWith(true, data, picture, reduction, area, &ours)
+	if err != nil || decoder.unitsDecoded == 0 {
+		return false
+	}
+	if _, err := decoder.decodeWith(false, data, picture, reduction, area, &theirs); err != nil {
+		// Only a restart interval that was never walked can hide a fault.
+		check.True(t, bytes.Contains(data, []byte{0xff, 0xdd}), "only the library fails: %v", err)
+		return true
+	}
+	size := decoded.stride * area.Dy()
+	check.True(t, bytes.Equal(ours[:size], theirs[:size]), "%v at 1/%d differs", area, reduction)
+	return true
+}
+
+func compareFiles(t *testing.T, files []string, areas int) (used int) {
+	needTurbo(t)
+	check.True(t, canReplaceHuffman(), "the library does not take our Huffman decoder")
+	var decoder turbo
+	rng := seeded.New(1)
+	for _, file := range files {
+		data, err := os.ReadFile(file)
+		check.NoError(t, err)
+		for range areas {
+			if compareHuffman(t, &decoder, data, rng) {
+				used++
+			}
+			damaged := slices.Clone(data)
+			damaged[rng.Below(int64(len(data)))] ^= 1 << rng.Below(8)
+			compareHuffman(t, &decoder, damaged, rng)
+		}
+	}
+	return used
+}
+
+func TestOurHuffmanDecoderChangesNoPixel(t *testing.T) {
+	t.Run("codings", func(t *testing.T) {
+		dir := t.TempDir()
+		check.Python(t, "internal/decode/testdata/jpeg_variants.py", dir)
+		files, err := filepath.Glob(filepath.Join(dir, "*.jpg"))
+		check.NoError(t, err)
+		check.Equal(t, compareFiles(t, files, 20), 72*20)
+	})
+	t.Run("photos", func(t *testing.T) {
+		files := photoFiles(t)
+		used := compareFiles(t, files, 2)
+		check.True(t, used > 2*len(files)*9/10, "it decoded only %d areas", used)
+	})
+}
+
+func FuzzHuffman(f *testing.F) {
+	needTurbo(f)
+	plain := pictures.JPEG(1, 40, 30)
+	f.Add(plain, uint64(1))
+	f.Add(slices.Concat(plain[:2], []byte("\xff\xdd\x00\x04\x00\x06"), plain[2:]), uint64(2))
+	var decoder turbo
+	f.Fuzz(func(t *testing.T, data []byte, seed uint64) { compareHuffman(t, &decoder, data, seeded.New(seed)) })
+}
