@@ -3,6 +3,7 @@
 package gpuupload
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -40,6 +41,9 @@ type Buffer interface {
 	isBuffer()
 }
 
+// ErrUnknownDevice means that Open was given a name that is none of those it knows.
+var ErrUnknownDevice = errors.New("unknown device")
+
 // Open opens "cpu", "cuda" or "cuda:N". An empty name means "cpu". It never falls back to another device.
 func Open(name string) (Device, error) {
 	switch number, numbered := strings.CutPrefix(name, "cuda:"); {
@@ -52,7 +56,7 @@ func Open(name string) (Device, error) {
 			return openCUDA(int(ordinal))
 		}
 	}
-	return nil, fmt.Errorf("unknown device %q (use cpu, cuda or cuda:N)", name)
+	return nil, fmt.Errorf("%w %q (use cpu, cuda or cuda:N)", ErrUnknownDevice, name)
 }
 
 type host struct{}

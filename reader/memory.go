@@ -2,6 +2,7 @@ package reader
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/dustin/go-humanize"
 
@@ -14,8 +15,6 @@ const (
 	readAhead = 192 << 20
 	// maxPrefetch is the number of batches made ahead of the consumer, where the budget allows.
 	maxPrefetch = 3
-	// maxRequestChunks is a whole block.
-	maxRequestChunks = 8
 )
 
 // budget is how Options.Memory is spent. Nothing in it changes the batches of an indexed dataset.
@@ -49,7 +48,7 @@ func (r *Reader) planMemory() (budget, error) {
 	}
 	batchBytes := tensorBytes + batchSize*sampleBytes
 
-	b := budget{prefetch: maxPrefetch, requestChunks: maxRequestChunks}
+	b := budget{prefetch: maxPrefetch, requestChunks: math.MaxInt}
 	for b.prefetch > 1 && int64(b.prefetch+1)*batchBytes > memory/3 {
 		b.prefetch--
 	}

@@ -104,7 +104,7 @@ func (pl *planner) want(piece *order.Piece) fetch.Want {
 		return want
 	}
 	// The rest of the chunk is another lane's. A lone rank with a cache will need that too, and takes it now.
-	want.Exact = r.opts.WorldSize > 1 || r.fetcher.CacheFor(want.Shard) == nil
+	want.Exact = r.opts.WorldSize > 1 || !r.fetcher.WillCache(want.Shard)
 	if want.Exact || r.selection != "" {
 		want.Samples = piece.Samples
 	}

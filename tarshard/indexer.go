@@ -114,11 +114,11 @@ func (x *indexer) scan(scanner *Scanner) error {
 // cutChunks adds each chunk whose bytes have been read and that is not the last.
 func (x *indexer) cutChunks() {
 	if x.chunkSamples == 0 {
-		target := int64(chunkBytes)
+		target := int64(catalog.ChunkBytes)
 		if x.restarts != nil {
 			target *= 2 // each chunk costs a 32 KiB window
 		}
-		x.chunkSamples = samplesFilling(target, max(1, x.boundary(len(x.samples))/int64(max(1, len(x.samples)))))
+		x.chunkSamples = catalog.SamplesFilling(target, max(1, x.boundary(len(x.samples))/int64(max(1, len(x.samples)))))
 	}
 	for x.indexed+x.chunkSamples < len(x.samples) {
 		tarEnd := x.boundary(x.indexed + x.chunkSamples)

@@ -139,7 +139,7 @@ func TestWrittenShardsReadBackByScanAndByIndex(t *testing.T) {
 	samples := textSamples(300, 6000)
 	samples[7].Key = "größe/" + strings.Repeat("long", 60)
 	for _, compression := range allCompressions {
-		shard, index := write(t, WriterOptions{Compression: compression, MeanSampleSize: 7500}, samples)
+		shard, index := write(t, WriterOptions{Compression: compression, ChunkSamples: 70}, samples)
 		scanned, err := scan(shard)
 		check.NoError(t, err)
 		indexed, chunks := readByIndex(t, shard, index)
@@ -147,7 +147,7 @@ func TestWrittenShardsReadBackByScanAndByIndex(t *testing.T) {
 		check.Equal(t, chunks, 5)
 
 		cores := runtime.GOMAXPROCS(1)
-		again, _ := write(t, WriterOptions{Compression: compression, MeanSampleSize: 7500}, samples)
+		again, _ := write(t, WriterOptions{Compression: compression, ChunkSamples: 70}, samples)
 		runtime.GOMAXPROCS(cores)
 		check.True(t, bytes.Equal(shard, again), "%s: the bytes depend on the number of cores", compression)
 	}

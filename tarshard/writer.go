@@ -29,18 +29,15 @@ func (c Compression) Extension() string {
 // TrailerSize is the length of the end-of-archive mark.
 const TrailerSize = 2 * blockBytes
 
-// chunkBytes is what a first batch waits for in each lane, and the size of a cache entry.
-const chunkBytes = 512 << 10
-
 // fixedTime makes the same input give the same bytes. GNU tar warns of a time of zero.
 var fixedTime = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // WriterOptions configures a Writer.
 type WriterOptions struct {
 	Compression Compression
-	// MeanSampleSize is the expected size of a sample in the tar, headers included. It sets how many samples make a
-	// chunk, the unit in which readers fetch. With 0, the first sample stands for all.
-	MeanSampleSize int64
+	// ChunkSamples is how many samples make a chunk, the unit in which readers fetch and cache. With 0, it is as many
+	// as would fill 512 KiB if all were like the first.
+	ChunkSamples int
 }
 
 // Writer writes one shard, and makes its index. The same samples give the same bytes on any number of cores.
@@ -64,13 +61,9 @@ func NewWriter(w io.Writer, opts WriterOptions) (*Writer, error) {
 	}
 	writer := &Writer{chunks: &chunkWriter{out: w, compression: catalog.Compression(opts.Compression)}, table: &catalog.Table{}}
 	writer.archive = tar.NewWriter(writer.chunks)
-	if opts.MeanSampleSize > 0 {
-		writer.chunkSamples = samplesFilling(chunkBytes, opts.MeanSampleSize)
-	}
+	writer.chunkSamples = min(max(0, opts.ChunkSamples), catalog.MaxShardSamples)
 	return writer, nil
 }
-
-func samplesFilling(bytes, sampleSize int64) int { return int((bytes + sampleSize - 1) / sampleSize) }
 
 func fileHeader(name string, size int64) *tar.Header {
 	return &tar.Header{Typeflag: tar.TypeReg, Name: name, Size: size, Mode: 0o644, ModTime: fixedTime}
@@ -125,7 +118,7 @@ func (w *Writer) write(sample Sample) error {
 	w.table.Samples = append(w.table.Samples, catalog.Sample{Key: sample.Key, Members: members})
 	err := w.archive.Flush()
 	if w.chunkSamples == 0 {
-		w.chunkSamples = samplesFilling(chunkBytes, w.chunks.tarSize)
+		w.chunkSamples = catalog.SamplesFilling(catalog.ChunkBytes, w.chunks.tarSize)
 	}
 	return err
 }

@@ -237,7 +237,10 @@ func (j *job) writeShards(ctx context.Context) error {
 }
 
 func (j *job) encode(ctx context.Context, s *shard, out io.Writer) (entry catalog.Shard, index []byte, err error) {
-	w, err := tarshard.NewWriter(out, tarshard.WriterOptions{Compression: j.opts.Compression, MeanSampleSize: s.tarSize / int64(len(s.samples))})
+	// Each lane ends inside a chunk that two ranks may then fetch, so a small dataset gets small chunks.
+	const leastChunks = 2048
+	chunkBytes := min(max(j.total/leastChunks, 32<<10), catalog.ChunkBytes)
+	w, err := tarshard.NewWriter(out, tarshard.WriterOptions{Compression: j.opts.Compression, ChunkSamples: catalog.SamplesFilling(chunkBytes, s.tarSize/int64(len(s.samples)))})
 	if err != nil {
 		return entry, nil, err
 	}

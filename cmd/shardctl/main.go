@@ -14,6 +14,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/writer"
 )
@@ -38,7 +39,7 @@ func run(args []string) int {
 		err = errors.New("interrupted")
 	}
 	printLine("shardctl: " + err.Error())
-	if usage := (usageError{}); errors.As(err, &usage) || errors.Is(err, reader.ErrOptions) || errors.Is(err, writer.ErrOptions) {
+	if usage := (usageError{}); errors.As(err, &usage) || errors.Is(err, reader.ErrOptions) || errors.Is(err, writer.ErrOptions) || errors.Is(err, gpuupload.ErrUnknownDevice) {
 		return 2
 	}
 	return 1

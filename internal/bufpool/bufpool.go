@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/bits"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -91,8 +92,17 @@ func Map(size int) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("allocating %d bytes: %w", size, err)
 	}
+	mapped.Add(int64(size))
 	return buffer, nil
 }
 
 // Unmap frees what Map returned.
-func Unmap(buffer []byte) { _ = unix.Munmap(buffer[:cap(buffer)]) } // fails only for other memory
+func Unmap(buffer []byte) {
+	mapped.Add(-int64(cap(buffer)))
+	_ = unix.Munmap(buffer[:cap(buffer)]) // fails only for other memory
+}
+
+var mapped atomic.Int64
+
+// Mapped is the memory that the whole process has from Map, which Go's own statistics do not see.
+func Mapped() int64 { return mapped.Load() }

@@ -17,6 +17,8 @@ const (
 	recordBytes   = 36
 	maxIndexBytes = 4 << 30
 
+	// ChunkBytes is the usual size of a chunk: what a first batch waits for in each lane, and a cache entry.
+	ChunkBytes = 512 << 10
 	// MaxChunkBytes bounds what a reader must hold at once, stored or inflated.
 	MaxChunkBytes = 16 << 30
 )
@@ -32,6 +34,9 @@ var (
 
 // Checksum continues a CRC-32C, which starts at 0.
 func Checksum(crc uint32, data []byte) uint32 { return crc32.Update(crc, castagnoli, data) }
+
+// SamplesFilling is how many samples of a size it takes to fill so many bytes.
+func SamplesFilling(bytes, sampleSize int64) int { return int((bytes + sampleSize - 1) / sampleSize) }
 
 // Chunk places a fixed number of whole samples in a shard, and their table of members in the index.
 type Chunk struct {

@@ -20,7 +20,7 @@ import (
 // is first needed.
 const maxCheckedShards = 2000
 
-var errUnfinished = errors.New("a pack into it is unfinished: it is still running, or was stopped (run the same pack again to finish it)")
+var errUnfinished = errors.New("a pack or a copy into it is unfinished: it is still running, or was stopped (run the same command again to finish it)")
 
 // folder is what is known of one folder of the source.
 type folder struct {

@@ -69,7 +69,10 @@ func (f *Fetcher) claim(shard *dataset.Shard, key localcache.Key, size int64) (c
 		return nil, false
 	}
 	claim, err := cache.Claim(key, size)
-	return claim, errors.Is(err, localcache.ErrBusy)
+	if busy = errors.Is(err, localcache.ErrBusy); err != nil && !busy {
+		f.wasRefused.Store(true)
+	}
+	return claim, busy
 }
 
 // awaitEntry waits for somebody else's download, and reports whether waiting again would be of use.

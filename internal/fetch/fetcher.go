@@ -50,6 +50,7 @@ type Fetcher struct {
 	workers sync.WaitGroup
 	held    atomic.Int64
 
+	wasRefused    atomic.Bool // by the cache
 	warnedOfLinks sync.Map
 }
 
@@ -118,6 +119,11 @@ func (f *Fetcher) CacheFor(shard *dataset.Shard) *localcache.Cache {
 		return nil
 	}
 	return f.cache
+}
+
+// WillCache reports whether what is fetched of a shard is likely to be kept.
+func (f *Fetcher) WillCache(shard *dataset.Shard) bool {
+	return f.CacheFor(shard) != nil && !f.wasRefused.Load()
 }
 
 // Settle tells the cache that a whole epoch has been read.

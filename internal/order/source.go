@@ -9,7 +9,7 @@ import (
 const (
 	// A block is the neighbouring chunks that share a request.
 	blockBytes     = 4 << 20
-	maxBlockChunks = 8
+	maxBlockChunks = 64
 	// maxRuns bounds the time and memory that dealing takes. Past it, neighbouring blocks are dealt together.
 	maxRuns = 1 << 18
 )

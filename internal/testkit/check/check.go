@@ -13,23 +13,25 @@ import (
 	"testing"
 )
 
-// Main runs a package's tests, seeded and cut off from the user's settings, cache and cloud.
-func Main(m interface{ Run() int }) {
+// Main is Run for TestMain.
+func Main(m *testing.M) { os.Exit(Run(m)) }
+
+// Run runs a package's tests, seeded and cut off from the user's settings, cache and cloud.
+func Run(m *testing.M) int {
 	scratch, err := os.MkdirTemp("", "shardctl-test")
 	if err != nil {
 		panic(err)
 	}
-	Isolate(scratch)
+	isolate(scratch)
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
 		_ = flag.Set(name, value) // absent where a package has no property tests
 	}
-	code := m.Run()
-	_ = os.RemoveAll(scratch)
-	os.Exit(code)
+	defer os.RemoveAll(scratch)
+	return m.Run()
 }
 
-// Isolate points this process, and those that it starts, at scratch instead of the user's settings.
-func Isolate(scratch string) {
+// isolate points this process, and those that it starts, at scratch instead of the user's settings.
+func isolate(scratch string) {
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
 		if strings.HasPrefix(name, "AWS_") || strings.HasPrefix(name, "SLURM_") || name == "RANK" || name == "LOCAL_RANK" || name == "WORLD_SIZE" {

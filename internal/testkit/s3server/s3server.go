@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http/httptest"
 	"os"
@@ -47,7 +49,9 @@ func Embedded() (*Server, error) {
 	if err := backend.CreateBucket(Bucket); err != nil {
 		return nil, err
 	}
-	server := httptest.NewServer(gofakes3.New(backend).Server())
+	server := httptest.NewUnstartedServer(gofakes3.New(backend).Server())
+	server.Config.ErrorLog = log.New(io.Discard, "", 0) // it complains of every request that a reader cancels
+	server.Start()
 	return &Server{URL: server.URL, Close: server.Close}, nil
 }
 

@@ -1,0 +1,47 @@
+GO ?= go
+# What scripts/tools and scripts/cuda-libs install. Tests use the tools that are there, and skip without them.
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/shardctl-dev
+export PATH := $(TOOLS)/venv/bin:$(TOOLS)/tools/bin:$(PATH)
+
+CUDA_ENV = CGO_CFLAGS="-O2 -g -Wno-deprecated-declarations -I$(TOOLS)/cuda/include" CGO_LDFLAGS="-L$(TOOLS)/cuda/lib -ldl -lpthread"
+PHOTOS = $(or $(DATA),$(wildcard ../shared/data/photos))
+
+.PHONY: build cuda cuda-libs demo test test-cuda test-install fuzz lint bench
+
+build:
+	$(GO) build -o bin/shardctl ./cmd/shardctl
+
+cuda: cuda-libs
+	$(CUDA_ENV) $(GO) build -tags cuda -o bin/shardctl ./cmd/shardctl
+
+cuda-libs:
+	scripts/cuda-libs "$(TOOLS)/cuda"
+
+demo:
+	$(GO) run ./examples/demo $(if $(DATA),"$(DATA)")
+
+test:
+	$(GO) test -race ./...
+	CGO_ENABLED=0 $(GO) test ./internal/decode -run 'Folded|Normalize'
+
+test-cuda: cuda-libs
+	$(CUDA_ENV) LD_LIBRARY_PATH="$(TOOLS)/cuda/double" $(GO) test -count 1 -tags cuda -run CUDA ./gpuupload ./reader
+
+test-install:
+	scripts/test-install
+
+fuzz:
+	scripts/fuzz $(or $(FUZZTIME),30s)
+
+lint: cuda-libs
+	$(GO) vet ./...
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
+	CGO_ENABLED=0 GOOS=darwin $(GO) vet ./...
+	$(CUDA_ENV) golangci-lint run --build-tags cuda ./...
+	ruff check .
+	ruff format --check .
+	mypy
+
+bench: build
+	scripts/tools "$(TOOLS)" bench
+	$(GO) run ./bench -data "$(PHOTOS)" -python "$(TOOLS)/bench/bin/python" -only "$(ONLY)"
