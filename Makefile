@@ -1,12 +1,12 @@
 GO ?= go
 # What scripts/tools and scripts/cuda-libs install. Tests use the tools that are there, and skip without them.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/shardctl-dev
-export PATH := $(TOOLS)/venv/bin:$(TOOLS)/tools/bin:$(PATH)
+export PATH := $(TOOLS)/python/bin:$(TOOLS)/tools/bin:$(PATH)
 
 CUDA_ENV = CGO_CFLAGS="-O2 -g -Wno-deprecated-declarations -I$(TOOLS)/cuda/include" CGO_LDFLAGS="-L$(TOOLS)/cuda/lib -ldl -lpthread"
 PHOTOS = $(or $(DATA),$(wildcard ../shared/data/photos))
 
-.PHONY: build cuda cuda-libs demo test test-cuda test-install fuzz lint bench
+.PHONY: build cuda cuda-libs demo test test-cuda test-python test-install fuzz lint bench
 
 build:
 	$(GO) build -o bin/shardctl ./cmd/shardctl
@@ -27,6 +27,11 @@ test:
 test-cuda: cuda-libs
 	$(CUDA_ENV) LD_LIBRARY_PATH="$(TOOLS)/cuda/double" $(GO) test -count 1 -tags cuda -run CUDA ./gpuupload ./reader
 
+test-python:
+	scripts/tools "$(TOOLS)"
+	"$(TOOLS)/python/bin/pip" install -q --root-user-action ignore ./python
+	python3 -m pytest -q python/tests
+
 test-install:
 	scripts/test-install
 
@@ -44,4 +49,5 @@ lint: cuda-libs
 
 bench: build
 	scripts/tools "$(TOOLS)" bench
+	"$(TOOLS)/bench/bin/pip" install -q ./python
 	$(GO) run ./bench -data "$(PHOTOS)" -python "$(TOOLS)/bench/bin/python" -only "$(ONLY)"

@@ -65,7 +65,7 @@ func run() (err error) {
 	for _, m := range []struct {
 		name string
 		run  func() error
-	}{{"decode", b.decoding}, {"link", b.slowLink}, {"memory", b.memory}, {"billion", b.billion}} {
+	}{{"decode", b.decoding}, {"python", b.pythonLoop}, {"link", b.slowLink}, {"memory", b.memory}, {"billion", b.billion}} {
 		if wanted, err := regexp.MatchString(*only, m.name); err != nil {
 			return err
 		} else if wanted {

@@ -68,6 +68,26 @@ func bestOfPeer(urls string, samples int) (best float64, err error) {
 	return best, nil
 }
 
+func (b *bench) pythonLoop() error {
+	if err := b.pack(6000, b.path("python")); err != nil {
+		return err
+	}
+	var ratios []float64
+	for range 2**runs + 1 {
+		inGo, err := shardctl("read", b.path("python"), "--epochs", "3", "--image", augment, "--json")
+		if err != nil {
+			return err
+		}
+		inPython, err := measure(*python, "bench/python_loop.py", b.path("python"), augment, "3")
+		if err != nil {
+			return err
+		}
+		ratios = append(ratios, (inGo.epochs[1].Seconds+inGo.epochs[2].Seconds)/(inPython.epochs[1].Seconds+inPython.epochs[2].Seconds))
+	}
+	b.report("the same from a Python loop", "95%", median(ratios) >= 0.95, "%.0f%% of the Go loop (%.0f to %.0f)", 100*median(ratios), 100*slices.Min(ratios), 100*slices.Max(ratios))
+	return nil
+}
+
 func (b *bench) slowLink() error {
 	if err := b.pack(3000, "s3://datasets/link"); err != nil {
 		return err

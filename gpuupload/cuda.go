@@ -92,7 +92,7 @@ func (d *cudaDevice) Alloc(size int) (Buffer, error) {
 	err := d.do(fmt.Sprintf("allocating %d bytes (a smaller --batch needs less)", size), func() (err error) {
 		// Only pinned memory is copied asynchronously. cu has no call for it.
 		var pinned unsafe.Pointer
-		if code := C.cuMemHostAlloc(&pinned, C.size_t(size), 0); code != C.CUDA_SUCCESS {
+		if code := C.cuMemHostAlloc(&pinned, C.size_t(size), 0); code != C.CUDA_SUCCESS { //nolint:gocritic // of what cgo generates
 			return fmt.Errorf("no pinned host memory (error %d)", int(code))
 		}
 		b.pinned = pinned

@@ -35,10 +35,12 @@ type Batch struct {
 	freed   func()
 }
 
-// Sample is a sample and where it came from. Under Options.Image, the picture's field holds its row of the tensor.
+// Sample is a sample and where it came from.
 type Sample struct {
 	tarshard.Sample
 	Shard string
+	// Decoded names the field that was decoded, if any. That field holds the sample's row of the tensor "image".
+	Decoded string
 	// Padding marks a place that holds no sample of the epoch: one past its end, or that of a skipped sample. It is a
 	// copy of another sample, or empty if there was none. Leave it out of losses and metrics.
 	Padding bool
@@ -70,12 +72,11 @@ func (b *Batch) Retain() {
 	b.holders.Add(1)
 	b.detach.Do(func() {
 		// A few bytes would otherwise keep whole chunks, and starve the reading ahead.
-		image := b.Tensors[imageTensor].Data
 		for row := range b.Samples {
 			sample := &b.Samples[row]
 			sample.Fields = slices.Clone(sample.Fields)
 			for i, field := range sample.Fields {
-				if len(field.Data) == 0 || len(image) == 0 || &field.Data[0] != &image[row*len(image)/len(b.Samples)] {
+				if field.Name != sample.Decoded {
 					sample.Fields[i].Data = bytes.Clone(field.Data)
 				}
 			}

@@ -147,7 +147,7 @@ func (b *builder) upload() error {
 	batch, rows := b.batch, len(b.batch.Samples)
 	for row := range batch.Samples {
 		if picture := pictureIn(&batch.Samples[row]); picture != nil {
-			picture.Data = b.columns[0].row(row)
+			picture.Data, batch.Samples[row].Decoded = b.columns[0].row(row), picture.Name
 		}
 	}
 	batch.Tensors = map[string]Tensor{}

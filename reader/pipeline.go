@@ -3,13 +3,12 @@ package reader
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"runtime"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/guard"
 	"github.com/shardctl/shardctl/internal/order"
 	"github.com/shardctl/shardctl/internal/retry"
 )
@@ -93,12 +92,9 @@ func (r *Reader) startPipeline() *pipeline {
 // run turns a stage's panic into the reader's error, so that it cannot take down a program that embeds the reader.
 func (p *pipeline) run(stage func()) {
 	p.stages.Go(func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				p.cancel(fmt.Errorf("a fault in shardctl: %v\n%s", cause, debug.Stack()))
-			}
-		}()
-		stage()
+		if err := guard.Do(func() error { stage(); return nil }); err != nil {
+			p.cancel(err)
+		}
 	})
 }
 

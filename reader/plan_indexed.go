@@ -36,7 +36,8 @@ func (p *pipeline) planIndexed(at order.Position) {
 	}()
 	walker, global := r.order.Walk(at, r.opts.layout()), int64(r.opts.BatchSize)*int64(r.opts.WorldSize)
 	for first := true; ; first = false {
-		step, ok := walker.Next(), true
+		var ok bool
+		step := walker.Next()
 		if first || step.Start.Offset == 0 {
 			if pl.fetching, ok = p.awaitEpoch(step.Start.Epoch); !ok {
 				return

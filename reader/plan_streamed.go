@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/guard"
 	"github.com/shardctl/shardctl/internal/order"
 	"github.com/shardctl/shardctl/internal/seeded"
 )
@@ -120,6 +121,20 @@ type scanning struct {
 	samples int
 }
 
+func (p *pipeline) scan(ctx context.Context, shard *dataset.Shard, parts chan<- scanned) {
+	defer close(parts)
+	if err := guard.Do(func() error {
+		for part, err := range p.reader.fetcher.Scan(ctx, shard) {
+			if parts <- (scanned{part, err}); ctx.Err() != nil {
+				break
+			}
+		}
+		return ctx.Err()
+	}); err != nil {
+		parts <- scanned{err: err} // so that the shard is not taken to have ended
+	}
+}
+
 func (p *pipeline) streamRound(ctx context.Context, shards []*dataset.Shard, stride int, buffer *shuffleBuffer, yield func(item, error) bool) (count int, more bool, err error) {
 	r := p.reader
 	ctx, cancel := context.WithCancel(ctx)
@@ -148,15 +163,7 @@ func (p *pipeline) streamRound(ctx context.Context, shards []*dataset.Shard, str
 		for len(open) < min(openShards, int(r.budget.chunks>>24)+1) && len(shards) > 0 {
 			shard, parts := shards[0], make(chan scanned, 4)
 			shards, open = shards[1:], append(open, &scanning{parts: parts})
-			scanners.Go(func() {
-				defer close(parts)
-				for part, err := range r.fetcher.Scan(ctx, shard) {
-					if parts <- (scanned{part, err}); ctx.Err() != nil {
-						parts <- scanned{err: ctx.Err()} // so that the shard is not taken to have ended
-						return
-					}
-				}
-			})
+			scanners.Go(func() { p.scan(ctx, shard, parts) })
 		}
 		if !p.awaitRoom(0) {
 			return count, false, nil

@@ -135,15 +135,20 @@ func (r *Reader) Len() int64 {
 
 // Steps is the number of batches left in the current epoch, which is the same on every rank. It is -1 for shards
 // without an index, unless Options.EpochSteps is set.
-func (r *Reader) Steps() int {
+func (r *Reader) Steps() int { return r.stepsFrom(r.at.Offset) }
+
+func (r *Reader) stepsFrom(offset int64) int {
 	switch {
 	case r.order != nil:
-		return int(r.order.Steps(r.at.Offset, r.opts.layout()))
+		return int(r.order.Steps(offset, r.opts.layout()))
 	case r.opts.EpochSteps > 0:
-		return r.opts.EpochSteps - int(r.at.Offset)
+		return r.opts.EpochSteps - int(offset)
 	}
 	return -1
 }
+
+// StepsPerEpoch is Steps at the start of an epoch.
+func (r *Reader) StepsPerEpoch() int { return r.stepsFrom(0) }
 
 // Classes are the names that the field cls counts through, where the dataset was packed with them.
 func (r *Reader) Classes() []string { return r.datasets[0].Classes }

@@ -11,6 +11,7 @@ import (
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/guard"
 	"github.com/shardctl/shardctl/internal/seeded"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -142,7 +143,9 @@ func (p *pipeline) decodeRows() {
 	decoder := decode.NewDecoder(p.reader.steps, p.reader.opts.Logger)
 	for job := range p.rows {
 		if b := job.builder; p.ctx.Err() == nil {
-			if err := decoder.Decode(b.columns[0].row(job.row), b.shape, job.picture.Data, seeded.New(b.plan.items[job.row].seed)); err != nil {
+			if err := guard.Do(func() error { // one odd file must not end a run that skips bad samples
+				return decoder.Decode(b.columns[0].row(job.row), b.shape, job.picture.Data, seeded.New(b.plan.items[job.row].seed))
+			}); err != nil {
 				b.fail(job.row, job.picture.Name, err)
 			}
 		}

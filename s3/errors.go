@@ -72,7 +72,7 @@ func (b *bucket) classify(err error, retryAfter time.Duration) error {
 		}
 		return noCredentials
 	case !errors.As(err, &reply):
-		cause, final := httpx.Cause(err)
+		final, cause := httpx.Cause(err)
 		cause = fmt.Errorf("endpoint %s: %w", b.settings.endpoint.Host, cause)
 		if final {
 			return cause

@@ -64,7 +64,7 @@ func (w *web) Get(ctx context.Context, name string, part Range) (io.ReadCloser, 
 	}
 	reply, err := w.client.Do(request)
 	if err != nil {
-		cause, final := httpx.Cause(err)
+		final, cause := httpx.Cause(err)
 		if final {
 			return nil, Object{}, cause
 		}

@@ -67,8 +67,19 @@ func splitName(name string) (key, ending string, ok bool) {
 	return name[:base+dot], name[base+dot+1:], true
 }
 
-// validate refuses a sample that would not read back as it is.
-func (s Sample) validate() error {
+// Check refuses a sample that would not read back as it is, if it were written after one with the previous key.
+func (s Sample) Check(previousKey string) error {
+	err := s.checkFields()
+	if err == nil && s.Key == previousKey {
+		err = errors.New("the sample before it has the same key, and readers would join the two")
+	}
+	if err != nil {
+		return fmt.Errorf("sample %q: %w", s.Key, err)
+	}
+	return nil
+}
+
+func (s Sample) checkFields() error {
 	if len(s.Fields) == 0 {
 		return errors.New("it has no fields")
 	}
@@ -82,7 +93,7 @@ func (s Sample) validate() error {
 			return fmt.Errorf("its name is longer than the limit of %d bytes", catalog.MaxNameBytes)
 		}
 		if key, ending, ok := splitName(name); !ok || key != s.Key || strings.ToLower(ending) != field.Name || strings.ContainsRune(name, 0) {
-			return fmt.Errorf("a file named %q would not read back as this key and field %q (the last part of a key has no dot; a field is lower case)", name, field.Name)
+			return fmt.Errorf("a file named %q would not read back as this key and field %q (the last part of a key has no dot, its first is not like __x__, and a field is lower case)", name, field.Name)
 		}
 		if _, repeated := (Sample{Fields: s.Fields[:i]}).Field(field.Name); repeated {
 			return fmt.Errorf("%w %s", ErrRepeatedField, field.Name)

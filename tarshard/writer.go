@@ -85,11 +85,8 @@ func (w *Writer) Write(sample Sample) error {
 	if w.err != nil {
 		return w.err
 	}
-	if err := sample.validate(); err != nil {
-		return fmt.Errorf("sample %q: %w", sample.Key, err)
-	}
-	if sample.Key == w.lastKey {
-		return fmt.Errorf("sample %q: the sample before it has the same key, and readers would join the two", sample.Key)
+	if err := sample.Check(w.lastKey); err != nil {
+		return err
 	}
 	w.lastKey = sample.Key
 	w.err = w.write(sample)

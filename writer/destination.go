@@ -63,13 +63,6 @@ func inspect(ctx context.Context, place dataset.Place, opts *Options) (*destinat
 
 func (d *destination) isFinished() bool { return d.manifest != nil && d.manifest.Unfinished == nil }
 
-func (d *destination) knownClasses(opts *Options) []string {
-	if opts.Append && d.isFinished() {
-		return d.manifest.Classes
-	}
-	return nil
-}
-
 // nextNumber is that of the first shard that an append adds.
 func (d *destination) nextNumber() (next int) {
 	for _, shard := range d.manifest.Shards {

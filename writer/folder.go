@@ -57,8 +57,8 @@ type walker struct {
 }
 
 func listFolder(ctx context.Context, root string, dest dataset.Place, opts *Options, knownClasses []string) (*source, error) {
-	if strings.Contains(root, "://") {
-		return nil, fmt.Errorf("pack reads a local folder, and not %s://", root[:strings.Index(root, "://")])
+	if scheme, _, isURL := strings.Cut(root, "://"); isURL {
+		return nil, fmt.Errorf("pack reads a local folder, and not %s://", scheme)
 	}
 	info, err := os.Stat(root)
 	if err != nil {

@@ -119,8 +119,12 @@ func group(files []file, rule Stem) ([]sample, error) {
 
 // check refuses, before anything is written, a sample that a shard would.
 func (s *sample) check() error {
-	if top, _, nested := strings.Cut(s.key, "/"); nested && len(top) >= 4 && strings.HasPrefix(top, "__") && strings.HasSuffix(top, "__") {
-		return fmt.Errorf("%s: webdataset passes over a top-level folder named like %s (rename it)", s.files[0].path, top)
+	named := tarshard.Sample{Key: s.key}
+	for _, f := range s.files {
+		named.Fields = append(named.Fields, tarshard.Field{Name: f.field})
+	}
+	if err := named.Check(""); err != nil {
+		return err
 	}
 	size := int64(0)
 	for _, f := range s.files {

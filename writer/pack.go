@@ -1,4 +1,4 @@
-// Package writer packs a folder of files into WebDataset shards, in a folder or on S3.
+// Package writer packs a folder of files, or a program's own samples, into WebDataset shards, in a folder or on S3.
 package writer
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/shardctl/shardctl/tarshard"
 )
 
-// Options configures Pack. The zero value writes shuffled, uncompressed shards of 256 MiB.
+// Options configures Pack and Create. The zero value writes shuffled, uncompressed shards of 256 MiB.
 type Options struct {
 	// ShardSize bounds a shard's tar, headers included and before compression; a larger sample gets a shard to itself.
 	// ShardSamples bounds its samples. With neither, ShardSize is 256 MiB.
@@ -95,27 +95,20 @@ func (o *Options) complete() error {
 // and last a manifest to dest: a folder or s3://bucket/prefix. The same input and options give the same bytes. If it
 // is stopped, the same call goes on after the shards that were finished.
 func Pack(ctx context.Context, src, dest string, opts Options) (Result, error) {
-	if err := opts.complete(); err != nil {
-		return Result{}, fmt.Errorf("%w: %w", ErrOptions, err)
-	}
-	stores := dataset.Stores{S3: opts.S3, Log: opts.Logger}
+	var stores dataset.Stores
 	defer stores.Close()
-	place, err := stores.Folder(ctx, dest)
+	publication, err := newPublication(ctx, &stores, dest, &opts)
 	if err != nil {
 		return Result{}, err
 	}
-	target, err := inspect(ctx, place, &opts)
-	if err != nil {
-		return Result{}, err
-	}
-	source, err := listFolder(ctx, src, place, &opts, target.knownClasses(&opts))
+	source, err := listFolder(ctx, src, publication.target.Place, &opts, publication.base.Classes)
 	if err != nil {
 		return Result{}, err
 	}
 	if !opts.NoShuffle {
 		seeded.Shuffle(seeded.New(opts.Seed), source.samples)
 	}
-	job := &job{opts: &opts, source: source, target: target}
+	job := &job{publication: publication, source: source}
 	job.plan()
 	warnOfMissingFields(source, job.result(), opts.Logger)
 	if err := job.run(ctx); err != nil {

@@ -130,7 +130,7 @@ func TestClutterIsCountedAndLinksAreFollowed(t *testing.T) {
 func TestBadSourcesWriteNothing(t *testing.T) {
 	for want, files := range map[string]fixture.Files{
 		"the source is empty": named(".hidden"), "repeated field jpg": named("a.jpg", "a.jpeg"),
-		"both get the key": named("a.1.jpg", "a_1.txt"), "passes over": named("__x__/a.jpg"),
+		"both get the key": named("a.1.jpg", "a_1.txt"), "not like __x__": named("__x__/a.jpg"),
 	} {
 		dest := t.TempDir()
 		_, err := pack(t, files.Write(t), dest, writer.Options{})
@@ -196,4 +196,35 @@ func TestAStoppedPackIsNeverReadAndResumes(t *testing.T) {
 		files.Pack(t, whole, opts)
 		check.Equal(t, fixture.Read(t, dest), fixture.Read(t, whole))
 	}
+}
+
+func TestWriterMatchesPack(t *testing.T) {
+	files := fixture.Random(4, 100, 100<<10) // past what is held back
+	dest, _ := named("old.txt").Pack(t, "", writer.Options{})
+	write := func(opts writer.Options, count int) *writer.Writer {
+		w, err := writer.Create(t.Context(), dest, opts)
+		check.NoError(t, err)
+		for i := range count {
+			key := fmt.Sprintf("%05d", i)
+			sample := tarshard.Sample{Key: key, Fields: []tarshard.Field{{Name: "bin", Data: slices.Clone(files[key+".bin"])}, {Name: "cls", Data: files[key+".cls"]}}}
+			check.NoError(t, w.Write(sample))
+			clear(sample.Fields[0].Data)
+			check.ErrorContains(t, w.Write(sample), "the same key")
+		}
+		return w
+	}
+	_, err := writer.Create(t.Context(), dest, writer.Options{})
+	check.ErrorContains(t, err, "already holds")
+	write(writer.Options{Overwrite: true}, 3).Abort()
+	expectContent(t, dest, named("old.txt"))
+	write(writer.Options{Overwrite: true, ShardSamples: 10}, 100).Abort()
+	_, err = readBack(t, dest)
+	check.ErrorContains(t, err, "unfinished")
+
+	result, err := write(writer.Options{Overwrite: true, ShardSamples: 40}, 100).Close()
+	check.True(t, err == nil && result.Samples == 100 && result.Shards == 3, "%+v, %v", result, err)
+	expectContent(t, dest, files)
+	packed, _ := files.Pack(t, "", writer.Options{ShardSamples: 40, NoShuffle: true})
+	written, want := fixture.Read(t, dest), fixture.Read(t, packed)
+	check.True(t, len(written) == len(want) && slices.Equal(written["shard-000002.tar"], want["shard-000002.tar"]), "the files differ: %v", slices.Sorted(maps.Keys(written)))
 }

@@ -12,6 +12,7 @@ import (
 	_ "image/jpeg"
 	_ "image/png"
 
+	// So do these.
 	_ "golang.org/x/image/bmp"
 	_ "golang.org/x/image/tiff"
 	_ "golang.org/x/image/webp"
@@ -22,12 +23,7 @@ func broken(format string, err error) error {
 }
 
 // decodeInGo decodes a whole picture, and converts the area into buffer.
-func decodeInGo(data []byte, picture header, area image.Rectangle, buffer *[]byte) (_ pixels, err error) {
-	defer func() { // one odd file must not end a run that skips bad samples
-		if cause := recover(); cause != nil {
-			err = broken(picture.format, fmt.Errorf("%v", cause))
-		}
-	}()
+func decodeInGo(data []byte, picture header, area image.Rectangle, buffer *[]byte) (pixels, error) {
 	decoded, _, err := image.Decode(bytes.NewReader(data))
 	if err != nil {
 		return pixels{}, broken(picture.format, err)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/guard"
 	"github.com/shardctl/shardctl/internal/retry"
 	"github.com/shardctl/shardctl/localcache"
 )
@@ -56,7 +57,7 @@ type job struct {
 }
 
 func (l *load) run() {
-	err := l.loadAll()
+	err := guard.Do(l.loadAll)
 	for _, j := range l.jobs {
 		if !j.finished {
 			l.finish(j, err)

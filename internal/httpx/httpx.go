@@ -102,12 +102,12 @@ func RetryAfter(header http.Header) time.Duration {
 }
 
 // Cause takes the URL, which may be signed, out of a failed request's error. final is true where no retry can help.
-func Cause(err error) (cause error, final bool) {
+func Cause(err error) (final bool, cause error) {
 	var urlErr *url.Error
 	if errors.As(err, &urlErr) {
 		err = urlErr.Err
 	}
 	var badCertificate *tls.CertificateVerificationError
 	var notTLS tls.RecordHeaderError
-	return err, errors.As(err, &badCertificate) || errors.As(err, &notTLS) || errors.Is(err, http.ErrSchemeMismatch)
+	return errors.As(err, &badCertificate) || errors.As(err, &notTLS) || errors.Is(err, http.ErrSchemeMismatch), err
 }

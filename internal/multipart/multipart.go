@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/guard"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -108,7 +109,7 @@ func (w *Writer) sendPart() (err error) {
 	w.part, w.hasPart, w.parts = nil, false, n+1
 	w.uploads.Go(func() error {
 		defer func() { w.pool <- part[:0] }()
-		return w.upload.Put(w.failure, n, part)
+		return guard.Do(func() error { return w.upload.Put(w.failure, n, part) })
 	})
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/guard"
 )
 
 const maxExamples = 5
@@ -189,7 +190,7 @@ func (v *verifier) decodePart(part *fetch.Part, steps *decode.Steps, decoder *de
 			shape, err := steps.ShapeOf(picture)
 			if err == nil {
 				pixels = slices.Grow(pixels[:0], steps.Bytes(shape))[:steps.Bytes(shape)]
-				err = decoder.Decode(pixels, shape, picture, nil)
+				err = guard.Do(func() error { return decoder.Decode(pixels, shape, picture, nil) })
 			}
 			if err != nil {
 				v.note(brokenImage, 1, "%s: sample %q: field %s: %v", part.Shard.Name, sample.Key, member.Field, err)

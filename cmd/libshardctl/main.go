@@ -1,0 +1,118 @@
+// Command libshardctl is the shared library under the Python package. Its interface is private to that package:
+// python/shardctl/_native.py is its one caller.
+//
+// Each request runs as a task that Python polls, so that Ctrl-C is heard while it waits.
+package main
+
+/*
+#include <stdint.h>
+#include <stdlib.h>
+*/
+import "C"
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"runtime/cgo"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/guard"
+	"github.com/shardctl/shardctl/reader"
+	"github.com/shardctl/shardctl/writer"
+)
+
+func main() {}
+
+type task struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+	result any
+	err    error
+}
+
+type reply struct {
+	Done     bool     `json:"done"`
+	Result   any      `json:"result"`
+	Error    string   `json:"error,omitempty"`
+	IsUsage  bool     `json:"is_usage,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+//export shardctlStart
+func shardctlStart(text *C.char, data unsafe.Pointer, size C.size_t) C.uintptr_t {
+	message, payload := []byte(C.GoString(text)), append([]byte(nil), unsafe.Slice((*byte)(data), size)...)
+	ctx, cancel := context.WithCancel(context.Background())
+	t := &task{cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(t.done)
+		t.err = guard.Do(func() (err error) {
+			t.result, err = serve(ctx, message, payload)
+			return err
+		})
+	}()
+	return C.uintptr_t(cgo.NewHandle(t))
+}
+
+// shardctlWait returns a reply as JSON, for shardctlFree.
+//
+//export shardctlWait
+func shardctlWait(handle C.uintptr_t, milliseconds C.int) *C.char {
+	t := cgo.Handle(handle).Value().(*task)
+	var r reply
+	select {
+	case <-t.done:
+		if r.Done, r.Result = true, t.result; t.err != nil {
+			r.Error, r.Result = t.err.Error(), nil
+			r.IsUsage = errors.Is(t.err, reader.ErrOptions) || errors.Is(t.err, writer.ErrOptions) || errors.Is(t.err, gpuupload.ErrUnknownDevice)
+		}
+	case <-time.After(time.Duration(milliseconds) * time.Millisecond):
+	}
+	r.Warnings = warnings.take()
+	text, err := json.Marshal(r)
+	if err != nil {
+		text, _ = json.Marshal(reply{Done: true, Error: err.Error()})
+	}
+	return C.CString(string(text))
+}
+
+// shardctlEnd forgets a task, and cancels it if it is still running.
+//
+//export shardctlEnd
+func shardctlEnd(handle C.uintptr_t) {
+	cgo.Handle(handle).Value().(*task).cancel()
+	cgo.Handle(handle).Delete()
+}
+
+//export shardctlFree
+func shardctlFree(text *C.char) { C.free(unsafe.Pointer(text)) }
+
+// warnings wait for the next reply, so that they reach Python's logging.
+var warnings warningQueue
+
+type warningQueue struct {
+	mu       sync.Mutex
+	messages []string
+}
+
+func (q *warningQueue) take() (messages []string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	messages, q.messages = q.messages, nil
+	return messages
+}
+
+func (q *warningQueue) Write(line []byte) (int, error) {
+	var record struct{ Msg string }
+	err := json.Unmarshal(line, &record)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.messages = append(q.messages, record.Msg)
+	return len(line), err
+}
+
+var logger = slog.New(slog.NewJSONHandler(&warnings, nil))

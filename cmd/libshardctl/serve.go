@@ -1,0 +1,139 @@
+//go:build cgo
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/shardctl/shardctl/internal/ranks"
+	"github.com/shardctl/shardctl/reader"
+	"github.com/shardctl/shardctl/tarshard"
+	"github.com/shardctl/shardctl/writer"
+)
+
+// request is any of Python's. ID names a reader or a writer; Python chooses it, so that it can close one whose opening
+// was interrupted.
+type request struct {
+	Op, Location string
+	ID           int64
+	Reader       reader.Options
+	Writer       writer.Options
+	State        json.RawMessage
+	Environment  map[string]string
+	Epoch        int
+	Key          string
+	Fields       []struct {
+		Name string
+		Size int
+	}
+}
+
+// object is a reader or a writer. Its lock keeps a request from overtaking an interrupted one.
+type object struct {
+	sync.Mutex
+	loader     *loader
+	writer     *writer.Writer
+	stopWriter context.CancelFunc
+}
+
+var objects sync.Map
+
+func serve(ctx context.Context, message, payload []byte) (any, error) {
+	var req request
+	if err := json.Unmarshal(message, &req); err != nil {
+		return nil, fmt.Errorf("%w: %w", reader.ErrOptions, err)
+	}
+	if req.Environment != nil {
+		adoptEnvironment(req.Environment)
+	}
+	if req.Op == "place" {
+		rank, world, err := ranks.FromEnv()
+		return []int{rank, world}, err
+	}
+	found, _ := objects.LoadOrStore(req.ID, &object{})
+	o := found.(*object)
+	o.Lock()
+	defer o.Unlock()
+	switch req.Op {
+	case "open":
+		return o.open(ctx, &req)
+	case "next":
+		return o.loader.next(ctx)
+	case "move":
+		return o.loader.move(req.State, req.Epoch)
+	case "stats":
+		return o.loader.reader.Stats(), nil
+	case "create", "write", "commit":
+		return o.write(ctx, &req, payload)
+	case "close":
+		objects.Delete(req.ID)
+		if o.writer != nil {
+			o.writer.Abort()
+		}
+		if o.loader != nil {
+			return nil, o.loader.close()
+		}
+		return nil, nil
+	}
+	return nil, errors.New("unknown request " + req.Op)
+}
+
+// adoptEnvironment catches up with os.environ. Go copied the environment once, when the library was loaded.
+func adoptEnvironment(current map[string]string) {
+	for _, entry := range os.Environ() {
+		name, _, _ := strings.Cut(entry, "=")
+		if _, isSet := current[name]; !isSet && isSetting(name) {
+			_ = os.Unsetenv(name) // the name came from the environment, so it is valid
+		}
+	}
+	for name, value := range current {
+		if old, isSet := os.LookupEnv(name); isSetting(name) && (!isSet || old != value) {
+			_ = os.Setenv(name, value) // likewise
+		}
+	}
+}
+
+var isSetting = regexp.MustCompile(`^(AWS_.*|SLURM_.*|SHARDCTL_.*|RANK|WORLD_SIZE|HOME|XDG_CACHE_HOME)$`).MatchString
+
+func (o *object) open(ctx context.Context, req *request) (any, error) {
+	req.Reader.Logger = logger
+	r, err := reader.Open(ctx, req.Location, req.Reader)
+	if err != nil {
+		return nil, err
+	}
+	o.loader = &loader{reader: r, gpu: -1}
+	if number, isCUDA := strings.CutPrefix(req.Reader.Device, "cuda"); isCUDA {
+		o.loader.gpu, _ = strconv.Atoi(strings.TrimPrefix(number, ":")) // plain "cuda" is 0
+	}
+	return map[string]any{"samples": r.Len(), "steps": r.StepsPerEpoch(), "classes": r.Classes(), "position": o.loader.position()}, nil
+}
+
+// write gives the whole dataset up if it is interrupted, as nobody could tell whether the sample is in it.
+func (o *object) write(ctx context.Context, req *request, payload []byte) (_ any, err error) {
+	var writing context.Context
+	if req.Op == "create" {
+		writing, o.stopWriter = context.WithCancel(context.Background())
+	}
+	defer context.AfterFunc(ctx, o.stopWriter)()
+	switch req.Op {
+	case "create":
+		req.Writer.Logger = logger
+		o.writer, err = writer.Create(writing, req.Location, req.Writer)
+		return nil, err
+	case "commit":
+		return o.writer.Close()
+	}
+	sample := tarshard.Sample{Key: req.Key}
+	for _, field := range req.Fields {
+		sample.Fields, payload = append(sample.Fields, tarshard.Field{Name: field.Name, Data: payload[:field.Size]}), payload[field.Size:]
+	}
+	return nil, o.writer.Write(sample)
+}

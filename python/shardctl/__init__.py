@@ -1,0 +1,20 @@
+"""Stream WebDataset shards into PyTorch: verified, cached, in an exact order."""
+
+from typing import TYPE_CHECKING, Any
+
+from ._loader import Loader
+from ._native import Error
+from ._writer import Writer
+
+if TYPE_CHECKING:
+    from ._dataset import Dataset as Dataset
+
+__all__ = ["Error", "Loader", "Writer"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Dataset":
+        raise AttributeError(f"module 'shardctl' has no attribute {name!r}")
+    from ._dataset import Dataset  # it needs torch, which nothing else does
+
+    return Dataset

@@ -1,0 +1,93 @@
+"""The way into the Go library."""
+
+import ctypes
+import itertools
+import json
+import logging
+import operator
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+BINARIES = Path(__file__).parent / "_bin"
+POLL_MILLISECONDS = 100  # how long Ctrl-C may go unheard
+
+log = logging.getLogger("shardctl")
+
+
+class Error(RuntimeError):
+    """A failure to read or write. Where a sample is the cause, the message names its shard and key."""
+
+
+def environment() -> dict[str, str]:
+    """The process's environment, with the libjpeg-turbo of this package unless it names another."""
+    libjpeg = BINARIES / "libjpeg.so"
+    return {**({"SHARDCTL_LIBJPEG": str(libjpeg)} if libjpeg.exists() else {}), **os.environ}
+
+
+_loaded: tuple[int, ctypes.CDLL] | None = None  # and by which process
+_ids = itertools.count(1)
+
+
+def library() -> ctypes.CDLL:
+    """Loads the library on first use, so that a process which has only imported shardctl may still fork."""
+    global _loaded
+    if _loaded is None:
+        loaded = ctypes.CDLL(str(BINARIES / "libshardctl.so"))
+        for name, result, arguments in [
+            ("shardctlStart", ctypes.c_size_t, [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_size_t]),
+            ("shardctlWait", ctypes.c_void_p, [ctypes.c_size_t, ctypes.c_int]),
+            ("shardctlEnd", None, [ctypes.c_size_t]),
+            ("shardctlFree", None, [ctypes.c_void_p]),
+            ("shardctl_return_tensor", None, [ctypes.c_void_p]),
+        ]:
+            function = getattr(loaded, name)
+            function.restype, function.argtypes = result, arguments
+        _loaded = os.getpid(), loaded
+    if _loaded[0] != os.getpid():
+        raise Error(
+            "shardctl cannot run in a fork of a process that has used it: "
+            'pass multiprocessing_context="spawn" to the DataLoader, or use shardctl.Loader, which needs no workers'
+        )
+    return _loaded[1]
+
+
+def _in_python(message: str) -> str:
+    """Go's advice names the command line's flags."""
+    message = message.replace("--on-error skip", 'on_error="skip"').replace("--batch", "batch_size")
+    flags = "anonymous|append|cache-size|endpoint|epoch-steps|image|lanes|max-bad-share|memory|overwrite|tail|window"
+    return re.sub(f"--({flags})", lambda flag: flag[1].replace("-", "_"), message)
+
+
+def new_id() -> int:
+    return next(_ids)
+
+
+def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
+    """Makes a request of the reader or writer with that id. The GIL is free while it waits."""
+    go = library()
+    if op in ("open", "create", "place"):
+        request["environment"] = environment()
+    task = go.shardctlStart(
+        json.dumps({"op": op, "id": id, **request}, default=operator.index).encode(), payload, len(payload)
+    )
+    try:
+        while True:
+            text = go.shardctlWait(task, POLL_MILLISECONDS)
+            reply = json.loads(ctypes.string_at(text))
+            go.shardctlFree(text)
+            for warning in reply.get("warnings", ()):
+                log.warning("%s", _in_python(warning))
+            if "error" in reply:
+                raise (ValueError if reply.get("is_usage") else Error)(_in_python(reply["error"]))
+            if reply["done"]:
+                return reply["result"]
+    finally:
+        go.shardctlEnd(task)
+
+
+def close(id: int) -> None:
+    """Closes a reader or writer. In a forked child it is the parent's, and is left alone."""
+    if _loaded is not None and _loaded[0] == os.getpid():
+        call("close", id)

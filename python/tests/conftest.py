@@ -1,0 +1,84 @@
+import io
+import os
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import shardctl
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("SHARDCTL_TEST_STRICT") else pytest.skip)(f"{what} is missing")
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """Keeps tests from the user's settings, cache and cloud."""
+    scratch = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "SLURM_")) or name in ("RANK", "WORLD_SIZE"):
+                patch.delenv(name)
+        for name in ("AWS_ENDPOINT_URL", "HTTP_PROXY", "HTTPS_PROXY"):
+            patch.setenv(name, "http://127.0.0.1:1")
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "SHARDCTL_CACHE"):
+            patch.setenv(name, str(scratch / name))
+        patch.setenv("NO_PROXY", "127.0.0.1,localhost")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        yield patch
+
+
+@pytest.fixture(scope="session")
+def bucket(tmp_path_factory, isolated):
+    if not shutil.which("minio"):
+        missing("minio")
+    root, address = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}"
+    (root / "data/datasets").mkdir(parents=True)
+    settings = {"ROOT_USER": "local-user", "ROOT_PASSWORD": "local-secret", "UPDATE": "off", "BROWSER": "off"}
+    with subprocess.Popen(
+        ["minio", "server", root / "data", "--address", address, "--certs-dir", root / "certs", "--quiet"],
+        env={**os.environ, **{f"MINIO_{name}": value for name, value in settings.items()}},
+    ) as server:
+        try:
+            for _ in range(600):
+                try:
+                    urllib.request.urlopen(f"http://{address}/minio/health/cluster").close()
+                    break
+                except OSError:
+                    time.sleep(0.1)
+            isolated.setenv("AWS_ENDPOINT_URL", f"http://{address}")
+            isolated.setenv("AWS_ACCESS_KEY_ID", "local-user")
+            isolated.setenv("AWS_SECRET_ACCESS_KEY", "local-secret")
+            yield "s3://datasets"
+        finally:
+            server.kill()
+
+
+def pixels_of(number):
+    return np.random.default_rng(number).integers(0, 256, (40, 48, 3), dtype=np.uint8)
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """101 samples, whose key is their class."""
+    dest = tmp_path_factory.mktemp("pictures")
+    with shardctl.Writer(dest, shard_samples=30) as writer:
+        for number in range(101):
+            png = io.BytesIO()
+            Image.fromarray(pixels_of(number)).save(png, "PNG")
+            fields = {"png": png.getvalue(), "cls": number, "txt": f"é{number}", "json": {"n": [number]}}
+            writer.write({"__key__": number, **fields})
+    return dest

@@ -1,0 +1,186 @@
+package writer
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/multipart"
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+// estimateBytes is how much is held back at the start, to learn the size of a sample.
+const estimateBytes = 8 << 20
+
+// Writer packs samples that a program makes, in the order in which they come. Use it from one goroutine at a time.
+type Writer struct {
+	publication *publication
+	stores      dataset.Stores
+	ctx         context.Context
+	cancel      context.CancelFunc
+	finishing   *errgroup.Group
+	uploading   context.Context // also done once a shard has failed
+	pool        multipart.Pool
+
+	lastKey        string
+	held           []tarshard.Sample
+	samples, bytes int64
+	fields         map[string]int64
+
+	shard   *shard
+	out     *multipart.Writer
+	encoder *tarshard.Writer
+	err     error
+}
+
+// Create starts a dataset at dest. Of the options it takes those of shards, Append, Overwrite, S3 and Logger. ctx
+// governs all of the writing. Readers see none of the samples before Close has succeeded.
+func Create(ctx context.Context, dest string, opts Options) (_ *Writer, err error) {
+	if opts.Classes || opts.DryRun || opts.Stem != "" || opts.Seed != 0 {
+		return nil, fmt.Errorf("%w: Classes, DryRun, Seed and Stem are for Pack", ErrOptions)
+	}
+	w := &Writer{pool: multipart.NewPool(), fields: map[string]int64{}}
+	w.ctx, w.cancel = context.WithCancel(ctx)
+	w.finishing, w.uploading = errgroup.WithContext(w.ctx)
+	w.finishing.SetLimit(maxFinishing)
+	defer func() {
+		if err != nil {
+			w.Abort()
+		}
+	}()
+	if w.publication, err = newPublication(ctx, &w.stores, dest, &opts); err != nil {
+		return nil, err
+	}
+	w.publication.id = rand.Text() // samples cannot be told in advance to be the same, so nothing is resumed
+	if err = w.publication.target.admit(w.publication.id, &opts); err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// Write adds a sample, and keeps none of its bytes. A sample that would not read back as it is gets an error, and
+// the Writer stays usable; any other error is final.
+func (w *Writer) Write(sample tarshard.Sample) error {
+	if w.err != nil {
+		return w.err
+	}
+	if err := sample.Check(w.lastKey); err != nil {
+		return err
+	}
+	w.lastKey, w.samples, w.bytes = sample.Key, w.samples+1, w.bytes+tarSizeOf(sample)
+	for _, field := range sample.Fields {
+		w.fields[field.Name]++
+	}
+	if w.shard == nil && w.bytes < estimateBytes {
+		sample.Fields = slices.Clone(sample.Fields)
+		for i := range sample.Fields {
+			sample.Fields[i].Data = bytes.Clone(sample.Fields[i].Data)
+		}
+		w.held = append(w.held, sample)
+		return nil
+	}
+	return w.fail(w.store(append(w.held, sample)))
+}
+
+func tarSizeOf(sample tarshard.Sample) (size int64) {
+	for _, field := range sample.Fields {
+		size += tarshard.FieldSize(sample.Key, field.Name, int64(len(field.Data)))
+	}
+	return size
+}
+
+func (w *Writer) store(samples []tarshard.Sample) (err error) {
+	if w.held = nil; w.shard == nil { // not before, so that a program which fails at once destroys nothing
+		if err := w.publication.clear(w.ctx); err != nil {
+			return err
+		}
+	}
+	for _, sample := range samples {
+		size := tarSizeOf(sample)
+		if w.shard == nil || !w.publication.hasRoom(w.shard, size) {
+			if err := w.endShard(); err != nil {
+				return err
+			}
+			w.shard = w.publication.addShard()
+			w.out = w.pool.Create(w.uploading, w.publication.target.Place, w.shard.name)
+			opts := tarshard.WriterOptions{Compression: w.publication.opts.Compression, ChunkSamples: catalog.SamplesFilling(catalog.ChunkBytes, w.bytes/w.samples)}
+			if w.encoder, err = tarshard.NewWriter(w.out, opts); err != nil {
+				return err
+			}
+		}
+		w.shard.count, w.shard.tarSize = w.shard.count+1, w.shard.tarSize+size
+		if err := w.encoder.Write(sample); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *Writer) endShard() error {
+	if w.out == nil {
+		return nil
+	}
+	if err := w.encoder.Close(); err != nil {
+		return err
+	}
+	shard, index, out := w.shard, w.encoder.Index(), w.out
+	w.out = nil
+	w.finishing.Go(func() error { return w.publication.commit(w.uploading, shard, index, out) })
+	return nil
+}
+
+// fail makes an error final.
+func (w *Writer) fail(err error) error {
+	if err != nil {
+		err = cmp.Or(context.Cause(w.uploading), err) // an earlier shard's failure comes first
+		w.Abort()
+		w.err = err
+	}
+	return err
+}
+
+// Close finishes the shards and writes the manifest.
+func (w *Writer) Close() (Result, error) {
+	if w.err != nil {
+		return Result{}, w.err
+	}
+	if w.samples == 0 {
+		return Result{}, w.fail(errors.New("no samples were written"))
+	}
+	err := w.store(w.held)
+	if err == nil {
+		err = w.endShard()
+	}
+	if w.fail(err) != nil {
+		return Result{}, w.err
+	}
+	defer w.Abort()
+	if err = w.finishing.Wait(); err == nil {
+		err = w.publication.publish(w.ctx, nil)
+	}
+	if w.err = err; err != nil {
+		return Result{}, err
+	}
+	result := w.publication.totals()
+	result.Fields = w.fields
+	return result, nil
+}
+
+// Abort stops without a manifest. It does nothing after Close.
+func (w *Writer) Abort() {
+	if w.cancel(); w.out != nil {
+		w.out.Abort()
+		w.out = nil
+	}
+	_ = w.finishing.Wait() // they were cancelled
+	w.stores.Close()
+	w.err = cmp.Or(w.err, errors.New("the writer is closed"))
+}
