@@ -61,7 +61,7 @@ class Dataset(IterableDataset[Sample]):
         with Loader(self._source, _STEP, tail="pad", arrays="numpy", epochs=epoch + 1, **place, **settings) as loader:
             loader.set_epoch(epoch)
             left = math.ceil(loader.num_samples / (ranks * workers)) if loader.num_samples else math.inf
-            for rows in loader._iterate(lambda batches: ((rows, rows) for rows in batches)):
+            for rows in loader._iterate(lambda batches: ((each, each) for each in batches)):
                 for sample, is_padding in zip(rows.samples(), rows.padding, strict=True):
                     if ranks > 1 and left > 0:
                         yield {**sample, "__padding__": is_padding}

@@ -34,7 +34,9 @@ def decoder_for(field: str) -> Callable[[bytes], Any] | None:
         return lambda data: data.decode("utf-8-sig")
     if extension in _INTEGER:
         return _integer
-    return {"json": json.loads, "npy": _array}.get(extension)
+    if extension == "json":
+        return json.loads
+    return _array if extension == "npy" else None
 
 
 def is_numeric(field: str) -> bool:

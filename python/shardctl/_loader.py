@@ -107,7 +107,7 @@ class Loader:
             "IndexDir": index and os.fspath(index),
             "S3": _options.store(endpoint, anonymous),
         }
-        opened = self._call("open", location="::".join(map(os.fspath, sources)), reader=options)
+        opened = self._call("open", location="::".join(os.fspath(one) for one in sources), reader=options)
         self.classes: list[str] | None = opened["classes"]
         self.num_samples: int | None = opened["samples"] if opened["samples"] >= 0 else None
         self._steps: int = opened["steps"]
