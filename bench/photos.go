@@ -18,9 +18,6 @@ func (b *bench) decoding() error {
 	if err := b.pack(samples, "s3://datasets/photos", "--shard-samples", fmt.Sprint(samples/shards)); err != nil {
 		return err
 	}
-	if _, err := shardctl("sync", "s3://datasets/photos", "--to", b.path("photos")); err != nil {
-		return err
-	}
 	client, err := b.minio.Client()
 	if err == nil { // the peer fetches with curl
 		err = client.SetBucketPolicy(context.Background(), s3server.Bucket, `{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Principal":"*","Action":"s3:GetObject","Resource":"arn:aws:s3:::datasets/*"}]}`)
@@ -28,42 +25,49 @@ func (b *bench) decoding() error {
 	if err != nil {
 		return err
 	}
-	pattern := fmt.Sprintf("/photos/shard-{000000..%06d}.tar", shards-1)
+	urls := fmt.Sprintf("%s/datasets/photos/shard-{000000..%06d}.tar", b.minio.URL, shards-1)
 	var ours, theirs, ratios [2][]float64
 	for range *runs {
-		result, err := shardctl("read", "s3://datasets/photos", "--epochs", "2", "--cache", b.path("cache"), "--image", augment, "--json")
+		result, err := b.withEmptyCache("bin/shardctl", "read", "s3://datasets/photos", "--epochs", "2", "--cache", b.path("cache"), "--image", augment, "--json")
 		if err != nil {
 			return err
 		}
-		if err := os.RemoveAll(b.path("cache")); err != nil {
+		best, err := b.bestOfPeer(urls, samples)
+		if err != nil {
 			return err
 		}
-		for i, urls := range []string{b.minio.URL + "/datasets" + pattern, b.dir + pattern} {
-			best, err := bestOfPeer(urls, samples)
-			if err != nil {
-				return err
-			}
-			rate := result.epochs[i].rate()
-			ours[i], theirs[i], ratios[i] = append(ours[i], rate), append(theirs[i], best), append(ratios[i], rate/best)
+		for i, e := range result.epochs {
+			ours[i], theirs[i], ratios[i] = append(ours[i], e.rate()), append(theirs[i], best[i]), append(ratios[i], e.rate()/best[i])
 		}
 	}
-	for i, from := range []string{"from MinIO (we fill the cache too)", "from disk"} {
+	for i, from := range []string{"epoch 1: from MinIO, filling the cache", "epoch 2: from the cache"} {
 		b.report("decode, crop and flip, "+from, "2x", median(ratios[i]) >= 2, "%.2fx webdataset (%.2f to %.2f): %.0f against %.0f images/s",
 			median(ratios[i]), slices.Min(ratios[i]), slices.Max(ratios[i]), median(ours[i]), median(theirs[i]))
 	}
 	return nil
 }
 
-func bestOfPeer(urls string, samples int) (best float64, err error) {
+func (b *bench) withEmptyCache(program string, args ...string) (outcome, error) {
+	if err := os.MkdirAll(b.path("cache"), 0o777); err != nil {
+		return outcome{}, err
+	}
+	result, err := measure(program, args...)
+	return result, errors.Join(err, os.RemoveAll(b.path("cache")))
+}
+
+// bestOfPeer returns the best rate of each of two epochs.
+func (b *bench) bestOfPeer(urls string, samples int) (best [2]float64, err error) {
 	for _, workers := range []int{min(runtime.NumCPU(), 12), min(2*runtime.NumCPU(), 12)} {
-		result, err := measure(*python, "bench/webdataset_peer.py", urls, fmt.Sprint(workers), "1")
+		result, err := b.withEmptyCache(*python, "bench/webdataset_peer.py", urls, b.path("cache"), fmt.Sprint(workers), "2")
 		if err != nil {
-			return 0, err
+			return best, err
 		}
-		if got := int(result.epochs[0].Samples); got != samples {
-			return 0, fmt.Errorf("webdataset read %d of %d samples", got, samples)
+		for i, e := range result.epochs {
+			if int(e.Samples) != samples {
+				return best, fmt.Errorf("webdataset read %.0f of %d samples", e.Samples, samples)
+			}
+			best[i] = max(best[i], e.rate())
 		}
-		best = max(best, result.epochs[0].rate())
 	}
 	return best, nil
 }
@@ -124,9 +128,9 @@ func (b *bench) memory() error {
 		size := info.epochs[0].Bytes
 		for _, budget := range []int64{1024, 256} {
 			link := faultproxy.Start(b.minio.URL, faultproxy.Link{})
-			result, err := shardctl("read", source, "--endpoint", link.URL, "--epochs", "2", "--memory", fmt.Sprint(budget, "MiB"), "--cache", b.path("cache"), "--image", augment, "--json")
+			result, err := b.withEmptyCache("bin/shardctl", "read", source, "--endpoint", link.URL, "--epochs", "2", "--memory", fmt.Sprint(budget, "MiB"), "--cache", b.path("cache"), "--image", augment, "--json")
 			link.Close()
-			if err = errors.Join(err, os.RemoveAll(b.path("cache"))); err != nil {
+			if err != nil {
 				return err
 			}
 			b.report(fmt.Sprintf("peak resident memory, %.1f GB, `--memory %dMiB`", float64(size)/1e9, budget), fmt.Sprint(budget+100, " MiB"), result.peakMiB <= budget+100,

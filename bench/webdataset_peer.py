@@ -1,6 +1,6 @@
 """Reads shards with webdataset and torchvision's decoder, and prints a line of JSON for each epoch.
 
-Usage: webdataset_peer.py URLS WORKERS EPOCHS
+Usage: webdataset_peer.py URLS CACHE WORKERS EPOCHS
 """
 
 import json
@@ -23,10 +23,10 @@ def decode(data: bytes) -> torch.Tensor:
     return augmented
 
 
-def main(urls: str, workers: int, epochs: int) -> None:
+def main(urls: str, cache: str, workers: int, epochs: int) -> None:
     torch.set_num_threads(1)
     dataset = (
-        wds.WebDataset(urls, shardshuffle=100)
+        wds.WebDataset(urls, shardshuffle=100, cache_dir=cache)
         .shuffle(1000)
         .to_tuple("jpg", "cls")
         .map_tuple(decode, int)
@@ -43,4 +43,4 @@ def main(urls: str, workers: int, epochs: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))

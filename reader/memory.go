@@ -12,7 +12,9 @@ import (
 
 const (
 	// readAhead keeps a far link busy. More would only raise the memory in use.
-	readAhead = 192 << 20
+	readAhead = 128 << 20
+	// windowBytesPerSample is what the order keeps of each sample in the window, on the heap.
+	windowBytesPerSample = 64
 	// maxPrefetch is the number of batches made ahead of the consumer, where the budget allows.
 	maxPrefetch = 3
 )
@@ -62,8 +64,12 @@ func (r *Reader) planMemory() (budget, error) {
 		return b, nil
 	}
 
-	// Buffers are rounded up, and a lane has fetched half a request more than it has begun, on average.
 	footprint := r.order.Footprint(r.opts.WorldSize)
+	bookkeeping := footprint.Window / max(1, sampleBytes) * windowBytesPerSample
+	if b.chunks -= bookkeeping; b.chunks < batches*batchSize*sampleBytes {
+		return b, tooSmall(memory, batches*batchBytes+bookkeeping, "the list of samples in the shuffle window", "lower --lanes or --window")
+	}
+	// Buffers are rounded up, and a lane has fetched half a request more than it has begun, on average.
 	least := (footprint.Window + batches*batchSize*sampleBytes) * 9 / 8
 	if least <= b.chunks {
 		if spare := b.chunks - least; spare < footprint.Blocks*2/3 {
@@ -75,11 +81,12 @@ func (r *Reader) planMemory() (budget, error) {
 	for _, d := range r.datasets {
 		for _, shard := range d.Shards {
 			if !r.canReadBySample(shard) {
-				return b, tooSmall(memory, least+batches*tensorBytes, "the shuffle window of these compressed shards", "lower --lanes or --window")
+				return b, tooSmall(memory, least+bookkeeping+batches*tensorBytes, "the shuffle window of these compressed shards", "lower --lanes or --window")
 			}
 		}
 	}
-	b.bySample, b.chunks = true, min(b.chunks, 8*batches*batchSize*sampleBytes)
+	// The window's tables stay in memory.
+	b.bySample, b.chunks = true, min(b.chunks, 8*batches*batchSize*(sampleBytes+1024)+footprint.Window/16)
 	return b, nil
 }
 

@@ -70,7 +70,7 @@ func (pl *planner) items(refs []order.Ref) ([]item, bool) {
 	items := make([]item, 0, len(refs))
 	for _, ref := range refs {
 		piece := ref.Piece
-		if piece.Held == nil && !pl.fetchFrom(piece) {
+		if piece.Held == nil && !pl.fetchAround(piece) {
 			return items, false
 		}
 		part := piece.Held.(*holding).part
@@ -112,11 +112,14 @@ func (pl *planner) want(piece *order.Piece) fetch.Want {
 	return want
 }
 
-// fetchFrom starts one load: for a piece, and for those that follow it in its block.
-func (pl *planner) fetchFrom(first *order.Piece) bool {
-	limit := pl.reader.budget.requestChunks
-	if first.IsFirst { // the first batch must not wait behind what later ones need
+// fetchAround starts one load: for a piece, and for its neighbours in its block.
+func (pl *planner) fetchAround(needed *order.Piece) bool {
+	first, limit := needed, pl.reader.budget.requestChunks
+	if !pl.hasGathered.Load() { // the first batch must not wait behind what later ones need
 		limit = 1
+	}
+	for count := 1; count < limit && first.Previous != nil && first.Previous.Held == nil; count++ {
+		first = first.Previous
 	}
 	var pieces []*order.Piece
 	var wants []fetch.Want
@@ -155,6 +158,7 @@ func (pl *planner) hold(piece *order.Piece, held *holding) {
 
 func (pl *planner) close(piece *order.Piece) {
 	if !pl.open[piece] {
+		piece.Held = &holding{} // all its samples were other ranks', so no neighbour may fetch it
 		return
 	}
 	delete(pl.open, piece)

@@ -5,6 +5,7 @@ package s3
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -26,6 +27,9 @@ func Open(ctx context.Context, url string, opts Options) (store.Store, error) {
 	name, prefix, _ := strings.Cut(rest, "/")
 	if !ok {
 		return nil, fmt.Errorf("%q does not start with s3://", url)
+	}
+	if strings.ContainsAny(name, "@?") { // not repeated here, as it may be a secret
+		return nil, errors.New("an s3:// URL holds no credentials (set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)")
 	}
 	if err := s3utils.CheckValidBucketName(name); err != nil {
 		return nil, fmt.Errorf("bucket %q: %w", name, err)

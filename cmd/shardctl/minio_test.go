@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -13,8 +14,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shardctl/shardctl/s3"
+
 	"github.com/minio/minio-go/v7"
 
+	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/faultproxy"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
@@ -33,6 +37,8 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	start(t, "read", "s3://datasets/d/shard-{000000..000002}.tar").expectFailure(t, "shard-000002.tar: not found")
 	start(t, "read", "s3://datasets/d", "--anonymous").expectFailure(t, "access denied")
 	start(t, "read", "s3://datasets/d", "--endpoint", "http://127.0.0.1:1").expectFailure(t, "127.0.0.1:1", "connection refused")
+	start(t, "read", "s3://datasets/d", "--index", t.TempDir()).expectFailure(t, "holds no manifest")
+	start(t, "read", "s3://user:secret@datasets/d").expectFailure(t, "shardctl: an s3:// URL holds no credentials")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "wrong")
 	start(t, "read", "s3://datasets/d").expectFailure(t, "wrong credentials")
 	start(t, "ls", "s3://datasets/d/shard-000000.tar").expectFailure(t, "wrong credentials")
@@ -155,7 +161,8 @@ func TestAKilledSyncResumes(t *testing.T) {
 func TestAStoppedPackResumesToTheSameBytes(t *testing.T) {
 	server, proxy := s3server.Real(t)
 	client, err := server.Client()
-	check.NoError(t, err)
+	bucket, openErr := s3.Open(t.Context(), "s3://datasets", s3.Options{})
+	check.NoError(t, errors.Join(err, openErr))
 	source, whole := fixture.Random(6, 200, 500<<10).Write(t), t.TempDir()
 	shardctl(t, "pack", source, whole, "--shard-size", "10MB")
 	shards, _ := filepath.Glob(filepath.Join(whole, "*.tar"))
@@ -190,7 +197,9 @@ func TestAStoppedPackResumesToTheSameBytes(t *testing.T) {
 		check.True(t, reused > 0 && proxy.Uploaded.Load() < sizeUnder(whole)-int64(reused)*9e6, "reused %d shards, and sent %d bytes", reused, proxy.Uploaded.Load())
 		check.Equal(t, uploadsLeft(), 0)
 		shardctl(t, "sync", args[2], "--to", copied)
-		check.True(t, maps.EqualFunc(fixture.Read(t, copied), fixture.Read(t, whole), bytes.Equal), "the resumed pack differs")
+		files := fixture.Read(t, copied)
+		files[".shardctl/shard.json"], err = (dataset.Place{Store: bucket, Dir: signal.String()}).Read(t.Context(), ".shardctl/shard.json", 1<<20) // a copy's names its source
+		check.True(t, err == nil && maps.EqualFunc(files, fixture.Read(t, whole), bytes.Equal), "the resumed pack differs: %v", err)
 	}
 }
 

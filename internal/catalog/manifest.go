@@ -44,6 +44,8 @@ type Manifest struct {
 	Format int `json:"format"`
 	// Unfinished stands in for the manifest while a pack runs, so that one read tells a reader which it is.
 	Unfinished *Unfinished `json:"unfinished,omitempty"`
+	// CopyOf is the source of a folder that "sync --to" made. Only a copy of that source may replace it.
+	CopyOf string `json:"copy_of,omitempty"`
 	// Fields counts the samples that have each field.
 	Fields  map[string]int64 `json:"fields,omitempty"`
 	Classes []string         `json:"classes,omitempty"`

@@ -68,6 +68,9 @@ func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
 	if err := r.describe(); err != nil {
 		return nil, err
 	}
+	if s.index != nil && !s.IgnoreManifests && !r.dataset.Indexed && !r.partlyIndexed {
+		return nil, fmt.Errorf("--index %s holds no manifest of these shards (shardctl index --out writes one)", s.index.URL(""))
+	}
 	return &r.dataset, r.checkShards(ctx)
 }
 

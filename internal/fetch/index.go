@@ -107,8 +107,8 @@ func (f *Fetcher) page(ctx context.Context, shard *dataset.Shard, h *head, page 
 	return value.([]byte), nil
 }
 
-// table returns a chunk's place, and its own copy of the chunk's table.
-func (f *Fetcher) table(ctx context.Context, shard *dataset.Shard, n int) (catalog.Chunk, *catalog.Table, error) {
+// encodedTable returns a chunk's place, and its table as the index stores it.
+func (f *Fetcher) encodedTable(ctx context.Context, shard *dataset.Shard, n int) (catalog.Chunk, []byte, error) {
 	h, err := f.head(ctx, shard)
 	if err != nil {
 		return catalog.Chunk{}, nil, err
@@ -119,11 +119,23 @@ func (f *Fetcher) table(ctx context.Context, shard *dataset.Shard, n int) (catal
 		return chunk, nil, err
 	}
 	offset, _ := h.pageSpan(page)
-	table, err := chunk.ParseTable(data[chunk.TableOffset-offset:][:chunk.TableSize], shard.SamplesIn(n))
+	return chunk, data[chunk.TableOffset-offset:][:chunk.TableSize], nil
+}
+
+func parseTable(shard *dataset.Shard, n int, chunk catalog.Chunk, encoded []byte) (*catalog.Table, error) {
+	table, err := chunk.ParseTable(encoded, shard.SamplesIn(n))
 	if err != nil {
-		return chunk, nil, indexError(shard, err)
+		return nil, indexError(shard, err)
 	}
-	return chunk, table, nil
+	return table, nil
+}
+
+func (f *Fetcher) table(ctx context.Context, shard *dataset.Shard, n int) (*catalog.Table, error) {
+	chunk, encoded, err := f.encodedTable(ctx, shard, n)
+	if err != nil {
+		return nil, err
+	}
+	return parseTable(shard, n, chunk, encoded)
 }
 
 // Index returns a shard's whole index file, verified.

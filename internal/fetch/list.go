@@ -34,10 +34,10 @@ func (f *Fetcher) List(ctx context.Context, d *dataset.Dataset) iter.Seq2[Listed
 		for i, shard := range d.Shards {
 			for ; preloaded < min(i+indexesAhead, len(d.Shards)); preloaded++ {
 				next := d.Shards[preloaded]
-				preloads.Go(func() { _, _, _ = f.table(ctx, next, 0) }) // a failure comes again in its turn
+				preloads.Go(func() { _, _ = f.table(ctx, next, 0) }) // a failure comes again in its turn
 			}
 			for chunk := range shard.Chunks() {
-				_, table, err := f.table(ctx, shard, chunk)
+				table, err := f.table(ctx, shard, chunk)
 				if err != nil {
 					yield(Listed{}, err)
 					return

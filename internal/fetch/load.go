@@ -1,10 +1,12 @@
 package fetch
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/shardctl/shardctl/internal/catalog"
@@ -18,11 +20,12 @@ import (
 // begin in the order in which they were started. The caller holds the parts.
 func (f *Fetcher) Start(ctx context.Context, wants ...Want) []*Part {
 	l := &load{fetcher: f, shard: wants[0].Shard}
-	l.ctx = retry.WithUrgency(ctx, &l.needed)
+	needed := &atomic.Bool{}
+	l.ctx = retry.WithUrgency(ctx, needed)
 	parts := make([]*Part, len(wants))
 	for i, want := range wants {
 		parts[i] = f.newPart(want)
-		parts[i].needed = &l.needed
+		parts[i].needed = needed
 		parts[i].setCharge(want.EstimatedBytes())
 		parts[i].Retain()
 		l.jobs = append(l.jobs, &job{Part: parts[i]})
@@ -36,7 +39,6 @@ type load struct {
 	ctx     context.Context
 	fetcher *Fetcher
 	shard   *dataset.Shard
-	needed  atomic.Bool
 	jobs    []*job
 }
 
@@ -112,14 +114,25 @@ func (l *load) prepare(j *job) (err error) {
 	if err := l.ctx.Err(); err != nil {
 		return err
 	}
+	var encoded []byte
 	if j.After != nil {
-		<-j.After.done // whatever went wrong there will go wrong here too
+		<-j.After.done
+		j.place, encoded, err = j.After.place, j.After.encodedTable, j.After.err
+	} else {
+		j.place, encoded, err = l.fetcher.encodedTable(l.ctx, l.shard, j.Chunk)
 	}
-	if j.place, j.table, err = l.fetcher.table(l.ctx, l.shard, j.Chunk); err != nil {
+	if err != nil {
 		return err
 	}
 	j.stretches, j.key = []segment{{0, j.place.Size}}, entryKey(l.shard, chunkEntry, j.Chunk)
-	if fields := l.fetcher.config.Fields; j.Purpose <= ForOneSample && (j.Samples != nil || fields != nil) {
+	if j.Purpose == ForCache {
+		j.encodedTable = bytes.Clone(encoded) // or each of its samples might load a page of the index again
+		return nil
+	}
+	if j.table, err = parseTable(l.shard, j.Chunk, j.place, encoded); err != nil {
+		return err
+	}
+	if fields := l.fetcher.config.Fields; j.Purpose != ForCopy && (j.Samples != nil || fields != nil) {
 		j.selected = narrow(j.table, j.Samples, fields)
 		j.selects = j.isWorthSelecting(j.selected, j.place)
 	}
@@ -217,7 +230,7 @@ func (l *load) finish(j *job, err error) {
 		err = l.unpack(j)
 	}
 	l.fetcher.buffers.Put(j.stored)
-	j.err, j.stored, j.finished = err, nil, true
+	j.err, j.stored, j.table, j.finished = err, nil, nil, true
 	j.chargeForContent()
 	close(j.done)
 	j.Release()
@@ -226,7 +239,10 @@ func (l *load) finish(j *job, err error) {
 // unpack turns the stored bytes into what the part holds.
 func (l *load) unpack(j *job) (err error) {
 	buffers := l.fetcher.buffers
-	j.samples = j.table.Samples
+	if j.samples = j.table.Samples; j.Purpose == ForOneSample { // the rest of the table may outweigh it
+		j.first = j.Samples[0]
+		j.samples = []catalog.Sample{{Key: strings.Clone(j.samples[j.first].Key), Members: slices.Clone(j.samples[j.first].Members)}}
+	}
 	if l.shard.Compression == catalog.None || j.Purpose == ForCopy {
 		j.data, j.stored = j.stored, nil
 		return nil

@@ -15,7 +15,7 @@ type Purpose int
 const (
 	// ForSamples holds samples in memory.
 	ForSamples Purpose = iota
-	// ForOneSample is ForSamples, where what is fetched is too small to be worth a cache entry.
+	// ForOneSample holds one sample, which is too small to be worth a cache entry.
 	ForOneSample
 	// ForCache puts the chunk in the cache, if it has room, and holds nothing.
 	ForCache
@@ -32,7 +32,7 @@ type Want struct {
 	Samples []int32
 	// Exact asks that a run of samples be fetched by itself, even where it is most of the chunk.
 	Exact bool
-	// After, unless nil, is a part that was started earlier and must be done first.
+	// After, unless nil, is a part of the same chunk, ForCache, that was started earlier and must be done first.
 	After *Part
 }
 
@@ -46,12 +46,14 @@ type Part struct {
 	needed  *atomic.Bool // somebody waits for its load
 
 	// These are set before done is closed.
-	err     error
-	damage  error            // the bytes failed their checksum, so each sample must pass its own
-	samples []catalog.Sample // their offsets are into data
-	faults  map[int32]error  // of samples that were bad as they were scanned
-	data    []byte
-	place   catalog.Chunk
+	err          error
+	damage       error            // the bytes failed their checksum, so each sample must pass its own
+	samples      []catalog.Sample // their offsets are into data
+	first        int32            // the place of samples[0] in the chunk
+	faults       map[int32]error  // of samples that were bad as they were scanned
+	data         []byte
+	place        catalog.Chunk
+	encodedTable []byte // of a part ForCache
 }
 
 // EstimatedBytes is roughly the memory that the part will hold.
@@ -79,12 +81,12 @@ func (p *Part) setCharge(bytes int64) {
 
 // chargeForContent counts the table too, twice over since it is on Go's heap.
 func (p *Part) chargeForContent() {
-	const sampleBytes, memberBytes = 64, 56
+	const partBytes, sampleBytes, memberBytes = 512, 64, 56
 	table := 0
 	for _, sample := range p.samples {
 		table += sampleBytes + memberBytes*cap(sample.Members)
 	}
-	p.setCharge(int64(cap(p.data) + 2*table))
+	p.setCharge(int64(cap(p.data) + 2*(table+len(p.encodedTable)+partBytes)))
 }
 
 // Retain adds a holder.
@@ -134,7 +136,7 @@ func (p *Part) Len() int { return len(p.samples) }
 // Sample returns a wanted sample of a loaded part, and the bytes that its members' offsets point into. An error is
 // this sample's alone.
 func (p *Part) Sample(n int32) (catalog.Sample, []byte, error) {
-	sample := p.samples[n]
+	sample := p.samples[n-p.first]
 	if p.damage != nil && (p.data == nil || !isSound(sample, p.data)) {
 		return sample, nil, fmt.Errorf("%s: sample %q: %w", p.Shard.Name, sample.Key, errDamaged)
 	}

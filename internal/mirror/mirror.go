@@ -28,6 +28,7 @@ type Result struct{ Bytes, Fetched int64 }
 type mirror struct {
 	fetcher  *fetch.Fetcher
 	dest     dataset.Place
+	source   string
 	pool     multipart.Pool
 	copied   int64
 	progress func(done int64)
@@ -43,7 +44,7 @@ func Copy(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, folder s
 	if err != nil {
 		return Result{}, err
 	}
-	m := &mirror{fetcher: fetcher, dest: dest, pool: multipart.NewPool()}
+	m := &mirror{fetcher: fetcher, dest: dest, source: d.Source.Name, pool: multipart.NewPool()}
 	old, err := m.oldManifests(ctx, d)
 	if err != nil {
 		return Result{}, err
@@ -104,7 +105,10 @@ func (m *mirror) isCurrent(ctx context.Context, shard *dataset.Shard, old *catal
 		if old != nil {
 			return false, fmt.Errorf("%s is part of an indexed dataset, and its source is not (copy into another folder)", m.dest.URL(shard.Name))
 		}
-		stamp, _ := os.ReadFile(m.dest.URL(stampName(shard)))
+		stamp, err := os.ReadFile(m.dest.URL(stampName(shard)))
+		if err != nil {
+			return false, m.inTheWay(shard.Name)
+		}
 		return shard.Version != "" && string(stamp) == shard.ID()+" "+object.Version, nil
 	}
 	local := *shard
@@ -117,10 +121,14 @@ func (m *mirror) isCurrent(ctx context.Context, shard *dataset.Shard, old *catal
 			}
 		}
 	}
-	if !current && !slices.Contains(old.Files(), shard.Name) {
-		return false, cmp.Or(ctx.Err(), fmt.Errorf("%s is in the way: it differs from the source, and no manifest there lists it", m.dest.URL(shard.Name)))
+	if !current && (!slices.Contains(old.Files(), shard.Name) || old.CopyOf != m.source) {
+		return false, cmp.Or(ctx.Err(), m.inTheWay(shard.Name))
 	}
 	return current, ctx.Err()
+}
+
+func (m *mirror) inTheWay(name string) error {
+	return fmt.Errorf("%s is in the way, and is no earlier copy of this source (copy into another folder)", m.dest.URL(name))
 }
 
 // stampName is the file that says which version a shard without an index was copied from.
@@ -140,7 +148,11 @@ func checkRoom(folder string, bytes int64) error {
 func (m *mirror) copyUnindexed(ctx context.Context, shard *dataset.Shard) error {
 	stream, out := m.fetcher.Stream(ctx, shard), m.pool.Create(ctx, m.dest, shard.Name)
 	defer stream.Close()
-	if err := scanWhole(io.TeeReader(stream, out)); err != nil {
+	err := scanWhole(io.TeeReader(stream, out))
+	if err == nil { // first, so that a kill cannot leave a shard that looks like somebody else's
+		err = m.dest.Put(ctx, stampName(shard), nil)
+	}
+	if err != nil {
 		out.Abort()
 		return fmt.Errorf("%s: %w", shard.URL(), err)
 	}
@@ -173,7 +185,7 @@ func scanWhole(r io.Reader) error {
 func (m *mirror) copyIndexed(ctx context.Context, d fetch.Dataset, missing []*dataset.Shard, old map[string]*catalog.Manifest) error {
 	manifests := map[string]*catalog.Manifest{}
 	for set := range old {
-		manifests[set] = &catalog.Manifest{Classes: d.Classes}
+		manifests[set] = &catalog.Manifest{Classes: d.Classes, CopyOf: m.source}
 	}
 	for _, shard := range d.Shards {
 		manifest := manifests[catalog.SetOf(shard.Name)]
@@ -182,9 +194,17 @@ func (m *mirror) copyIndexed(ctx context.Context, d fetch.Dataset, missing []*da
 	maps.DeleteFunc(manifests, func(set string, manifest *catalog.Manifest) bool {
 		return len(missing) == 0 && old[set] != nil && slices.Equal(old[set].Shards, manifest.Shards)
 	})
+	for set, manifest := range manifests {
+		wanted := slices.Sorted(slices.Values(manifest.Files()))
+		for _, name := range old[set].Files() {
+			if _, stays := slices.BinarySearch(wanted, name); !stays && old[set].CopyOf != m.source {
+				return m.inTheWay(name)
+			}
+		}
+	}
 	// Readers refuse the folder until the manifests stand, so they never see two versions mixed.
 	for set, manifest := range manifests {
-		mark := &catalog.Manifest{Unfinished: &catalog.Unfinished{Plan: "copy", Files: slices.Concat(old[set].Files(), manifest.Files())}}
+		mark := &catalog.Manifest{CopyOf: m.source, Unfinished: &catalog.Unfinished{Plan: "copy", Files: slices.Concat(old[set].Files(), manifest.Files())}}
 		if err := m.dest.PutManifest(ctx, set, mark); err != nil {
 			return err
 		}

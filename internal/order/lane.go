@@ -12,10 +12,9 @@ type Piece struct {
 	Source, Shard, Chunk int
 	// Samples are places within the chunk, in ascending order.
 	Samples []int32
-	// Next, if not nil, is the piece that the lane begins next, and lies just after this one in the shard.
-	Next *Piece
-	// IsFirst marks the piece that a lane begins the walk with.
-	IsFirst bool
+	// Previous and Next link the pieces of a block, which lie one after another in the shard and are begun at about
+	// the same time.
+	Previous, Next *Piece
 	// Held is for the walker's caller.
 	Held any
 
@@ -40,16 +39,26 @@ func (s *source) newPiece(chunk span) *Piece {
 	return p
 }
 
+// linkPieces returns the first of the chunks' pieces.
+func (s *source) linkPieces(chunks []span) (first *Piece) {
+	for _, chunk := range slices.Backward(chunks) {
+		piece := s.newPiece(chunk)
+		if piece.Next, first = first, piece; piece.Next != nil {
+			piece.Next.Previous = piece
+		}
+	}
+	return first
+}
+
 // lane yields one lane's samples for one pass. Its runs come in a random order, as do the blocks of a run and the
 // samples of a chunk. Then each sample moves forward by a random distance.
 type lane struct {
-	source  *source
-	pass    int64
-	seed    uint64
-	window  int64
-	length  int64
-	isFirst bool // of the walk, and no piece has been made
-	closed  func(*Piece)
+	source *source
+	pass   int64
+	seed   uint64
+	window int64
+	length int64
+	closed func(*Piece)
 
 	runs    []span // not begun
 	blocks  []span // of the current run
@@ -101,11 +110,7 @@ func (l *lane) nextPiece(place int64) {
 		}
 		chunks := l.dropBefore(l.source.cut(l.blocks[0], 1), place)
 		l.blocks = l.blocks[1:]
-		for _, chunk := range slices.Backward(chunks) {
-			piece := l.source.newPiece(chunk)
-			piece.Next, l.piece = l.piece, piece
-		}
-		l.piece.IsFirst, l.isFirst = l.isFirst, false
+		l.piece = l.source.linkPieces(chunks)
 	}
 	l.samples = slices.Clone(l.piece.Samples)
 	seeded.Shuffle(seeded.New(l.seed, forChunk, uint64(l.piece.span.shard), uint64(l.piece.span.from)), l.samples)

@@ -31,7 +31,6 @@ type pass struct {
 	line       *line
 	bounds     []int64 // where each segment of the line begins
 	lanes      map[int64]*lane
-	isFirst    bool // of the walk
 }
 
 // Walk starts at a position, where the layout must leave at least one step in a whole epoch.
@@ -123,7 +122,7 @@ func (w *Walker) take(position int64) Ref {
 	if l == nil {
 		segment := o.segment[id]
 		l = newLane(o.sources[source], o.config, p.number, id, p.line.slice(p.bounds[segment], p.bounds[segment+1]), w.close)
-		l.isFirst, p.lanes[id] = p.isFirst, l
+		p.lanes[id] = l
 	}
 	return l.take(o.draws(source, id, position) - o.draws(source, id, p.start))
 }
@@ -132,7 +131,7 @@ func (w *Walker) take(position int64) Ref {
 // finish a pass before any begins the next.
 func (w *Walker) beginPass(s *source, position int64) *pass {
 	o := w.order
-	p := &pass{number: w.at.Epoch, end: s.samples, bounds: make([]int64, o.lanes+1), lanes: map[int64]*lane{}, isFirst: w.passes[s.id] == nil}
+	p := &pass{number: w.at.Epoch, end: s.samples, bounds: make([]int64, o.lanes+1), lanes: map[int64]*lane{}}
 	if o.mix != nil {
 		p.number = o.mix.allDraws(s.id, position) / s.samples
 		p.start, p.end = o.mix.positionAfter(s.id, p.number*s.samples), o.mix.positionAfter(s.id, (p.number+1)*s.samples)
@@ -166,11 +165,7 @@ func (w *Walker) takeStored(step *Step) {
 			if w.layout.World > 1 {
 				run.to = run.from + int32(min(run.len(), w.positions[len(w.positions)-1]+1-position))
 			}
-			link := &w.open
-			for _, chunk := range s.cut(s.firstGroup(run, s.shards[run.shard].blockChunks()), 1) {
-				*link = s.newPiece(chunk)
-				link = &(*link).Next
-			}
+			w.open = s.linkPieces(s.cut(s.firstGroup(run, s.shards[run.shard].blockChunks()), 1))
 		}
 		piece := w.open
 		step.Refs = append(step.Refs, Ref{piece, piece.Samples[len(piece.Samples)-piece.left], w.at.Epoch})

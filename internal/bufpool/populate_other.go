@@ -1,0 +1,5 @@
+//go:build !linux
+
+package bufpool
+
+const populate = 0
