@@ -151,6 +151,11 @@ class Loader:
             return self._iterating
         return int(self._position["epoch"]) - self._only_the_end_is_left
 
+    @property
+    def sampler(self) -> "Loader":
+        """The loader itself, since Lightning and many training loops call sampler.set_epoch."""
+        return self
+
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next iteration's epoch. A position that was loaded within that epoch is kept."""
         if epoch < 0:

@@ -108,6 +108,15 @@ def test_resuming_on_other_ranks(pictures, transform, taken):
         shardctl.Loader(pictures, seed=1).load_state_dict(loader.state_dict())
 
 
+def test_a_trainer_may_resume_a_last_batch_into_the_next_epoch(pictures):
+    loader, resumed = shardctl.Loader(pictures, 10), shardctl.Loader(pictures, 10)
+    list(islice(loader, len(loader)))
+    resumed.load_state_dict(loader.state_dict())
+    resumed.sampler.set_epoch(1)
+    batches = numbers(resumed)
+    assert batches == numbers(loader) and sorted(batches) == ALL
+
+
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_distributed_checkpoint(pictures, tmp_path):
     loader, resumed = shardctl.Loader(pictures, 10), shardctl.Loader(pictures, 10)
