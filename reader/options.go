@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/order"
 	"github.com/shardctl/shardctl/internal/ranks"
 	"github.com/shardctl/shardctl/s3"
@@ -79,7 +80,7 @@ type Options struct {
 }
 
 // CacheOff as Options.CacheDir reads without a cache.
-const CacheOff = "off"
+const CacheOff = fetch.CacheOff
 
 // Tail says what becomes of an epoch's last samples when they do not fill a batch on every rank.
 type Tail string

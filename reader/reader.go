@@ -35,7 +35,6 @@ type Reader struct {
 
 	// These are for indexed datasets only.
 	order     *order.Order
-	sources   []order.Source
 	selection string // identifies the subset and the weights
 	lookup    *lookup
 

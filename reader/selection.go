@@ -23,6 +23,7 @@ func (r *Reader) prepareOrder(ctx context.Context) (err error) {
 	if o.EpochSteps > 0 {
 		return errors.New("--epoch-steps is for shards without an index; these have one, and an epoch is each sample once")
 	}
+	var sources []order.Source
 	keep, drop := keySet(o.KeepKeys), keySet(o.DropKeys)
 	for i, d := range r.datasets {
 		if err := r.checkFields(d); err != nil {
@@ -35,12 +36,12 @@ func (r *Reader) prepareOrder(ctx context.Context) (err error) {
 		if len(o.Weights) > 0 {
 			source.Weight = o.Weights[i]
 		}
-		r.sources = append(r.sources, source)
+		sources = append(sources, source)
 	}
 	r.warnOfUnknownKeys("keep", keep)
 	r.warnOfUnknownKeys("drop", drop)
-	r.selection = selectionID(r.sources)
-	if r.order, err = order.New(order.Config{Seed: o.Seed, NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal}, r.sources); err != nil {
+	r.selection = selectionID(sources)
+	if r.order, err = order.New(order.Config{Seed: o.Seed, NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal}, sources); err != nil {
 		return fmt.Errorf("%s: %w", r.datasets[0].Source.Name, err)
 	}
 	if r.order.Steps(0, o.layout()) == 0 {

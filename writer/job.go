@@ -19,6 +19,7 @@ import (
 type job struct {
 	*publication
 	source *source
+	fields map[string]int64 // the samples that have each
 
 	packed, total int64
 }
@@ -27,6 +28,7 @@ type job struct {
 func (j *job) plan() {
 	hash := sha256.New()
 	fmt.Fprintln(hash, j.opts.Compression, j.firstNumber)
+	j.fields = map[string]int64{}
 	var open *shard
 	for i := range j.source.samples {
 		sample := &j.source.samples[i]
@@ -36,20 +38,18 @@ func (j *job) plan() {
 			open.samples, j.total = j.source.samples[i:i], j.total+open.tarSize
 		}
 		open.count++
-		open.samples, open.tarSize, j.total = open.samples[:len(open.samples)+1], open.tarSize+size, j.total+size
+		open.samples, open.tarSize, j.total = open.samples[:open.count], open.tarSize+size, j.total+size
+		for _, f := range sample.files {
+			j.fields[f.field]++
+		}
 		fmt.Fprintln(hash, len(j.shards), sample.key, sample.files)
 	}
 	j.id = fmt.Sprintf("%x", hash.Sum(nil))
 }
 
 func (j *job) result() Result {
-	result := j.totals()
+	result := j.totals(j.fields)
 	result.LeftOut = j.source.leftOut
-	for _, sample := range j.source.samples {
-		for _, f := range sample.files {
-			result.Fields[f.field]++
-		}
-	}
 	return result
 }
 

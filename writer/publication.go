@@ -69,8 +69,8 @@ func (p *publication) hasRoom(s *shard, sampleSize int64) bool {
 	return (p.opts.ShardSamples == 0 || s.count < p.opts.ShardSamples) && (p.opts.ShardSize == 0 || s.tarSize+sampleSize <= p.opts.ShardSize)
 }
 
-func (p *publication) totals() Result {
-	result := Result{Shards: len(p.shards), Fields: map[string]int64{}}
+func (p *publication) totals(fields map[string]int64) Result {
+	result := Result{Shards: len(p.shards), Fields: fields}
 	for _, s := range p.shards {
 		result.Samples, result.TarBytes, result.Bytes = result.Samples+int64(s.count), result.TarBytes+s.tarSize, result.Bytes+s.entry.Size
 		if s.reused {

@@ -169,9 +169,7 @@ func (w *Writer) Close() (Result, error) {
 	if w.err = err; err != nil {
 		return Result{}, err
 	}
-	result := w.publication.totals()
-	result.Fields = w.fields
-	return result, nil
+	return w.publication.totals(w.fields), nil
 }
 
 // Abort stops without a manifest. It does nothing after Close.

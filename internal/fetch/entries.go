@@ -62,6 +62,11 @@ func (f *Fetcher) readEntry(shard *dataset.Shard, key localcache.Key, size int64
 	return false
 }
 
+// hasEntry reports whether the cache has an entry of the right size, without reading it.
+func (f *Fetcher) hasEntry(shard *dataset.Shard, key localcache.Key, size int64) bool {
+	return f.readEntry(shard, key, size, func(*os.File) error { return nil })
+}
+
 // claim asks to write an entry. It is nil where there is no cache, or no room in it.
 func (f *Fetcher) claim(shard *dataset.Shard, key localcache.Key, size int64) (claim *localcache.Claim, busy bool) {
 	cache := f.CacheFor(shard)

@@ -55,13 +55,12 @@ type job struct {
 	stored    []byte
 	claim     *localcache.Claim
 	failures  int
-	finished  bool
 }
 
 func (l *load) run() {
 	err := guard.Do(l.loadAll)
 	for _, j := range l.jobs {
-		if !j.finished {
+		if !j.IsDone() {
 			l.finish(j, err)
 		}
 	}
@@ -82,7 +81,7 @@ func (l *load) loadAll() error {
 				continue
 			}
 			busy := false
-			if j.claim == nil && (!j.partial || j.Purpose != ForOneSample) {
+			if !j.partial || j.Purpose != ForOneSample {
 				j.claim, busy = l.fetcher.claim(l.shard, j.key, totalSize(j.stretches))
 			}
 			switch {
@@ -99,7 +98,7 @@ func (l *load) loadAll() error {
 			if err := l.download(ours); err != nil {
 				return err
 			}
-			ours = slices.DeleteFunc(ours, func(j *job) bool { return j.finished })
+			ours = slices.DeleteFunc(ours, (*job).IsDone)
 		}
 		for _, j := range theirs {
 			patient = patient && l.fetcher.awaitEntry(l.ctx, j.key, round)
@@ -169,7 +168,7 @@ func (j *job) verify() error {
 func (l *load) tryCache(j *job) (bool, error) {
 	f, size := l.fetcher, totalSize(j.stretches)
 	if j.Purpose == ForCache {
-		return f.readEntry(l.shard, j.key, size, func(*os.File) error { return nil }), nil
+		return f.hasEntry(l.shard, j.key, size), nil
 	}
 	if err := l.allocate(j); err != nil || size == 0 {
 		return true, err
@@ -230,7 +229,7 @@ func (l *load) finish(j *job, err error) {
 		err = l.unpack(j)
 	}
 	l.fetcher.buffers.Put(j.stored)
-	j.err, j.stored, j.table, j.finished = err, nil, nil, true
+	j.err, j.stored, j.table = err, nil, nil
 	j.chargeForContent()
 	close(j.done)
 	j.Release()

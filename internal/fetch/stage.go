@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 
@@ -76,7 +75,7 @@ func (f *Fetcher) findMissing(ctx context.Context, d Dataset, wanted func(shard,
 	for i, shard := range d.Shards {
 		group.Go(func() error {
 			return f.entriesOf(ctx, shard, func(chunk int) bool { return wanted(i, chunk) }, func(key localcache.Key, entry stagedEntry) {
-				present := f.readEntry(shard, key, entry.size, func(*os.File) error { return nil })
+				present := f.hasEntry(shard, key, entry.size)
 				mu.Lock()
 				defer mu.Unlock()
 				if result.Bytes += entry.size; !present {

@@ -40,8 +40,8 @@ type Link struct {
 // Proxy is a running proxy.
 type Proxy struct {
 	URL string
-	// Bytes counts the bodies of successful GETs. The Shard counters cover those of files with ".tar" in their name.
-	Bytes, Requests, ShardBytes, ShardRequests, Uploaded, Fired atomic.Int64
+	// Bytes counts the bodies of successful GETs. ShardBytes covers those of files with ".tar" in their name.
+	Bytes, Requests, ShardBytes, Uploaded, Fired atomic.Int64
 
 	server    *httptest.Server
 	transport *http.Transport
@@ -95,9 +95,6 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) {
 	link, fault := p.draw(r, isShard || (r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, ".idx")))
 	p.Requests.Add(1)
 	p.Uploaded.Add(max(0, r.ContentLength))
-	if isShard {
-		p.ShardRequests.Add(1)
-	}
 	sleep(r.Context(), link.Latency)
 	if fault == Unavailable {
 		_, _ = io.Copy(io.Discard, r.Body)
