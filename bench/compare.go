@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/bufpool"
+	"github.com/shardctl/shardctl/internal/sys/bufpool"
 )
 
 const us = "shardctl"

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/shardctl/shardctl/internal/bufpool"
+	"github.com/shardctl/shardctl/internal/sys/bufpool"
 )
 
 type host struct{}

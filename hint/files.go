@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
 // file is a shard, its index, or a manifest. Requests are looked up among these, and never passed on to a store.

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/hint"
-	"github.com/shardctl/shardctl/internal/catalog"
-	"github.com/shardctl/shardctl/internal/retry"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/faultproxy"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/httpx"
-	"github.com/shardctl/shardctl/internal/retry"
+	"github.com/shardctl/shardctl/internal/fetch/httpx"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
 	"github.com/shardctl/shardctl/s3"
 )
 

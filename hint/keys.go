@@ -7,11 +7,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/guard"
-	"github.com/shardctl/shardctl/internal/order"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 const (
@@ -123,7 +123,7 @@ func (s *server) prepareKeys(ctx context.Context, key string) error {
 		k.attempt = current
 		k.building.Go(func() {
 			defer close(current.done)
-			if current.err = guard.Do(func() error { return k.build(s.ctx, s.fetcher, s.dataset.Dataset) }); current.err != nil {
+			if current.err = routine.Recover(func() error { return k.build(s.ctx, s.fetcher, s.dataset.Dataset) }); current.err != nil {
 				k.mu.Lock()
 				defer k.mu.Unlock()
 				k.attempt = nil

@@ -11,7 +11,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/httpx"
+	"github.com/shardctl/shardctl/internal/fetch/httpx"
 )
 
 // Message says what a client will read: either keys or a plan. It replaces that client's last one.

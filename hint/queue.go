@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/guard"
-	"github.com/shardctl/shardctl/internal/order"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 const (
@@ -218,7 +218,7 @@ func (p *prefetcher) extend(t *task) {
 	var runs []run
 	reached, more := t.reached, false
 	p.unlocked(func() {
-		if err := guard.Do(func() error { runs, more = t.route.next(reached); return nil }); err != nil {
+		if err := routine.Recover(func() error { runs, more = t.route.next(reached); return nil }); err != nil {
 			p.log.Warn(fmt.Sprintf("the hint of client %q is dropped: %v", t.client, err))
 		}
 	})

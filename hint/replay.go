@@ -7,7 +7,7 @@ import (
 	"net/http"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/order"
+	"github.com/shardctl/shardctl/internal/plan/order"
 )
 
 // maxGlobalBatch bounds the time that one step of a replay takes.

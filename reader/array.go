@@ -9,7 +9,7 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/shardctl/shardctl/internal/fields"
+	"github.com/shardctl/shardctl/internal/codec/fields"
 )
 
 // Array is one sample's numbers, in row-major order and the machine's byte order.

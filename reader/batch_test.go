@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/bufpool"
+	"github.com/shardctl/shardctl/internal/sys/bufpool"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/internal/testkit/s3server"

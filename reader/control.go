@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/tuning"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
 )
 
 // control is what a pipeline shows the tuner, and takes from it.

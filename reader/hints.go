@@ -11,9 +11,9 @@ import (
 
 	"github.com/shardctl/shardctl/hint"
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/order"
-	"github.com/shardctl/shardctl/internal/retry"
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // announceEvery is how often a prefetch service is told the position. The whole plan goes each time, so a service that

@@ -6,10 +6,10 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/machine"
-	"github.com/shardctl/shardctl/internal/tuning"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/sys/machine"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/shardctl/shardctl/internal/trace"
+	"github.com/shardctl/shardctl/internal/sys/trace"
 )
 
 // startReporting opens the trace and the metrics' port, where they are asked for.

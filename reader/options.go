@@ -9,9 +9,8 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/machine"
-	"github.com/shardctl/shardctl/internal/order"
-	"github.com/shardctl/shardctl/internal/ranks"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/s3"
 )
 
@@ -150,7 +149,7 @@ var tails = map[Tail]order.Tail{TailKeep: order.Keep, TailDrop: order.Drop, Tail
 // complete fills in the defaults and checks the result.
 func (o *Options) complete(limits machine.Limits) (err error) {
 	if o.WorldSize == 0 && o.Rank == 0 {
-		if o.Rank, o.WorldSize, err = ranks.FromEnv(); err != nil {
+		if o.Rank, o.WorldSize, err = machine.RankFromEnv(); err != nil {
 			return err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

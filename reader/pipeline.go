@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/guard"
-	"github.com/shardctl/shardctl/internal/order"
-	"github.com/shardctl/shardctl/internal/retry"
-	"github.com/shardctl/shardctl/internal/trace"
-	"github.com/shardctl/shardctl/internal/tuning"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/trace"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
 )
 
 // maxPlans bounds the steps planned ahead where samples are so small that the memory budget does not.
@@ -102,7 +102,7 @@ func (r *Reader) startPipeline() *pipeline {
 // run turns a stage's panic into the reader's error, so that it cannot take down a program that embeds the reader.
 func (p *pipeline) run(stage func()) {
 	p.stages.Go(func() {
-		if err := guard.Do(func() error { stage(); return nil }); err != nil {
+		if err := routine.Recover(func() error { stage(); return nil }); err != nil {
 			p.cancel(err)
 		}
 	})

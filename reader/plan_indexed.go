@@ -3,11 +3,11 @@ package reader
 import (
 	"context"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/order"
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // planner walks the order ahead of the consumer, and starts each fetch as it meets the first sample that needs it.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/guard"
-	"github.com/shardctl/shardctl/internal/order"
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // openShards is how many shards without an index are read at once, each from start to end.
@@ -123,7 +123,7 @@ type scanning struct {
 
 func (p *pipeline) scan(ctx context.Context, shard *dataset.Shard, parts chan<- scanned) {
 	defer close(parts)
-	if err := guard.Do(func() error {
+	if err := routine.Recover(func() error {
 		for part, err := range p.reader.fetcher.Scan(ctx, shard) {
 			if parts <- (scanned{part, err}); ctx.Err() != nil {
 				break

@@ -18,11 +18,11 @@ import (
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/machine"
-	"github.com/shardctl/shardctl/internal/order"
-	"github.com/shardctl/shardctl/internal/retry"
-	"github.com/shardctl/shardctl/internal/trace"
-	"github.com/shardctl/shardctl/internal/tuning"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/machine"
+	"github.com/shardctl/shardctl/internal/sys/trace"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
 )
 
 // Reader reads one rank's batches. Use it from one goroutine at a time; to stop it from another, cancel the context

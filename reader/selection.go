@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/order"
+	"github.com/shardctl/shardctl/internal/plan/order"
 )
 
 // prepareOrder selects the samples and sets up their order. Shards without an index get none.

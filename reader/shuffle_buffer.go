@@ -4,7 +4,7 @@ import (
 	"container/heap"
 
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 const (

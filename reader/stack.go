@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/fields"
+	"github.com/shardctl/shardctl/internal/codec/fields"
 )
 
 const lengthsSuffix = ".lengths"

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/order"
+	"github.com/shardctl/shardctl/internal/plan/order"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/retry"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
 )
 
 // Stats describes this rank's part of one epoch, also where the work was done during the epoch before. The first epoch

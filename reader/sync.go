@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/shardctl/shardctl/internal/order"
+	"github.com/shardctl/shardctl/internal/plan/order"
 )
 
 // SyncOptions configures Sync.

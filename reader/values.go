@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/fields"
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 const classField = "cls"

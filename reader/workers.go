@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/internal/decode"
-	"github.com/shardctl/shardctl/internal/guard"
-	"github.com/shardctl/shardctl/internal/trace"
+	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/trace"
 )
 
 // rowsJob is some rows of a batch to decode and run the stages on.
@@ -93,7 +93,7 @@ func (w *worker) do(job rowsJob) {
 			continue
 		}
 		field := b.batch.Samples[row].Decoded
-		switch err := guard.Do(func() (err error) { // one odd file must not end a run that skips bad samples
+		switch err := routine.Recover(func() (err error) { // one odd file must not end a run that skips bad samples
 			field, err = w.doRow(b, row, job.withClasses)
 			return err
 		}); {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"github.com/shardctl/shardctl/internal/httpx"
+	"github.com/shardctl/shardctl/internal/fetch/httpx"
 	"github.com/shardctl/shardctl/store"
 )
 

@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/shardctl/shardctl/internal/fsync"
+	"github.com/shardctl/shardctl/internal/sys/fsync"
 )
 
 // Folder returns the store of the files under a local folder, which is created when first written to.

@@ -10,7 +10,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/klauspost/pgzip"
 
-	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
 var gzipMagic = []byte{0x1f, 0x8b}

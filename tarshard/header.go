@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
 // Where the parts of a USTAR header that differ between our files end.

@@ -7,7 +7,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
 // estimateBytes is how much of a shard's start decides the number of samples in a chunk.

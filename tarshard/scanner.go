@@ -12,7 +12,7 @@ import (
 
 	"github.com/klauspost/pgzip"
 
-	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
 // Scanner reads a shard from start to end. It groups files into samples as Python's webdataset does, except that

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
 // Compression says how a shard is stored.

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/shardctl/shardctl/internal/catalog"
-	"github.com/shardctl/shardctl/internal/textfile"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/source/textfile"
 )
 
 // classList numbers the classes. Names match however their accents are composed.

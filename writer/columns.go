@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/table"
+	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 // label is what a row gives its sample. Each part may be empty.

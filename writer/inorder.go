@@ -1,6 +1,6 @@
 package writer
 
-import "github.com/shardctl/shardctl/internal/guard"
+import "github.com/shardctl/shardctl/internal/sys/routine"
 
 // bytesAhead bounds the content that is held for tasks, unless one alone is larger.
 const bytesAhead = 64 << 20
@@ -27,7 +27,7 @@ func (q *inOrder) start(bytes int64, work, finish func() error) error {
 	}
 	t := task{bytes, make(chan error, 1), finish}
 	q.tasks, q.bytes = append(q.tasks, t), q.bytes+bytes
-	go func() { t.done <- guard.Do(work) }()
+	go func() { t.done <- routine.Recover(work) }()
 	return nil
 }
 

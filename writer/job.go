@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardctl/shardctl/internal/catalog"
-	"github.com/shardctl/shardctl/internal/multipart"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch/multipart"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/shardctl/shardctl/internal/table"
+	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 // usualKeyColumns are in order of how surely they name a file.

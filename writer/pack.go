@@ -8,8 +8,8 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
-	"github.com/shardctl/shardctl/internal/fsync"
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/sys/fsync"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // Pack writes the samples of src as shards, their indexes and last a manifest to dest: a folder or s3://bucket/prefix.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/store"
 )
 

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/image/draw"
 
 	"github.com/shardctl/shardctl/internal/decode"
-	"github.com/shardctl/shardctl/internal/guard"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 // pictureStage checks, shrinks and marks pictures.
@@ -77,7 +77,7 @@ func (p *pictureStage) treat(s *sample) (pictures int, err error) {
 			continue
 		}
 		var changed field
-		if err := guard.Do(func() (err error) { changed, err = p.rewrite(worker, *f, pictures > 1); return err }); err != nil {
+		if err := routine.Recover(func() (err error) { changed, err = p.rewrite(worker, *f, pictures > 1); return err }); err != nil {
 			if f.path != "" {
 				return pictures, fmt.Errorf("%s: %w", f.path, err)
 			}

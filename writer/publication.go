@@ -7,10 +7,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/guard"
-	"github.com/shardctl/shardctl/internal/multipart"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch/multipart"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -153,11 +153,11 @@ func (p *publication) reuseFinished(ctx context.Context) (named map[string]bool,
 
 // commit stores a shard's receipt and index, and then lets the shard appear.
 func (p *publication) commit(ctx context.Context, s *shard, index []byte, out *multipart.Writer) error {
-	if err := guard.Do(func() error { return p.record(ctx, s, index) }); err != nil {
+	if err := routine.Recover(func() error { return p.record(ctx, s, index) }); err != nil {
 		out.Abort()
 		return err
 	}
-	return guard.Do(out.Commit)
+	return routine.Recover(out.Commit)
 }
 
 func (p *publication) record(ctx context.Context, s *shard, index []byte) (err error) {

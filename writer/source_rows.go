@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/compressed"
+	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/table"
+	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 // rowSource makes a sample of each row of some tables.

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/fields"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/shardctl/shardctl/internal/compressed"
+	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/fields"
+	"github.com/shardctl/shardctl/internal/codec/fields"
 )
 
 // tokenSource joins documents, each an array of tokens, and cuts them into sequences of one length.

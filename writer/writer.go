@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/fsync"
-	"github.com/shardctl/shardctl/internal/multipart"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch/multipart"
+	"github.com/shardctl/shardctl/internal/sys/fsync"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
 )

@@ -19,7 +19,7 @@ import (
 	"unsafe"
 
 	"github.com/shardctl/shardctl/gpuupload"
-	"github.com/shardctl/shardctl/internal/guard"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/writer"
 )
@@ -49,7 +49,7 @@ func shardctlStart(text *C.char, data unsafe.Pointer, size C.size_t) C.uintptr_t
 	t := &task{cancel: cancel, done: make(chan struct{})}
 	go func() {
 		defer close(t.done)
-		t.err = guard.Do(func() (err error) {
+		t.err = routine.Recover(func() (err error) {
 			t.result, err = serve(ctx, message, payload)
 			return err
 		})
@@ -95,7 +95,7 @@ func shardctlEnd(handle C.uintptr_t) {
 //
 //export shardctlHandOver
 func shardctlHandOver(tensor unsafe.Pointer, stream C.uintptr_t) *C.char {
-	if err := guard.Do(func() error { return loans.handOver(tensor, uintptr(stream)) }); err != nil {
+	if err := routine.Recover(func() error { return loans.handOver(tensor, uintptr(stream)) }); err != nil {
 		return C.CString(err.Error())
 	}
 	return nil

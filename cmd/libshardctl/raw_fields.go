@@ -5,7 +5,7 @@ package main
 import (
 	"unsafe"
 
-	"github.com/shardctl/shardctl/internal/bufpool"
+	"github.com/shardctl/shardctl/internal/sys/bufpool"
 	"github.com/shardctl/shardctl/reader"
 )
 

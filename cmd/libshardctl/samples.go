@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/shardctl/shardctl/internal/fields"
+	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/tarshard"
 )

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/ranks"
+	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/tarshard"
 	"github.com/shardctl/shardctl/writer"
@@ -59,7 +59,7 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 	}
 	switch req.Op { // these must not wait for the object's lock
 	case "place":
-		rank, world, err := ranks.FromEnv()
+		rank, world, err := machine.RankFromEnv()
 		return []int{rank, world}, err
 	case "exchange":
 		return exchange(ctx, req.ID, &req.Answer, payload)

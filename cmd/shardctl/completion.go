@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/shardctl/shardctl/internal/export"
+	"github.com/shardctl/shardctl/internal/command/export"
 )
 
 // completeWord is what the shells' scripts call the program with. They hold no list of their own, so they never age.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/shardctl/shardctl/internal/doctor"
+	"github.com/shardctl/shardctl/internal/command/doctor"
 	"github.com/shardctl/shardctl/internal/page"
 )
 

@@ -5,7 +5,7 @@ package main
 import (
 	"testing"
 
-	"github.com/shardctl/shardctl/internal/doctor"
+	"github.com/shardctl/shardctl/internal/command/doctor"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 )
 

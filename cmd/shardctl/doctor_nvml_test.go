@@ -6,7 +6,7 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/shardctl/shardctl/internal/doctor"
+	"github.com/shardctl/shardctl/internal/command/doctor"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 )
 

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/doctor"
+	"github.com/shardctl/shardctl/internal/command/doctor"
 	"github.com/shardctl/shardctl/internal/testkit/browser"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/faultproxy"

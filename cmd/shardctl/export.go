@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/shardctl/shardctl/internal/export"
+	"github.com/shardctl/shardctl/internal/command/export"
 	"github.com/shardctl/shardctl/internal/fetch"
 )
 

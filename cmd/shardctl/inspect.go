@@ -10,9 +10,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/shardctl/shardctl/internal/command/inspect"
+	"github.com/shardctl/shardctl/internal/command/unpack"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/inspect"
-	"github.com/shardctl/shardctl/internal/unpack"
 )
 
 func lsCommand() *cli.Command {

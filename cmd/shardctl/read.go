@@ -14,7 +14,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/shardctl/shardctl/internal/pause"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/store"
 	"github.com/shardctl/shardctl/tarshard"
@@ -161,7 +161,7 @@ func (l *readLoop) use(ctx context.Context, batch *reader.Batch) error {
 		}
 	}
 	if l.stepTime > 0 {
-		pause.Exactly(ctx, l.stepTime)
+		routine.SleepExactly(ctx, l.stepTime)
 	}
 	return l.noteState()
 }

@@ -11,8 +11,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/shardctl/shardctl/internal/ranks"
-	"github.com/shardctl/shardctl/internal/textfile"
+	"github.com/shardctl/shardctl/internal/source/textfile"
+	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/reader"
 )
 
@@ -83,7 +83,7 @@ func finishReaderFlags(c *cli.Context, opts *reader.Options) (err error) {
 		}
 	}
 	if c.IsSet("rank") != c.IsSet("world-size") {
-		rank, world, err := ranks.FromEnv()
+		rank, world, err := machine.RankFromEnv()
 		if err != nil {
 			return usageError{err}
 		}

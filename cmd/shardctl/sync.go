@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/urfave/cli/v2"
 
+	"github.com/shardctl/shardctl/internal/command/mirror"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/mirror"
 	"github.com/shardctl/shardctl/localcache"
 	"github.com/shardctl/shardctl/reader"
 )

@@ -6,8 +6,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/shardctl/shardctl/internal/command/verify"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/verify"
 )
 
 func verifyCommand() *cli.Command {

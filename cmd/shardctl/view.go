@@ -6,9 +6,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/shardctl/shardctl/internal/command/view"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/page"
-	"github.com/shardctl/shardctl/internal/view"
 )
 
 func viewCommand() *cli.Command {

@@ -3,7 +3,7 @@ package dataset
 import (
 	"fmt"
 
-	"github.com/shardctl/shardctl/internal/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
 // describe fills in what holds for the dataset as a whole.

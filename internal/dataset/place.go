@@ -13,8 +13,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/catalog"
-	"github.com/shardctl/shardctl/internal/retry"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/store"
 )

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardctl/shardctl/internal/catalog"
-	"github.com/shardctl/shardctl/internal/retry"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
 	"github.com/shardctl/shardctl/store"
 )
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"image"
 
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // BareCrop is the yardstick of benchmarks: libjpeg-turbo alone decodes the part of a JPEG that random-resized-crop

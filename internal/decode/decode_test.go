@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // move is a step made definite for one picture: a flip, or else a crop and then perhaps a scaling.

@@ -18,7 +18,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/shardctl/shardctl/internal/libfiles"
+	"github.com/shardctl/shardctl/internal/codec/libfiles"
 )
 
 const hasCgo = true

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/seeded"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // Mask writes a mask into dst, a byte a pixel, moved as Decode moves the picture of that origin with the same rng. It

@@ -1,6 +1,6 @@
 package decode
 
-import "github.com/shardctl/shardctl/internal/seeded"
+import "github.com/shardctl/shardctl/internal/sys/seeded"
 
 // axis is what one resampling does along one direction: it takes length source pixels from start, scales them to
 // scaled, and keeps out of those from offset, in reverse if mirrored. What lies outside is black.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/klauspost/compress/zlib"
 
-	"github.com/shardctl/shardctl/internal/libdeflate"
+	"github.com/shardctl/shardctl/internal/codec/libdeflate"
 )
 
 const (

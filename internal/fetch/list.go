@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
 // Listed is a sample without its content.

@@ -10,11 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/guard"
-	"github.com/shardctl/shardctl/internal/retry"
-	"github.com/shardctl/shardctl/internal/trace"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/trace"
 	"github.com/shardctl/shardctl/localcache"
 )
 
@@ -63,7 +63,7 @@ type job struct {
 func (l *load) run(connection int) {
 	l.counted = time.Now()
 	defer l.fetcher.config.Trace.Span(trace.Fetch+trace.Track(connection), l.shard.Name, l.counted)
-	err := guard.Do(l.loadAll)
+	err := routine.Recover(l.loadAll)
 	for _, j := range l.jobs {
 		if !j.IsDone() {
 			l.finish(j, err)

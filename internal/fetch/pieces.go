@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/guard"
-	"github.com/shardctl/shardctl/internal/retry"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 // Pieces counts the pieces of a shard: the units in which its stored bytes are verified and cached. They are its
@@ -68,7 +68,7 @@ func (f *Fetcher) StartPieces(ctx context.Context, shard *dataset.Shard, pieces 
 		var err error
 		for _, part := range parts {
 			if err == nil {
-				err = guard.Do(func() error { return blocks.loadPart(part) })
+				err = routine.Recover(func() error { return blocks.loadPart(part) })
 			}
 			part.err = err
 			part.chargeForContent()

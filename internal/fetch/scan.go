@@ -8,8 +8,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/catalog"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/pause"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 // Fault is one way for a reply to go wrong.
@@ -104,7 +104,7 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) {
 	link, fault := p.draw(r, isShard || (r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, ".idx")))
 	p.Requests.Add(1)
 	p.Uploaded.Add(max(0, r.ContentLength))
-	pause.For(r.Context(), link.Latency)
+	routine.Sleep(r.Context(), link.Latency)
 	if fault == Unavailable {
 		_, _ = io.Copy(io.Discard, r.Body)
 		w.Header().Set("Retry-After", link.RetryAfter)
@@ -159,7 +159,7 @@ func (p *Proxy) send(w http.ResponseWriter, r *http.Request, reply *http.Respons
 		if own := began.Add(duration(sent, link.ConnectionRate)); own.After(due) {
 			due = own
 		}
-		pause.For(r.Context(), time.Until(due))
+		routine.Sleep(r.Context(), time.Until(due))
 		count(n)
 		if _, writeErr := w.Write(buffer[:n]); writeErr != nil {
 			return

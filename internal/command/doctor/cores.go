@@ -1,0 +1,185 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/reader"
+)
+
+// coreRates are the rates of reading the copies flat out.
+type coreRates struct {
+	// asBytes delivers the copy in each compression undecoded, and asAsked the plain one with the user's options.
+	asBytes map[catalog.Compression]float64
+	asAsked float64
+	// firstEpoch is the rate before the decoded cache is filled, where there is one.
+	firstEpoch float64
+	// got is the CPU time that decoding had in each second.
+	got float64
+	// uploadBytes is what goes to the device for one sample.
+	uploadBytes int
+}
+
+// with is the rate of decoding at one rate and decompressing on the same cores.
+func (c coreRates) with(decoding float64, compression catalog.Compression) float64 {
+	return 1 / (1/decoding + max(0, 1/c.asBytes[compression]-1/c.asBytes[catalog.None]))
+}
+
+func (e *exam) usesGPU() bool { return strings.HasPrefix(e.Reader.Device, "cuda") }
+
+func (e *exam) workers() int {
+	if e.Reader.Workers > 0 {
+		return min(e.Reader.Workers*e.Ranks, e.machine.Cores)
+	}
+	return e.machine.Cores
+}
+
+// bytesOptions reads a copy whole, in one process, and leaves its fields as they are.
+func (e *exam) bytesOptions() reader.Options {
+	return reader.Options{
+		BatchSize: min(e.Reader.BatchSize, len(e.sample.samples)), WorldSize: 1, Fields: e.Reader.Fields, Workers: e.workers(),
+		CacheDir: reader.CacheOff, SkipBad: true, MaxBadShare: 1, Logger: quiet,
+	}
+}
+
+// decodingOptions adds the work that the user's reader does on the host.
+func (e *exam) decodingOptions() reader.Options {
+	opts := e.bytesOptions()
+	asked := e.Reader
+	opts.Image, opts.Mask, opts.Decode, opts.Logger = asked.Image, asked.Mask, asked.Decode, asked.Logger
+	if opts.Image != "" { // small batches, so that a short time holds several
+		opts.BatchSize = min(opts.BatchSize, max(16, 2*opts.Workers))
+	}
+	if e.usesGPU() { // which gets bytes, and converts them itself
+		opts.Image = strings.ReplaceAll(opts.Image, "normalize", "decode")
+	} else {
+		opts.DType, opts.ChannelsFirst, opts.Mean, opts.Std = asked.DType, asked.ChannelsFirst, asked.Mean, asked.Std
+	}
+	return opts
+}
+
+func (e *exam) decodes() bool { return e.Reader.Image != "" || e.Reader.Decode }
+
+func (e *exam) measureCores(ctx context.Context) (err error) {
+	e.cores.asBytes = map[catalog.Compression]float64{}
+	for _, compression := range compressions {
+		if e.cores.asBytes[compression], err = e.readCopy(ctx, string(compression), e.bytesOptions(), 0); err != nil {
+			return err
+		}
+	}
+	if e.cores.asAsked = e.cores.asBytes[catalog.None]; e.decodes() {
+		began, cpu := time.Now(), cpuSeconds()
+		e.cores.asAsked, err = e.readCopy(ctx, string(catalog.None), e.decodingOptions(), 0)
+		e.cores.got = (cpuSeconds() - cpu) / time.Since(began).Seconds()
+	}
+	if err == nil && e.Reader.CacheDecoded {
+		e.cores.firstEpoch = e.cores.asAsked
+		e.cores.asAsked, err = e.readKept(ctx, e.decodingOptions())
+	}
+	return err
+}
+
+// readKept is the rate once the decoded cache has been filled.
+func (e *exam) readKept(ctx context.Context, opts reader.Options) (float64, error) {
+	opts.CacheDecoded, opts.DecodedMemory = true, defaultMemory
+	return e.readCopy(ctx, string(catalog.None), opts, 1)
+}
+
+// readCopy returns the rate of reading a copy flat out, after its first batch and so many epochs.
+func (e *exam) readCopy(ctx context.Context, name string, opts reader.Options, warmEpochs int) (float64, error) {
+	const minBatches = 8 // well over those that may lie ready when the clock starts
+	r, err := reader.Open(ctx, filepath.Join(e.scratch, name), opts)
+	if err != nil {
+		return 0, err
+	}
+	defer r.Close()
+	var began time.Time
+	for samples, batches := 0, 0; ; {
+		for batch, err := range r.Epoch(ctx) {
+			switch {
+			case err != nil:
+				return 0, err
+			case batch.Epoch < warmEpochs:
+			case began.IsZero():
+				began, e.cores.uploadBytes = time.Now(), max(e.cores.uploadBytes, uploadBytes(batch))
+			default:
+				if samples, batches = samples+len(batch.Samples), batches+1; batches >= minBatches && time.Since(began) >= e.time(probeShare) {
+					return float64(samples) / time.Since(began).Seconds(), nil
+				}
+			}
+		}
+	}
+}
+
+func uploadBytes(batch *reader.Batch) (bytes int) {
+	for _, tensor := range batch.Tensors {
+		bytes += len(tensor.Data)
+	}
+	return bytes / len(batch.Samples)
+}
+
+func (e *exam) addCoreStages(context.Context) error {
+	compression, cores := e.sample.compression, plural(e.machine.Cores, "core")
+	decompress := Stage{Name: decompressStage, Kind: CPU, Note: "the shards are not compressed"}
+	if compression != catalog.None {
+		decompress.Ceiling, decompress.Note = e.cores.asBytes[compression], fmt.Sprintf("%s, on %s", compression, cores)
+	}
+	decode := Stage{Name: decodeStage, Kind: CPU, Note: "fields stay bytes"}
+	if e.decodes() {
+		decode.Ceiling, decode.Note = e.cores.asAsked, "with "+plural(e.workers(), "worker")
+	}
+	if e.Reader.Image != "" && e.cores.got < float64(e.workers())/2 {
+		decode.Note += fmt.Sprintf(", which got only %.1f cores (are other processes busy?)", e.cores.got)
+	}
+	if e.cores.firstEpoch > 0 {
+		decode.Note += fmt.Sprintf(", from the decoded cache; %s in the epoch that fills it", number(e.cores.firstEpoch))
+	}
+	decompress.Counts, decode.Counts = decompress.Ceiling > 0, decode.Ceiling > 0
+	all := Stage{Name: coresStage, Kind: CPU, Ceiling: e.cores.with(e.cores.asAsked, compression), Counts: true, Note: "decompression, decoding, checksums and batching, on " + cores}
+	all.Ceiling = min(all.Ceiling, e.cores.asBytes[compression])
+	e.Stages = append(e.Stages, decompress, decode, all)
+	return nil
+}
+
+func (e *exam) measureTransfer(ctx context.Context) error {
+	stage := Stage{Name: transferStage, Kind: Transfer, Note: "batches stay on the host"}
+	if e.usesGPU() && e.cores.uploadBytes > 0 {
+		const maxCopyBytes = 64 << 20
+		rate, err := uploadFlatOut(ctx, e.Reader.Device, min(e.cores.uploadBytes*e.Reader.BatchSize, maxCopyBytes), e.time(probeShare))
+		if err != nil {
+			return err
+		}
+		stage.Ceiling, stage.Counts = float64(e.Ranks)*rate/float64(e.cores.uploadBytes), true
+		stage.Note = fmt.Sprintf("%s/s to %s, %s a sample", bytesText(rate), e.Reader.Device, bytesText(float64(e.cores.uploadBytes)))
+	}
+	e.Stages = append(e.Stages, stage)
+	return nil
+}
+
+// uploadFlatOut returns the bytes a second of copying a buffer again and again.
+func uploadFlatOut(ctx context.Context, name string, size int, duration time.Duration) (float64, error) {
+	device, err := gpuupload.Open(name)
+	if err != nil {
+		return 0, err
+	}
+	defer device.Close()
+	buffer, err := device.Alloc(size)
+	if err != nil {
+		return 0, err
+	}
+	defer buffer.Free() //nolint:errcheck // nothing is lost with it
+	began, copies := time.Now(), 0
+	for ; copies < 2 || time.Since(began) < duration; copies++ {
+		for _, step := range []func() error{ctx.Err, func() error { return buffer.Upload(size) }, buffer.Wait, buffer.Recycle} {
+			if err := step(); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return float64(copies*size) / time.Since(began).Seconds(), nil
+}

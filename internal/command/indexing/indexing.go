@@ -1,0 +1,227 @@
+// Package indexing gives other people's shards indexes and manifests, without rewriting them.
+package indexing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/store"
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+// Result describes the shards that the source named.
+type Result struct {
+	Shards  int   `json:"shards"`
+	Samples int64 `json:"samples"`
+	Bytes   int64 `json:"bytes"`
+	// Unchanged counts those that matched the index they had.
+	Unchanged int `json:"unchanged"`
+	// WithoutRestartPoints counts those that must be fetched and held whole.
+	WithoutRestartPoints int `json:"without_restart_points"`
+}
+
+// set is the shards that share a manifest.
+type set struct {
+	name         string
+	place, index dataset.Place
+	classes      []string
+	old, entries map[string]catalog.Shard
+	summary      catalog.Summary
+	isWhole      bool // the source named its folder, so a shard that was not found is gone
+}
+
+type indexer struct {
+	fetcher  *fetch.Fetcher
+	progress func(done, total int64)
+
+	walking sync.Mutex
+
+	mu     sync.Mutex
+	total  int64
+	result Result
+
+	hasForeignGzip bool
+}
+
+// Index reads every shard of a source, or else publishes the parts of a pack. The fetcher should have no cache.
+// Calls to progress never overlap.
+func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, progress func(done, total int64)) (Result, error) {
+	source.IgnoreManifests = true
+	d, err := source.Resolve(ctx)
+	if unfinished, ok := errors.AsType[*dataset.UnfinishedError](err); ok && unfinished.Mark.Parts > 0 {
+		return publishParts(ctx, unfinished.Place, unfinished.Mark)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	if strings.HasPrefix(d.Shards[0].Index.URL(""), "http") {
+		return Result{}, fmt.Errorf("%s: a web server is read-only (keep the index elsewhere with --out DIR)", d.Shards[0].Index.URL(""))
+	}
+	sets, setOf, err := findSets(ctx, d)
+	if err != nil {
+		return Result{}, err
+	}
+	x := &indexer{fetcher: fetcher, progress: progress}
+	_, x.total = d.Totals()
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(min(max(8, runtime.GOMAXPROCS(0)), 32))
+	for i, shard := range d.Shards {
+		group.Go(func() error { return x.indexShard(groupCtx, shard, setOf[i]) })
+	}
+	if err := group.Wait(); err != nil {
+		return Result{}, err
+	}
+	if x.result.Samples == 0 {
+		return Result{}, fmt.Errorf("%s: there are no samples in the shards (a sample's files are named like KEY.jpg)", source.Name)
+	}
+	for _, s := range sets {
+		if err := x.publish(ctx, s); err != nil {
+			return Result{}, err
+		}
+	}
+	x.warnOfCosts()
+	return x.result, nil
+}
+
+func (x *indexer) warnOfCosts() {
+	log := x.fetcher.Stores().Log
+	if x.result.WithoutRestartPoints > 0 {
+		log.Warn(fmt.Sprintf("%d shards are zstd, or gzip of several members, and have no restart points: a reader fetches and inflates each whole, "+
+			"holds two in each lane, and so may need a larger --memory or fewer --lanes", x.result.WithoutRestartPoints))
+	}
+	if x.hasForeignGzip {
+		log.Warn("gzip shards that another tool wrote have no restart points, so the index keeps a 32 KiB window for each MiB of tar, and readers fetch that and a little overlap too")
+	}
+}
+
+func findSets(ctx context.Context, d *dataset.Dataset) (sets, setOf []*set, err error) {
+	type key struct {
+		place dataset.Place
+		name  string
+	}
+	known := map[key]*set{}
+	for _, shard := range d.Shards {
+		k := key{shard.Place, catalog.SetOf(shard.Name)}
+		s := known[k]
+		if s == nil {
+			s = &set{name: k.name, place: shard.Place, index: shard.Index, old: map[string]catalog.Shard{}, entries: map[string]catalog.Shard{}}
+			known[k], sets = s, append(sets, s)
+			manifest, err := s.index.Manifest(ctx, s.name)
+			if err != nil && !errors.Is(err, catalog.ErrDamagedManifest) {
+				return nil, nil, err
+			}
+			if manifest != nil {
+				s.classes = manifest.Classes
+				for _, entry := range manifest.Shards {
+					s.old[entry.Name] = entry
+				}
+			}
+		}
+		s.isWhole, setOf = s.isWhole || shard.InFolder, append(setOf, s)
+	}
+	return sets, setOf, nil
+}
+
+// soundIndex returns the index that a shard has, if the shard still matches it. Only the writer of a compressed shard
+// knew its restart points, so that index is better than a new one.
+func (x *indexer) soundIndex(ctx context.Context, shard *dataset.Shard) []byte {
+	index, err := x.fetcher.Index(ctx, shard)
+	if err != nil {
+		return nil
+	}
+	x.walking.Lock() // a walk is parallel by itself, and holds much
+	defer x.walking.Unlock()
+	for part, err := range x.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, shard)) {
+		if err != nil || part.Damage() != nil {
+			return nil
+		}
+	}
+	return index
+}
+
+func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) error {
+	var index []byte
+	if old, known := s.old[shard.Name]; known && old.Size == shard.Size {
+		index = x.soundIndex(ctx, &dataset.Shard{Shard: old, Place: s.place, Index: s.index})
+	}
+	isUnchanged := index != nil
+	if !isUnchanged {
+		stream := x.fetcher.Stream(ctx, shard)
+		defer stream.Close()
+		built, links, err := tarshard.BuildIndex(stream)
+		if err != nil {
+			return fmt.Errorf("%s: %w", shard.URL(), err)
+		}
+		index = built
+		x.fetcher.WarnOfLinks(shard, links)
+	}
+	entry, err := catalog.Describe(shard.Name, index)
+	if err == nil && !isUnchanged {
+		err = adviseOut(s.index.Put(ctx, entry.IndexName(), index))
+	}
+	if err != nil {
+		return err
+	}
+
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.result.Shards, x.result.Samples, x.result.Bytes = x.result.Shards+1, x.result.Samples+entry.Samples, x.result.Bytes+entry.Size
+	if isUnchanged {
+		x.result.Unchanged++
+	}
+	if entry.LacksRestartPoints() {
+		x.result.WithoutRestartPoints++
+	} else if !isUnchanged && entry.Compression == catalog.Gzip {
+		x.hasForeignGzip = true
+	}
+	x.progress(x.result.Bytes, x.total)
+	s.entries[entry.Name] = entry
+	return s.summary.Add(&entry, index)
+}
+
+func adviseOut(err error) error {
+	if errors.Is(err, store.ErrDenied) || errors.Is(err, syscall.EROFS) || errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w (keep the index elsewhere with --out DIR)", err)
+	}
+	return err
+}
+
+// publish writes a set's manifest, which goes on listing the shards that a pattern did not select.
+func (x *indexer) publish(ctx context.Context, s *set) error {
+	for name, entry := range s.old {
+		if _, indexed := s.entries[name]; indexed {
+			continue
+		}
+		if s.isWhole {
+			x.fetcher.Stores().Log.Warn(fmt.Sprintf("%s is gone, and its %d samples are no longer in the manifest", s.place.URL(name), entry.Samples))
+			continue
+		}
+		index, err := x.fetcher.Index(ctx, &dataset.Shard{Shard: entry, Place: s.place, Index: s.index})
+		if err == nil {
+			err = s.summary.Add(&entry, index)
+		}
+		if err != nil {
+			return err
+		}
+		s.entries[name] = entry
+	}
+	manifest := &catalog.Manifest{Classes: s.classes}
+	for _, name := range slices.Sorted(maps.Keys(s.entries)) {
+		manifest.Shards = append(manifest.Shards, s.entries[name])
+	}
+	s.summary.AddTo(manifest)
+	return adviseOut(s.index.PutManifest(ctx, s.name, manifest))
+}

@@ -1,0 +1,279 @@
+// Package mirror makes a plain, verified copy of a dataset in a folder.
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/fetch/multipart"
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+// Result tells what Copy did.
+type Result struct{ Bytes, Fetched int64 }
+
+type mirror struct {
+	fetcher  *fetch.Fetcher
+	dest     dataset.Place
+	source   string
+	pool     multipart.Pool
+	copied   int64
+	progress func(done int64)
+}
+
+// Copy copies the shards that the folder lacks, and last the manifests. A shard is checked against its index or, if
+// it has none, for being a whole tar. The fetcher should have no cache.
+func Copy(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, folder string, progress func(done, total int64)) (Result, error) {
+	dest, err := fetcher.Stores().Folder(ctx, folder)
+	if err == nil && dest.IsRemote() {
+		err = errors.New("--to takes a local folder")
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	m := &mirror{fetcher: fetcher, dest: dest, source: d.Source.Name, pool: multipart.NewPool()}
+	old, err := m.oldManifests(ctx, d)
+	if err != nil {
+		return Result{}, err
+	}
+	var result Result
+	var missing []*dataset.Shard
+	for _, shard := range d.Shards {
+		current, err := m.isCurrent(ctx, shard, old[catalog.SetOf(shard.Name)])
+		if err != nil {
+			return result, err
+		}
+		if result.Bytes += max(0, shard.Size); !current {
+			missing, result.Fetched = append(missing, shard), result.Fetched+max(0, shard.Size)
+		}
+	}
+	if err := checkRoom(dest.URL(""), result.Fetched); err != nil {
+		return result, err
+	}
+	m.progress = func(done int64) { progress(done, result.Fetched) }
+	if d.Indexed {
+		return result, m.copyIndexed(ctx, d, missing, old)
+	}
+	for _, shard := range missing {
+		if err := m.copyUnindexed(ctx, shard); err != nil {
+			return result, err
+		}
+	}
+	return result, nil
+}
+
+// oldManifests has an entry for each set to copy, which is nil where the folder has no manifest of it.
+func (m *mirror) oldManifests(ctx context.Context, d fetch.Dataset) (map[string]*catalog.Manifest, error) {
+	old, names := map[string]*catalog.Manifest{}, map[string]bool{}
+	for _, shard := range d.Shards {
+		if names[shard.Name] || shard.URL() == m.dest.URL(shard.Name) {
+			return nil, fmt.Errorf("%s would be written twice, or over its own source", m.dest.URL(shard.Name))
+		}
+		names[shard.Name] = true
+		set := catalog.SetOf(shard.Name)
+		if _, known := old[set]; !known {
+			manifest, err := m.dest.Manifest(ctx, set)
+			if err != nil {
+				return nil, err
+			}
+			old[set] = manifest
+		}
+	}
+	return old, nil
+}
+
+// isCurrent reads a shard that is already in the folder, since its size alone proves nothing.
+func (m *mirror) isCurrent(ctx context.Context, shard *dataset.Shard, old *catalog.Manifest) (bool, error) {
+	object, err := m.dest.Store.Stat(ctx, m.dest.Path(shard.Name))
+	if err != nil {
+		return false, ctx.Err()
+	}
+	if shard.Digest == "" {
+		if old != nil {
+			return false, fmt.Errorf("%s is part of an indexed dataset, and its source is not (copy into another folder)", m.dest.URL(shard.Name))
+		}
+		stamp, err := os.ReadFile(m.dest.URL(stampName(shard)))
+		if err != nil {
+			return false, m.inTheWay(shard.Name)
+		}
+		return shard.Version != "" && string(stamp) == shard.ID()+" "+object.Version, nil
+	}
+	local := *shard
+	local.Place = m.dest
+	current := object.Size == shard.Size
+	if current {
+		for part, err := range m.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, &local)) {
+			if current = err == nil && part.Damage() == nil; !current {
+				break
+			}
+		}
+	}
+	if !current && (!slices.Contains(old.Files(), shard.Name) || old.CopyOf != m.source) {
+		return false, cmp.Or(ctx.Err(), m.inTheWay(shard.Name))
+	}
+	return current, ctx.Err()
+}
+
+func (m *mirror) inTheWay(name string) error {
+	return fmt.Errorf("%s is in the way, and is no earlier copy of this source (copy into another folder)", m.dest.URL(name))
+}
+
+// stampName is the file that says which version a shard without an index was copied from.
+func stampName(shard *dataset.Shard) string { return catalog.Dir + "/" + shard.Name + ".copied" }
+
+func checkRoom(folder string, bytes int64) error {
+	var disk syscall.Statfs_t
+	for at := folder; syscall.Statfs(at, &disk) != nil && at != "/"; {
+		at = filepath.Dir(at)
+	}
+	if free := disk.Bavail * uint64(disk.Bsize); disk.Blocks > 0 && uint64(bytes) > free {
+		return fmt.Errorf("the copy does not fit in %s: it needs %s, and %s are free", folder, humanize.Bytes(uint64(bytes)), humanize.Bytes(free))
+	}
+	return nil
+}
+
+func (m *mirror) copyUnindexed(ctx context.Context, shard *dataset.Shard) error {
+	stream, out := m.fetcher.Stream(ctx, shard), m.pool.Create(ctx, m.dest, shard.Name)
+	defer stream.Close()
+	err := scanWhole(io.TeeReader(stream, out))
+	if err == nil { // first, so that a kill cannot leave a shard that looks like somebody else's
+		err = m.dest.Put(ctx, stampName(shard), nil)
+	}
+	if err != nil {
+		out.Abort()
+		return fmt.Errorf("%s: %w", shard.URL(), err)
+	}
+	if err := out.Commit(); err != nil {
+		return err
+	}
+	object, err := m.dest.Store.Stat(ctx, m.dest.Path(shard.Name))
+	if err != nil {
+		return err
+	}
+	m.copied += object.Size
+	m.progress(m.copied)
+	return m.dest.Put(ctx, stampName(shard), []byte(shard.ID()+" "+object.Version))
+}
+
+func scanWhole(r io.Reader) error {
+	scanner, err := tarshard.NewScanner(r)
+	if err != nil {
+		return err
+	}
+	for err == nil || errors.Is(err, tarshard.ErrRepeatedField) {
+		_, err = scanner.Next()
+	}
+	if _ = scanner.Close(); errors.Is(err, io.EOF) {
+		_, err = io.Copy(io.Discard, r)
+	}
+	return err
+}
+
+func (m *mirror) copyIndexed(ctx context.Context, d fetch.Dataset, missing []*dataset.Shard, old map[string]*catalog.Manifest) error {
+	manifests := map[string]*catalog.Manifest{}
+	for set := range old {
+		manifests[set] = &catalog.Manifest{Classes: d.Classes, CopyOf: m.source}
+	}
+	for _, shard := range d.Shards {
+		manifest := manifests[catalog.SetOf(shard.Name)]
+		manifest.Shards = append(manifest.Shards, shard.Shard)
+	}
+	maps.DeleteFunc(manifests, func(set string, manifest *catalog.Manifest) bool {
+		return len(missing) == 0 && old[set] != nil && slices.Equal(old[set].Shards, manifest.Shards)
+	})
+	for set, manifest := range manifests {
+		wanted := slices.Sorted(slices.Values(manifest.Files()))
+		for _, name := range old[set].Files() {
+			if _, stays := slices.BinarySearch(wanted, name); !stays && old[set].CopyOf != m.source {
+				return m.inTheWay(name)
+			}
+		}
+	}
+	// Readers refuse the folder until the manifests stand, so they never see two versions mixed.
+	for set, manifest := range manifests {
+		mark := &catalog.Manifest{CopyOf: m.source, Unfinished: &catalog.Unfinished{Plan: "copy", Files: slices.Concat(old[set].Files(), manifest.Files())}}
+		if err := m.dest.PutManifest(ctx, set, mark); err != nil {
+			return err
+		}
+	}
+	if err := m.copyShards(ctx, missing); err != nil {
+		return err
+	}
+	for set, manifest := range manifests {
+		if err := m.publish(ctx, d, set, manifest, old[set].Files()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *mirror) copyShards(ctx context.Context, shards []*dataset.Shard) error {
+	var out *multipart.Writer
+	var written int64
+	for part, err := range m.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, shards...)) {
+		if err == nil {
+			err = part.Damage()
+		}
+		if err == nil {
+			if out == nil {
+				out, written = m.pool.Create(ctx, m.dest, part.Shard.Name), 0
+			}
+			data, offset := part.Stored()
+			data = data[min(int64(len(data)), max(0, written-offset)):] // chunks of gzip may overlap
+			written, m.copied = written+int64(len(data)), m.copied+int64(len(data))
+			_, err = out.Write(data)
+		}
+		if err != nil {
+			if out != nil {
+				out.Abort()
+			}
+			return err
+		}
+		if m.progress(m.copied); part.Chunk == part.Shard.Chunks()-1 {
+			if err := out.Commit(); err != nil {
+				return err
+			}
+			out = nil
+		}
+	}
+	return nil
+}
+
+func (m *mirror) publish(ctx context.Context, d fetch.Dataset, set string, manifest *catalog.Manifest, oldFiles []string) error {
+	var summary catalog.Summary
+	for _, shard := range d.Shards {
+		if catalog.SetOf(shard.Name) != set {
+			continue
+		}
+		index, err := m.fetcher.Index(ctx, shard)
+		if err == nil {
+			err = errors.Join(summary.Add(&shard.Shard, index), m.dest.Put(ctx, shard.IndexName(), index))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	summary.AddTo(manifest)
+	current := slices.Sorted(slices.Values(manifest.Files()))
+	for _, name := range oldFiles {
+		if _, needed := slices.BinarySearch(current, name); !needed && catalog.IsFileOf(set, name) {
+			if err := m.dest.Store.Delete(ctx, m.dest.Path(name)); err != nil {
+				return err
+			}
+		}
+	}
+	return m.dest.PutManifest(ctx, set, manifest)
+}

@@ -1,0 +1,200 @@
+// Package verify reads a whole dataset and reports what is wrong with it.
+package verify
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/sys/routine"
+)
+
+const maxExamples = 5
+
+// The kinds of problem.
+const (
+	damaged      = "damaged"
+	splitSample  = "split sample"
+	missingField = "missing field"
+	repeatedKey  = "repeated key"
+	brokenImage  = "broken image"
+)
+
+// Report is what was found.
+type Report struct {
+	Shards   int        `json:"shards"`
+	Samples  int64      `json:"samples"`
+	Indexed  bool       `json:"indexed"`
+	Problems []*Problem `json:"problems"`
+}
+
+// Problem is one kind of fault.
+type Problem struct {
+	Kind     string   `json:"kind"`
+	Count    int64    `json:"count"`
+	Examples []string `json:"examples"`
+}
+
+// fieldSet is one combination of fields, and the first sample that had it.
+type fieldSet struct {
+	fields  []string
+	samples int64
+	example string
+}
+
+// sighting is where a key was first seen.
+type sighting struct {
+	shard  *dataset.Shard
+	fields *fieldSet
+}
+
+type verifier struct {
+	keys map[string]sighting
+	sets map[string]*fieldSet
+
+	mu       sync.Mutex
+	problems map[string]*Problem
+}
+
+// Dataset checks every byte against the index, where there is one. With decodeImages it decodes every picture too.
+// The fetcher should have no cache.
+func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, decodeImages bool, log *slog.Logger, progress func(done, total int64)) (Report, error) {
+	v := &verifier{keys: map[string]sighting{}, sets: map[string]*fieldSet{}, problems: map[string]*Problem{}}
+	report := Report{Shards: len(d.Shards), Indexed: d.Indexed, Problems: []*Problem{}}
+	steps, err := decode.ParseSteps("decode")
+	if err != nil {
+		return report, err
+	}
+	var decoding errgroup.Group
+	decoding.SetLimit(runtime.GOMAXPROCS(0))
+	defer decoding.Wait() //nolint:errcheck // they report through v
+	_, total := d.Totals()
+	var current *dataset.Shard
+	var done int64
+	for part, err := range fetcher.Parts(ctx, d) {
+		if err != nil {
+			return report, err
+		}
+		if current != nil && part.Shard != current {
+			done += current.Size
+			progress(done, total)
+		}
+		current = part.Shard
+		if report.Samples += v.checkPart(part); decodeImages {
+			part.Retain()
+			decoding.Go(func() error {
+				defer part.Release()
+				v.decodePart(part, steps, decode.NewDecoder(steps, log))
+				return nil
+			})
+		}
+	}
+	_ = decoding.Wait() // likewise
+	v.checkFields(report.Samples)
+	for _, kind := range slices.Sorted(maps.Keys(v.problems)) {
+		report.Problems = append(report.Problems, v.problems[kind])
+	}
+	return report, nil
+}
+
+func (v *verifier) note(kind string, count int64, format string, args ...any) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.problems[kind] == nil {
+		v.problems[kind] = &Problem{Kind: kind}
+	}
+	problem := v.problems[kind]
+	if problem.Count += count; len(problem.Examples) < maxExamples {
+		problem.Examples = append(problem.Examples, fmt.Sprintf(format, args...))
+	}
+}
+
+func (v *verifier) checkPart(part *fetch.Part) (sound int64) {
+	for n := range int32(part.Len()) {
+		if sample, _, err := part.Sample(n); err != nil {
+			v.note(damaged, 1, "%v", err)
+		} else {
+			v.checkKey(part.Shard, sample)
+			sound++
+		}
+	}
+	if part.Damage() != nil && sound == int64(part.Len()) { // it struck a header or padding
+		v.note(damaged, 1, "%v", part.Damage())
+	}
+	return sound
+}
+
+func (v *verifier) checkKey(shard *dataset.Shard, sample catalog.Sample) {
+	fields := make([]string, len(sample.Members))
+	for i, member := range sample.Members {
+		fields[i] = member.Field
+	}
+	slices.Sort(fields)
+	id := strings.Join(fields, "/")
+	if v.sets[id] == nil {
+		v.sets[id] = &fieldSet{fields: fields, example: fmt.Sprintf("%s: sample %q", shard.Name, sample.Key)}
+	}
+	v.sets[id].samples++
+	first, seen := v.keys[sample.Key]
+	switch {
+	case !seen:
+		v.keys[sample.Key] = sighting{shard, v.sets[id]}
+	case slices.ContainsFunc(fields, func(field string) bool { return slices.Contains(first.fields.fields, field) }):
+		v.note(repeatedKey, 1, "%s: sample %q: the key is also in %s", shard.Name, sample.Key, first.shard.Name)
+	default:
+		v.note(splitSample, 1, "%s: sample %q: its fields %v lie apart from %v in %s (make the tar with --sort=name)", shard.Name, sample.Key, fields, first.fields.fields, first.shard.Name)
+	}
+}
+
+// checkFields reports the samples that lack a field which at least half have.
+func (v *verifier) checkFields(samples int64) {
+	having := map[string]int64{}
+	for _, set := range v.sets {
+		for _, field := range set.fields {
+			having[field] += set.samples
+		}
+	}
+	maps.DeleteFunc(having, func(_ string, count int64) bool { return 2*count < samples })
+	for _, set := range slices.SortedFunc(maps.Values(v.sets), func(a, b *fieldSet) int { return cmp.Compare(a.example, b.example) }) {
+		lacking := slices.DeleteFunc(slices.Sorted(maps.Keys(having)), func(field string) bool { return slices.Contains(set.fields, field) })
+		if len(lacking) > 0 {
+			v.note(missingField, set.samples, "%s: it lacks %s", set.example, strings.Join(lacking, ", "))
+		}
+	}
+}
+
+func (v *verifier) decodePart(part *fetch.Part, steps *decode.Steps, decoder *decode.Decoder) {
+	var pixels []byte
+	for n := range int32(part.Len()) {
+		sample, data, err := part.Sample(n)
+		if err != nil {
+			continue
+		}
+		for _, member := range sample.Members {
+			if !decode.IsImageField(member.Field) {
+				continue
+			}
+			picture := data[member.Offset:][:member.Size]
+			shape, err := steps.ShapeOf(picture)
+			if err == nil {
+				pixels = slices.Grow(pixels[:0], steps.Bytes(shape))[:steps.Bytes(shape)]
+				err = routine.Recover(func() error { return decoder.Decode(pixels, shape, picture, nil) })
+			}
+			if err != nil {
+				v.note(brokenImage, 1, "%s: sample %q: field %s: %v", part.Shard.Name, sample.Key, member.Field, err)
+			}
+		}
+	}
+}

@@ -1,0 +1,191 @@
+// Package view makes the page of a dataset's samples and class balance.
+package view
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"fmt"
+	"log/slog"
+	"maps"
+	"runtime"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/page"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+const (
+	defaultSamples = 120
+	maxSamples     = 5000
+	// Without an index, the samples come from the starts of so many shards, and so many bytes of them together.
+	maxScannedShards = 16
+	maxScannedBytes  = 256 << 20
+)
+
+//go:embed view.html
+var content string
+
+// Options says what a page shows.
+type Options struct {
+	Samples int
+	Seed    uint64
+	Image   string // steps, as the reader takes them
+}
+
+// Check refuses bad options.
+func (o Options) Check() error {
+	if o.Samples > maxSamples {
+		return fmt.Errorf("a page holds at most %d samples", maxSamples)
+	}
+	_, err := decode.ParseSteps(cmp.Or(o.Image, "decode"))
+	return err
+}
+
+// Page is what the template shows.
+type Page struct {
+	Source, Image          string
+	Samples, Shards, Bytes int64
+	// Counted is false where Samples are only those that were read.
+	Counted bool
+	Balance *balance
+	Cards   []card
+}
+
+// HasPictures reports whether any card has one.
+func (p *Page) HasPictures() bool {
+	return slices.ContainsFunc(p.Cards, func(c card) bool { return c.Picture != nil })
+}
+
+// Save writes the page.
+func (p *Page) Save(path string) error { return page.Save(path, page.New(content), p) }
+
+// pick is a sample to show. Where the dataset has an index, it is loaded only once it is needed.
+type pick struct {
+	position int64
+	shard    *dataset.Shard
+	load     func(context.Context) (tarshard.Sample, error)
+}
+
+// Gather reads what a page shows. A bad sample is shown as such, and is no error.
+func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts Options, log *slog.Logger) (*Page, error) {
+	p := &Page{Source: d.Source.Name, Image: opts.Image, Shards: int64(len(d.Shards)), Counted: true}
+	p.Samples, p.Bytes = d.Totals()
+	wanted, rng, classes := cmp.Or(opts.Samples, defaultSamples), seeded.New(opts.Seed), &tally{names: d.Classes, counts: map[string]int64{}}
+	var picks []pick
+	var err error
+	if d.Indexed {
+		picks, err = pickIndexed(fetcher, d.Dataset, wanted, rng), classes.addIndexes(ctx, fetcher, d.Dataset)
+	} else {
+		picks, err = p.pickScanned(ctx, fetcher, d.Dataset, wanted, rng, classes)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.Balance, p.Cards = classes.balance(), make([]card, len(picks))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(max(8, runtime.GOMAXPROCS(0)))
+	for i, pick := range picks {
+		group.Go(func() error {
+			sample, err := pick.load(ctx)
+			if err != nil && d.Indexed && !isDamage(err) {
+				return err
+			}
+			maker := cardMaker{steps: opts.Image, rng: seeded.New(opts.Seed, uint64(pick.position)), classes: classes, log: log}
+			p.Cards[i] = maker.card(pick.shard.Name, sample, err)
+			return nil
+		})
+	}
+	return p, group.Wait()
+}
+
+func pickIndexed(fetcher *fetch.Fetcher, d *dataset.Dataset, wanted int, rng *seeded.Rand) (picks []pick) {
+	total, _ := d.Totals()
+	chosen := map[int64]bool{}
+	for limit := max(0, total-int64(wanted)); limit < total; limit++ { // Floyd's sampling
+		position := rng.Below(limit + 1)
+		if chosen[position] {
+			position = limit
+		}
+		chosen[position] = true
+	}
+	shards, start := d.Shards, int64(0)
+	for _, position := range slices.Sorted(maps.Keys(chosen)) {
+		for position >= start+shards[0].Samples {
+			shards, start = shards[1:], start+shards[0].Samples
+		}
+		shard, place := shards[0], position-start
+		picks = append(picks, pick{position, shard, func(ctx context.Context) (tarshard.Sample, error) { return fetcher.Sample(ctx, shard, place) }})
+	}
+	return picks
+}
+
+// pickScanned keeps a fair draw of the samples that it reads, and counts the classes of all of them.
+func (p *Page) pickScanned(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, wanted int, rng *seeded.Rand, classes *tally) (picks []pick, err error) {
+	shards, room := d.Shards, int64(maxScannedBytes)
+	if p.Bytes > maxScannedBytes || slices.ContainsFunc(shards, func(shard *dataset.Shard) bool { return shard.Size < 0 }) {
+		shards = spread(shards, maxScannedShards)
+	}
+	p.Counted = len(shards) == len(d.Shards)
+	for i, shard := range shards {
+		leave := room - room/int64(min(maxScannedShards, len(shards)-i))
+		for part, err := range fetcher.Scan(ctx, shard) {
+			if err != nil {
+				return nil, err
+			}
+			if room < leave {
+				part.Release()
+				p.Counted = false
+				break
+			}
+			for n := range int32(part.Len()) {
+				sample, fault := borrow(part, n)
+				if class, has := sample.Field(classField); has {
+					classes.add(class, 1)
+				}
+				slot := rng.Below(p.Samples + 1)
+				if len(picks) < wanted {
+					slot, picks = int64(len(picks)), append(picks, pick{})
+				}
+				for f, field := range sample.Fields {
+					if room -= int64(len(field.Data)); slot < int64(wanted) {
+						sample.Fields[f].Data = slices.Clone(field.Data)
+					}
+				}
+				if slot < int64(wanted) {
+					picks[slot] = pick{p.Samples, shard, func(context.Context) (tarshard.Sample, error) { return sample, fault }}
+				}
+				p.Samples++
+			}
+			part.Release()
+		}
+	}
+	classes.partial = !p.Counted
+	slices.SortFunc(picks, func(a, b pick) int { return cmp.Compare(a.position, b.position) })
+	return picks, nil
+}
+
+// borrow returns a sample whose bytes are the part's.
+func borrow(part *fetch.Part, n int32) (tarshard.Sample, error) {
+	listed, data, err := part.Sample(n)
+	sample := tarshard.Sample{Key: listed.Key}
+	for _, member := range listed.Members {
+		sample.Fields = append(sample.Fields, tarshard.Field{Name: member.Field, Data: data[member.Offset:][:member.Size]})
+	}
+	return sample, err
+}
+
+// spread picks up to so many shards, evenly from first to last.
+func spread(shards []*dataset.Shard, limit int) (picked []*dataset.Shard) {
+	count := min(limit, len(shards))
+	for i := range count {
+		picked = append(picked, shards[i*len(shards)/count])
+	}
+	return picked
+}

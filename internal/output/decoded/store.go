@@ -1,0 +1,146 @@
+// Package decoded keeps the results of deterministic steps, on disk or in memory.
+//
+// A result is named by its shard's content, by the recipe that made it, by its place, and by a hash of the very bytes
+// that it was made from. So there is no way to ask for a stale one. docs/format.md describes the entries.
+package decoded
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/localcache"
+)
+
+// format is part of every group's name, so another format's entries are never opened.
+const format = 1
+
+// TrailerBytes is the spare capacity that saves Put a copy.
+const TrailerBytes = 4
+
+// Group names what a recipe makes of one shard.
+func Group(shardID, recipe string) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "decoded %d\x00%s\x00%s", format, shardID, recipe)))
+}
+
+// Origin identifies the input of one step.
+type Origin [16]byte
+
+// OriginOf hashes the input of the step with this number: a field, and its name where that says how it is parsed.
+func OriginOf(step int, field string, data []byte) Origin {
+	return xxh3.Hash128Seed(data, xxh3.HashStringSeed(field, uint64(step))).Bytes()
+}
+
+// SampleKey names an entry that holds one result.
+func SampleKey(group string, chunk int, sample int32, origin Origin) localcache.Key {
+	return localcache.Key{Group: group, Name: fmt.Sprintf("s%d-%x%x", chunk, sample, origin[:])}
+}
+
+// Store is safe for concurrent use.
+type Store struct {
+	disk   *localcache.Cache
+	memory *arena
+	log    *slog.Logger
+	// reserve is the room on the disk that something more useful is going to need.
+	reserve func() int64
+	refused atomic.Int64 // when that room was last lacking, in Unix seconds
+
+	mu       sync.Mutex
+	tables   map[localcache.Key]*Table
+	isClosed bool
+}
+
+// OnDisk returns a store under the cache's bound.
+func OnDisk(cache *localcache.Cache, reserve func() int64, log *slog.Logger) *Store {
+	return &Store{disk: cache, reserve: reserve, log: log, tables: map[localcache.Key]*Table{}}
+}
+
+// InMemory returns a store that holds so many bytes.
+func InMemory(budget int64, log *slog.Logger) *Store {
+	return &Store{memory: &arena{left: budget, log: log, entries: map[localcache.Key][]byte{}}, tables: map[localcache.Key]*Table{}}
+}
+
+// Close frees the memory. Nothing that Get returned may be used afterwards.
+func (s *Store) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.isClosed = true; s.memory != nil {
+		s.memory.close()
+	}
+}
+
+// checksum covers the name too, so that one entry cannot pass for another.
+func checksum(key localcache.Key, data []byte) uint32 {
+	return catalog.Checksum(catalog.Checksum(0, []byte(key.Group+key.Name)), data)
+}
+
+// Get returns an entry, or nil. It may lie in scratch, and must not be changed.
+func (s *Store) Get(key localcache.Key, scratch *[]byte) []byte {
+	if s.memory != nil {
+		return s.memory.get(key)
+	}
+	file, size := s.disk.Get(key)
+	if file == nil {
+		return nil
+	}
+	defer file.Close()
+	err := errors.New("wrong size")
+	if size >= TrailerBytes && size <= maxEntryBytes+TrailerBytes {
+		*scratch = slices.Grow((*scratch)[:0], int(size))[:size]
+		data, trailer := (*scratch)[:size-TrailerBytes], (*scratch)[size-TrailerBytes:]
+		if _, err = io.ReadFull(file, *scratch); err == nil && binary.LittleEndian.Uint32(trailer) == checksum(key, data) {
+			return data
+		} else if err == nil {
+			err = catalog.ErrChecksum
+		}
+	}
+	s.log.Warn(fmt.Sprintf("decoded cache entry %s is damaged (%v), and is made again", file.Name(), err))
+	s.disk.Remove(key)
+	return nil
+}
+
+const maxEntryBytes = 256 << 20
+
+func (s *Store) leavesReserve(size int) bool {
+	const trustedSeconds = 10 // looking for room in a full cache is costly
+	reserve, now := s.reserve(), time.Now().Unix()
+	if reserve <= 0 {
+		return true
+	}
+	if now-s.refused.Load() < trustedSeconds {
+		return false
+	}
+	err := s.disk.MakeRoom(1, reserve+int64(size))
+	if err != nil && s.refused.Swap(now) == 0 {
+		s.log.Warn(fmt.Sprintf("cache %s: %v for both the shards and what is decoded of them; the shards go first, and the rest is decoded again", s.disk.Dir(), err))
+	}
+	return err == nil
+}
+
+// Put keeps an entry if there is room. It may write to data's spare capacity.
+func (s *Store) Put(key localcache.Key, data []byte) {
+	if len(data) > maxEntryBytes {
+		return
+	}
+	if s.memory != nil {
+		s.memory.put(key, data)
+		return
+	}
+	if !s.leavesReserve(len(data)) {
+		return
+	}
+	// The cache warns of its own failures, and the caller has its result anyway.
+	if claim, err := s.disk.Claim(key, int64(len(data)+TrailerBytes)); err == nil {
+		_ = claim.Commit(binary.LittleEndian.AppendUint32(data, checksum(key, data)))
+	}
+}
