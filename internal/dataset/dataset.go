@@ -22,8 +22,8 @@ type Dataset struct {
 	Indexed bool
 	// Fields counts the samples that have each field. The counts are 0 where only part of a set is selected.
 	Fields       map[string]int64
-	Classes      []string
 	ClassOrdered bool
+	classNames
 }
 
 // Shard is one shard, and where it and its index lie.
@@ -37,6 +37,10 @@ type Shard struct {
 	// Item and InFolder say which of the source's locations it came from, and whether that was a folder.
 	Item     int
 	InFolder bool
+
+	// ClassList says which of the dataset's ClassLists its cls counts through, from 1. It is 0 where there are no names.
+	ClassList     int      `json:",omitempty"`
+	joinedClasses [][]byte // by stored number; nil if no number changes
 }
 
 // URL says where the shard is, without secrets.
@@ -135,7 +139,8 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 		return nil, damaged
 	}
 	for _, shard := range saved.Dataset.Shards {
-		if shard == nil || shard.Item < 0 || shard.Item >= len(s.items) || (saved.Dataset.Indexed && shard.Validate() != nil) {
+		if shard == nil || shard.Item < 0 || shard.Item >= len(s.items) || shard.ClassList < 0 || shard.ClassList > len(saved.Dataset.ClassLists) ||
+			(saved.Dataset.Indexed && shard.Validate() != nil) {
 			return nil, damaged
 		}
 		var err error
@@ -147,5 +152,21 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 		}
 		shard.Index = s.indexPlace(shard.Place)
 	}
+	s.restoreClasses(saved.Dataset)
 	return saved.Dataset, nil
+}
+
+// restoreClasses joins a note's classes again. Older notes have only the first set's names.
+func (s *Source) restoreClasses(d *Dataset) {
+	if d.ClassLists == nil && d.Classes != nil {
+		list := d.addList(d.Classes)
+		for _, shard := range d.Shards {
+			if first := d.Shards[0]; shard.Place == first.Place && catalog.SetOf(shard.Name) == catalog.SetOf(first.Name) {
+				shard.ClassList = list
+			} else {
+				d.UnnamedClasses = shard.URL()
+			}
+		}
+	}
+	JoinClasses(s.log, d)
 }

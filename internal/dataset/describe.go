@@ -21,15 +21,12 @@ func (r *resolver) describe() error {
 		seen[file{shard.Place, shard.Name}] = true
 		if shard.Digest == "" {
 			unindexed = append(unindexed, shard)
-			continue
+		} else {
+			selected[r.manifestOf(shard)]++
 		}
-		manifest := r.folders[shard.Place].manifests[catalog.SetOf(shard.Name)]
-		if manifest == nil { // the prefetch service lists every set here, as a web folder cannot be listed
-			manifest = r.folders[shard.Place].manifests[catalog.PackedSet]
-		}
-		if selected[manifest]++; manifest != nil && d.Classes == nil {
-			d.Classes = manifest.Classes
-		}
+	}
+	if !r.IgnoreManifests {
+		r.describeClasses()
 	}
 	if d.Indexed = len(unindexed) == 0; !d.Indexed {
 		r.partlyIndexed = len(unindexed) < len(d.Shards)
@@ -54,4 +51,33 @@ func (r *resolver) describe() error {
 		}
 	}
 	return nil
+}
+
+// manifestOf returns the manifest of a shard's set, or nil.
+func (r *resolver) manifestOf(shard *Shard) *catalog.Manifest {
+	manifests := r.folders[shard.Place].manifests
+	if manifest := manifests[catalog.SetOf(shard.Name)]; manifest != nil || shard.Digest == "" {
+		return manifest
+	}
+	return manifests[catalog.PackedSet] // the prefetch service lists every set here, as a web folder cannot be listed
+}
+
+func (r *resolver) describeClasses() {
+	d, lists := &r.dataset, map[*catalog.Manifest]int{}
+	for _, shard := range d.Shards {
+		manifest := r.manifestOf(shard)
+		if _, known := lists[manifest]; !known {
+			var names []string
+			mayHaveClasses := true
+			if manifest != nil {
+				names = manifest.Classes
+				_, mayHaveClasses = manifest.Fields[ClassField]
+			}
+			if lists[manifest] = d.addList(names); len(names) == 0 && mayHaveClasses {
+				d.UnnamedClasses = shard.URL()
+			}
+		}
+		shard.ClassList = lists[manifest]
+	}
+	JoinClasses(r.log, d)
 }
