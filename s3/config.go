@@ -26,6 +26,8 @@ type Options struct {
 	Endpoint string
 	// Anonymous sends requests unsigned, for public buckets.
 	Anonymous bool
+	// RequesterPays agrees to be billed for the requests and the traffic, which some buckets demand.
+	RequesterPays bool
 }
 
 // settings is what the AWS CLI would use. The AWS SDK works it out, as minio-go ignores most of it.
@@ -35,14 +37,19 @@ type settings struct {
 	lookup    minio.BucketLookupType
 	creds     *credentials.Credentials
 	transport *http.Transport
+
+	dualStack, requesterPays bool
 }
 
 func resolve(ctx context.Context, opts Options) (*settings, error) {
+	if opts.RequesterPays && opts.Anonymous {
+		return nil, errors.New("--requester-pays needs the credentials of the account that pays, so it does not go with --anonymous")
+	}
 	cfg, err := loadSDKConfig(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS settings: %w", err)
 	}
-	s := &settings{region: cfg.Region, transport: httpx.NewTransport()}
+	s := &settings{region: cfg.Region, transport: httpx.NewTransport(), requesterPays: opts.RequesterPays}
 	if s.endpoint, err = parseEndpoint(chooseEndpoint(ctx, opts, cfg)); err != nil {
 		return nil, err
 	}
@@ -52,6 +59,8 @@ func resolve(ctx context.Context, opts Options) (*settings, error) {
 			profile = shared
 		}
 	}
+	s.dualStack = strings.Contains(s.endpoint.Host, ".dualstack.") ||
+		strings.EqualFold(cmp.Or(os.Getenv("AWS_USE_DUALSTACK_ENDPOINT"), fmt.Sprint(profile.UseDualStackEndpoint == aws.DualStackEndpointStateEnabled)), "true")
 	s.lookup = addressingStyle(profile.Profile)
 	if s.transport.TLSClientConfig.RootCAs, err = loadCABundle(cmp.Or(os.Getenv("AWS_CA_BUNDLE"), profile.CustomCABundle)); err != nil {
 		return nil, err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/minio/minio-go/v7"
@@ -13,27 +12,6 @@ import (
 	"github.com/shardctl/shardctl/internal/fetch/httpx"
 	"github.com/shardctl/shardctl/store"
 )
-
-// replyNotes keeps what minio-go drops from a failed reply.
-type replyNotes struct {
-	retryAfter atomic.Int64
-	region     atomic.Pointer[string]
-}
-
-type notesKey struct{}
-
-type notingTransport struct{ http.RoundTripper }
-
-func (t notingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	reply, err := t.RoundTripper.RoundTrip(request)
-	if notes, ok := request.Context().Value(notesKey{}).(*replyNotes); ok && err == nil && reply.StatusCode >= 300 {
-		notes.retryAfter.Store(int64(httpx.RetryAfter(reply.Header)))
-		if region := reply.Header.Get("X-Amz-Bucket-Region"); region != "" {
-			notes.region.Store(&region)
-		}
-	}
-	return reply, err
-}
 
 // call makes one request and classifies its error. Like the AWS CLI, it follows a bucket to another region.
 func (b *bucket) call(ctx context.Context, request func(context.Context, *minio.Core) error) error {

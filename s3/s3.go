@@ -61,7 +61,7 @@ func (b *bucket) connect(region string) error {
 	core, err := minio.NewCore(b.settings.endpoint.Host, &minio.Options{
 		Creds:        b.settings.creds,
 		Secure:       b.settings.endpoint.Scheme == "https",
-		Transport:    notingTransport{b.settings.transport},
+		Transport:    transport{b.settings, region},
 		Region:       region,
 		BucketLookup: b.settings.lookup,
 		MaxRetries:   1, // its tries would multiply with the caller's
@@ -69,7 +69,7 @@ func (b *bucket) connect(region string) error {
 	if err != nil {
 		return fmt.Errorf("endpoint %s: %w", b.settings.endpoint.Host, err)
 	}
-	core.SetS3EnableDualstack(false)
+	core.SetS3EnableDualstack(b.settings.dualStack) // minio-go rewrites Amazon's hosts, to one kind or the other
 	b.client.Store(&client{core, region})
 	return nil
 }

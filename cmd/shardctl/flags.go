@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -106,24 +107,39 @@ func seedFlag(name, usage string, seed *uint64) cli.Flag {
 	return &cli.Uint64Flag{Name: name, Usage: usage, Destination: seed, Base: 10}
 }
 
+// The topics that several commands share.
+const (
+	topicCache = "Cache"
+	topicStore = "Stores"
+)
+
+// inTopic has --help print flags together, under a heading. Flags without a topic come first.
+func inTopic(topic string, flags ...cli.Flag) []cli.Flag {
+	for _, flag := range flags {
+		reflect.ValueOf(flag).Elem().FieldByName("Category").SetString(topic) // every kind of flag has it, and none a setter
+	}
+	return flags
+}
+
 func jsonFlag(usage string) cli.Flag { return switchFlag("json", usage, nil) }
 
 func storeFlags(opts *s3.Options) []cli.Flag {
-	return []cli.Flag{
+	return inTopic(topicStore,
 		textFlag("endpoint", "the `URL` of an S3-compatible service (default: AWS_ENDPOINT_URL, or the profile's)", &opts.Endpoint),
 		switchFlag("anonymous", "use no credentials, for a public bucket", &opts.Anonymous),
-	}
+		switchFlag("requester-pays", "agree to pay for the requests, as some buckets demand", &opts.RequesterPays),
+	)
 }
 
 func sourceFlags(opts *s3.Options, indexDir *string) []cli.Flag {
-	return append(storeFlags(opts), textFlag("index", "the `DIR` that index --out wrote to", indexDir))
+	return append(storeFlags(opts), inTopic(topicStore, textFlag("index", "the `DIR` that index --out wrote to", indexDir))...)
 }
 
 func cacheDirFlags(dir *string, shared *bool) []cli.Flag {
-	return []cli.Flag{
+	return inTopic(topicCache,
 		textFlag("cache", "the cache's `DIR`, or off (default: $SHARDCTL_CACHE or the user's cache folder, for remote shards)", dir),
 		switchFlag("cache-shared", "use the part of the cache that all users can read and write", shared),
-	}
+	)
 }
 
 // withSource opens the command's first argument, past any cache, for as long as use runs.
