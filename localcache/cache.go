@@ -6,6 +6,7 @@
 package localcache
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -24,19 +26,32 @@ type Options struct {
 	MaxBytes int64
 	// Shared uses a part of the directory that all users can read and write, in place of this user's own.
 	Shared bool
-	// Logger takes the one warning that the cache is full or cannot be written. nil means slog.Default.
+	// Logger is warned, once for each, that the cache is full or cannot be written, that it was deleted, and that another
+	// process is in the way. nil means slog.Default.
 	Logger *slog.Logger
 }
 
 // Cache is an open cache. It is safe for concurrent use.
+//
+// No call waits long for another process. If one is suspended while it has the cache locked, then writing fails after
+// 3 seconds, and at once from then on until that process goes on or ends. Reading takes no lock.
 type Cache struct {
+	*state
+	ctx context.Context
+}
+
+// state is what the results of WithContext share.
+type state struct {
 	dir, root string
 	opts      Options
 	opened    time.Time
-	warning   sync.Once
+	isStalled atomic.Bool // a wait for the ledger has timed out, and its holder has not let go since
 
-	mu        sync.Mutex // held with the ledger
-	leases    []*os.File
+	refusalWarning, stallWarning, deletionWarning sync.Once
+
+	// turn is a mutex that a cancelled caller can stop waiting for: whoever receives its one token holds it. It is held
+	// with the ledger, and guards the fields below.
+	turn      chan struct{}
 	inUse     []*record // also those whose files could not be written
 	fullUntil time.Time // looking for something to evict is costly, so a failed look is trusted for a while
 }
@@ -74,9 +89,15 @@ func Open(dir string, opts Options) (*Cache, error) {
 	if opts.Shared {
 		owner = "shared"
 	}
-	c := &Cache{dir: dir, root: filepath.Join(dir, "shardctl-v1-"+owner), opts: opts, opened: time.Now()}
+	c := &Cache{&state{dir: dir, root: filepath.Join(dir, "shardctl-v1-"+owner), opts: opts, opened: time.Now(), turn: make(chan struct{}, 1)}, context.Background()}
+	c.endTurn()
 	return c, c.checkOwner()
 }
+
+// WithContext returns the same cache, with calls that stop waiting, counting and evicting once ctx is cancelled.
+func (c *Cache) WithContext(ctx context.Context) *Cache { return &Cache{c.state, ctx} }
+
+func (c *Cache) endTurn() { c.turn <- struct{}{} }
 
 // checkOwner refuses a private folder that somebody else prepared, as they could in /tmp.
 func (c *Cache) checkOwner() error {
@@ -91,14 +112,13 @@ func (c *Cache) Dir() string { return c.dir }
 
 // Close ends this Cache's use of its datasets.
 func (c *Cache) Close() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	<-c.turn
+	defer c.endTurn()
 	var err error
-	for _, lease := range c.leases {
-		_ = os.Remove(lease.Name()) // an unlocked one is swept anyway
-		err = errors.Join(err, lease.Close())
+	for _, r := range c.inUse {
+		err = errors.Join(err, r.endLease())
 	}
-	c.leases, c.inUse = nil, nil
+	c.inUse = nil
 	return err
 }
 
@@ -137,29 +157,22 @@ func (c *Cache) create(path string) (*os.File, error) {
 	return file, err
 }
 
-// refuse warns, once, that data goes uncached.
-func (c *Cache) refuse(cause error) error {
-	c.warning.Do(func() {
-		c.opts.Logger.Warn(fmt.Sprintf("cache %s: %v; what it cannot take is streamed in every epoch", c.dir, cause))
-	})
+// warnOf says, once for each kind of cause, that data goes uncached. It returns the cause.
+func (c *Cache) warnOf(cause error) error {
+	switch {
+	case c.ctx.Err() != nil:
+	case errors.Is(cause, errStalled):
+		c.warn(&c.stallWarning, fmt.Sprintf("%v; until then nothing is added to the cache", cause))
+	default:
+		c.warn(&c.refusalWarning, fmt.Sprintf("%v; what it cannot take is streamed in every epoch", cause))
+	}
 	return cause
 }
 
-// lock takes a lock that the kernel releases when the file is closed or the process dies.
-func lock(file *os.File, how int) error {
-	for {
-		if err := syscall.Flock(int(file.Fd()), how); !errors.Is(err, syscall.EINTR) {
-			return err
-		}
-	}
+func (c *Cache) warnOfDeletion() {
+	c.warn(&c.deletionWarning, "it was deleted while in use, and is filled again")
 }
 
-// isHeld reports whether a live process has the file locked.
-func isHeld(path string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	return errors.Is(lock(file, syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+func (c *Cache) warn(once *sync.Once, text string) {
+	once.Do(func() { c.opts.Logger.Warn(fmt.Sprintf("cache %s: %s", c.dir, text)) })
 }

@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"regexp"
 	"slices"
 	"strconv"
-	"syscall"
 	"time"
 )
 
@@ -37,6 +37,18 @@ type record struct {
 
 	lastUsed time.Time
 	leases   []lease
+	// ownLease is the locked file of a dataset that this Cache uses, once it has one.
+	ownLease *os.File
+}
+
+func (r *record) endLease() error {
+	file := r.ownLease
+	if file == nil {
+		return nil
+	}
+	r.ownLease = nil
+	_ = os.Remove(file.Name()) // an unlocked one is swept anyway
+	return unlockAndClose(file)
 }
 
 // lease is a live process's use of a dataset.
@@ -65,11 +77,9 @@ func (c *Cache) records(l *ledger) (records []*record) {
 		}
 	}
 	for _, info := range list(c.path(datasetsDir)) {
-		r, path := &record{lastUsed: info.ModTime()}, c.path(datasetsDir, info.Name())
-		data, err := os.ReadFile(path)
-		if err == nil && json.Unmarshal(data, r) == nil && c.recordPath(&r.Dataset) == path {
-			r.Groups = slices.DeleteFunc(r.Groups, func(group string) bool { return !groupPattern.MatchString(group) })
-			r.leases = leases[r.id()]
+		path := c.path(datasetsDir, info.Name())
+		if r, err := c.readRecord(path); r != nil {
+			r.lastUsed, r.leases = info.ModTime(), leases[r.id()]
 			records = append(records, r)
 		} else if err == nil && l != nil && recordPattern.MatchString(info.Name()) {
 			l.remove(path)
@@ -77,6 +87,17 @@ func (c *Cache) records(l *ledger) (records []*record) {
 	}
 	slices.SortFunc(records, func(a, b *record) int { return a.lastUsed.Compare(b.lastUsed) })
 	return records
+}
+
+// readRecord returns nil and no error for a file that is no sound record.
+func (c *Cache) readRecord(path string) (*record, error) {
+	r := &record{}
+	data, err := os.ReadFile(path)
+	if isSound := err == nil && json.Unmarshal(data, r) == nil && c.recordPath(&r.Dataset) == path; !isSound {
+		return nil, err
+	}
+	r.Groups = slices.DeleteFunc(r.Groups, func(group string) bool { return !groupPattern.MatchString(group) })
+	return r, nil
 }
 
 func (c *Cache) save(l *ledger, r *record) error {
@@ -88,6 +109,9 @@ func (c *Cache) save(l *ledger, r *record) error {
 	size := onDisk(int64(len(data)))
 	if err := c.makeRoom(l, size); err != nil {
 		return err
+	}
+	if other, _ := c.readRecord(c.recordPath(&r.Dataset)); other != nil && other.Pinned && r.ownLease != nil {
+		return nil // another process pinned it while this one made room, and Use must not undo that
 	}
 	if err := l.add(size); err != nil {
 		return err
@@ -112,27 +136,58 @@ func (c *Cache) save(l *ledger, r *record) error {
 // Use keeps a dataset from being evicted until Close, and deletes earlier versions of it that nobody uses. After an
 // error the cache has warned; its entries can still be read.
 func (c *Cache) Use(dataset Dataset) error {
+	<-c.turn
+	defer c.endTurn()
+	c.inUse = append(c.inUse, &record{Dataset: dataset})
 	err := c.prepare()
 	if err == nil {
-		err = c.withLedger(func(l *ledger) error { return c.use(l, &record{Dataset: dataset}) })
+		err = c.updateLedger(c.register)
 	}
 	if err != nil {
-		return c.refuse(err)
+		return c.warnOf(err)
 	}
 	return nil
 }
 
-func (c *Cache) use(l *ledger, r *record) error {
-	file, err := c.create(c.path(leasesDir, fmt.Sprintf("%s.%d.%s", r.id(), c.opened.UnixNano(), rand.Text())))
-	if err != nil {
-		return err
+// register tells other processes of the datasets that this Cache uses, where that failed before or was deleted since.
+func (c *Cache) register(l *ledger) error {
+	if c.hasLostLeases() {
+		c.warnOfDeletion()
+		for _, r := range c.inUse {
+			_ = r.endLease() // its file is gone
+		}
+		if err := c.prepare(); err != nil {
+			return err
+		}
 	}
-	c.leases = append(c.leases, file)
-	if err := lock(file, syscall.LOCK_EX); err != nil {
+	for _, r := range c.inUse {
+		if r.ownLease == nil {
+			err := c.use(l, r)
+			if l.err != nil {
+				_ = r.endLease() // so that the next Claim tries again
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// hasLostLeases looks at one lease only, as they are deleted together and every Claim asks.
+func (c *Cache) hasLostLeases() bool {
+	if len(c.inUse) == 0 || c.inUse[0].ownLease == nil {
+		return false
+	}
+	_, err := os.Lstat(c.inUse[0].ownLease.Name())
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+func (c *Cache) use(l *ledger, r *record) (err error) {
+	if r.ownLease, err = c.createLocked(c.path(leasesDir, fmt.Sprintf("%s.%d.%s", r.id(), c.opened.UnixNano(), rand.Text()))); err != nil {
 		return err
 	}
 	c.sweepParts(l)
-	c.inUse = append(c.inUse, r)
 	r.leases = []lease{{began: c.opened}}
 	kept, replaced, known := []*record{r}, []*record{}, false
 	for _, other := range c.records(l) {
@@ -160,10 +215,10 @@ func (c *Cache) use(l *ledger, r *record) error {
 // Settle says that this Cache has now read all that it ever will of its datasets, as after a whole epoch. Once all
 // users of a dataset have settled, the entries that none of them read may give way to the ones that they need.
 func (c *Cache) Settle() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, file := range c.leases {
-		_ = file.Truncate(1) // unsettled is the safe state
+	<-c.turn
+	defer c.endTurn()
+	for _, r := range c.inUse {
+		_ = r.ownLease.Truncate(1) // fails where there is none, and unsettled is the safe state
 	}
 	c.fullUntil = time.Time{}
 }
@@ -196,7 +251,7 @@ func (c *Cache) List() (usages []Usage) {
 	for _, r := range c.records(nil) {
 		usage := Usage{Source: r.Source, Version: r.Version, Pinned: r.Pinned, InUse: len(r.leases) > 0, LastUsed: r.lastUsed}
 		for _, group := range r.Groups {
-			usage.Bytes += sizeUnder(c.path(groupsDir, group))
+			usage.Bytes += c.sizeUnder(c.path(groupsDir, group))
 		}
 		usages = append(usages, usage)
 	}

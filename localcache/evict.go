@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -41,23 +43,24 @@ func (c *Cache) MakeRoom(entries, bytes int64) error {
 
 func (c *Cache) makeRoom(l *ledger, bytes int64) error {
 	fits := func() bool { return c.room(l) >= bytes }
+	isOverSize := func() bool { return c.opts.MaxBytes > 0 && c.opts.MaxBytes-l.used < bytes }
 	if began := time.Now(); !fits() && began.After(c.fullUntil) {
-		if began.UnixNano() >= l.nextRecount {
-			c.recount(l)
+		if isOverSize() && began.UnixNano() >= l.nextRecount {
+			l.recount()
 		}
 		records := c.records(l)
 		c.evictIdle(l, records, false, fits)
 		if !fits() {
 			c.evictUnread(l, records)
 		}
-		if !fits() {
+		if !fits() && l.err == nil {
 			c.fullUntil = time.Now().Add(time.Second + 100*time.Since(began))
 		}
 	}
 	switch {
 	case fits():
 		return nil
-	case c.opts.MaxBytes > 0 && c.opts.MaxBytes-l.used < bytes:
+	case isOverSize():
 		return fmt.Errorf("%w within its size of %s (--cache-size)", ErrFull, humanize.Bytes(uint64(c.opts.MaxBytes)))
 	case c.opts.MaxBytes > 0:
 		return fmt.Errorf("%w on its disk", ErrFull)
@@ -106,7 +109,9 @@ func (c *Cache) evict(l *ledger, r *record, spared map[string]bool, enough func(
 			c.removeGroup(l, group)
 		}
 	}
-	l.remove(c.recordPath(&r.Dataset))
+	if !l.opened[r.id()] {
+		l.remove(c.recordPath(&r.Dataset))
+	}
 }
 
 // evictUnread deletes what earlier runs left of the datasets in use, and no present run reads: another rank's share,
@@ -145,7 +150,7 @@ func (c *Cache) shrinkToLimit(l *ledger) {
 	if within() {
 		return
 	}
-	c.recount(l)
+	l.recount()
 	records := c.records(l)
 	c.evictIdle(l, records, false, within)
 	pinned := groupsOf(slices.DeleteFunc(records, func(r *record) bool { return !r.Pinned }))
@@ -156,17 +161,49 @@ func (c *Cache) shrinkToLimit(l *ledger) {
 	}
 }
 
+// removeEntries lets go of the ledger while it lists the group, and now and then while it deletes, since evicting a
+// large dataset takes minutes.
 func (c *Cache) removeEntries(l *ledger, group string, chosen func(fs.FileInfo) bool) {
-	for _, info := range list(c.path(groupsDir, group)) {
+	const longestHold, pause = 20 * time.Millisecond, 2 * time.Millisecond
+	var entries []fs.FileInfo
+	c.letOthersIn(l, func() { entries = list(c.path(groupsDir, group)) })
+	for _, info := range entries {
+		if time.Since(l.lockedAt) > longestHold {
+			c.letOthersIn(l, func() { time.Sleep(pause) })
+		}
+		if l.err != nil || l.opened[group] {
+			return
+		}
 		if namePattern.MatchString(info.Name()) && chosen(info) {
 			l.remove(c.path(groupsDir, group, info.Name()))
 		}
 	}
 }
 
+// letOthersIn runs work without the ledger, in the middle of an eviction, which must then spare what they have opened.
+func (c *Cache) letOthersIn(l *ledger, work func()) {
+	before := list(c.path(leasesDir))
+	if l.unlocked(work); l.err == nil && !l.isValid {
+		l.recount() // the cache was deleted meanwhile
+	}
+	for _, lease := range list(c.path(leasesDir)) {
+		match := leasePattern.FindStringSubmatch(lease.Name())
+		if match == nil || slices.ContainsFunc(before, func(old fs.FileInfo) bool { return old.Name() == lease.Name() }) {
+			continue
+		}
+		l.opened[match[1]] = true
+		if r, _ := c.readRecord(c.path(datasetsDir, match[1]+".json")); r != nil {
+			maps.Copy(l.opened, groupsOf([]*record{r}))
+		}
+	}
+}
+
 func (c *Cache) removeGroup(l *ledger, group string) {
 	c.removeEntries(l, group, func(fs.FileInfo) bool { return true })
-	l.remove(c.path(groupsDir, group))
+	// A download that began meanwhile needs the folder.
+	if !l.opened[group] && !slices.ContainsFunc(list(c.path(partsDir)), func(part fs.FileInfo) bool { return strings.HasPrefix(part.Name(), group) }) {
+		l.remove(c.path(groupsDir, group))
+	}
 }
 
 // sweepParts deletes the downloads of killed processes.
@@ -185,11 +222,13 @@ func (c *Cache) Prune(keep int64) (freed int64, err error) {
 		return 0, nil
 	}
 	err = c.withLedger(func(l *ledger) error {
-		c.recount(l)
-		before := l.used
-		c.evictIdle(l, c.records(l), true, func() bool { return l.used <= keep })
-		freed = before - l.used
+		total := l.recount()
+		c.evictIdle(l, c.records(l), true, func() bool { return total-l.freed <= keep })
+		freed = l.freed
 		return nil
 	})
+	if err != nil {
+		err = fmt.Errorf("cache %s: %w", c.dir, err)
+	}
 	return freed, err
 }

@@ -24,7 +24,7 @@ func cacheCommand() *cli.Command {
 				return err
 			}
 			defer cache.Close()
-			return use(c, cache)
+			return use(c, cache.WithContext(c.Context))
 		}
 	}
 	keepFlag := &cli.GenericFlag{Name: "cache-size", Usage: "stop once the cache holds at most `SIZE`", DefaultText: "0", Value: size{&keep, true}}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -16,8 +15,6 @@ const (
 	// maxTries is how often bytes that fail their checksum are fetched. A link that spoils a third of its replies then
 	// loses less than one chunk in a billion.
 	maxTries = 20
-	// maxClaimWait is how long another process's download is waited for. That process may be suspended.
-	maxClaimWait = 30 * time.Second
 )
 
 // The kinds of cache entry.
@@ -41,7 +38,7 @@ func triesFor(place dataset.Place) int {
 
 // readEntry calls read with an entry of the right size, and reports whether that succeeded. Otherwise the entry is
 // damaged, and is deleted.
-func (f *Fetcher) readEntry(shard *dataset.Shard, key localcache.Key, size int64, read func(*os.File) error) bool {
+func (f *Fetcher) readEntry(ctx context.Context, shard *dataset.Shard, key localcache.Key, size int64, read func(*os.File) error) bool {
 	cache := f.CacheFor(shard)
 	if cache == nil {
 		return false
@@ -58,33 +55,32 @@ func (f *Fetcher) readEntry(shard *dataset.Shard, key localcache.Key, size int64
 		}
 	}
 	f.config.Log.Warn(fmt.Sprintf("cache entry %s of %s is damaged (%v), and is fetched again", key.Name, shard.Name, err))
-	cache.Remove(key)
+	cache.WithContext(ctx).Remove(key)
 	return false
 }
 
 // hasEntry reports whether the cache has an entry of the right size, without reading it.
-func (f *Fetcher) hasEntry(shard *dataset.Shard, key localcache.Key, size int64) bool {
-	return f.readEntry(shard, key, size, func(*os.File) error { return nil })
+func (f *Fetcher) hasEntry(ctx context.Context, shard *dataset.Shard, key localcache.Key, size int64) bool {
+	return f.readEntry(ctx, shard, key, size, func(*os.File) error { return nil })
 }
 
 // claim asks to write an entry. It is nil where there is no cache, or no room in it.
-func (f *Fetcher) claim(shard *dataset.Shard, key localcache.Key, size int64) (claim *localcache.Claim, busy bool) {
+func (f *Fetcher) claim(ctx context.Context, shard *dataset.Shard, key localcache.Key, size int64) (claim *localcache.Claim, busy bool) {
 	cache := f.CacheFor(shard)
 	if cache == nil {
 		return nil, false
 	}
-	claim, err := cache.Claim(key, size)
-	if busy = errors.Is(err, localcache.ErrBusy); err != nil && !busy {
-		f.wasRefused.Store(true)
+	claim, err := cache.WithContext(ctx).Claim(key, size)
+	if busy = errors.Is(err, localcache.ErrBusy); !busy && ctx.Err() == nil {
+		f.wasRefused.Store(err != nil)
 	}
 	return claim, busy && !f.config.NoWaiting
 }
 
-// awaitEntry waits for somebody else's download, and reports whether waiting again would be of use.
+// awaitEntry waits for somebody else's download, which the cache bounds, and reports whether waiting again would be of
+// use.
 func (f *Fetcher) awaitEntry(ctx context.Context, key localcache.Key, round int) bool {
 	const maxRounds = 4 // an entry that is damaged and cannot be deleted is busy for good
-	ctx, cancel := context.WithTimeout(ctx, maxClaimWait)
-	defer cancel()
 	return f.cache.Wait(ctx, key) == nil && round < maxRounds
 }
 
@@ -98,7 +94,7 @@ func commit(claim *localcache.Claim, data []byte) {
 func (f *Fetcher) fillEntry(ctx context.Context, shard *dataset.Shard, key localcache.Key, data []byte, verify, download func() error) error {
 	var claim *localcache.Claim
 	for round, busy := 0, true; busy; round++ {
-		if f.readEntry(shard, key, int64(len(data)), func(file *os.File) error {
+		if f.readEntry(ctx, shard, key, int64(len(data)), func(file *os.File) error {
 			if _, err := file.ReadAt(data, 0); err != nil {
 				return err
 			}
@@ -106,7 +102,7 @@ func (f *Fetcher) fillEntry(ctx context.Context, shard *dataset.Shard, key local
 		}) {
 			return nil
 		}
-		claim, busy = f.claim(shard, key, int64(len(data)))
+		claim, busy = f.claim(ctx, shard, key, int64(len(data)))
 		busy = busy && f.awaitEntry(ctx, key, round)
 	}
 	defer claim.Abandon()

@@ -41,8 +41,10 @@ type Config struct {
 	Connections int
 	// IdleBytes bounds the buffers kept for reuse, and likewise the indexes kept in memory.
 	IdleBytes int64
-	Log       *slog.Logger
-	Trace     *trace.Writer
+	// Memory, unless 0, refuses a chunk or a sample that is larger than this by itself.
+	Memory int64
+	Log    *slog.Logger
+	Trace  *trace.Writer
 }
 
 // Fetcher loads parts of shards. Its methods are safe for concurrent use, except Open.
@@ -54,10 +56,11 @@ type Fetcher struct {
 	indexes indexCache
 
 	queue      loadQueue
+	files      fileBudget
 	held       atomic.Int64
 	remoteLeft atomic.Int64 // of remoteSpan
 
-	wasRefused    atomic.Bool // by the cache
+	wasRefused    atomic.Bool // the last claim was
 	warnedOfLinks sync.Map
 }
 
@@ -73,7 +76,7 @@ func New(config Config) (*Fetcher, error) {
 		config.IdleBytes = 32 << 20
 	}
 	f := &Fetcher{config: config, stores: dataset.Stores{S3: config.S3, Log: config.Log}, buffers: bufpool.New(int(config.IdleBytes))}
-	f.indexes.limit = config.IdleBytes
+	f.indexes.limit, f.files = config.IdleBytes, newFileBudget()
 	if err := f.openCache(); err != nil {
 		return nil, err
 	}
@@ -190,7 +193,7 @@ func (f *Fetcher) Open(ctx context.Context, text string) (d Dataset, err error) 
 	}
 	for _, shard := range d.Shards {
 		if cache := f.CacheFor(shard); cache != nil {
-			_ = cache.Use(d.cacheRecord()) // it has warned, and reading goes on without it
+			_ = cache.WithContext(ctx).Use(d.cacheRecord()) // it has warned, and reading goes on without it
 			break
 		}
 	}

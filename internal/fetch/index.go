@@ -147,7 +147,7 @@ func (f *Fetcher) tableOnDisk(ctx context.Context, shard *dataset.Shard, h *head
 	}
 	var found bool
 	if offset, size := h.pageSpan(page); f.CacheFor(shard) != nil {
-		found = f.readEntry(shard, entryKey(shard, pageEntry, page), size, func(file *os.File) error {
+		found = f.readEntry(ctx, shard, entryKey(shard, pageEntry, page), size, func(file *os.File) error {
 			_, err := file.ReadAt(table, chunk.TableOffset-offset)
 			return verify(err)
 		})

@@ -10,13 +10,20 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/sys/crc32c"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/internal/sys/trace"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
 	"github.com/shardctl/shardctl/localcache"
 )
+
+// largeBytes is the size above which a chunk or a sample is never held in memory without need, nor held twice.
+const largeBytes = 4 << 20
 
 // Start begins to load chunks of one indexed shard, given in ascending order. Neighbours share a request, and loads
 // begin in the order in which they were started. The caller holds the parts.
@@ -77,8 +84,25 @@ func (l *load) loadAll() error {
 			return err
 		}
 	}
-	pending, patient := l.jobs, true
-	for round := 0; len(pending) > 0; round++ {
+	for jobs := range slices.Chunk(l.jobs, l.fetcher.files.mostClaims()) {
+		if err := l.loadTogether(jobs); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// loadTogether claims all the jobs' entries before it downloads any, so that they can share a request.
+func (l *load) loadTogether(pending []*job) error {
+	files := int64(filesBesidesClaims)
+	if l.fetcher.CacheFor(l.shard) != nil {
+		files += int64(len(pending))
+	}
+	if err := l.fetcher.files.Acquire(l.ctx, files); err != nil {
+		return err
+	}
+	defer l.fetcher.files.Release(files)
+	for round, patient := 0, true; len(pending) > 0; round++ {
 		var ours, theirs []*job
 		for _, j := range pending {
 			if done, err := l.tryCache(j); err != nil || done {
@@ -90,7 +114,7 @@ func (l *load) loadAll() error {
 			}
 			busy := false
 			if !j.partial || j.Purpose != ForOneSample {
-				j.claim, busy = l.fetcher.claim(l.shard, j.key, totalSize(j.stretches))
+				j.claim, busy = l.fetcher.claim(l.ctx, l.shard, j.key, totalSize(j.stretches))
 			}
 			switch {
 			case busy && patient:
@@ -154,8 +178,29 @@ func (l *load) prepare(j *job) (err error) {
 	return nil
 }
 
+// checkMemory refuses a chunk that the whole budget cannot hold. Chunks have equal numbers of samples, so one with a
+// few huge samples can be far larger than the average that the budget was planned for.
+func (l *load) checkMemory(j *job) error {
+	size := totalSize(j.stretches)
+	if l.shard.Compression != catalog.None && j.Purpose != ForCopy && j.Purpose != ForCache {
+		size += j.place.TarSize
+	}
+	if memory := l.fetcher.config.Memory; memory > 0 && size > memory {
+		return tooLarge(memory, size, fmt.Sprintf("%s: chunk %d", l.shard.Name, j.Chunk))
+	}
+	return nil
+}
+
+// tooLarge advises room for two, as the next one is read while the caller still has the last.
+func tooLarge(memory, size int64, what string) error {
+	return fmt.Errorf("%s takes %s, so --memory %s is %w: raise it to at least %s", what, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(memory)), tuning.ErrTooSmall, humanize.IBytes(uint64(size*5/2)))
+}
+
 func (l *load) allocate(j *job) (err error) {
 	if j.stored == nil {
+		if err := l.checkMemory(j); err != nil {
+			return err
+		}
 		j.stored, err = l.fetcher.buffers.Get(int(totalSize(j.stretches)))
 		j.setCharge(max(j.charge, int64(cap(j.stored))))
 	}
@@ -195,7 +240,7 @@ func (j *job) verify() error {
 func (l *load) tryCache(j *job) (bool, error) {
 	f, size := l.fetcher, totalSize(j.stretches)
 	if j.Purpose == ForCache {
-		return f.hasEntry(l.shard, j.key, size), nil
+		return f.hasEntry(l.ctx, l.shard, j.key, size), nil
 	}
 	if err := l.allocate(j); err != nil || size == 0 {
 		return true, err
@@ -212,8 +257,8 @@ func (l *load) tryCache(j *job) (bool, error) {
 			return j.verify()
 		}
 	}
-	return f.readEntry(l.shard, entryKey(l.shard, chunkEntry, j.Chunk), j.place.Size, reading(j.stretches)) ||
-		(j.partial && f.readEntry(l.shard, j.key, size, reading([]segment{{0, size}}))), nil
+	return f.readEntry(l.ctx, l.shard, entryKey(l.shard, chunkEntry, j.Chunk), j.place.Size, reading(j.stretches)) ||
+		(j.partial && f.readEntry(l.ctx, l.shard, j.key, size, reading([]segment{{0, size}}))), nil
 }
 
 // download reads the jobs' stretches, and finishes those that arrive sound or have run out of tries.
@@ -227,15 +272,8 @@ func (l *load) download(jobs []*job) error {
 	reader := &stretchReader{ctx: l.ctx, shard: l.shard, stretches: stretches}
 	defer reader.close()
 	for _, j := range jobs {
-		if err := l.allocate(j); err != nil {
+		if err := l.receive(j, reader); err != nil {
 			return err
-		}
-		rest := j.stored
-		for _, s := range j.stretches {
-			if err := reader.next(rest[:s.size], j.fill); err != nil {
-				return err
-			}
-			rest = rest[s.size:]
 		}
 		if j.verify() == nil {
 			commit(j.claim, j.stored)
@@ -248,6 +286,35 @@ func (l *load) download(jobs []*job) error {
 		}
 	}
 	return nil
+}
+
+// receive reads a job's bytes. A large chunk that is only wanted in the cache goes straight there.
+func (l *load) receive(j *job, reader *stretchReader) error {
+	if j.Purpose == ForCache && j.place.Size > largeBytes {
+		return reader.next(func(from io.Reader) error {
+			j.crc = 0
+			return copyExactly(io.MultiWriter(io.NewOffsetWriter(j.claim, 0), (*crc32c.Sum)(&j.crc)), from, j.place.Size)
+		})
+	}
+	if err := l.allocate(j); err != nil {
+		return err
+	}
+	rest := j.stored
+	for _, s := range j.stretches {
+		if err := reader.next(func(from io.Reader) error { return j.fill(from, rest[:s.size]) }); err != nil {
+			return err
+		}
+		rest = rest[s.size:]
+	}
+	return nil
+}
+
+func copyExactly(to io.Writer, from io.Reader, size int64) error {
+	_, err := io.CopyN(to, from, size)
+	if err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
+		return io.ErrUnexpectedEOF
+	}
+	return err
 }
 
 func (l *load) finish(j *job, err error) {

@@ -40,8 +40,12 @@ func (f *Fetcher) Stage(ctx context.Context, d Dataset, wanted func(shard, chunk
 		return result, err
 	}
 	if count := len(slices.Concat(missing...)); count > 0 {
-		if err := f.cache.MakeRoom(int64(count+len(d.Shards)), result.Fetched+2*int64(len(note))); err != nil {
+		err := f.cache.WithContext(ctx).MakeRoom(int64(count+len(d.Shards)), result.Fetched+2*int64(len(note)))
+		if errors.Is(err, localcache.ErrFull) {
 			return result, fmt.Errorf("%s does not fit in the cache %s: it needs %s more: %w", d.Source.Name, f.cache.Dir(), humanize.Bytes(uint64(result.Fetched)), err)
+		}
+		if err != nil {
+			return result, fmt.Errorf("cache %s: %w", f.cache.Dir(), err)
 		}
 	}
 	var mu sync.Mutex
@@ -62,9 +66,9 @@ func (f *Fetcher) Stage(ctx context.Context, d Dataset, wanted func(shard, chunk
 	}
 	// Reading goes on when the cache cannot take an entry, so look.
 	if _, after, err := f.findMissing(ctx, d, wanted); err != nil || after.Fetched > 0 {
-		return result, errors.Join(err, fmt.Errorf("the cache %s did not take all of %s", f.cache.Dir(), d.Source.Name))
+		return result, errors.Join(err, fmt.Errorf("the cache %s did not take all of %s (run sync again for the rest)", f.cache.Dir(), d.Source.Name))
 	}
-	return result, f.cache.Pin(d.cacheRecord(), note)
+	return result, f.cache.WithContext(ctx).Pin(d.cacheRecord(), note)
 }
 
 func (f *Fetcher) findMissing(ctx context.Context, d Dataset, wanted func(shard, chunk int) bool) (missing [][]stagedEntry, result Staged, err error) {
@@ -75,7 +79,7 @@ func (f *Fetcher) findMissing(ctx context.Context, d Dataset, wanted func(shard,
 	for i, shard := range d.Shards {
 		group.Go(func() error {
 			return f.entriesOf(ctx, shard, func(chunk int) bool { return wanted(i, chunk) }, func(key localcache.Key, entry stagedEntry) {
-				present := f.hasEntry(shard, key, entry.size)
+				present := f.hasEntry(ctx, shard, key, entry.size)
 				mu.Lock()
 				defer mu.Unlock()
 				if result.Bytes += entry.size; !present {

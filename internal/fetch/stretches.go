@@ -25,26 +25,31 @@ type stretchReader struct {
 	overlap []byte // the bytes just before offset that the next stretch begins with
 }
 
-// next has fill read the next stretch into data.
-func (r *stretchReader) next(data []byte, fill func(io.Reader, []byte) error) error {
+// next calls read with a reader of the next stretch, which it must read to its end and no further.
+func (r *stretchReader) next(read func(io.Reader) error) error {
 	stretch := r.stretches[0]
 	if r.body == nil {
 		if err := r.request(); err != nil {
 			return err
 		}
 	}
+	r.stretches = r.stretches[1:]
+	isLast := len(r.stretches) == 0 || !follows(stretch, r.stretches[0])
+	from := io.MultiReader(bytes.NewReader(r.overlap), r.body)
+	if r.overlap = nil; !isLast && r.stretches[0].offset < stretch.end() {
+		var overlap bytes.Buffer
+		from = io.MultiReader(io.LimitReader(from, r.stretches[0].offset-stretch.offset), io.TeeReader(from, &overlap))
+		defer func() { r.overlap = overlap.Bytes() }()
+	}
 	_, err := io.CopyN(io.Discard, r.body, max(0, stretch.offset-r.offset))
 	if err == nil {
-		err = fill(io.MultiReader(bytes.NewReader(r.overlap), r.body), data)
+		err = read(from)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.shard.URL(), err)
 	}
-	r.offset, r.stretches, r.overlap = stretch.end(), r.stretches[1:], r.overlap[:0]
-	if len(r.stretches) == 0 || !follows(stretch, r.stretches[0]) {
+	if r.offset = stretch.end(); isLast {
 		r.close()
-	} else if r.stretches[0].offset < r.offset {
-		r.overlap = append(r.overlap, data[r.stretches[0].offset-stretch.offset:]...)
 	}
 	return nil
 }

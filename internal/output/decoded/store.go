@@ -121,7 +121,7 @@ func (s *Store) leavesReserve(size int) bool {
 		return false
 	}
 	err := s.disk.MakeRoom(1, reserve+int64(size))
-	if err != nil && s.refused.Swap(now) == 0 {
+	if errors.Is(err, localcache.ErrFull) && s.refused.Swap(now) == 0 {
 		s.log.Warn(fmt.Sprintf("cache %s: %v for both the shards and what is decoded of them; the shards go first, and the rest is decoded again", s.disk.Dir(), err))
 	}
 	return err == nil

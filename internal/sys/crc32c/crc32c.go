@@ -11,3 +11,11 @@ func Update(crc uint32, data []byte) uint32 {
 	crc, data = updateBlocks(crc, data)
 	return crc32.Update(crc, table, data)
 }
+
+// Sum is the checksum of what has been written to it.
+type Sum uint32
+
+func (s *Sum) Write(data []byte) (int, error) {
+	*s = Sum(Update(uint32(*s), data))
+	return len(data), nil
+}

@@ -1,0 +1,214 @@
+package localcache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+)
+
+// The reasons for which Claim refuses, besides a failure to write.
+var (
+	ErrBusy = errors.New("the entry is there, or is being written")
+	ErrFull = errors.New("no room")
+)
+
+// A claim's holder touches its file every heartbeat, to show that it runs. It stops after maxHeartbeats, so that nobody
+// waits for ever on a bad connection either. A claim that has gone untouched for staleAfter is passed over.
+const (
+	heartbeat     = time.Second
+	maxHeartbeats = 25
+	staleAfter    = 5 * time.Second
+)
+
+// Claim is the sole right to write an entry, and the room for it. End it with Commit or Abandon. Others may write the
+// entry too once the claim is 30 seconds old, or its process has been suspended for 5.
+type Claim struct {
+	cache *Cache
+	key   Key
+	file  *os.File
+	timer *time.Timer
+
+	writeErr error
+}
+
+// findClaim returns the file in which an entry is being written, or else the one in which it can be. A stale claim
+// keeps its file, which its holder may yet rename, so the next claim takes another name.
+func (c *Cache) findClaim(key Key) (path string, isBusy bool) {
+	path = c.path(partsDir, key.Group+"."+key.Name)
+	for stale := 1; isHeld(path); stale++ {
+		if info, err := os.Stat(path); err != nil || time.Since(info.ModTime()).Abs() < staleAfter {
+			return path, true
+		}
+		c.warn(&c.stallWarning, "another process's download has stalled, and that process may be suspended; this one fetches those bytes itself")
+		path = c.path(partsDir, fmt.Sprintf("%s.r%d-%x", key.Group, stale, key.Name))
+	}
+	return path, false
+}
+
+// Claim asks to write an entry of so many bytes. After ErrBusy, Wait and Get. After any other error the cache has
+// warned, and the caller goes on without it.
+func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
+	if !key.valid() {
+		return nil, fmt.Errorf("bad cache key %v", key)
+	}
+	claim := &Claim{cache: c, key: key}
+	err := c.await(c.turn, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer c.endTurn()
+	begin := func(l *ledger) error { return claim.begin(l, size) }
+	if err = c.updateLedger(begin); errors.Is(err, fs.ErrNotExist) && len(c.inUse) > 0 && c.prepare() == nil {
+		err = c.updateLedger(begin) // the cache had been deleted
+	}
+	switch {
+	case errors.Is(err, ErrBusy):
+		return nil, err
+	case err != nil:
+		return nil, c.warnOf(err)
+	}
+	claim.keepFresh()
+	return claim, nil
+}
+
+// freePath returns where to write the entry, or ErrBusy.
+func (claim *Claim) freePath(l *ledger) (string, error) {
+	// A part becomes an entry without the ledger, so it must be looked for first.
+	path, isBusy := claim.cache.findClaim(claim.key)
+	if _, err := os.Stat(claim.cache.entryPath(claim.key)); isBusy || err == nil {
+		return "", ErrBusy
+	}
+	l.remove(path)
+	return path, nil
+}
+
+func (claim *Claim) begin(l *ledger, size int64) error {
+	c := claim.cache
+	if err := c.register(l); err != nil {
+		return err
+	}
+	path, err := claim.freePath(l)
+	if err != nil {
+		return err
+	}
+	lockedAt := l.lockedAt
+	if err = c.makeRoom(l, onDisk(size)+folderBytes); l.lockedAt != lockedAt { // another process had the ledger meanwhile
+		var busy error
+		if path, busy = claim.freePath(l); busy != nil {
+			return busy
+		}
+	}
+	if err == nil {
+		err = l.add(onDisk(size) + folderBytes)
+	}
+	if err != nil {
+		return err
+	}
+	created, err := c.mkdir(c.path(groupsDir, claim.key.Group))
+	if !created {
+		l.used -= folderBytes
+	}
+	if err == nil {
+		claim.file, err = c.createLocked(path)
+	}
+	if err == nil {
+		// The part has its full length from the start, so that a count of the files includes it.
+		if err = claim.file.Truncate(size); err != nil {
+			_ = os.Remove(path)
+			_ = unlockAndClose(claim.file)
+		}
+	}
+	if err != nil {
+		l.used -= onDisk(size)
+	}
+	return err
+}
+
+func (claim *Claim) keepFresh() {
+	file := claim.file
+	claim.timer = time.AfterFunc(heartbeat, func() {
+		for range maxHeartbeats {
+			if _, err := file.Stat(); err != nil {
+				return // the claim has ended
+			}
+			touch(file.Name())
+			time.Sleep(heartbeat)
+		}
+	})
+}
+
+// WriteAt writes some of an entry that is too large to hold in memory; Commit(nil) then stores it. A failure is left
+// for Commit to report, so that a download that is being copied here goes on.
+func (claim *Claim) WriteAt(data []byte, offset int64) (int, error) {
+	if claim.writeErr == nil {
+		_, claim.writeErr = claim.file.WriteAt(data, offset)
+	}
+	return len(data), nil
+}
+
+// Commit stores the entry, which must have the claimed size. It does not wait for the disk: readers check entries.
+func (claim *Claim) Commit(data []byte) error {
+	_, _ = claim.WriteAt(data, 0)
+	err := claim.writeErr
+	if err == nil && !claim.hasItsFile() {
+		err = fs.ErrNotExist
+	}
+	if err == nil {
+		touch(claim.file.Name())
+		err = os.Rename(claim.file.Name(), claim.cache.entryPath(claim.key))
+	}
+	if err == nil {
+		return claim.end()
+	}
+	if claim.Abandon(); errors.Is(err, fs.ErrNotExist) {
+		claim.cache.warnOfDeletion()
+		return err
+	}
+	return claim.cache.warnOf(err)
+}
+
+// hasItsFile is false once the cache has been deleted. The name may then be that of somebody else's unfinished entry.
+func (claim *Claim) hasItsFile() bool {
+	own, _ := claim.file.Stat()
+	named, _ := os.Lstat(claim.file.Name())
+	return os.SameFile(own, named)
+}
+
+// Abandon gives the claim up. It does nothing after Commit, or on a nil Claim.
+func (claim *Claim) Abandon() {
+	if claim == nil || claim.file == nil {
+		return
+	}
+	_ = claim.cache.withLedger(func(l *ledger) error { // without the ledger, the file is left for a later sweep
+		if claim.hasItsFile() {
+			l.remove(claim.file.Name())
+		}
+		return nil
+	})
+	_ = claim.end() // its content is of no use
+}
+
+func (claim *Claim) end() error {
+	file := claim.file
+	claim.file = nil
+	claim.timer.Stop()
+	return unlockAndClose(file)
+}
+
+// Wait returns when nobody has a claim on the entry that Claim would respect, or with ctx's error.
+func (c *Cache) Wait(ctx context.Context, key Key) error {
+	for pause := time.Millisecond; key.valid(); pause = min(2*pause, 20*time.Millisecond) {
+		if _, isBusy := c.findClaim(key); !isBusy {
+			break
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
