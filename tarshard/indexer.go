@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/sys/crc32c"
 )
 
 // estimateBytes is how much of a shard's start decides the number of samples in a chunk.
@@ -18,14 +19,14 @@ const estimateBytes = 8 << 20
 // Plain tars and single-member gzip files can then be read from the middle. A zstd file, or a gzip file of several
 // members, becomes one chunk, which a reader must fetch and hold whole.
 func BuildIndex(r io.Reader) (index []byte, links int, err error) {
-	x := &indexer{stored: recorder{source: r}}
-	buffered := bufio.NewReaderSize(&x.stored, 64<<10)
+	x := &indexer{stored: &rangeSummer{source: r, sums: map[int64]uint32{0: 0}}}
+	buffered := bufio.NewReaderSize(x.stored, 64<<10)
 	if x.compression, err = sniff(buffered); err != nil {
 		return nil, 0, err
 	}
 	var stream io.ReadCloser
 	if x.compression == catalog.Gzip {
-		x.restarts = &restartFinder{source: buffered, position: func() int64 { return x.stored.size - int64(buffered.Buffered()) }}
+		x.restarts = &restartFinder{source: buffered, stored: x.stored, position: func() int64 { return x.stored.size - int64(buffered.Buffered()) }}
 		stream = io.NopCloser(x.restarts)
 	} else if stream, err = decompress(buffered, x.compression); err != nil {
 		return nil, 0, err
@@ -42,29 +43,9 @@ func BuildIndex(r io.Reader) (index []byte, links int, err error) {
 	return index, scanner.Links(), err
 }
 
-// recorder keeps the stored bytes that no chunk has been checksummed over yet.
-type recorder struct {
-	source io.Reader
-	size   int64
-	crc    uint32 // of everything
-	kept   []byte // the last bytes read
-}
-
-func (r *recorder) Read(p []byte) (int, error) {
-	n, err := r.source.Read(p)
-	r.size, r.crc, r.kept = r.size+int64(n), catalog.Checksum(r.crc, p[:n]), append(r.kept, p[:n]...)
-	return n, err
-}
-
-// checksum covers the bytes from start to end, and forgets those before start.
-func (r *recorder) checksum(start, end int64) uint32 {
-	r.kept = r.kept[int64(len(r.kept))-(r.size-start):]
-	return catalog.Checksum(0, r.kept[:end-start])
-}
-
 type indexer struct {
 	compression catalog.Compression
-	stored      recorder
+	stored      *rangeSummer
 	restarts    *restartFinder
 
 	samples      []catalog.Sample // with offsets from the start of the tar stream
@@ -87,8 +68,22 @@ func (x *indexer) boundary(n int) int64 {
 }
 
 func (x *indexer) scan(scanner *Scanner) error {
+	var sums []crc32c.Sum
+	buffer := make([]byte, 64<<10)
+	sumField := func(_, _ string, size int64, content io.Reader) error {
+		start := scanner.stream.count
+		if x.restarts != nil {
+			x.restarts.fileStart, x.restarts.fileEnd = start, start+size
+		} else if x.canCut() {
+			x.stored.mark(padded(start + size))
+		}
+		sums = append(sums, 0)
+		_, err := io.CopyBuffer(&sums[len(sums)-1], content, buffer)
+		return err
+	}
 	for {
-		sample, err := scanner.Next()
+		sums = sums[:0]
+		key, err := scanner.NextFunc(sumField)
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -98,14 +93,12 @@ func (x *indexer) scan(scanner *Scanner) error {
 		members := slices.Clone(scanner.members)
 		for i := range members {
 			if members[i].Offset < 0 {
-				return fmt.Errorf("sample %q: field %s is a sparse file, which an index cannot point at", sample.Key, members[i].Field)
+				return fmt.Errorf("sample %q: field %s is a sparse file, which an index cannot point at", key, members[i].Field)
 			}
-			members[i].CRC = catalog.Checksum(0, sample.Fields[i].Data)
+			members[i].CRC = uint32(sums[i])
 		}
-		x.samples = append(x.samples, catalog.Sample{Key: sample.Key, Members: members})
-		if !x.canCut() {
-			x.stored.kept = x.stored.kept[:0]
-		} else if x.boundary(len(x.samples)) >= estimateBytes {
+		x.samples = append(x.samples, catalog.Sample{Key: key, Members: members})
+		if x.canCut() && x.boundary(len(x.samples)) >= estimateBytes {
 			x.cutChunks()
 		}
 	}
@@ -145,7 +138,7 @@ func (x *indexer) addChunk(count int, tarEnd, storedEnd int64) {
 			chunk.Offset, table.Restart.Lead = 0, point.CompressedOffset // so that a checksum covers gzip's header too
 		}
 	}
-	chunk.Size, chunk.CRC = storedEnd-chunk.Offset, x.stored.checksum(chunk.Offset, storedEnd)
+	chunk.Size, chunk.CRC = storedEnd-chunk.Offset, x.stored.sumOf(chunk.Offset, storedEnd)
 	for _, sample := range x.samples[x.indexed:][:count] {
 		sample.Members = slices.Clone(sample.Members)
 		for i := range sample.Members {
@@ -171,6 +164,6 @@ func (x *indexer) finish(tarSize int64) ([]byte, error) {
 	for _, sample := range x.samples {
 		table.Add(sample)
 	}
-	whole.Add(catalog.Chunk{Size: x.stored.size, TarSize: tarSize, CRC: x.stored.crc}, table)
+	whole.Add(catalog.Chunk{Size: x.stored.size, TarSize: tarSize, CRC: x.stored.sumUpTo(x.stored.size)}, table)
 	return whole.Encode(x.compression, x.stored.size, max(1, len(x.samples))), nil
 }

@@ -7,17 +7,22 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
-	"slices"
 
 	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/gzip"
 )
+
+// inflaterLookahead is how far the inflater reads past the end of a deflate block.
+const inflaterLookahead = 8
 
 // restartFinder inflates somebody else's gzip file and notes the ends of its deflate blocks. Inflating can begin at
 // any of them, given the 32 KiB that came before.
 type restartFinder struct {
 	source   *bufio.Reader
 	position func() int64 // of source, in the file
+	stored   *rangeSummer // is told where chunks may begin and end
+	// fileStart and fileEnd place the content of the file that is being read, in the tar stream.
+	fileStart, fileEnd int64
 
 	// points are in order, with offsets from the start of the file. There are none once a second member has begun.
 	points  []flate.InflateCheckpoint
@@ -63,14 +68,27 @@ func (f *restartFinder) beginMember() error {
 	start := f.position()
 	f.points = []flate.InflateCheckpoint{{CompressedOffset: start}}
 	f.inflater = flate.NewReaderOpts(f.source, flate.WithEobCallback(func(point flate.InflateCheckpoint) {
-		// Each point holds a window, so tiny blocks must not each leave one.
-		if point.Final || point.UncompressedOffset-f.points[len(f.points)-1].UncompressedOffset >= 16<<10 {
-			point.CompressedOffset += start
-			point.Window = slices.Clone(point.Window)
-			f.points = append(f.points, point)
-		}
+		point.CompressedOffset += start
+		f.add(point)
 	}))
 	return nil
+}
+
+// add keeps as few points as it can, since each holds a window of 32 KiB.
+func (f *restartFinder) add(point flate.InflateCheckpoint) {
+	last := len(f.points) - 1
+	if !point.Final && point.UncompressedOffset-f.points[last].UncompressedOffset < 16<<10 {
+		return
+	}
+	f.stored.mark(point.CompressedOffset)
+	f.stored.mark(point.CompressedOffset + inflaterLookahead)
+	// Chunks never part inside a file, so only its first point and its last can be of use.
+	var window []byte
+	if last > 0 && f.points[last-1].UncompressedOffset > f.fileStart && point.UncompressedOffset < f.fileEnd {
+		window, f.points = f.points[last].Window[:0], f.points[:last]
+	}
+	point.Window = append(window, point.Window...)
+	f.points = append(f.points, point)
 }
 
 func (f *restartFinder) endMember() error {
@@ -99,7 +117,7 @@ func (f *restartFinder) forgetBefore(tarOffset int64) {
 func (f *restartFinder) storedEnd(tarOffset int64) (int64, bool) {
 	for _, point := range f.points {
 		if point.UncompressedOffset >= tarOffset {
-			return point.CompressedOffset + 8, true // the inflater looks ahead
+			return point.CompressedOffset + inflaterLookahead, true
 		}
 	}
 	return 0, false

@@ -26,6 +26,7 @@ type Scanner struct {
 	err     error
 
 	next    *tar.Header // read, with its content still to come
+	content io.LimitedReader
 	data    []byte
 	members []catalog.Member // offsets are from the start of the tar stream; -1 for a sparse file
 	fields  []Field
@@ -68,27 +69,43 @@ func scanTar(stream io.ReadCloser) *Scanner {
 // Next returns the next sample, whose fields are valid until the following call, or io.EOF after the last.
 // After ErrRepeatedField the scan can go on; any other error is final.
 func (s *Scanner) Next() (Sample, error) {
-	if s.err != nil {
-		return Sample{}, s.err
+	s.data, s.fields = s.data[:0], s.fields[:0]
+	key, err := s.NextFunc(s.readContent)
+	if err != nil {
+		return Sample{Key: key}, err
 	}
-	sample, repeated, err := s.scanSample()
+	rest := s.data
+	for _, member := range s.members {
+		s.fields = append(s.fields, Field{Name: member.Field, Data: rest[:member.Size:member.Size]})
+		rest = rest[member.Size:]
+	}
+	return Sample{Key: key, Fields: s.fields}, nil
+}
+
+// NextFunc is Next without holding the sample in memory. It calls read with each field in turn, and passes over what
+// that leaves unread. An error from read is final. The sample is whole and sound only if NextFunc returns no error.
+func (s *Scanner) NextFunc(read func(key, field string, size int64, content io.Reader) error) (key string, err error) {
+	if s.err != nil {
+		return "", s.err
+	}
+	key, repeated, err := s.scanSample(read)
 	switch {
 	case errors.Is(err, errEnd):
 		s.err = io.EOF
-		if len(sample.Fields) == 0 {
-			return Sample{}, io.EOF
+		if len(s.members) == 0 {
+			return "", io.EOF
 		}
 	case err != nil:
 		s.err = explain(err)
 		if s.lastKey != "" {
 			s.err = fmt.Errorf("at or after sample %q: %w", s.lastKey, s.err)
 		}
-		return Sample{}, s.err
+		return "", s.err
 	}
 	if repeated != "" {
-		return Sample{Key: sample.Key}, fmt.Errorf("sample %q: %w %s", sample.Key, ErrRepeatedField, repeated[1:])
+		return key, fmt.Errorf("sample %q: %w %s", key, ErrRepeatedField, repeated[1:])
 	}
-	return sample, nil
+	return key, nil
 }
 
 // Links counts the symbolic and hard links passed over so far. Like webdataset, the scanner reads no data for them.
@@ -100,54 +117,45 @@ func (s *Scanner) Close() error { return s.closer.Close() }
 var errEnd = errors.New("end of archive")
 
 // scanSample reads up to the first header of the next sample. repeated is a dot and a field that came twice.
-func (s *Scanner) scanSample() (sample Sample, repeated string, err error) {
-	s.data, s.members, s.fields = s.data[:0], s.members[:0], s.fields[:0]
-	for err == nil {
+func (s *Scanner) scanSample(read func(key, field string, size int64, content io.Reader) error) (sampleKey, repeated string, err error) {
+	s.members = s.members[:0]
+	for total := int64(0); err == nil; {
 		if s.next == nil {
 			if s.next, err = s.nextFile(); err != nil {
 				break
 			}
 		}
 		key, ending, _ := splitName(s.next.Name)
-		if len(s.members) > 0 && key != sample.Key {
+		if len(s.members) > 0 && key != sampleKey {
 			break
 		}
-		sample.Key, s.lastKey = key, key
-		if len(s.members) == maxFields {
-			return Sample{}, "", errSampleTooLarge
-		}
+		sampleKey, s.lastKey = key, key
 		member := catalog.Member{Field: strings.ToLower(ending), Ending: ending, Offset: s.stream.count, Size: s.next.Size}
+		if len(s.members) == maxFields || member.Size > MaxSampleBytes-total {
+			return "", "", errSampleTooLarge
+		}
 		if slices.ContainsFunc(s.members, func(m catalog.Member) bool { return m.Field == member.Field }) {
 			repeated = "." + member.Field
 		}
-		err = s.readContent(member.Size)
+		s.content = io.LimitedReader{R: s.archive, N: member.Size}
+		if err = read(key, member.Field, member.Size, &s.content); err == nil && s.content.N > 0 {
+			_, err = io.Copy(io.Discard, s.archive)
+		}
 		if s.stream.count-member.Offset != member.Size {
 			member.Offset = -1
 		}
-		s.members, s.next = append(s.members, member), nil
+		s.members, s.next, total = append(s.members, member), nil, total+member.Size
 	}
-	if err != nil && !errors.Is(err, errEnd) {
-		return Sample{}, "", err
-	}
-	rest := s.data
-	for _, member := range s.members {
-		s.fields = append(s.fields, Field{Name: member.Field, Data: rest[:member.Size:member.Size]})
-		rest = rest[member.Size:]
-	}
-	sample.Fields = s.fields
-	return sample, repeated, err
+	return sampleKey, repeated, err
 }
 
 // readContent grows the buffer as bytes arrive, so that a header alone cannot claim gigabytes.
-func (s *Scanner) readContent(size int64) error {
-	if size > MaxSampleBytes-int64(len(s.data)) {
-		return errSampleTooLarge
-	}
+func (s *Scanner) readContent(_, _ string, size int64, content io.Reader) error {
 	for size > 0 {
 		step := int(min(size, int64(max(1<<20, len(s.data)))))
 		start := len(s.data)
 		s.data = slices.Grow(s.data, step)[:start+step]
-		if _, err := io.ReadFull(s.archive, s.data[start:]); err != nil {
+		if _, err := io.ReadFull(content, s.data[start:]); err != nil {
 			return err
 		}
 		size -= int64(step)

@@ -60,8 +60,9 @@ type Fetcher struct {
 	held       atomic.Int64
 	remoteLeft atomic.Int64 // of remoteSpan
 
-	wasRefused    atomic.Bool // the last claim was
-	warnedOfLinks sync.Map
+	wasRefused     atomic.Bool // the last claim was
+	warnedOfLinks  sync.Map
+	warnedOfSplits atomic.Bool
 }
 
 // New returns a Fetcher, which must be closed.
@@ -182,7 +183,8 @@ func (f *Fetcher) Open(ctx context.Context, text string) (d Dataset, err error) 
 		return d, err
 	}
 	d.Dataset, err = d.Source.Resolve(ctx)
-	if unreachable := (*store.Transient)(nil); errors.As(err, &unreachable) && f.cache != nil {
+	_, isUnreachable := errors.AsType[*store.Transient](err)
+	if isUnreachable && f.cache != nil {
 		if note := f.cache.Pinned(d.Source.Name); note != nil {
 			f.config.Log.Warn(fmt.Sprintf("could not check for a newer version, so the staged one is used: %v", err))
 			d.Dataset, err = d.Source.FromNote(ctx, note)
@@ -196,6 +198,9 @@ func (f *Fetcher) Open(ctx context.Context, text string) (d Dataset, err error) 
 			_ = cache.WithContext(ctx).Use(d.cacheRecord()) // it has warned, and reading goes on without it
 			break
 		}
+	}
+	if !isUnreachable {
+		f.lookForSplitSamples(ctx, d.Dataset)
 	}
 	return d, nil
 }

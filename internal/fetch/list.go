@@ -2,6 +2,8 @@ package fetch
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"iter"
 	"maps"
 	"slices"
@@ -52,20 +54,25 @@ func (f *Fetcher) List(ctx context.Context, d *dataset.Dataset) iter.Seq2[Listed
 	}
 }
 
+// listByScanning holds no content, so samples of any size take no memory.
 func (f *Fetcher) listByScanning(ctx context.Context, d *dataset.Dataset, yield func(Listed, error) bool) {
-	listed := Listed{}
-	for part, err := range f.Parts(ctx, d) {
-		for n := 0; err == nil && n < part.Len(); n++ {
-			for d.Shards[listed.Shard] != part.Shard {
-				listed = Listed{Shard: listed.Shard + 1}
+	for i, shard := range d.Shards {
+		next, more := Listed{Shard: i}, true
+		err := f.scanSamples(ctx, shard, func(_, field string, size int64, _ io.Reader) error {
+			next.Members = append(next.Members, catalog.Member{Field: field, Ending: field, Size: size})
+			return nil
+		}, func(key string, fault error) (bool, error) {
+			if next.Key = key; fault != nil {
+				yield(Listed{}, fmt.Errorf("%s: %w", shard.Name, fault))
 			}
-			if listed.Sample, _, err = part.Sample(int32(n)); err == nil && !yield(listed, nil) {
-				return
-			}
-			listed.Place++
-		}
+			more = fault == nil && yield(next, nil)
+			next = Listed{Shard: i, Place: next.Place + 1}
+			return more, nil
+		})
 		if err != nil {
-			yield(Listed{}, err)
+			yield(Listed{}, describeScanError(shard, err))
+		}
+		if err != nil || !more {
 			return
 		}
 	}

@@ -24,6 +24,9 @@ func copyOf(part *Part, n int32) (tarshard.Sample, error) {
 	if err != nil {
 		return tarshard.Sample{}, err
 	}
+	if err := part.Shard.RenumberClass(fields); err != nil {
+		return tarshard.Sample{}, fmt.Errorf("%s: sample %q: %w", part.Shard.URL(), key, err)
+	}
 	for i := range fields {
 		fields[i].Data = bytes.Clone(fields[i].Data)
 	}

@@ -29,18 +29,35 @@ type Pool struct {
 func New(spareBytes int) *Pool { return &Pool{spareBytes: spareBytes} }
 
 // Get returns a buffer with any content.
-func (p *Pool) Get(size int) ([]byte, error) {
+func (p *Pool) Get(size int) ([]byte, error) { return p.get(size, populate) }
+
+// GetLazily is Get for a buffer that may never be filled. It costs memory only as it is written.
+func (p *Pool) GetLazily(size int) ([]byte, error) { return p.get(size, func([]byte) {}) }
+
+func (p *Pool) get(size int, prepareFresh func([]byte)) ([]byte, error) {
 	if size < Smallest {
 		return make([]byte, size), nil
 	}
-	buffer, isFresh, err := p.lend((size + pageSize - 1) / pageSize * pageSize)
+	buffer, isFresh, err := p.lend(wholePages(size))
 	if err != nil {
 		return nil, err
 	}
 	if isFresh {
-		commit(buffer)
+		mapped.Add(int64(len(buffer)))
+		prepareFresh(buffer)
 	}
 	return buffer[:size], nil
+}
+
+func wholePages(size int) int { return (size + pageSize - 1) / pageSize * pageSize }
+
+// Clip takes back the pages past the length of a buffer, which must be at least Smallest.
+func (p *Pool) Clip(buffer []byte) []byte {
+	size := wholePages(len(buffer))
+	if size < cap(buffer) {
+		p.put(buffer[size:cap(buffer)])
+	}
+	return buffer[:len(buffer):size]
 }
 
 func (p *Pool) lend(size int) (buffer []byte, isFresh bool, err error) {
@@ -88,9 +105,12 @@ func address(buffer []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.Slice
 
 // Put takes a buffer back, or nil. Nothing may use it afterwards.
 func (p *Pool) Put(buffer []byte) {
-	if buffer = buffer[:cap(buffer)]; len(buffer) < Smallest {
-		return
+	if cap(buffer) >= Smallest {
+		p.put(buffer[:cap(buffer)])
 	}
+}
+
+func (p *Pool) put(buffer []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.lentBytes -= len(buffer); p.isClosed {

@@ -37,19 +37,15 @@ func unreserve(memory []byte) {
 	}
 }
 
-func commit(buffer []byte) []byte {
-	populate(buffer)
-	mapped.Add(int64(len(buffer)))
-	return buffer
-}
-
 // Map returns zeroed memory that belongs to no pool.
 func Map(size int) ([]byte, error) {
 	buffer, err := reserve(size)
 	if err != nil {
 		return nil, err
 	}
-	return commit(buffer), nil
+	populate(buffer)
+	mapped.Add(int64(len(buffer)))
+	return buffer, nil
 }
 
 // Unmap frees what Map returned.

@@ -19,3 +19,15 @@ func (s *Sum) Write(data []byte) (int, error) {
 	*s = Sum(Update(uint32(*s), data))
 	return len(data), nil
 }
+
+var zeros [16 << 10]byte
+
+// RemovePrefix returns the checksum of the last size bytes of some data, given those of all of it and of the bytes before.
+// A CRC is linear, so the prefix's share of the whole is what becomes of its checksum over that many zeros.
+func RemovePrefix(whole, prefix uint32, size int64) uint32 {
+	share := ^prefix // Update inverts what it takes and what it returns
+	for ; size > 0; size -= int64(len(zeros)) {
+		share = Update(share, zeros[:min(size, int64(len(zeros)))])
+	}
+	return whole ^ ^share
+}
