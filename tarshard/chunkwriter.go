@@ -17,7 +17,10 @@ import (
 const (
 	// queuedPerCore keeps the cores busy while the oldest chunk, which is often begun last, is waited for.
 	queuedPerCore = 8
-	// maxQueuedBytes bounds the chunks that wait for a core, which matters when samples are large.
+	// maxJobBytes is the most that is compressed at once. A chunk with a large sample takes several jobs, so that it
+	// is never held whole, and all cores work on it.
+	maxJobBytes = 4 << 20
+	// maxQueuedBytes bounds the jobs that wait on a machine with many cores.
 	maxQueuedBytes = 128 << 20
 )
 
@@ -39,10 +42,9 @@ type chunkWriter struct {
 	out         io.Writer
 	compression catalog.Compression
 	index       catalog.IndexBuilder
-	offset      int64 // stored bytes written
+	stored      catalog.Chunk // what has been stored of the oldest unfinished chunk
 
-	tarSize int64 // of the open chunk
-	crc     uint32
+	tarSize int64 // of the newest chunk
 	open    *bytes.Buffer
 
 	queue       []*compressJob
@@ -52,7 +54,7 @@ type chunkWriter struct {
 }
 
 type compressJob struct {
-	table       *catalog.Table
+	table       *catalog.Table // of the chunk that this job ends, or nil
 	tar, stored *bytes.Buffer
 	done        chan error
 }
@@ -60,13 +62,35 @@ type compressJob struct {
 func (w *chunkWriter) Write(p []byte) (int, error) {
 	w.tarSize += int64(len(p))
 	if w.compression == catalog.None {
-		w.crc = catalog.Checksum(w.crc, p)
-		return w.out.Write(p)
+		return len(p), w.store(p, len(p))
 	}
-	if w.open == nil {
-		w.open = emptyBuffer()
+	for rest := p; len(rest) > 0; {
+		if w.open != nil && w.open.Len() == maxJobBytes {
+			if err := w.compress(nil, false); err != nil {
+				return 0, err
+			}
+		}
+		if w.open == nil {
+			w.open = emptyBuffer()
+		}
+		n, _ := w.open.Write(rest[:min(len(rest), maxJobBytes-w.open.Len())]) // never fails
+		rest = rest[n:]
 	}
-	return w.open.Write(p)
+	return len(p), nil
+}
+
+// store writes bytes that stand for tarSize bytes of the tar.
+func (w *chunkWriter) store(data []byte, tarSize int) error {
+	w.stored.Size += int64(len(data))
+	w.stored.TarSize += int64(tarSize)
+	w.stored.CRC = catalog.Checksum(w.stored.CRC, data)
+	_, err := w.out.Write(data)
+	return err
+}
+
+func (w *chunkWriter) addToIndex(table *catalog.Table) {
+	w.index.Add(w.stored, table)
+	w.stored = catalog.Chunk{Offset: w.stored.Offset + w.stored.Size}
 }
 
 func emptyBuffer() *bytes.Buffer {
@@ -76,15 +100,19 @@ func emptyBuffer() *bytes.Buffer {
 }
 
 func (w *chunkWriter) endChunk(table *catalog.Table, last bool) error {
-	tarSize := w.tarSize
 	w.tarSize = 0
 	if w.compression == catalog.None {
-		w.index.Add(catalog.Chunk{Offset: w.offset, Size: tarSize, TarSize: tarSize, CRC: w.crc}, table)
-		w.offset, w.crc = w.offset+tarSize, 0
+		w.addToIndex(table)
 		return nil
 	}
+	return w.compress(table, last)
+}
+
+// compress queues the open buffer, and stores older jobs until the queue is within its bounds.
+func (w *chunkWriter) compress(table *catalog.Table, last bool) error {
 	w.startJob(table, last)
-	for len(w.queue) > 0 && (last || len(w.queue) > queuedPerCore*runtime.GOMAXPROCS(0) || w.queuedBytes > maxQueuedBytes) {
+	cores := runtime.GOMAXPROCS(0)
+	for len(w.queue) > 0 && (last || len(w.queue) > queuedPerCore*cores || w.queuedBytes > min(2*maxJobBytes*int64(cores), maxQueuedBytes)) {
 		if err := w.storeOldest(); err != nil {
 			return err
 		}
@@ -94,7 +122,7 @@ func (w *chunkWriter) endChunk(table *catalog.Table, last bool) error {
 
 func (w *chunkWriter) startJob(table *catalog.Table, last bool) {
 	job := &compressJob{table: table, tar: w.open, stored: emptyBuffer(), done: make(chan error, 1)}
-	first := w.offset == 0 && len(w.queue) == 0
+	first := w.stored.Offset+w.stored.Size == 0 && len(w.queue) == 0
 	w.open, w.queue, w.queuedBytes = nil, append(w.queue, job), w.queuedBytes+int64(job.tar.Len())
 	if w.compression == catalog.Zstd {
 		go func() { job.done <- job.zstd() }()
@@ -102,7 +130,6 @@ func (w *chunkWriter) startJob(table *catalog.Table, last bool) {
 	}
 	if first {
 		job.stored.Write(gzipHeader)
-		table.Restart.Lead = int64(len(gzipHeader))
 	}
 	w.gzipCRC = crc32.Update(w.gzipCRC, crc32.IEEETable, job.tar.Bytes())
 	w.gzipSize += uint32(job.tar.Len())
@@ -121,12 +148,15 @@ func (w *chunkWriter) storeOldest() error {
 	}
 	defer buffers.Put(job.tar)
 	defer buffers.Put(job.stored)
-	stored, tarSize := job.stored.Bytes(), int64(job.tar.Len())
-	w.index.Add(catalog.Chunk{Offset: w.offset, Size: int64(len(stored)), TarSize: tarSize, CRC: catalog.Checksum(0, stored)}, job.table)
-	w.offset += int64(len(stored))
-	w.queuedBytes -= tarSize
-	_, err := w.out.Write(stored)
-	return err
+	w.queuedBytes -= int64(job.tar.Len())
+	if err := w.store(job.stored.Bytes(), job.tar.Len()); err != nil || job.table == nil {
+		return err
+	}
+	if w.compression == catalog.Gzip && w.stored.Offset == 0 {
+		job.table.Restart.Lead = int64(len(gzipHeader))
+	}
+	w.addToIndex(job.table)
+	return nil
 }
 
 func (j *compressJob) zstd() error {

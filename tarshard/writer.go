@@ -111,7 +111,7 @@ func (w *Writer) Close() error {
 	if w.err = w.chunks.endChunk(w.table, true); w.err != nil {
 		return w.err
 	}
-	w.index = w.chunks.index.Encode(w.chunks.compression, w.chunks.offset, max(1, w.chunkSamples))
+	w.index = w.chunks.index.Encode(w.chunks.compression, w.chunks.stored.Offset, max(1, w.chunkSamples))
 	w.err = errors.New("the shard is closed")
 	return nil
 }
