@@ -1,0 +1,78 @@
+package writer_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/crc32"
+	"image"
+	"image/color"
+	"image/jpeg"
+	"image/png"
+	"slices"
+	"testing"
+
+	"github.com/shardctl/shardctl/internal/testkit/check"
+	"github.com/shardctl/shardctl/internal/testkit/fixture"
+	"github.com/shardctl/shardctl/internal/testkit/pictures"
+	"github.com/shardctl/shardctl/writer"
+)
+
+// quarters draws a picture whose quarters have the greys 0 and 80 above, and 160 and 240 below.
+func quarters(width, height int) *image.Paletted {
+	picture := image.NewPaletted(image.Rect(0, 0, width, height), color.Palette{color.Gray{0}, color.Gray{80}, color.Gray{160}, color.Gray{240}})
+	for i := range picture.Pix {
+		picture.Pix[i] = byte(i%width*2/width + i/width*2/height*2)
+	}
+	return picture
+}
+
+func TestResizeTurnsPicturesAndTheirMasksUpright(t *testing.T) {
+	var photo, mask, uprightMask bytes.Buffer
+	check.NoError(t, jpeg.Encode(&photo, quarters(96, 64), nil))
+	check.NoError(t, png.Encode(&mask, quarters(96, 64)))
+	check.NoError(t, png.Encode(&uprightMask, quarters(64, 96)))
+	// The stored quarters in the order in which each EXIF orientation shows them.
+	for orientation, order := range map[byte]string{1: "0123", 2: "1032", 3: "3210", 4: "2301", 5: "0213", 6: "2031", 7: "3120", 8: "1302"} {
+		exif := append([]byte("MM\x00*\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00"), orientation, 0, 0)
+		chunk := append([]byte("eXIf"), exif...)
+		taggedPNG := slices.Concat(mask.Bytes()[:33], []byte{0, 0, 0, byte(len(exif))}, binary.BigEndian.AppendUint32(chunk, crc32.ChecksumIEEE(chunk)), mask.Bytes()[33:])
+		taggedJPEG := slices.Concat(photo.Bytes()[:2], []byte("\xff\xe1\x00\x1eExif\x00\x00"), exif, photo.Bytes()[2:])
+		files := fixture.Files{"alone.png": taggedPNG, "a.jpg": taggedJPEG, "a.seg.png": mask.Bytes(), "a.depth.jpg": photo.Bytes(), "a.upright.png": uprightMask.Bytes()}
+		got, err := readBack(t, mustPack(t, files.Write(t), writer.Options{Resize: 32, Stem: writer.FirstDot}).dest)
+		check.True(t, err == nil && len(got) == len(files), "%d files: %v", len(got), err)
+		for name, data := range got {
+			picture, _, err := image.Decode(bytes.NewReader(data))
+			check.NoError(t, err)
+			size, seen := picture.Bounds().Size(), ""
+			for i := range 4 {
+				grey, _, _, _ := picture.At(size.X/4+i%2*size.X/2, size.Y/4+i/2*size.Y/2).RGBA()
+				seen += string(rune('0' + (grey>>8+40)/80))
+			}
+			want, wantSize := order, image.Pt(48, 32)
+			if name == "a.upright.png" {
+				want = "0123"
+			}
+			if name == "a.upright.png" || orientation >= 5 {
+				wantSize = image.Pt(32, 48)
+			}
+			check.True(t, seen == want && size == wantSize, "orientation %d: %s is %v and shows %s, want %s", orientation, name, size, seen, want)
+		}
+	}
+}
+
+func TestResizeWarnsOfBoxesThatItDoesNotScale(t *testing.T) {
+	large, box := pictures.JPEG(0, 90, 60), []byte(`{"objects": [{"bbox": [1, 2, 30, 40]}]}`)
+	files := fixture.Files{
+		"small.jpg": pictures.JPEG(0, 20, 20), "small.json": box,
+		"caption.jpg": large, "caption.json": []byte(`{"text": "a \"box\"", "points": 5, "boxes": []}`),
+	}
+	count := func(text string) int {
+		var log fixture.Log
+		_, err := writer.Pack(t.Context(), files.Write(t), t.TempDir(), writer.Options{Resize: 20, Logger: log.Logger()})
+		check.NoError(t, err)
+		return log.Count(text)
+	}
+	check.Equal(t, count("does not scale"), 0)
+	files["a.jpg"], files["a.json"] = large, box
+	check.Equal(t, count("1 sample with some, such as a.json"), 1)
+}
