@@ -39,6 +39,9 @@ func (s *server) listFiles(ctx context.Context) (folders []string, err error) {
 			places = append(places, shard.Place)
 		}
 		shardsIn[shard.Place] = append(shardsIn[shard.Place], shard)
+		if first := shardsIn[shard.Place][0]; shard.ClassList != first.ClassList {
+			return nil, fmt.Errorf("%s and %s number their classes differently, and a served folder has one manifest (serve each set by itself, or join them with shardctl pack SRC DEST)", first.URL(), shard.Name)
+		}
 		namesakes[shard.Name]++
 	}
 	s.files = map[string]file{}
@@ -101,15 +104,17 @@ func (s *server) manifestOf(ctx context.Context, shards []*dataset.Shard) *catal
 	for i, shard := range shards {
 		listed[i] = shard.Shard
 	}
+	classes := d.StoredClasses(shards[0]) // and not the joined ones, since shards are served as they are stored
 	if len(shards) == len(d.Shards) {
-		return &catalog.Manifest{Fields: d.Fields, Classes: d.Classes, ClassOrdered: d.ClassOrdered, Shards: listed}
+		return &catalog.Manifest{Fields: d.Fields, Classes: classes, ClassOrdered: d.ClassOrdered, Shards: listed}
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second) // staged shards are served without their store
 	defer cancel()
 	manifest, _ := shards[0].Index.Manifest(ctx, catalog.SetOf(shards[0].Name))
 	if manifest == nil || manifest.Unfinished != nil {
-		return &catalog.Manifest{Shards: listed}
+		return &catalog.Manifest{Classes: classes, Shards: listed}
 	}
+	manifest.Classes = classes
 	if !slices.Equal(manifest.Shards, listed) {
 		manifest.Shards, manifest.Fields = listed, maps.Clone(d.Fields)
 		for field := range manifest.Fields {

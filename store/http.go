@@ -21,7 +21,7 @@ func HTTP(root string) (Store, error) {
 	if err != nil || (base.Scheme != "http" && base.Scheme != "https") || base.Host == "" {
 		return nil, errors.New("not a valid http or https URL")
 	}
-	return &web{base: base, client: &http.Client{Transport: httpx.NewTransport()}}, nil
+	return &web{base: base, client: &http.Client{Transport: httpx.NewTransport()}, probed: make(chan struct{})}, nil
 }
 
 type web struct {
@@ -29,6 +29,9 @@ type web struct {
 	client *http.Client
 
 	isService atomic.Bool
+	// The first Stat goes alone, to learn whether the server ignores ranges, and then closes probed.
+	isProbing, ignoresRanges atomic.Bool
+	probed                   chan struct{}
 }
 
 // Service is the root with its secrets, if the last reply came from the prefetch service. Otherwise it is nil.
@@ -52,13 +55,26 @@ func (w *web) URL(name string) string {
 	return public.String()
 }
 
-// Stat asks for one byte, since a URL signed for GET refuses HEAD. The prefetch service would fetch a chunk for that.
+// Stat asks for one byte, since a URL signed for GET refuses HEAD. It tries HEAD first where that byte is costly: the
+// prefetch service would fetch a chunk for it, and a server that ignores ranges would begin to send the whole file.
 func (w *web) Stat(ctx context.Context, name string) (Object, error) {
-	method := http.MethodGet
-	if w.isService.Load() {
-		method = http.MethodHead
+	switch {
+	case w.isService.Load():
+	case !w.isProbing.Swap(true):
+		defer close(w.probed)
+	default:
+		select {
+		case <-w.probed:
+		case <-ctx.Done():
+		}
 	}
-	body, object, err := w.request(ctx, method, name, Range{Length: 1})
+	if w.isService.Load() || w.ignoresRanges.Load() {
+		body, object, err := w.request(ctx, http.MethodHead, name, Range{})
+		if err == nil && body.Close() == nil && object.Size > 0 {
+			return object, nil
+		}
+	}
+	body, object, err := w.Get(ctx, name, Range{Length: 1})
 	if errors.Is(err, ErrChanged) { // an empty file has no first byte
 		body, object, err = w.Get(ctx, name, Range{})
 	}
@@ -104,6 +120,9 @@ func (w *web) request(ctx context.Context, method, name string, part Range) (io.
 	body, size, err := httpx.Align(reply.Body, reply.Header, part.Offset, part.Length)
 	if err != nil {
 		return nil, Object{}, &Transient{Err: err}
+	}
+	if httpx.SupportOf(body) == httpx.RangesIgnored {
+		w.ignoresRanges.Store(true)
 	}
 	object.Size = size
 	return body, object, nil

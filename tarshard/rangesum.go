@@ -17,6 +17,7 @@ type rangeSummer struct {
 	source io.Reader
 	size   int64  // of all that was read
 	recent []byte // the last bytes read, which sum does not cover yet
+	buffer []byte // which recent lies in
 	sum    uint32
 	marks  []int64          // ascending, and not yet in sums
 	sums   map[int64]uint32 // by marked offset
@@ -25,7 +26,8 @@ type rangeSummer struct {
 func (r *rangeSummer) Read(p []byte) (int, error) {
 	if len(r.recent) > 4*markReach {
 		r.sumUpTo(r.size - markReach)
-		r.recent = append(make([]byte, 0, 5*markReach), r.recent...)
+		r.buffer = append(slices.Grow(r.buffer[:0], 5*markReach), r.recent...)
+		r.recent = r.buffer
 	}
 	n, err := r.source.Read(p)
 	r.size, r.recent = r.size+int64(n), append(r.recent, p[:n]...)

@@ -117,5 +117,6 @@ func (f *Fetcher) fillEntry(ctx context.Context, shard *dataset.Shard, key local
 		if !errors.Is(err, catalog.ErrChecksum) || try >= triesFor(shard.Index) {
 			return err
 		}
+		f.ranges.forget(indexFile(shard)) // only an index can fail here, as a block's checksum is made from what came
 	}
 }

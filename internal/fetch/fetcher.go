@@ -54,6 +54,7 @@ type Fetcher struct {
 	cache   *localcache.Cache
 	buffers *bufpool.Pool
 	indexes indexCache
+	ranges  *rangeGetter
 
 	queue      loadQueue
 	files      fileBudget
@@ -77,7 +78,7 @@ func New(config Config) (*Fetcher, error) {
 		config.IdleBytes = 32 << 20
 	}
 	f := &Fetcher{config: config, stores: dataset.Stores{S3: config.S3, Log: config.Log}, buffers: bufpool.New(int(config.IdleBytes))}
-	f.indexes.limit, f.files = config.IdleBytes, newFileBudget()
+	f.indexes.limit, f.files, f.ranges = config.IdleBytes, newFileBudget(), newRangeGetter(config.Log)
 	if err := f.openCache(); err != nil {
 		return nil, err
 	}
@@ -125,6 +126,7 @@ func (f *Fetcher) openCache() (err error) {
 // Close waits for the loads that were started, so cancel their contexts first.
 func (f *Fetcher) Close() error {
 	f.queue.workers.Wait()
+	f.ranges.spool.close()
 	f.buffers.Close()
 	f.stores.Close()
 	if f.cache != nil {

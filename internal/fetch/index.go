@@ -9,7 +9,6 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/store"
 )
 
 const (
@@ -34,8 +33,8 @@ func (h *head) pageSpan(page int) (offset, size int64) {
 	return first.TableOffset, last.TableOffset + last.TableSize - first.TableOffset
 }
 
-func readIndex(ctx context.Context, shard *dataset.Shard, data []byte, offset int64) error {
-	body, _, err := shard.Index.Store.Get(ctx, shard.Index.Path(shard.IndexName()), store.Range{Offset: offset, Length: int64(len(data))})
+func (f *Fetcher) readIndex(ctx context.Context, shard *dataset.Shard, data []byte, offset int64) error {
+	body, _, err := f.ranges.get(ctx, indexFile(shard), offset, int64(len(data)))
 	if err != nil {
 		return err
 	}
@@ -60,10 +59,10 @@ func (f *Fetcher) head(ctx context.Context, shard *dataset.Shard) (*head, error)
 			return err
 		}, func() error {
 			if !takesWhole {
-				return readIndex(ctx, shard, data, 0)
+				return f.readIndex(ctx, shard, data, 0)
 			}
 			h.whole = make([]byte, shard.IndexSize)
-			err := readIndex(ctx, shard, h.whole, 0)
+			err := f.readIndex(ctx, shard, h.whole, 0)
 			copy(data, h.whole)
 			return err
 		})
@@ -97,7 +96,7 @@ func (f *Fetcher) page(ctx context.Context, shard *dataset.Shard, h *head, page 
 			return nil
 		}, func() error {
 			if unused == nil {
-				return readIndex(ctx, shard, data, offset)
+				return f.readIndex(ctx, shard, data, offset)
 			}
 			copy(data, unused[offset:])
 			unused = nil
@@ -152,7 +151,7 @@ func (f *Fetcher) tableOnDisk(ctx context.Context, shard *dataset.Shard, h *head
 			return verify(err)
 		})
 	} else if !shard.Index.IsRemote() {
-		found = verify(readIndex(ctx, shard, table, chunk.TableOffset)) == nil
+		found = verify(f.readIndex(ctx, shard, table, chunk.TableOffset)) == nil
 	}
 	if !found {
 		return nil
@@ -180,7 +179,7 @@ func (f *Fetcher) table(ctx context.Context, shard *dataset.Shard, n int) (*cata
 func (f *Fetcher) Index(ctx context.Context, shard *dataset.Shard) ([]byte, error) {
 	index := make([]byte, shard.IndexSize)
 	for try := 1; ; try++ {
-		err := readIndex(ctx, shard, index, 0)
+		err := f.readIndex(ctx, shard, index, 0)
 		if err != nil {
 			return nil, indexError(shard, err)
 		}
@@ -190,5 +189,6 @@ func (f *Fetcher) Index(ctx context.Context, shard *dataset.Shard) ([]byte, erro
 		if try >= triesFor(shard.Index) {
 			return nil, indexError(shard, err)
 		}
+		f.ranges.forget(indexFile(shard))
 	}
 }

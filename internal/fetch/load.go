@@ -186,14 +186,14 @@ func (l *load) checkMemory(j *job) error {
 		size += j.place.TarSize
 	}
 	if memory := l.fetcher.config.Memory; memory > 0 && size > memory {
-		return tooLarge(memory, size, fmt.Sprintf("%s: chunk %d", l.shard.Name, j.Chunk))
+		return tooLarge(memory, size, size*5/2, fmt.Sprintf("%s: chunk %d", l.shard.Name, j.Chunk))
 	}
 	return nil
 }
 
-// tooLarge advises room for two, as the next one is read while the caller still has the last.
-func tooLarge(memory, size int64, what string) error {
-	return fmt.Errorf("%s takes %s, so --memory %s is %w: raise it to at least %s", what, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(memory)), tuning.ErrTooSmall, humanize.IBytes(uint64(size*5/2)))
+// tooLarge advises room for several, as the next is read while earlier ones are still in batches.
+func tooLarge(memory, size, advised int64, what string) error {
+	return fmt.Errorf("%s takes %s, so --memory %s is %w: raise it to at least %s", what, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(memory)), tuning.ErrTooSmall, humanize.IBytes(uint64(advised)))
 }
 
 func (l *load) allocate(j *job) (err error) {
@@ -269,7 +269,7 @@ func (l *load) download(jobs []*job) error {
 			stretches = append(stretches, segment{j.place.Offset + s.offset, s.size})
 		}
 	}
-	reader := &stretchReader{ctx: l.ctx, shard: l.shard, stretches: stretches}
+	reader := &stretchReader{ctx: l.ctx, getter: l.fetcher.ranges, shard: l.shard, stretches: stretches}
 	defer reader.close()
 	for _, j := range jobs {
 		if err := l.receive(j, reader); err != nil {
@@ -283,6 +283,7 @@ func (l *load) download(jobs []*job) error {
 			l.finish(j, nil)
 		} else {
 			retry.MeterOf(l.ctx).Retries.Add(1)
+			l.fetcher.ranges.forget(shardFile(l.shard))
 		}
 	}
 	return nil

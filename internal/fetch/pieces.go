@@ -122,7 +122,7 @@ func (f *Fetcher) IndexFrom(ctx context.Context, shard *dataset.Shard, offset in
 	if err := f.fillEntry(ctx, shard, entryKey(shard, headEntry, 0), data, func() error {
 		_, err := shard.ParseHead(data)
 		return err
-	}, func() error { return readIndex(ctx, shard, data, 0) }); err != nil {
+	}, func() error { return f.readIndex(ctx, shard, data, 0) }); err != nil {
 		return nil, indexError(shard, err)
 	}
 	return data[offset:], nil

@@ -140,7 +140,7 @@ func (s *partScanner) growLarge(key string, size int64) error {
 		return context.Canceled
 	}
 	if f.config.Memory > 0 && size > f.config.Memory {
-		return tooLarge(f.config.Memory, size, fmt.Sprintf("sample %q", key))
+		return tooLarge(f.config.Memory, size, 5*size, fmt.Sprintf("sample %q", key))
 	}
 	if err := s.makeRoom(key, size); err != nil {
 		return err

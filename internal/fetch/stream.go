@@ -67,7 +67,7 @@ func (s *stream) seek(offset int64) (err error) {
 	if s.body == nil || s.bodyOffset != offset {
 		_ = s.Close()
 		s.bodyOffset = offset
-		s.body, _, err = s.shard.Place.Store.Get(s.ctx, s.shard.Place.Path(s.shard.Name), store.Range{Offset: offset, Length: max(0, s.end-offset), Version: s.shard.Version})
+		s.body, _, err = s.fetcher.ranges.get(s.ctx, shardFile(s.shard), offset, max(0, s.end-offset))
 	}
 	return err
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/store"
 )
 
 // maxBridge is the widest gap that one request reads across. It spans tar headers, but never a chunk that is cached.
@@ -17,6 +16,7 @@ const maxBridge = 4 << 10
 // the chunks of somebody else's gzip file do.
 type stretchReader struct {
 	ctx       context.Context
+	getter    *rangeGetter
 	shard     *dataset.Shard
 	stretches []segment
 
@@ -64,7 +64,7 @@ func (r *stretchReader) request() error {
 		last++
 	}
 	r.offset = r.stretches[0].offset
-	body, object, err := r.shard.Place.Store.Get(r.ctx, r.shard.Place.Path(r.shard.Name), store.Range{Offset: r.offset, Length: r.stretches[last].end() - r.offset})
+	body, object, err := r.getter.get(r.ctx, shardFile(r.shard), r.offset, r.stretches[last].end()-r.offset)
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.shard.URL(), err)
 	}

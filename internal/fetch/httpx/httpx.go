@@ -58,6 +58,13 @@ func Align(body io.ReadCloser, header http.Header, offset, length int64) (io.Rea
 		size = n
 	}
 	aligned := &alignedBody{ReadCloser: body, skip: offset - start, left: length}
+	// A server that takes ranges may still answer one that covers the whole object with a plain 200.
+	isWhole := offset == 0 && (length == 0 || (size >= 0 && length >= size && header.Get("Accept-Ranges") == "bytes"))
+	if header.Get("Content-Range") != "" {
+		aligned.support = RangesTaken
+	} else if !isWhole {
+		aligned.support = RangesIgnored
+	}
 	if length == 0 {
 		aligned.left = 1<<63 - 1
 	}
@@ -67,13 +74,43 @@ func Align(body io.ReadCloser, header http.Header, offset, length int64) (io.Rea
 type alignedBody struct {
 	io.ReadCloser
 	skip, left int64
+	skipped    int64
+	support    RangeSupport
+}
+
+// RangeSupport is what a reply shows of its server.
+type RangeSupport int
+
+// The kinds of RangeSupport. A server that ignores ranges sends the whole object every time.
+const (
+	RangesUnknown RangeSupport = iota
+	RangesTaken
+	RangesIgnored
+)
+
+// SupportOf tells what a body shows, which came from Align or wraps one that did.
+func SupportOf(body io.Reader) RangeSupport {
+	if b, ok := body.(interface{ RangeSupport() RangeSupport }); ok {
+		return b.RangeSupport()
+	}
+	return RangesUnknown
+}
+
+func (b *alignedBody) RangeSupport() RangeSupport { return b.support }
+
+// Skipped is how many bytes a body from Align has received and passed over so far.
+func Skipped(body io.Reader) int64 {
+	if aligned, ok := body.(*alignedBody); ok {
+		return aligned.skipped
+	}
+	return 0
 }
 
 // Read returns no bytes while it passes over some, so that a caller that watches for stalls sees progress.
 func (b *alignedBody) Read(p []byte) (int, error) {
 	if b.skip > 0 {
 		n, err := io.CopyN(io.Discard, b.ReadCloser, min(b.skip, 256<<10))
-		b.skip -= n
+		b.skip, b.skipped = b.skip-n, b.skipped+n
 		return 0, err
 	}
 	if b.left == 0 {

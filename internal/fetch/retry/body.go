@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/fetch/httpx"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -29,6 +30,9 @@ func (s *Store) Get(ctx context.Context, name string, part store.Range) (io.Read
 	return b, b.object, nil
 }
 
+// RangeSupport is for httpx.SupportOf.
+func (b *body) RangeSupport() httpx.RangeSupport { return httpx.SupportOf(b.current.reply) }
+
 type urgencyKey struct{}
 
 // WithUrgency has a straggling body raced on a new connection while needed is true.
@@ -43,12 +47,13 @@ type body struct {
 	meter        *Meter
 	stopWatching context.CancelFunc
 
-	offset  atomic.Int64 // of the next byte to deliver
-	end     int64        // -1 while unknown
-	object  store.Object
-	streak  streak
-	reading atomic.Bool // the network is what the caller waits for
-	failure error       // came with the last bytes read
+	offset   atomic.Int64 // of the next byte to deliver
+	received atomic.Int64 // also what was passed over or came twice
+	end      int64        // -1 while unknown
+	object   store.Object
+	streak   streak
+	reading  atomic.Bool // the network is what the caller waits for
+	failure  error       // came with the last bytes read
 
 	mu      sync.Mutex
 	part    store.Range // its Version is pinned by the first reply
@@ -204,14 +209,17 @@ func (b *body) readOnce(p []byte) (int, error) {
 	}
 	b.reading.Store(true)
 	a.watchdog.Reset(b.store.policy.Stall)
+	skipped := httpx.Skipped(a.reply)
 	n, err := a.reply.Read(p)
 	a.watchdog.Stop()
 	b.reading.Store(false)
 
 	a.offset += int64(n)
-	b.meter.Bytes.Add(int64(n))
-	Received.Add(int64(n))
-	b.store.bytes.Add(int64(n))
+	received := int64(n) + httpx.Skipped(a.reply) - skipped
+	b.received.Add(received)
+	b.meter.Bytes.Add(received)
+	Received.Add(received)
+	b.store.bytes.Add(received)
 	if err != nil && a.ctx.Err() != nil {
 		err = silence(b.store.policy.Stall)
 	}
@@ -226,13 +234,13 @@ func (b *body) readOnce(p []byte) (int, error) {
 func (b *body) watch(ctx context.Context, needed *atomic.Bool) {
 	const crawl = 256 << 10
 	for period := b.store.policy.Straggle; ; {
-		mine, all := b.offset.Load(), b.store.bytes.Load()
+		mine, all := b.received.Load(), b.store.bytes.Load()
 		select {
 		case <-time.After(period):
 		case <-ctx.Done():
 			return
 		}
-		mine, all = b.offset.Load()-mine, b.store.bytes.Load()-all
+		mine, all = b.received.Load()-mine, b.store.bytes.Load()-all
 		if needed.Load() && b.reading.Load() && (8*mine*b.store.attempts.Load() < all || all < crawl) {
 			b.race()
 			period *= 2

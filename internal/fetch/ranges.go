@@ -1,0 +1,118 @@
+package fetch
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/fetch/httpx"
+	"github.com/shardctl/shardctl/store"
+)
+
+// maxProbeWait bounds how long requests wait to learn whether their server takes ranges.
+const maxProbeWait = time.Second
+
+// remoteFile is a shard or its index.
+type remoteFile struct {
+	place   dataset.Place
+	name    string
+	size    int64  // -1 where a web server does not tell
+	version string // the store's, which only a shard without an index has
+}
+
+func shardFile(shard *dataset.Shard) remoteFile {
+	return remoteFile{shard.Place, shard.Name, shard.Size, shard.Version}
+}
+
+func indexFile(shard *dataset.Shard) remoteFile {
+	return remoteFile{shard.Index, shard.IndexName(), shard.IndexSize, ""}
+}
+
+func (r remoteFile) url() string { return r.place.URL(r.name) }
+
+// rangeGetter reads ranges from stores. Where a server ignores them and sends whole files, it reads from a spool, or
+// each range would cost all the bytes before it.
+type rangeGetter struct {
+	servers sync.Map // a *rangeSupport for each store.Store
+	spool   *spool
+}
+
+// rangeSupport is what the last reply to a range said of its server.
+type rangeSupport struct {
+	isIgnoring atomic.Bool
+	isProbing  atomic.Bool
+	learning   sync.Once
+	known      chan struct{} // is closed by the first reply
+}
+
+func newRangeGetter(log *slog.Logger) *rangeGetter { return &rangeGetter{spool: newSpool(log)} }
+
+// get reads so many bytes from an offset, or all from there with a length of 0.
+func (g *rangeGetter) get(ctx context.Context, file remoteFile, offset, length int64) (io.ReadCloser, store.Object, error) {
+	request := func(ctx context.Context, offset, length int64) (io.ReadCloser, store.Object, error) {
+		return file.place.Store.Get(ctx, file.place.Path(file.name), store.Range{Offset: offset, Length: length, Version: file.version})
+	}
+	if !file.place.IsRemote() || file.size <= 0 || (offset == 0 && length == 0) {
+		return request(ctx, offset, length)
+	}
+	server, isWhole, end := g.supportOf(file.place.Store), offset == 0 && length == file.size, file.size
+	if length > 0 {
+		end = offset + length
+	}
+	if offset > 0 {
+		server.awaitProbe(ctx)
+	}
+	var download func(context.Context) (io.ReadCloser, store.Object, error)
+	if server.isIgnoring.Load() && !isWhole {
+		// It asks for a range, since a CDN may take them again once it has the file.
+		download = func(ctx context.Context) (io.ReadCloser, store.Object, error) {
+			return server.learn(request(ctx, 0, file.size))
+		}
+	}
+	if spooled := g.spool.use(ctx, file, download); spooled != nil {
+		return spooled.open(ctx, offset, end)
+	}
+	body, object, err := server.learn(request(ctx, offset, length))
+	if err == nil && download == nil && !isWhole && httpx.SupportOf(body) == httpx.RangesIgnored {
+		_ = body.Close() // nothing was read
+		return g.get(ctx, file, offset, length)
+	}
+	return body, object, err
+}
+
+// forget drops what is spooled of a shard whose bytes have failed their checksum.
+func (g *rangeGetter) forget(file remoteFile) { g.spool.forget(file) }
+
+func (g *rangeGetter) supportOf(s store.Store) *rangeSupport {
+	support, ok := g.servers.Load(s)
+	if !ok {
+		support, _ = g.servers.LoadOrStore(s, &rangeSupport{known: make(chan struct{})})
+	}
+	return support.(*rangeSupport)
+}
+
+// awaitProbe lets one request go ahead of the others, unless an index has shown already what the server does.
+func (s *rangeSupport) awaitProbe(ctx context.Context) {
+	if s.isProbing.Swap(true) {
+		select {
+		case <-s.known:
+		case <-time.After(maxProbeWait):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *rangeSupport) learn(body io.ReadCloser, object store.Object, err error) (io.ReadCloser, store.Object, error) {
+	support := httpx.SupportOf(body)
+	if support != httpx.RangesUnknown {
+		s.isIgnoring.Store(support == httpx.RangesIgnored)
+	}
+	if support != httpx.RangesUnknown || err != nil {
+		s.learning.Do(func() { close(s.known) })
+	}
+	return body, object, err
+}
