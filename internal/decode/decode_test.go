@@ -18,9 +18,11 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
+	"github.com/shardctl/shardctl/internal/testkit/pictures/corpus"
 )
 
 func TestMain(m *testing.M) { check.Main(m) }
@@ -56,12 +58,10 @@ func meanDifference(a, b []byte) (total float64) {
 }
 
 func needTurbo(t testing.TB) {
-	if !hasTurbo() {
+	if !picture.HasTurbo() {
 		check.Missing(t, "libjpeg-turbo")
 	}
 }
-
-func photoFiles(t testing.TB) []string { return glob(t, check.SharedData(t, "photos"), "*.JPEG") }
 
 func asPNG(t check.T, rgb []byte, shape Shape) []byte {
 	picture := pictures.Draw(0, shape.Width, shape.Height)
@@ -76,7 +76,7 @@ func asPNG(t check.T, rgb []byte, shape Shape) []byte {
 func TestDecodingOnlyTheCropChangesNoPixel(t *testing.T) {
 	needTurbo(t)
 	whole, cropping := decoder(t, "decode"), decoder(t, "random-resized-crop=900")
-	for _, file := range photoFiles(t)[:25] {
+	for _, file := range corpus.Photos(t)[:25] {
 		data, err := os.ReadFile(file)
 		check.NoError(t, err)
 		rgb, shape, err := whole.run(data, 0)
@@ -91,7 +91,7 @@ func TestReducedAndPureGoDecodingAreClose(t *testing.T) {
 	data := pictures.JPEG(1, 1001, 703)
 	for _, steps := range []string{"random-resized-crop=224,flip", "resize=128", "resize=64,center-crop=50", "random-resized-crop=16"} {
 		fast, slow := decoder(t, steps), decoder(t, steps)
-		slow.useLibraries = false
+		slow.files.Engine = picture.GoOnly
 		difference := meanDifference(fast.mustRun(t, data, 3), slow.mustRun(t, data, 3))
 		check.True(t, difference > 0 && difference < 1, "%s: %.2f levels apart", steps, difference)
 	}
@@ -137,10 +137,10 @@ func TestVectorCodeEqualsPortableCode(t *testing.T) {
 		r := resizer{channels: rapid.SampledFrom([]int{1, rgb}).Draw(rt, "channels")}
 		r.x.set(drawAxis(), rapid.SampledFrom([]int{1, 2, 8}).Draw(rt, "reduction"))
 		r.y.set(drawAxis(), 1)
-		src, rng := pixels{stride: (r.x.to - r.x.from) * r.channels, x: r.x.from, y: r.y.from}, seeded.New(1)
-		src.data = source.last(src.stride * (r.y.to - r.y.from))
-		for i := range src.data {
-			src.data[i] = byte(min(rng.Below(400), 255))
+		src, rng := picture.Pixels{Stride: (r.x.to - r.x.from) * r.channels, X: r.x.from, Y: r.y.from}, seeded.New(1)
+		src.Data = source.last(src.Stride * (r.y.to - r.y.from))
+		for i := range src.Data {
+			src.Data[i] = byte(min(rng.Below(400), 255))
 		}
 		portable := make([]byte, len(r.x.first)*len(r.y.first)*r.channels)
 		r.run(src, portable)
@@ -177,7 +177,7 @@ func TestBrokenPicturesNameTheCause(t *testing.T) {
 	good, d := pictures.JPEG(1, 200, 200), decoder(t, "center-crop=8")
 	huge := slices.Clone(good)
 	copy(huge[bytes.Index(huge, []byte{0xff, 0xc0})+5:], "\xf0\x00\xf0\x00")
-	whole := asPNG(t, make([]byte, 300), Shape{10, 10})
+	whole := asPNG(t, make([]byte, 300), Shape{Width: 10, Height: 10})
 	for want, data := range map[string][]byte{
 		"truncated JPEG":  good[:len(good)-100], // below the crop
 		"broken JPEG":     slices.Concat(good[:1500], good[len(good)-2:]),
@@ -190,7 +190,7 @@ func TestBrokenPicturesNameTheCause(t *testing.T) {
 		check.ErrorContains(t, err, want)
 	}
 	check.Equal(t, d.mustRun(t, append(slices.Clone(good), "trailing junk"...), 0), d.mustRun(t, good, 0))
-	check.ErrorContains(t, decoder(t, "decode").Decode(make([]byte, 3), Shape{1, 1}, good, nil), "200x200", "center-crop")
+	check.ErrorContains(t, decoder(t, "decode").Decode(make([]byte, 3), Shape{Width: 1, Height: 1}, good, nil), "200x200", "center-crop")
 }
 
 func TestBadSteps(t *testing.T) {
@@ -202,7 +202,7 @@ func TestBadSteps(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	f.Add(withOrientation(pictures.JPEG(1, 40, 30), 6), uint64(1))
-	f.Add(readFiles(f, []string{"testdata/animated.webp"})[0], uint64(1))
+	f.Add(corpus.Read(f, []string{corpus.File("animated.webp")})[0], uint64(1))
 	for _, encode := range []func(io.Writer, image.Image) error{
 		png.Encode, gobmp.Encode,
 		func(w io.Writer, m image.Image) error { return gif.Encode(w, m, nil) },
@@ -214,7 +214,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	d := decoder(f, "random-resized-crop=8,flip")
 	f.Fuzz(func(t *testing.T, data []byte, seed uint64) {
-		if picture, err := readHeader(data); err != nil || picture.Width*picture.Height > 1<<18 {
+		if header, err := picture.ReadHeader(data); err != nil || header.Width*header.Height > 1<<18 {
 			return
 		}
 		if first, _, err := d.run(data, seed); err == nil {
@@ -228,8 +228,8 @@ func TestCropsAreDistributedAsTorchvisions(t *testing.T) {
 	const draws = 30000
 	rng := seeded.New(1)
 	for shape, want := range map[Shape][4][5]int{ // for x, y, width and height: percentiles 10, 30, 50, 70 and 90
-		{500, 375}: {{16, 52, 93, 144, 225}, {3, 16, 36, 67, 128}, {166, 230, 280, 330, 402}, {165, 230, 279, 321, 358}},
-		{60, 600}:  {{0, 0, 0, 0, 2}, {241, 260, 260, 260, 300}, {56, 60, 60, 60, 60}, {62, 80, 80, 80, 80}},
+		{Width: 500, Height: 375}: {{16, 52, 93, 144, 225}, {3, 16, 36, 67, 128}, {166, 230, 280, 330, 402}, {165, 230, 279, 321, 358}},
+		{Width: 60, Height: 600}:  {{0, 0, 0, 0, 2}, {241, 260, 260, 260, 300}, {56, 60, 60, 60, 60}, {62, 80, 80, 80, 80}},
 	} {
 		var drawn [4][draws]int
 		for i := range draws {

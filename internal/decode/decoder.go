@@ -2,10 +2,9 @@ package decode
 
 import (
 	"image"
-	"image/color"
 	"log/slog"
-	"sync"
 
+	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
@@ -15,21 +14,17 @@ const keptBytes = 16 << 20
 // Decoder runs steps on one picture at a time. Each goroutine needs its own.
 type Decoder struct {
 	steps                *Steps
-	log                  *slog.Logger
-	useLibraries         bool // or else only Go's decoders
 	leavesFlip, owesFlip bool
-	turbo                turbo
+	files                picture.Decoder
 	passes               []pass
 	resizer              resizer
 	mask                 maskSampler
 	buffers              [2][]byte // each stage reads one and writes the other
-	whole, compressed    []byte    // of a picture that cannot be decoded in part
-	palette              [256]color.NRGBA
 }
 
 // NewDecoder returns a decoder. log takes the one warning that JPEGs are decoded slowly.
 func NewDecoder(steps *Steps, log *slog.Logger) *Decoder {
-	return &Decoder{steps: steps, log: log, useLibraries: true, resizer: resizer{channels: steps.channels, vectors: bestVectors()}}
+	return &Decoder{steps: steps, files: picture.Decoder{Log: log}, resizer: resizer{channels: steps.channels, vectors: bestVectors()}}
 }
 
 // LeaveFlip makes Decode and Finish draw a final flip as ever, but leave it to the caller. Masks are still flipped.
@@ -40,13 +35,13 @@ func (d *Decoder) OwesFlip() bool { return d.owesFlip }
 
 // OriginOf reads a picture's header. Its orientation is left out if the steps ignore it.
 func (s *Steps) OriginOf(data []byte) (Origin, error) {
-	picture, err := s.readHeader(data)
-	return picture.Origin, err
+	header, err := s.readHeader(data)
+	return header.Origin, err
 }
 
 // ShapeFor tells what shape a picture comes out in.
 func (s *Steps) ShapeFor(origin Origin) (Shape, error) {
-	return shapeAfter(s.geometry, origin.upright())
+	return shapeAfter(s.geometry, origin.Upright())
 }
 
 // ShapeOf is OriginOf and then ShapeFor.
@@ -58,12 +53,12 @@ func (s *Steps) ShapeOf(data []byte) (Shape, error) {
 	return s.ShapeFor(origin)
 }
 
-func (s *Steps) readHeader(data []byte) (header, error) {
-	picture, err := readHeader(data)
+func (s *Steps) readHeader(data []byte) (picture.Header, error) {
+	header, err := picture.ReadHeader(data)
 	if s.ignoresEXIF {
-		picture.Orientation = 0
+		header.Orientation = 0
 	}
-	return picture, err
+	return header, err
 }
 
 // Decode writes a picture into dst, row by row. It must come out in the given shape, and dst must have Steps.Bytes of
@@ -73,23 +68,23 @@ func (d *Decoder) Decode(dst []byte, shape Shape, data []byte, rng *seeded.Rand)
 }
 
 func (d *Decoder) decode(dst []byte, shape Shape, data []byte, steps []step, rng *seeded.Rand) error {
-	picture, err := d.steps.readHeader(data)
+	header, err := d.steps.readHeader(data)
 	if err != nil {
 		return err
 	}
-	if err := d.plan(picture.Origin, steps, d.steps.fixedSteps(), shape, rng); err != nil {
+	if err := d.plan(header.Origin, steps, d.steps.fixedSteps(), shape, rng); err != nil {
 		return err
 	}
 	defer d.dropLargeBuffers()
-	src, err := d.decodeFor(d.passes[0], picture, data)
+	src, err := d.decodeFor(d.passes[0], header, data)
 	if err == nil {
-		d.resample(dst, src, picture.transposed())
+		d.resample(dst, src, header.Transposed())
 	}
 	return err
 }
 
 // resample runs the passes. The resizer is already set for the first.
-func (d *Decoder) resample(dst []byte, src pixels, isTransposed bool) {
+func (d *Decoder) resample(dst []byte, src picture.Pixels, isTransposed bool) {
 	for i, p := range d.passes {
 		isLast, transposes := i == len(d.passes)-1, i == 0 && isTransposed
 		if i > 0 {
@@ -102,7 +97,7 @@ func (d *Decoder) resample(dst []byte, src pixels, isTransposed bool) {
 			out = d.output(p.shape(), dst, isLast)
 			transpose(out, stored, p.shape(), d.steps.channels)
 		}
-		src = pixels{data: out, stride: p.x.out * d.steps.channels}
+		src = picture.Pixels{Data: out, Stride: p.x.out * d.steps.channels}
 	}
 }
 
@@ -116,40 +111,25 @@ func (d *Decoder) output(shape Shape, dst []byte, isLast bool) []byte {
 }
 
 func (d *Decoder) dropLargeBuffers() {
-	for _, buffer := range [...]*[]byte{&d.buffers[0], &d.buffers[1], &d.whole, &d.compressed} {
+	d.files.DropLargeBuffers()
+	for _, buffer := range [...]*[]byte{&d.buffers[0], &d.buffers[1]} {
 		if cap(*buffer) > keptBytes {
 			*buffer = nil
 		}
 	}
 }
 
-var warnOfSlowJPEG sync.Once
-
 // decodeFor sets the resizer up for the first pass, and decodes the pixels that it reads.
-func (d *Decoder) decodeFor(p pass, picture header, data []byte) (pixels, error) {
-	if picture.transposed() {
+func (d *Decoder) decodeFor(p pass, header picture.Header, data []byte) (picture.Pixels, error) {
+	if header.Transposed() {
 		p.x, p.y = p.y, p.x
 	}
-	isJPEG := picture.format == "JPEG"
-	useTurbo := isJPEG && d.useLibraries && hasTurbo()
 	// JPEG can drop its finest detail unread. With twice the output's pixels left, the filter would drop it anyway.
-	// Some releases of the library garble the rare coarser colour where they both reduce and crop.
 	reduction := 1
-	for useTurbo && picture.sampling <= 2 && reduction < 8 && p.x.length >= 4*reduction*p.x.scaled && p.y.length >= 4*reduction*p.y.scaled {
+	for reduction < d.files.MaxReduction(header) && p.x.length >= 4*reduction*p.x.scaled && p.y.length >= 4*reduction*p.y.scaled {
 		reduction *= 2
 	}
 	d.resizer.set(p, reduction)
 	x, y := &d.resizer.x, &d.resizer.y
-	want := request{data, picture, image.Rect(x.from, y.from, x.to, y.to), d.steps.colors}
-	if useTurbo {
-		return d.turbo.decode(want, reduction, &d.buffers[0])
-	}
-	if isJPEG {
-		warnOfSlowJPEG.Do(func() { d.log.Warn("decoding JPEG in pure Go, which is several times slower: " + slowReason) })
-	}
-	whole, err := d.decodeWhole(data, picture)
-	if err != nil {
-		return pixels{}, err
-	}
-	return whole.convert(want, &d.buffers[0]), nil
+	return d.files.Decode(data, header, image.Rect(x.from, y.from, x.to, y.to), reduction, picture.Colors{Channels: d.steps.channels, Background: d.steps.background})
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
@@ -35,17 +36,17 @@ func (s step) shapeAfter(from Shape) Shape {
 	case flip:
 		return from
 	case resize:
-		return Shape{s.size * from.Width / short, s.size * from.Height / short}
+		return Shape{Width: s.size * from.Width / short, Height: s.size * from.Height / short}
 	}
-	return Shape{s.size, s.size}
+	return Shape{Width: s.size, Height: s.size}
 }
 
 // shapeAfter fails where a step would leave a picture past the limit.
 func shapeAfter(steps []step, shape Shape) (Shape, error) {
-	err := checkSize(shape)
+	err := picture.CheckSize(shape)
 	for i := 0; i < len(steps) && err == nil; i++ {
 		shape = steps[i].shapeAfter(shape)
-		err = checkSize(shape)
+		err = picture.CheckSize(shape)
 	}
 	return shape, err
 }

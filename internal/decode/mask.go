@@ -19,38 +19,23 @@ func (d *Decoder) Mask(dst []byte, shape Shape, data []byte, picture Origin, rng
 	if mask.Orientation == 0 && mask.Shape == picture.Shape {
 		mask.Orientation = picture.Orientation
 	}
-	if mask.upright() != picture.upright() {
-		return fmt.Errorf("the mask is %v and its picture is %v", mask.upright(), picture.upright())
+	if mask.Upright() != picture.Upright() {
+		return fmt.Errorf("the mask is %v and its picture is %v", mask.Upright(), picture.Upright())
 	}
-	if err := checkShape(d.steps.geometry, picture.upright(), shape); err != nil {
+	if err := checkShape(d.steps.geometry, picture.Upright(), shape); err != nil {
 		return err
 	}
 	defer d.dropLargeBuffers()
-	values, err := d.maskValues(data, mask)
+	values, err := d.files.DecodeMask(data, mask)
 	if err != nil {
 		return err
 	}
-	d.mask.begin(mask.Origin, values.stride)
+	d.mask.begin(mask.Origin, values.Stride)
 	for _, step := range d.steps.geometry {
-		d.mask.take(step.draw(Shape{len(d.mask.columns), len(d.mask.rows)}, rng))
+		d.mask.take(step.draw(Shape{Width: len(d.mask.columns), Height: len(d.mask.rows)}, rng))
 	}
-	d.mask.sample(dst, values.data)
+	d.mask.sample(dst, values.Data)
 	return nil
-}
-
-// maskValues decodes a whole mask to a byte a pixel.
-func (d *Decoder) maskValues(data []byte, mask header) (pixels, error) {
-	whole, err := d.decodeWhole(data, mask)
-	if err != nil {
-		return pixels{}, err
-	}
-	values, err := whole.values(mask.Shape, &d.buffers[0])
-	if mask.format == "PNG" && data[pngDepthAt] == 1 { // white stands for true, and not for class 255
-		for i := range values.data {
-			values.data[i] &= 1
-		}
-	}
-	return values, err
 }
 
 // outside is the place of padding. It stays negative when a real place is added to it.
@@ -61,12 +46,12 @@ type maskSampler struct{ columns, rows, spare []int }
 
 func (s *maskSampler) begin(mask Origin, stride int) {
 	across, down := 1, stride
-	if mask.transposed() {
+	if mask.Transposed() {
 		across, down = down, across
 	}
-	mirrorsX, mirrorsY := mask.mirrors()
-	s.columns = evenlySpaced(s.columns, mask.upright().Width, across, mirrorsX)
-	s.rows = evenlySpaced(s.rows, mask.upright().Height, down, mirrorsY)
+	mirrorsX, mirrorsY := mask.Mirrors()
+	s.columns = evenlySpaced(s.columns, mask.Upright().Width, across, mirrorsX)
+	s.rows = evenlySpaced(s.rows, mask.Upright().Height, down, mirrorsY)
 }
 
 func evenlySpaced(places []int, count, distance int, mirrored bool) []int {

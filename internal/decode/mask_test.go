@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/internal/testkit/check"
+	"github.com/shardctl/shardctl/internal/testkit/pictures/corpus"
 )
 
 func (d *Decoder) runMask(data []byte, picture Origin, seed uint64) ([]byte, error) {
@@ -23,10 +24,10 @@ func (d *Decoder) runMask(data []byte, picture Origin, seed uint64) ([]byte, err
 func TestMasksEqualPillows(t *testing.T) {
 	var files, cases []string
 	for _, pattern := range []string{"type3-*", "type0-depth[1248]-*", "[LP].bmp", "[LP]-*.tif", "*.gif"} {
-		files = append(files, glob(t, kind(t, pattern))...)
+		files = append(files, corpus.Glob(t, corpus.Kind(t, pattern))...)
 	}
 	var got []byte
-	for n, data := range readFiles(t, files) {
+	for n, data := range corpus.Read(t, files) {
 		for _, steps := range []string{"decode", "random-resized-crop=48,flip", "resize=118,flip,center-crop=131", "resize=30,random-resized-crop=70"} {
 			d, rng := decoder(t, steps), seeded.New(uint64(n))
 			origin, err := d.steps.OriginOf(data)
@@ -55,7 +56,7 @@ func encodePNG(t check.T, picture image.Image) []byte {
 // A slope looks alike under either way of sampling, and unlike itself once it is turned or moved.
 func TestAMaskFollowsItsPicture(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		shape := Shape{rapid.IntRange(50, 80).Draw(t, "width"), rapid.IntRange(50, 80).Draw(t, "height")}
+		shape := Shape{Width: rapid.IntRange(50, 80).Draw(t, "width"), Height: rapid.IntRange(50, 80).Draw(t, "height")}
 		slope := image.NewGray(image.Rect(0, 0, shape.Width, shape.Height))
 		for i := range slope.Pix {
 			slope.Pix[i] = byte(2*(i%shape.Width) + i/shape.Width)
@@ -68,8 +69,8 @@ func TestAMaskFollowsItsPicture(t *testing.T) {
 		origin, err := d.steps.OriginOf(picture)
 		check.NoError(t, err)
 		masks := [][]byte{encodePNG(t, slope), picture}
-		if origin.upright() != shape {
-			masks = append(masks, asPNG(t, decoder(t, "decode").mustRun(t, picture, 0), origin.upright()))
+		if origin.Upright() != shape {
+			masks = append(masks, asPNG(t, decoder(t, "decode").mustRun(t, picture, 0), origin.Upright()))
 		}
 		for _, data := range masks {
 			mask, err := d.runMask(data, origin, seed)
@@ -81,7 +82,7 @@ func TestAMaskFollowsItsPicture(t *testing.T) {
 }
 
 func TestMasksWithoutFittingValuesAreRefused(t *testing.T) {
-	d, origin, bounds := decoder(t, "decode"), Origin{Shape: Shape{2, 1}}, image.Rect(0, 0, 2, 1)
+	d, origin, bounds := decoder(t, "decode"), Origin{Shape: Shape{Width: 2, Height: 1}}, image.Rect(0, 0, 2, 1)
 	deep := &image.Gray16{Pix: []byte{0, 7, 0, 200}, Stride: 4, Rect: bounds}
 	for _, data := range [][]byte{encodePNG(t, deep), asPNG(t, []byte{7, 7, 7, 200, 200, 200}, origin.Shape)} {
 		mask, err := d.runMask(data, origin, 0)

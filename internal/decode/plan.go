@@ -45,7 +45,7 @@ type pass struct{ x, y axis }
 
 func wholePass(shape Shape) pass { return pass{wholeAxis(shape.Width), wholeAxis(shape.Height)} }
 
-func (p *pass) shape() Shape { return Shape{p.x.out, p.y.out} }
+func (p *pass) shape() Shape { return Shape{Width: p.x.out, Height: p.y.out} }
 
 func (p *pass) isPlainCrop() bool { return p.x.isPlainCrop() && p.y.isPlainCrop() }
 
@@ -74,11 +74,11 @@ func (p *pass) take(m move) {
 //
 // The steps from boundary on are planned as if those before had been run and their pixels kept, as a cache does.
 func (d *Decoder) plan(origin Origin, steps []step, boundary int, want Shape, rng *seeded.Rand) error {
-	if err := checkShape(steps, origin.upright(), want); err != nil {
+	if err := checkShape(steps, origin.Upright(), want); err != nil {
 		return err
 	}
-	p := wholePass(origin.upright())
-	p.x.mirrored, p.y.mirrored = origin.mirrors()
+	p := wholePass(origin.Upright())
+	p.x.mirrored, p.y.mirrored = origin.Mirrors()
 	d.passes, d.owesFlip = d.passes[:0], false
 	for i, step := range steps {
 		m := step.draw(p.shape(), rng)

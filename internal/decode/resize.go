@@ -3,6 +3,8 @@ package decode
 import (
 	"math"
 	"slices"
+
+	"github.com/shardctl/shardctl/internal/codec/picture"
 )
 
 const (
@@ -22,13 +24,6 @@ const (
 	avx2
 	avx512
 )
-
-// pixels is 8-bit RGB or grey: the part of a picture that begins at column x and row y.
-type pixels struct {
-	data   []byte
-	stride int
-	x, y   int
-}
 
 // filter is an antialiased bilinear filter along one axis, the same as Pillow's.
 type filter struct {
@@ -105,21 +100,21 @@ func (r *resizer) set(p pass, reduction int) {
 	r.y.set(p.y, reduction)
 }
 
-func (r *resizer) run(src pixels, dst []byte) {
+func (r *resizer) run(src picture.Pixels, dst []byte) {
 	r.rows = grow(r.rows, 2*((r.x.to-r.x.from+r.x.taps)*r.channels/widestVector+2)*widestVector)
-	src.data = src.data[(r.y.from-src.y)*src.stride+(r.x.from-src.x)*r.channels:]
+	src.Data = src.Data[(r.y.from-src.Y)*src.Stride+(r.x.from-src.X)*r.channels:]
 	if !r.runVectorized(src, dst) {
 		r.runPortable(src, dst)
 	}
 }
 
 // runPortable gives exactly the values of the vector code. src begins at the first pixel that the filters read.
-func (r *resizer) runPortable(src pixels, dst []byte) {
+func (r *resizer) runPortable(src picture.Pixels, dst []byte) {
 	row := r.rows[:(r.x.to-r.x.from)*r.channels]
 	for y, first := range r.y.first {
-		weights, top := r.y.weights[y*r.y.taps:][:r.y.count[y]], src.data[(int(first)-r.y.from)*src.stride:]
+		weights, top := r.y.weights[y*r.y.taps:][:r.y.count[y]], src.Data[(int(first)-r.y.from)*src.Stride:]
 		for i := range row {
-			row[i] = weigh(weights, top[i:], src.stride)
+			row[i] = weigh(weights, top[i:], src.Stride)
 		}
 		for x, first := range r.x.first {
 			weights, in := r.x.weights[x*r.x.taps:][:r.x.count[x]], row[(int(first)-r.x.from)*r.channels:]

@@ -2,6 +2,8 @@
 
 package decode
 
+import "github.com/shardctl/shardctl/internal/codec/picture"
+
 func bestVectors() vectors { return noVectors }
 
-func (*resizer) runVectorized(pixels, []byte) bool { return false }
+func (*resizer) runVectorized(picture.Pixels, []byte) bool { return false }

@@ -2,8 +2,6 @@ package decode
 
 import (
 	"bytes"
-	"fmt"
-	"os"
 	"strconv"
 	"testing"
 	"time"
@@ -13,6 +11,7 @@ import (
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
+	"github.com/shardctl/shardctl/internal/testkit/pictures/corpus"
 )
 
 const (
@@ -20,16 +19,7 @@ const (
 	cachedAugment = "resize=256," + augment
 )
 
-var cropShape = Shape{224, 224}
-
-func readFiles(t check.T, names []string) (files [][]byte) {
-	for _, name := range names {
-		data, err := os.ReadFile(name)
-		check.NoError(t, err)
-		files = append(files, data)
-	}
-	return files
-}
+var cropShape = Shape{Width: 224, Height: 224}
 
 func cpuTime() time.Duration {
 	var now unix.Timespec
@@ -59,41 +49,16 @@ func measureDecode(b *testing.B, steps string, files [][]byte) {
 	})
 }
 
-func BenchmarkRandomResizedCrop(b *testing.B) { measureDecode(b, augment, readFiles(b, photoFiles(b))) }
-
-// BenchmarkRestartMarkers weighs what markers gain against what they cost, by the units between two of them. The
-// cases take turns picture by picture, so that a busy machine slows them alike.
-func BenchmarkRestartMarkers(b *testing.B) {
-	photos, d := readFiles(b, photoFiles(b)), decoder(b, augment)
-	for _, interval := range []int{2, 3, 4, 8, 16} {
-		b.Run(fmt.Sprint(interval), func(b *testing.B) {
-			files := [2][][]byte{photos}
-			for _, photo := range photos {
-				marked, err := addRestarts(photo, interval)
-				check.NoError(b, err)
-				files[1] = append(files[1], marked)
-			}
-			var spent [2]time.Duration
-			measure(b, func(dst []byte, i int) (err error) {
-				for which := 0; which < 2 && err == nil; which++ {
-					n, start := (i+which*len(photos)/2)%len(photos), cpuTime() // far apart, so that neither warms a cache for the other
-					err = d.Decode(dst, cropShape, files[which][n], seeded.New(uint64(i/len(photos)), uint64(n)))
-					spent[which] += cpuTime() - start
-				}
-				return err
-			})
-			b.ReportMetric(100*(float64(spent[0])/float64(spent[1])-1), "%-faster")
-			b.ReportMetric(100*(float64(len(bytes.Join(files[1], nil)))/float64(len(bytes.Join(photos, nil)))-1), "%-larger")
-		})
-	}
+func BenchmarkRandomResizedCrop(b *testing.B) {
+	measureDecode(b, augment, corpus.Read(b, corpus.Photos(b)))
 }
 
 // BenchmarkOtherFormats decodes whole photos that Pillow has saved so, beside Pillow itself.
 func BenchmarkOtherFormats(b *testing.B) {
 	for _, ending := range []string{"png", "webp"} {
 		dir := b.TempDir()
-		pillow := check.Python(b, "internal/decode/testdata/pillow_speed.py", append([]string{dir, ending}, photoFiles(b)[:20]...)...)
-		files := readFiles(b, glob(b, dir, "*"))
+		pillow := check.Python(b, "internal/decode/testdata/pillow_speed.py", append([]string{dir, ending}, corpus.Photos(b)[:20]...)...)
+		files := corpus.Read(b, corpus.Glob(b, dir, "*"))
 		b.Run(ending, func(b *testing.B) {
 			d, dst := decoder(b, "decode"), []byte(nil)
 			measure(b, func(_ []byte, i int) error {
@@ -112,7 +77,7 @@ func BenchmarkFinish(b *testing.B) {
 	d := decoder(b, cachedAugment)
 	var kept [][]byte
 	var shapes []Shape
-	for _, photo := range readFiles(b, photoFiles(b)) {
+	for _, photo := range corpus.Read(b, corpus.Photos(b)) {
 		pixels, shape := d.mustKeep(b, photo)
 		kept, shapes = append(kept, pixels), append(shapes, shape)
 	}

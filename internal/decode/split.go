@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
@@ -17,7 +18,7 @@ const revision = 2
 // Identity names all that decides a picture's pixels besides its bytes and the steps: this package's revision, the
 // libraries that it found, and the Go decoders that stand in for them.
 func Identity() string {
-	parts := append([]string{fmt.Sprint("shardctl ", revision), runtime.Version(), runtime.GOARCH}, libraryVersions()...)
+	parts := append([]string{fmt.Sprint("shardctl ", revision), runtime.Version(), runtime.GOARCH}, picture.Libraries()...)
 	if build, ok := debug.ReadBuildInfo(); ok {
 		for _, module := range build.Deps {
 			if module.Path == "golang.org/x/image" {
@@ -47,7 +48,7 @@ func (s *Steps) Split() (kept *Steps, err error) {
 
 // TypicalBytes estimates the length of a decoded picture, as that of a 4:3 photo. It is exact with a FixedShape.
 func (s *Steps) TypicalBytes() int {
-	shape, _ := shapeAfter(s.geometry, Shape{500, 375}) // an estimate may lie past the limit
+	shape, _ := shapeAfter(s.geometry, Shape{Width: 500, Height: 375}) // an estimate may lie past the limit
 	return s.Bytes(shape)
 }
 
@@ -62,7 +63,7 @@ func (d *Decoder) Keep(dst []byte, shape Shape, data []byte) error {
 // only reads kept, and nothing past its end.
 func (d *Decoder) Finish(dst []byte, shape Shape, kept []byte, keptShape Shape, rng *seeded.Rand) error {
 	stride := keptShape.Width * d.steps.channels
-	if checkSize(keptShape) != nil || len(kept) != stride*keptShape.Height {
+	if picture.CheckSize(keptShape) != nil || len(kept) != stride*keptShape.Height {
 		return fmt.Errorf("%d bytes are not the pixels of a %v picture", len(kept), keptShape)
 	}
 	if err := d.plan(Origin{Shape: keptShape}, d.steps.geometry[d.steps.fixedSteps():], 0, shape, rng); err != nil {
@@ -70,6 +71,6 @@ func (d *Decoder) Finish(dst []byte, shape Shape, kept []byte, keptShape Shape, 
 	}
 	defer d.dropLargeBuffers()
 	d.resizer.set(d.passes[0], 1)
-	d.resample(dst, pixels{data: kept, stride: stride}, false)
+	d.resample(dst, picture.Pixels{Data: kept, Stride: stride}, false)
 	return nil
 }

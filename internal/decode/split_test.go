@@ -9,9 +9,11 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
+	"github.com/shardctl/shardctl/internal/testkit/pictures/corpus"
 )
 
 var someSteps = []string{"resize=5", "resize=20", "resize=33", "center-crop=11", "center-crop=40", "flip", "random-resized-crop=25", "random-resized-crop=4", "grey", "ignore-exif", "background=102030"}
@@ -36,14 +38,14 @@ func TestKeepAndFinishEqualDecode(t *testing.T) {
 	t.Run("kinds", func(t *testing.T) {
 		files := allKinds(t)
 		memory := newFenced(t)
-		for n, data := range readFiles(t, files) {
+		for n, data := range corpus.Read(t, files) {
 			for i, steps := range []string{"resize=40,random-resized-crop=25,flip", "resize=12,random-resized-crop=9", "center-crop=50,flip,random-resized-crop=7,grey", "resize=70,center-crop=64"} {
 				check.True(t, splitIsExact(t, memory, decoder(t, steps), data, uint64(4*n+i)), "%s differs with %s", files[n], steps)
 			}
 		}
-		checkSplit(t, rapid.SampledFrom(readFiles(t, files)))
+		checkSplit(t, rapid.SampledFrom(corpus.Read(t, files)))
 	})
-	t.Run("photos", func(t *testing.T) { checkSplit(t, rapid.SampledFrom(readFiles(t, photoFiles(t)))) })
+	t.Run("photos", func(t *testing.T) { checkSplit(t, rapid.SampledFrom(corpus.Read(t, corpus.Photos(t)))) })
 }
 
 func checkSplit(t *testing.T, files *rapid.Generator[[]byte]) {
@@ -95,7 +97,7 @@ func TestSplit(t *testing.T) {
 		check.ErrorContains(t, err, "put a resize first")
 	}
 	check.Equal(t, decoder(t, "resize=256").steps.TypicalBytes(), 341*256*rgb)
-	check.ErrorContains(t, decoder(t, "resize=2").Finish(make([]byte, 12), Shape{2, 2}, make([]byte, 11), Shape{2, 2}, nil), "11 bytes")
+	check.ErrorContains(t, decoder(t, "resize=2").Finish(make([]byte, 12), Shape{Width: 2, Height: 2}, make([]byte, 11), Shape{Width: 2, Height: 2}, nil), "11 bytes")
 }
 
 // A cache would go on serving the old pixels. Where this fails, raise revision and add its line.
@@ -105,5 +107,5 @@ func TestPixelsChangeOnlyWithTheRevision(t *testing.T) {
 		sum.Write(decoder(t, steps).mustRun(t, data, 0))
 	}
 	check.Equal(t, sum.Sum32(), map[int]uint32{2: 924956355}[revision])
-	check.Equal(t, strings.Contains(Identity(), "libjpeg-turbo"), hasTurbo())
+	check.Equal(t, strings.Contains(Identity(), "libjpeg-turbo"), picture.HasTurbo())
 }

@@ -109,16 +109,11 @@ func (s *Steps) String() string {
 	return strings.Join(items, ",")
 }
 
-// Shape is the size of a decoded picture.
-type Shape struct{ Width, Height int }
-
-func (s Shape) String() string { return fmt.Sprintf("%dx%d", s.Width, s.Height) }
-
 // FixedShape is the shape that every picture comes out in, if the steps set one.
 func (s *Steps) FixedShape() (shape Shape, ok bool) {
 	for _, step := range s.geometry {
 		if step.kind == centerCrop || step.kind == randomResizedCrop || (step.kind == resize && ok) {
-			shape, ok = Shape{step.size, step.size}, true
+			shape, ok = Shape{Width: step.size, Height: step.size}, true
 		}
 	}
 	return shape, ok

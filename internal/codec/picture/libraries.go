@@ -1,6 +1,6 @@
 //go:build cgo
 
-package decode
+package picture
 
 /*
 #cgo linux LDFLAGS: -ldl
@@ -45,11 +45,14 @@ var (
 	libtiff = library("libtiff", []string{"6", "5"}, func(file *C.char) *C.char { return C.shardctl_tiff_load(file) })
 )
 
-func hasTurbo() bool   { return libjpeg() != "" }
+// HasTurbo reports whether libjpeg-turbo is installed.
+func HasTurbo() bool { return libjpeg() != "" }
+
 func hasLibwebp() bool { return libwebp() != "" }
 func hasLibtiff() bool { return libtiff() != "" }
 
-func libraryVersions() []string {
+// Libraries names the releases of those that are installed.
+func Libraries() []string {
 	return slices.DeleteFunc([]string{libjpeg(), libwebp(), libtiff()}, func(release string) bool { return release == "" })
 }
 
@@ -68,7 +71,7 @@ func libwebpDecode(data []byte, shape Shape, dst []byte, stride, samples int) er
 	return nil
 }
 
-func libtiffDecode(data []byte, picture header, rgba []byte) error {
+func libtiffDecode(data []byte, picture Header, rgba []byte) error {
 	var message [C.TIFF_MESSAGE_BYTES]C.char
 	orientation := C.int(max(1, exifOrientation(data)))
 	if C.shardctl_tiff_decode(bytePointer(data), C.size_t(len(data)), C.uint32_t(picture.Width), C.uint32_t(picture.Height), orientation, bytePointer(rgba), &message[0]) == 0 {

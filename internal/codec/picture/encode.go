@@ -1,4 +1,4 @@
-package decode
+package picture
 
 import (
 	"bytes"
@@ -11,9 +11,9 @@ import (
 const maxJPEGSide = 65500
 
 // EncodeJPEG compresses RGB or grey pixels, told apart by their length, to a baseline JPEG with 4:2:0 colour. The same
-// pixels give the same bytes wherever Identity is the same.
+// pixels give the same bytes with the same Libraries.
 func EncodeJPEG(pixels []byte, shape Shape, quality int) ([]byte, error) {
-	if err := checkSize(shape); err != nil {
+	if err := CheckSize(shape); err != nil {
 		return nil, err
 	}
 	count := shape.Width * shape.Height
@@ -25,7 +25,7 @@ func EncodeJPEG(pixels []byte, shape Shape, quality int) ([]byte, error) {
 	case len(pixels) != count && len(pixels) != count*rgb:
 		return nil, fmt.Errorf("%d bytes are not the pixels of a %v picture", len(pixels), shape)
 	}
-	if hasTurbo() {
+	if HasTurbo() {
 		return encodeWithTurbo(pixels, shape, quality)
 	}
 	return encodeInGo(pixels, shape, quality)

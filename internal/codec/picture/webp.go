@@ -1,4 +1,4 @@
-package decode
+package picture
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 
 // webpFile is the parts of a WebP that its first frame needs.
 type webpFile struct {
-	header
+	Header
 	hasAlpha, isAnimated bool
 	frame                image.Rectangle
 	alpha, colors        []byte // whole chunks
@@ -30,9 +30,9 @@ func parseWebP(data []byte) (file webpFile, err error) {
 	file.format = "WebP"
 	file.readChunks(data[12:max(12, end)])
 	if !file.isAnimated {
-		file.frame = file.bounds()
+		file.frame = file.Bounds()
 	}
-	if file.colors == nil || !file.frame.In(file.bounds()) {
+	if file.colors == nil || !file.frame.In(file.Bounds()) {
 		return file, broken("WebP", errors.New("it has no frame within its canvas"))
 	}
 	return file, nil
@@ -71,9 +71,9 @@ func (f *webpFile) readChunks(rest []byte) {
 	}
 }
 
-func readWebPHeader(data []byte) (header, error) {
+func readWebPHeader(data []byte) (Header, error) {
 	file, err := parseWebP(data)
-	return file.header, err
+	return file.Header, err
 }
 
 // still returns the first frame as a file of its own. Both decoders hold its coded size against the one given here.
@@ -103,7 +103,7 @@ func (d *Decoder) decodeWebP(data []byte) (raster, error) {
 		clear(canvas.data)
 	}
 	frame := canvas.data[file.frame.Min.Y*canvas.stride+file.frame.Min.X*canvas.samples:]
-	if d.useLibraries && hasLibwebp() {
+	if d.Engine != GoOnly && hasLibwebp() {
 		if file.isAnimated {
 			data = file.still()
 		}

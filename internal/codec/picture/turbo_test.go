@@ -1,6 +1,6 @@
 //go:build cgo
 
-package decode
+package picture
 
 import (
 	"bytes"
@@ -13,11 +13,12 @@ import (
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
+	"github.com/shardctl/shardctl/internal/testkit/pictures/corpus"
 )
 
 // compareHuffman decodes a random area both ways. Where ours succeeds, the library's must too, with the same pixels.
 func compareHuffman(t *testing.T, decoder *turbo, data []byte, rng *seeded.Rand) (wasUsed bool) {
-	picture, err := readHeader(data)
+	picture, err := ReadHeader(data)
 	if err != nil || picture.format != "JPEG" || picture.Width*picture.Height > 1<<23 {
 		return false
 	}
@@ -25,7 +26,7 @@ func compareHuffman(t *testing.T, decoder *turbo, data []byte, rng *seeded.Rand)
 	width, height := int64(picture.Width+reduction-1)/int64(reduction), int64(picture.Height+reduction-1)/int64(reduction)
 	area := image.Rect(int(rng.Below(width)), int(rng.Below(height)), int(rng.Below(width)), int(rng.Below(height)))
 	area.Max = area.Max.Add(image.Pt(1, 1))
-	want := request{data, picture, area, colors{channels: 1 + 2*int(rng.Below(2))}}
+	want := request{data, picture, area, Colors{Channels: 1 + 2*int(rng.Below(2))}}
 	var ours, theirs []byte
 	decoded, err := decoder.decodeWith(true, want, reduction, &ours)
 	if err != nil || decoder.unitsDecoded == 0 {
@@ -36,7 +37,7 @@ func compareHuffman(t *testing.T, decoder *turbo, data []byte, rng *seeded.Rand)
 		check.True(t, bytes.Contains(data, []byte{0xff, 0xdd}), "only the library fails: %v", err)
 		return true
 	}
-	size := decoded.stride * area.Dy()
+	size := decoded.Stride * area.Dy()
 	check.True(t, bytes.Equal(ours[:size], theirs[:size]), "%v at 1/%d differs", area, reduction)
 	return true
 }
@@ -64,13 +65,13 @@ func compareFiles(t *testing.T, files []string, areas int) (used int) {
 func TestOurHuffmanDecoderChangesNoPixel(t *testing.T) {
 	t.Run("codings", func(t *testing.T) {
 		dir := t.TempDir()
-		check.Python(t, "internal/decode/testdata/jpeg_variants.py", dir)
+		check.Python(t, "internal/codec/picture/testdata/jpeg_variants.py", dir)
 		files, err := filepath.Glob(filepath.Join(dir, "*.jpg"))
 		check.NoError(t, err)
 		check.Equal(t, compareFiles(t, files, 20), 72*20)
 	})
 	t.Run("photos", func(t *testing.T) {
-		files := photoFiles(t)
+		files := corpus.Photos(t)
 		used := compareFiles(t, files, 2)
 		check.True(t, used > 2*len(files)*9/10, "it decoded only %d areas", used)
 	})

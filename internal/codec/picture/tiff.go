@@ -1,4 +1,4 @@
-package decode
+package picture
 
 import (
 	"bytes"
@@ -61,16 +61,16 @@ func exifOrientation(exif []byte) int {
 	return 0
 }
 
-func readTIFFHeader(data []byte) (header, error) {
-	picture := header{Origin: Origin{Shape{tiffTag(data, tagWidth), tiffTag(data, tagHeight)}, exifOrientation(data)}, format: "TIFF"}
+func readTIFFHeader(data []byte) (Header, error) {
+	picture := Header{Origin: Origin{Shape{tiffTag(data, tagWidth), tiffTag(data, tagHeight)}, exifOrientation(data)}, format: "TIFF"}
 	if picture.Width == 0 || picture.Height == 0 {
-		return header{}, broken("TIFF", errors.New("it does not give its size, or is cut before it does"))
+		return Header{}, broken("TIFF", errors.New("it does not give its size, or is cut before it does"))
 	}
-	return picture, checkSize(Shape{max(1, tiffTag(data, tagTileWidth)), max(1, tiffTag(data, tagTileHeight))})
+	return picture, CheckSize(Shape{max(1, tiffTag(data, tagTileWidth)), max(1, tiffTag(data, tagTileHeight))})
 }
 
 // decodeTIFF asks Go's decoder first, since it keeps palettes and depths, and libtiff for what that does not know.
-func (d *Decoder) decodeTIFF(data []byte, picture header) (decoded image.Image, err error) {
+func (d *Decoder) decodeTIFF(data []byte, picture Header) (decoded image.Image, err error) {
 	if tiffTag(data, tagPlanes) == 2 { // Go's would take the planes for pixels
 		err = tiff.UnsupportedError("separate planes")
 	} else if decoded, err = tiff.Decode(bytes.NewReader(data)); err == nil {
@@ -83,10 +83,10 @@ func (d *Decoder) decodeTIFF(data []byte, picture header) (decoded image.Image, 
 		}
 		return decoded, nil
 	}
-	if !d.useLibraries || !hasLibtiff() {
+	if d.Engine == GoOnly || !hasLibtiff() {
 		return nil, fmt.Errorf("%w (more kinds of TIFF are read with cgo and libtiff)", err)
 	}
-	canvas := image.NewRGBA(picture.bounds())
+	canvas := image.NewRGBA(picture.Bounds())
 	if err := libtiffDecode(data, picture, canvas.Pix); err != nil {
 		return nil, err
 	}

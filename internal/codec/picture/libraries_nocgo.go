@@ -1,6 +1,6 @@
 //go:build !cgo
 
-package decode
+package picture
 
 import "errors"
 
@@ -9,23 +9,27 @@ const (
 	slowReason = "this build has no cgo (build with CGO_ENABLED=1, and install libjpeg62-turbo on Debian, libjpeg-turbo8 on Ubuntu, libjpeg-turbo elsewhere)"
 )
 
-func hasTurbo() bool            { return false }
-func hasLibwebp() bool          { return false }
-func hasLibtiff() bool          { return false }
-func libraryVersions() []string { return nil }
+// HasTurbo is false without cgo.
+func HasTurbo() bool { return false }
+
+func hasLibwebp() bool { return false }
+func hasLibtiff() bool { return false }
+
+// Libraries is empty without cgo.
+func Libraries() []string { return nil }
 
 // Nothing below is called without cgo.
 
 type turbo struct{}
 
-func (*turbo) decode(request, int, *[]byte) (pixels, error) { return pixels{}, errors.ErrUnsupported }
+func (*turbo) decode(request, int, *[]byte) (Pixels, error) { return Pixels{}, errors.ErrUnsupported }
 
-func (*turbo) decodeWith(bool, request, int, *[]byte) (pixels, error) {
-	return pixels{}, errors.ErrUnsupported
+func (*turbo) decodeWith(bool, request, int, *[]byte) (Pixels, error) {
+	return Pixels{}, errors.ErrUnsupported
 }
 
 func encodeWithTurbo([]byte, Shape, int) ([]byte, error)  { return nil, errors.ErrUnsupported }
 func recodeWithRestarts([]byte, int) ([]byte, error)      { return nil, errors.ErrUnsupported }
 func libwebpDecode([]byte, Shape, []byte, int, int) error { return errors.ErrUnsupported }
-func libtiffDecode([]byte, header, []byte) error          { return errors.ErrUnsupported }
+func libtiffDecode([]byte, Header, []byte) error          { return errors.ErrUnsupported }
 func unfilter([]byte, int, int, int) bool                 { return false }

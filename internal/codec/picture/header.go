@@ -1,4 +1,4 @@
-package decode
+package picture
 
 import (
 	"bytes"
@@ -15,29 +15,36 @@ import (
 // MaxPixels bounds a picture, and each size that the steps give it.
 const MaxPixels = 1 << 27
 
+// Shape is a picture's size in pixels.
+type Shape struct{ Width, Height int }
+
+func (s Shape) String() string { return fmt.Sprintf("%dx%d", s.Width, s.Height) }
+
 // Origin is a picture's size as it is stored, and how it is turned upright.
 type Origin struct {
 	Shape
 	Orientation int // EXIF's, from 1 to 8; 0 if there is none
 }
 
-func (o Origin) transposed() bool { return o.Orientation >= 5 }
+// Transposed reports whether the upright picture has its axes swapped.
+func (o Origin) Transposed() bool { return o.Orientation >= 5 }
 
-func (o Origin) upright() Shape {
-	if o.transposed() {
+// Upright is the size after turning.
+func (o Origin) Upright() Shape {
+	if o.Transposed() {
 		return Shape{o.Height, o.Width}
 	}
 	return o.Shape
 }
 
-// mirrors tells which axes of the upright picture run against the stored ones.
-func (o Origin) mirrors() (x, y bool) {
+// Mirrors tells which axes of the upright picture run against the stored ones.
+func (o Origin) Mirrors() (x, y bool) {
 	n := o.Orientation
 	return n == 2 || n == 3 || n == 6 || n == 7, n == 3 || n == 4 || n == 7 || n == 8
 }
 
-// header is what can be known of a picture without decoding it.
-type header struct {
+// Header is what can be known of a picture without decoding it.
+type Header struct {
 	Origin
 	format        string
 	components    int // of a JPEG
@@ -45,9 +52,11 @@ type header struct {
 	sampling      int // the largest of a JPEG's factors
 }
 
-func (h header) bounds() image.Rectangle { return image.Rect(0, 0, h.Width, h.Height) }
+// Bounds is the whole picture as it is stored.
+func (h Header) Bounds() image.Rectangle { return image.Rect(0, 0, h.Width, h.Height) }
 
-func checkSize(shape Shape) error {
+// CheckSize refuses a size of no pixels, or of more than MaxPixels.
+func CheckSize(shape Shape) error {
 	if shape.Width < 1 || shape.Height < 1 {
 		return errors.New("the picture has no pixels")
 	}
@@ -57,8 +66,8 @@ func checkSize(shape Shape) error {
 	return nil
 }
 
-// readHeader tells the format from content, as many a .jpg is a PNG.
-func readHeader(data []byte) (picture header, err error) {
+// ReadHeader tells the format from content, as many a .jpg is a PNG.
+func ReadHeader(data []byte) (picture Header, err error) {
 	begins := func(at int, magic string) bool {
 		return len(data) >= at+len(magic) && string(data[at:at+len(magic)]) == magic
 	}
@@ -79,17 +88,17 @@ func readHeader(data []byte) (picture header, err error) {
 		err = fmt.Errorf("not a JPEG, PNG, WebP, GIF, BMP or TIFF picture (it has %d bytes and begins %q)", len(data), data[:min(len(data), 12)])
 	}
 	if err != nil {
-		return header{}, err
+		return Header{}, err
 	}
-	return picture, checkSize(picture.Shape)
+	return picture, CheckSize(picture.Shape)
 }
 
-func readConfig(data []byte, format string, read func(io.Reader) (image.Config, error)) (header, error) {
+func readConfig(data []byte, format string, read func(io.Reader) (image.Config, error)) (Header, error) {
 	config, err := read(bytes.NewReader(data))
 	if err != nil {
-		return header{}, broken(format, err)
+		return Header{}, broken(format, err)
 	}
-	return header{Origin: Origin{Shape: Shape{config.Width, config.Height}}, format: format}, nil
+	return Header{Origin: Origin{Shape: Shape{config.Width, config.Height}}, format: format}, nil
 }
 
 func broken(format string, err error) error { return fmt.Errorf("broken %s: %w", format, err) }
@@ -118,8 +127,8 @@ func nextJPEGSegment(data []byte) (segment jpegSegment, rest []byte) {
 	return nil, nil
 }
 
-func readJPEGHeader(data []byte) (header, error) {
-	picture := header{format: "JPEG"}
+func readJPEGHeader(data []byte) (Header, error) {
+	picture := Header{format: "JPEG"}
 	for segment, rest := nextJPEGSegment(data); segment != nil; segment, rest = nextJPEGSegment(rest) {
 		marker, body := segment[1], segment[4:]
 		isFrame := marker&0xf0 == 0xc0 && marker != 0xc4 && marker != 0xc8 && marker != 0xcc
@@ -135,10 +144,10 @@ func readJPEGHeader(data []byte) (header, error) {
 		case marker == markerScan:
 			// A crop may never reach the cut, and whether a file is whole must not depend on the crop.
 			if !bytes.HasSuffix(rest, []byte(jpegEnd)) && !bytes.Contains(rest, []byte(jpegEnd)) {
-				return header{}, errTruncatedJPEG
+				return Header{}, errTruncatedJPEG
 			}
 			return picture, nil
 		}
 	}
-	return header{}, errTruncatedJPEG
+	return Header{}, errTruncatedJPEG
 }

@@ -1,6 +1,6 @@
 //go:build cgo
 
-package decode
+package picture
 
 /*
 #cgo noescape shardctl_jpeg_decode
@@ -23,7 +23,7 @@ const slowReason = "libjpeg-turbo was not found (install libjpeg62-turbo on Debi
 
 // canReplaceHuffman tries huffman.c inside the library that was loaded, against that library alone.
 var canReplaceHuffman = sync.OnceValue(func() bool {
-	picture := header{Origin: Origin{Shape: Shape{96, 80}}, format: "JPEG", components: 3, sampling: 2}
+	picture := Header{Origin: Origin{Shape: Shape{96, 80}}, format: "JPEG", components: 3, sampling: 2}
 	drawn := image.NewRGBA(image.Rect(0, 0, picture.Width, picture.Height))
 	for i := range drawn.Pix {
 		drawn.Pix[i] = byte(i * i >> 7)
@@ -34,7 +34,7 @@ var canReplaceHuffman = sync.OnceValue(func() bool {
 	}
 	var t turbo
 	var ours, theirs []byte
-	want := request{file.Bytes(), picture, image.Rect(40, 40, 60, 60), colors{channels: rgb}}
+	want := request{file.Bytes(), picture, image.Rect(40, 40, 60, 60), Colors{Channels: rgb}}
 	_, ourErr := t.decodeWith(true, want, 1, &ours)
 	wasUsed := t.unitsDecoded > 0
 	_, theirErr := t.decodeWith(false, want, 1, &theirs)
@@ -49,7 +49,7 @@ type turbo struct {
 }
 
 // decode decodes at least the area of a JPEG, at 1/reduction of its size, into buffer.
-func (t *turbo) decode(want request, reduction int, buffer *[]byte) (pixels, error) {
+func (t *turbo) decode(want request, reduction int, buffer *[]byte) (Pixels, error) {
 	if canReplaceHuffman() && len(want.data) <= keptBytes {
 		if decoded, err := t.decodeWith(true, want, reduction, buffer); err == nil {
 			return decoded, nil
@@ -59,7 +59,7 @@ func (t *turbo) decode(want request, reduction int, buffer *[]byte) (pixels, err
 	return t.decodeWith(false, want, reduction, buffer)
 }
 
-func (t *turbo) decodeWith(ownHuffman bool, want request, reduction int, buffer *[]byte) (pixels, error) {
+func (t *turbo) decodeWith(ownHuffman bool, want request, reduction int, buffer *[]byte) (Pixels, error) {
 	data, area := want.data, want.area
 	var codes *C.huffman_cache
 	var scratch *C.uint8_t
@@ -80,14 +80,14 @@ func (t *turbo) decodeWith(ownHuffman bool, want request, reduction int, buffer 
 		margin = 3 * widestBlock // one that lacks its last scans is smoothed from block to block too
 	}
 	area.Min.X, area.Max.X = max(0, area.Min.X-margin), min((want.Width+reduction-1)/reduction, area.Max.X+margin)
-	*buffer = grow(*buffer, (area.Dx()+widestBlock)*area.Dy()*max(want.channels, want.components))
-	region := C.jpeg_region{channels: C.uint(want.channels), reduction: C.uint(reduction), x: C.uint(area.Min.X), y: C.uint(area.Min.Y), width: C.uint(area.Dx()), height: C.uint(area.Dy())}
+	*buffer = grow(*buffer, (area.Dx()+widestBlock)*area.Dy()*max(want.Channels, want.components))
+	region := C.jpeg_region{channels: C.uint(want.Channels), reduction: C.uint(reduction), x: C.uint(area.Min.X), y: C.uint(area.Min.Y), width: C.uint(area.Dx()), height: C.uint(area.Dy())}
 	failed := C.shardctl_jpeg_decode(bytePointer(data), C.size_t(len(data)), &region, bytePointer(*buffer), C.size_t(len(*buffer)), codes, scratch)
 	if t.unitsDecoded = int(region.units_decoded); failed != 0 {
 		message := region.error
-		return pixels{}, fmt.Errorf("broken JPEG: %s", C.GoString(&message[0]))
+		return Pixels{}, fmt.Errorf("broken JPEG: %s", C.GoString(&message[0]))
 	}
-	return pixels{data: *buffer, stride: int(region.stride), x: int(region.x), y: int(region.y)}, nil
+	return Pixels{Data: *buffer, Stride: int(region.stride), X: int(region.x), Y: int(region.y)}, nil
 }
 
 func encodeWithTurbo(pixels []byte, shape Shape, quality int) ([]byte, error) {

@@ -1,4 +1,4 @@
-package decode
+package picture
 
 import (
 	"bytes"
@@ -36,12 +36,12 @@ func nextPNGChunk(data []byte) (chunk pngChunk, rest []byte) {
 	return data[:end], data[end:]
 }
 
-func readPNGHeader(data []byte) (header, error) {
+func readPNGHeader(data []byte) (Header, error) {
 	chunk, rest := nextPNGChunk(data[len(pngMagic):])
 	if len(chunk) != pngHeaderEnd-len(pngMagic) || !chunk.is("IHDR") {
-		return header{}, broken("PNG", errors.New("it does not begin with its header"))
+		return Header{}, broken("PNG", errors.New("it does not begin with its header"))
 	}
-	picture := header{format: "PNG"}
+	picture := Header{format: "PNG"}
 	picture.Shape = Shape{int(binary.BigEndian.Uint32(data[pngWidthAt:])), int(binary.BigEndian.Uint32(data[pngHeightAt:]))}
 	for ; chunk != nil && !chunk.is("IEND"); chunk, rest = nextPNGChunk(rest) {
 		if chunk.is("eXIf") {
@@ -53,7 +53,7 @@ func readPNGHeader(data []byte) (header, error) {
 
 // decodePlainPNG takes the usual kind, of 8 bits and not interlaced, several times as fast as Go's decoder does. It
 // leaves every other, and any that is irregular, for that to judge.
-func (d *Decoder) decodePlainPNG(data []byte, picture header) (whole raster, ok bool) {
+func (d *Decoder) decodePlainPNG(data []byte, picture Header) (whole raster, ok bool) {
 	colorType := data[pngColorsAt]
 	if data[pngDepthAt] != 8 || colorType > 6 || string(data[pngMethodsAt:][:3]) != "\x00\x00\x00" {
 		return whole, false
@@ -69,7 +69,7 @@ func (d *Decoder) decodePlainPNG(data []byte, picture header) (whole raster, ok 
 		return whole, false
 	}
 	// The filters read a row of zeros above the first, and a little past the last.
-	d.whole = grow(d.whole, whole.stride+size+widestVector)
+	d.whole = grow(d.whole, whole.stride+size+16)
 	clear(d.whole[:whole.stride])
 	rows := d.whole[whole.stride:][:size]
 	whole.data = rows[1:]

@@ -1,4 +1,4 @@
-package decode
+package picture
 
 import (
 	"errors"
@@ -31,16 +31,16 @@ func (r *raster) sampleBytes() int {
 }
 
 // convert returns the wanted area in the wanted colours, in buffer unless it has those already.
-func (r *raster) convert(want request, buffer *[]byte) pixels {
-	if r.samples == want.channels && !r.isDeep && r.palette == nil {
-		return pixels{data: r.data, stride: r.stride}
+func (r *raster) convert(want request, buffer *[]byte) Pixels {
+	if r.samples == want.Channels && !r.isDeep && r.palette == nil {
+		return Pixels{Data: r.data, Stride: r.stride}
 	}
 	area, each := want.area, r.sampleBytes()
-	stride := area.Dx() * want.channels
+	stride := area.Dx() * want.Channels
 	*buffer = grow(*buffer, stride*area.Dy())
 	for y := range area.Dy() {
 		in, out := r.data[(area.Min.Y+y)*r.stride+area.Min.X*r.samples*each:], (*buffer)[y*stride:][:stride]
-		for from, to := 0, 0; to < len(out); from, to = from+r.samples*each, to+want.channels {
+		for from, to := 0, 0; to < len(out); from, to = from+r.samples*each, to+want.Channels {
 			red := in[from]
 			green, blue, alpha := red, red, byte(0xff)
 			if r.samples >= rgb {
@@ -53,16 +53,16 @@ func (r *raster) convert(want request, buffer *[]byte) pixels {
 				alpha = in[from+(r.samples-1)*each]
 			}
 			if alpha != 0xff {
-				red, green, blue = over(red, want.background[0], alpha), over(green, want.background[1], alpha), over(blue, want.background[2], alpha)
+				red, green, blue = over(red, want.Background[0], alpha), over(green, want.Background[1], alpha), over(blue, want.Background[2], alpha)
 			}
-			if want.channels == 1 {
+			if want.Channels == 1 {
 				out[to] = luma(red, green, blue)
 			} else {
 				out[to+2], out[to+1], out[to] = blue, green, red
 			}
 		}
 	}
-	return pixels{data: *buffer, stride: stride, x: area.Min.X, y: area.Min.Y}
+	return Pixels{Data: *buffer, Stride: stride, X: area.Min.X, Y: area.Min.Y}
 }
 
 func over(value, under, alpha byte) byte {
@@ -77,10 +77,10 @@ func luma(r, g, b byte) byte {
 var errColoredMask = errors.New("the mask has colours, and not palette indices or grey values; save it with a palette, or as 8-bit grey")
 
 // values returns a mask's indices or grey values, a byte each, in buffer unless it has just those already.
-func (r *raster) values(shape Shape, buffer *[]byte) (pixels, error) {
+func (r *raster) values(shape Shape, buffer *[]byte) (Pixels, error) {
 	each := r.sampleBytes()
 	if r.samples*each == 1 {
-		return pixels{data: r.data, stride: r.stride}, nil
+		return Pixels{Data: r.data, Stride: r.stride}, nil
 	}
 	*buffer = grow(*buffer, shape.Width*shape.Height)
 	for y := range shape.Height {
@@ -88,13 +88,13 @@ func (r *raster) values(shape Shape, buffer *[]byte) (pixels, error) {
 			in := r.data[y*r.stride+x*r.samples*each:]
 			value := in[each-1]
 			if r.samples >= rgb && (in[2*each-1] != value || in[3*each-1] != value) {
-				return pixels{}, errColoredMask
+				return Pixels{}, errColoredMask
 			}
 			if r.isDeep && in[0] != 0 {
-				return pixels{}, fmt.Errorf("the mask has the value %d, and masks come out as bytes", int(in[0])<<8|int(value))
+				return Pixels{}, fmt.Errorf("the mask has the value %d, and masks come out as bytes", int(in[0])<<8|int(value))
 			}
 			(*buffer)[y*shape.Width+x] = value
 		}
 	}
-	return pixels{data: *buffer, stride: shape.Width}, nil
+	return Pixels{Data: *buffer, Stride: shape.Width}, nil
 }

@@ -1,4 +1,4 @@
-package decode
+package picture
 
 import (
 	"bytes"
@@ -11,7 +11,7 @@ const restartInterval = 4
 
 // CanAddRestartMarkers tells why AddRestartMarkers cannot work on this machine, if it cannot.
 func CanAddRestartMarkers() error {
-	if !hasTurbo() {
+	if !HasTurbo() {
 		return errors.New("cannot add restart markers: " + slowReason)
 	}
 	return nil
@@ -26,7 +26,7 @@ func addRestarts(data []byte, interval int) ([]byte, error) {
 	if err := CanAddRestartMarkers(); err != nil {
 		return nil, err
 	}
-	picture, err := readHeader(data)
+	picture, err := ReadHeader(data)
 	if err != nil || picture.format != "JPEG" {
 		return data, nil
 	}
@@ -71,11 +71,11 @@ func endsWithItsPicture(scans []byte) bool {
 	return bytes.Index(scans, []byte(jpegEnd)) == len(scans)-len(jpegEnd)
 }
 
-func samePixels(a, b []byte, picture header) bool {
+func samePixels(a, b []byte, picture Header) bool {
 	var t turbo
 	var buffers [2][]byte
 	for i, data := range [][]byte{a, b} {
-		if _, err := t.decode(request{data, picture, picture.bounds(), colors{channels: rgb}}, 1, &buffers[i]); err != nil {
+		if _, err := t.decode(request{data, picture, picture.Bounds(), Colors{Channels: rgb}}, 1, &buffers[i]); err != nil {
 			return false
 		}
 	}

@@ -1,4 +1,4 @@
-package decode
+package picture
 
 import (
 	"bytes"
@@ -17,22 +17,22 @@ import (
 // request asks for an area of a picture as it is stored.
 type request struct {
 	data []byte
-	header
+	Header
 	area image.Rectangle
-	colors
+	Colors
 }
 
 // decodeWhole is for all but JPEG with libjpeg-turbo, which decodes an area alone.
-func (d *Decoder) decodeWhole(data []byte, picture header) (whole raster, err error) {
+func (d *Decoder) decodeWhole(data []byte, picture Header) (whole raster, err error) {
 	var decoded image.Image
 	switch picture.format {
 	case "JPEG":
 		decoded, err = jpeg.Decode(bytes.NewReader(data))
-		if _, isRare := errors.AsType[jpeg.UnsupportedError](err); isRare && !hasTurbo() {
+		if _, isRare := errors.AsType[jpeg.UnsupportedError](err); isRare && !HasTurbo() {
 			return whole, fmt.Errorf("%w; %s", err, slowReason)
 		}
 	case "PNG":
-		if hasCgo && d.useLibraries {
+		if hasCgo && d.Engine != GoOnly {
 			if whole, ok := d.decodePlainPNG(data, picture); ok {
 				return whole, nil
 			}
@@ -52,20 +52,20 @@ func (d *Decoder) decodeWhole(data []byte, picture header) (whole raster, err er
 		return whole, broken(picture.format, err)
 	case decoded == nil:
 		return whole, nil
-	case decoded.Bounds() != picture.bounds():
+	case decoded.Bounds() != picture.Bounds():
 		return whole, broken(picture.format, errors.New("its headers disagree about its size"))
 	}
 	return d.rasterOf(decoded), nil
 }
 
 // decodeGIF puts the first frame on its canvas. Around it lies the transparent colour, or else the first.
-func decodeGIF(data []byte, picture header) (image.Image, error) {
+func decodeGIF(data []byte, picture Header) (image.Image, error) {
 	decoded, err := gif.Decode(bytes.NewReader(data))
 	frame, ok := decoded.(*image.Paletted)
-	if !ok || frame.Rect == picture.bounds() {
+	if !ok || frame.Rect == picture.Bounds() {
 		return decoded, err
 	}
-	canvas := image.NewPaletted(picture.bounds(), frame.Palette)
+	canvas := image.NewPaletted(picture.Bounds(), frame.Palette)
 	around := byte(max(0, slices.Index(frame.Palette, color.Color(color.RGBA{}))))
 	for i := range canvas.Pix {
 		canvas.Pix[i] = around
