@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/internal/source/textfile"
 )
 
 // classList numbers the classes. Names match however their accents are composed.
@@ -40,22 +40,11 @@ func (c *classList) has(name string) bool {
 
 // adopt returns the numbers of some classes. Known ones keep theirs, and the others follow in the order given.
 func (c *classList) adopt(names []string) (numbers []int, err error) {
-	if c.names == nil {
-		c.set(names)
+	joined, numbers := dataset.JoinClassNames(c.names, names)
+	if len(joined) > len(c.names) && c.closedBy != "" {
+		return nil, fmt.Errorf("the class %q is not among the %d of %s", joined[len(c.names)], len(c.names), c.closedBy)
 	}
-	isSame := slices.Equal(c.names, names) // which keeps apart two classes of one name, as ImageNet's cranes
-	for i, name := range names {
-		if !c.has(name) {
-			if c.closedBy != "" {
-				return nil, fmt.Errorf("the class %q is not among the %d of %s", name, len(c.names), c.closedBy)
-			}
-			c.numbers[norm.NFC.String(name)], c.names = len(c.names), append(c.names, name)
-		}
-		if !isSame {
-			i = c.numbers[norm.NFC.String(name)]
-		}
-		numbers = append(numbers, i)
-	}
+	c.set(joined)
 	return numbers, nil
 }
 
@@ -94,6 +83,9 @@ func (in *intake) settleClasses() error {
 	if err := c.settle(); err != nil || len(c.values) == 0 {
 		return err
 	}
+	if c.names == nil {
+		in.guess("the classes are whole numbers, and are kept as they are")
+	}
 	var alike tally
 	seen := map[string]string{}
 	for _, name := range c.names {
@@ -106,7 +98,7 @@ func (in *intake) settleClasses() error {
 		seen[plain] = name
 	}
 	if alike.count > 0 {
-		in.warn("%d classes differ from another only in case, spacing or punctuation, such as %v; they are kept apart", alike.count, &alike)
+		in.warn("%s from another only in case, spacing or punctuation, such as %v; they are kept apart", alike.counted("class differs", "classes differ"), &alike)
 	}
 	return nil
 }
@@ -135,7 +127,7 @@ func (in *intake) reuseClasses() error {
 	if manifest != nil {
 		names = manifest.Classes
 	} else if data, readErr := place.Read(in.ctx, name, catalog.MaxManifestBytes); readErr == nil {
-		names, err = namesIn(data)
+		names, err = in.decoder(url).List(data)
 	} else {
 		err = cmp.Or(err, fmt.Errorf("neither a packed dataset nor a file of names: %w", readErr))
 	}
@@ -151,14 +143,4 @@ func (in *intake) reuseClasses() error {
 	in.classes.set(names)
 	in.classes.closedBy = url
 	return nil
-}
-
-func namesIn(data []byte) (names []string, err error) {
-	data, err = textfile.Decode(data)
-	for line := range strings.FieldsFuncSeq(string(data), func(r rune) bool { return r == '\n' || r == '\r' }) {
-		if line = strings.TrimSpace(line); line != "" {
-			names = append(names, line)
-		}
-	}
-	return names, err
 }

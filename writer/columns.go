@@ -12,6 +12,9 @@ import (
 	"github.com/shardctl/shardctl/internal/source/table"
 )
 
+// captionColumns hold text, even where all of it looks like numbers.
+var captionColumns = []string{"caption", "text", "txt", "prompt", "sentence", "transcript", "description"}
+
 // label is what a row gives its sample. Each part may be empty.
 type label struct{ json, caption, class string }
 
@@ -31,11 +34,14 @@ func (in *intake) readTable(place dataset.Place, name string, keyColumns []strin
 		return err
 	}
 	defer content.Close()
-	opened, err := table.Open(name, content.SectionReader, keyColumns)
+	opts, decoder := in.opts, in.decoder(place.URL(name))
+	opened, err := table.Open(name, content.SectionReader, table.Options{
+		KeyColumns: keyColumns, Columns: []string{opts.ClassColumn, opts.CaptionColumn}, TextColumns: append([]string{opts.CaptionColumn}, captionColumns...),
+		NeedsNoKey: opts.Labels+opts.KeyColumn == "",
+		Header:     opts.Header, Delimiter: opts.Delimiter, Quotes: opts.Quotes, Encoding: decoder.Encoding,
+		Warn: decoder.Warn, Guess: func(guess string) { in.guess("%s", guess) },
+	})
 	if err == nil {
-		for _, warning := range opened.Warnings {
-			in.warn("%s: %s", place.URL(name), warning)
-		}
 		err = use(opened)
 	}
 	if err != nil {
@@ -56,6 +62,9 @@ func (in *intake) columnsOf(t *table.Table, mayGuess bool) (c columns, err error
 	c = columns{class: in.opts.ClassColumn, caption: in.opts.CaptionColumn}
 	for _, name := range slices.Sorted(maps.Keys(t.ClassNames)) {
 		if table.SameName(name, c.class) || (mayGuess && c.class == "" && len(t.ClassNames) == 1) {
+			if c.class == "" {
+				in.guess("the column %q has the classes (--class-column)", name)
+			}
 			c.class = name
 			c.numbers, err = in.classes.adopt(t.ClassNames[name])
 			break
@@ -113,7 +122,7 @@ func (c *columns) checkSeen() error {
 		isSeen bool
 	}{{c.class, c.hasClass}, {c.caption, c.hasCaption}} {
 		if wanted.name != "" && !wanted.isSeen && c.firstColumns != "" {
-			return fmt.Errorf("it has no column %q (its columns are %s)", wanted.name, c.firstColumns)
+			return fmt.Errorf("it has no column %q (its columns are %s; --header a,b names those of a CSV file without a header)", wanted.name, c.firstColumns)
 		}
 	}
 	return nil

@@ -77,7 +77,7 @@ func (in *intake) openArchive(place dataset.Place, name string) (source, error) 
 		in.files = &tarTree{content}
 		found.add(file{path: name, size: content.Size()})
 	case table.Ending(name) == "zip" || string(magic) == "PK\x03\x04":
-		in.files, err = listZip(content, found)
+		in.files, err = in.listZip(content, found)
 	default:
 		in.files, err = in.listTar(content, found)
 	}
@@ -109,6 +109,9 @@ func (in *intake) findInFolder(location string) (source, error) {
 		tables = found.paths(isTable)
 		fallthrough
 	case in.opts.From == "" && len(tables) > 0 && in.opts.Labels == "":
+		if in.opts.From == "" {
+			in.guess("each row of the folder's tables is a sample, and its other files are left out (--from)")
+		}
 		for i := range tables {
 			tables[i] = strings.TrimRight(location, "/") + "/" + tables[i]
 		}
@@ -116,6 +119,9 @@ func (in *intake) findInFolder(location string) (source, error) {
 	case in.opts.From == "" && nested >= 0:
 		return nil, fmt.Errorf("%s has shards in folders, such as %s (name those folders, joined by ::, or pass --from files to make each tar a sample)", in.name, path.Dir(shards[nested]))
 	case in.opts.From == "" && len(shards) > 0:
+		if !found.leftOut[catalog.Dir] {
+			in.guess("the folder's tars are shards, and its other files are left out (--from)")
+		}
 		return in.openShards(location)
 	}
 	if in.files = files; in.opts.From == "" {

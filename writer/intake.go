@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/dustin/go-humanize/english"
 
+	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset"
 )
 
@@ -30,7 +32,7 @@ type intake struct {
 	isShared bool
 
 	leftOut, skipped int
-	broken           []string
+	broken, guesses  []string
 }
 
 func newIntake(ctx context.Context, stores *dataset.Stores, p *publication) *intake {
@@ -46,6 +48,20 @@ func (in *intake) close() {
 }
 
 func (in *intake) warn(format string, args ...any) { in.opts.Logger.Warn(fmt.Sprintf(format, args...)) }
+
+// guess notes, for the summary, what was not stated and had one reading only.
+func (in *intake) guess(format string, args ...any) {
+	const most = 20 // there may be thousands of tables
+	if guess := fmt.Sprintf(format, args...); len(in.guesses) < most && !slices.Contains(in.guesses, guess) {
+		in.guesses = append(in.guesses, guess)
+	}
+}
+
+// decoder reads text by --encoding.
+func (in *intake) decoder(url string) text.Decoder {
+	encoding, _ := text.Lookup(in.opts.Encoding) // the options were checked
+	return text.Decoder{Encoding: encoding, Warn: func(message string) { in.warn("%s: %s", url, message) }}
+}
 
 // shareOf returns the files that this part reads. With enough of them, each part reads only its own.
 func shareOf[T any](in *intake, files []T, describe func(T) (name string, size int64)) (own []T) {
@@ -75,3 +91,6 @@ func (t *tally) add(format string, args ...any) {
 }
 
 func (t *tally) String() string { return strings.Join(t.examples, ", ") }
+
+// counted gives "1 row has" or "2 rows have". many may be empty for a regular plural.
+func (t *tally) counted(one, many string) string { return english.Plural(t.count, one, many) }

@@ -56,22 +56,22 @@ func TestRowsAndFilesThatDoNotPairAreReported(t *testing.T) {
 	source := texts("1.jpg", "", "2.jpg", "", "3.jpg", "", "007.jpg", "", "5.jpg", "").Write(t)
 	opts := writer.Options{Labels: saved(t, "l.csv", []byte("id,image,y\n5,1.jpg,4\n3,2.jpg,10\n2,2.jpg,9\n5,1.jpg,4\n1,7.jpg,1\n")), ClassColumn: "y"}
 	got := mustPack(t, source, opts)
-	got.expectWarnings(t, `1 rows have no file, such as "7.jpg" (line 6)`, `3 files have no row, such as "007.jpg", "3.jpg", "5.jpg"`,
-		`1 rows are repeated, such as "1.jpg" (line 5)`, `1 rows are repeated with other values, and the first is used, such as "2.jpg" (line 4)`)
+	got.expectWarnings(t, `1 row has no file, such as "7.jpg" (line 6)`, `3 files have no row, such as "007.jpg", "3.jpg", "5.jpg"`,
+		`1 row is repeated, such as "1.jpg" (line 5)`, `1 row is repeated with other values, and the first is used, such as "2.jpg" (line 4)`)
 	check.Equal(t, got.Fields, map[string]int64{"jpg": 5, "cls": 2, "json": 2})
 
 	opts.Incomplete = writer.Skip
 	expectContent(t, mustPack(t, source, opts).dest, texts("1.jpg", "", "1.cls", "4", "1.json", `{"id":5,"y":4}`, "2.jpg", "", "2.cls", "10", "2.json", `{"id":3,"y":10}`))
 	opts.Incomplete = writer.Fail
-	expectRefusal(t, source, opts, "1 rows have no file", "3 files have no row")
+	expectRefusal(t, source, opts, "1 row has no file", "3 files have no row")
 }
 
 func TestAmbiguousLabelsAreRefused(t *testing.T) {
 	source := named("a/1.jpg", "b/1.jpg", "a/2.jpg", "a/3.jpg", "a/3.json").Write(t)
 	for text, want := range map[string]string{
 		"file,y\n1.jpg,x":                  `line 2: "1.jpg" may be a/1.jpg or b/1.jpg`,
-		"2.jpg,x\n3.jpg,y":                 "needs a header",
-		"file,y\n2.png,x":                  `the column "file" has "2.png"`,
+		"2.jpg,x\n3.jpg,y":                 "--header",
+		"file,y\n2.txt,x":                  `the column "file" has "2.txt"`,
 		"file,y\n2.jpg,a, b":               "line 2 has 3 cells",
 		"file,y\n2.jpg,\"a\na/1.jpg,b":     "line 2: extraneous or missing",
 		"file,y,y\n2.jpg,a,b":              `two columns are named "y"`,

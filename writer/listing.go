@@ -28,9 +28,16 @@ type listing struct {
 	links     map[string]string // in an archive: from each to the path of its target
 }
 
+// clutter is what desktops, NAS boxes and tools leave among people's files.
+var clutter = []string{
+	"Thumbs.db", "ehthumbs.db", "desktop.ini", "__MACOSX", "__pycache__", "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot",
+	"$RECYCLE.BIN", "System Volume Information", "lost+found",
+}
+
 func isClutter(name string) bool {
-	return strings.HasPrefix(name, ".") ||
-		slices.ContainsFunc([]string{"Thumbs.db", "desktop.ini", "__MACOSX", "__pycache__"}, func(known string) bool { return len(known) == len(name) && strings.EqualFold(known, name) })
+	// A file that is copied out of Windows brings its streams along as files, such as a.jpg:Zone.Identifier.
+	return strings.HasPrefix(name, ".") || strings.HasSuffix(name, "Zone.Identifier") || strings.HasSuffix(name, ":com.dropbox.attrs") ||
+		slices.ContainsFunc(clutter, func(known string) bool { return len(known) == len(name) && strings.EqualFold(known, name) })
 }
 
 func put[V any](set *map[string]V, name string, value V) {

@@ -22,6 +22,8 @@ type namedFile struct {
 type groups struct {
 	files  []namedFile
 	starts []int32 // of each sample, and last the end
+	// compound has the double endings that were guessed to be fields.
+	compound []string
 }
 
 func (g groups) count() int { return len(g.starts) - 1 }
@@ -102,7 +104,7 @@ func compoundEndings(files []namedFile) map[string]bool {
 }
 
 // group makes samples of the files that share a stem. It sorts them in place.
-func group(files []namedFile, rule Stem) (groups, error) {
+func group(files []namedFile, rule Stem, separate bool) (groups, error) {
 	var compound map[string]bool
 	if rule == "" {
 		compound = compoundEndings(files)
@@ -118,13 +120,18 @@ func group(files []namedFile, rule Stem) (groups, error) {
 		f.field = fieldName(ending)
 		f.key = keyOf(f.stem())
 	}
-	sortInParallel(files, func(a, b namedFile) int {
-		if order := strings.Compare(a.key, b.key); order != 0 {
-			return order
-		}
-		return cmp.Or(strings.Compare(a.field, b.field), strings.Compare(a.path, b.path))
-	})
+	sortInParallel(files, byKeyAndField)
+	if separate {
+		files = separatePictures(files)
+		sortInParallel(files, byKeyAndField)
+	}
 	g := groups{files: files}
+	for ending, isField := range compound {
+		if isField {
+			g.compound = append(g.compound, ending)
+		}
+	}
+	slices.Sort(g.compound)
 	for i := range files {
 		f, before := &files[i], &files[max(0, i-1)]
 		switch {
@@ -133,11 +140,51 @@ func group(files []namedFile, rule Stem) (groups, error) {
 		case f.stem() != before.stem():
 			return g, fmt.Errorf("%s and %s would both get the key %q, as dots in a key become underscores (rename one)", before.path, f.path, f.key)
 		case f.field == before.field:
-			return g, fmt.Errorf("sample %q: %w %s: both %s and %s would be it (rename one)", f.key, tarshard.ErrRepeatedField, f.field, before.path, f.path)
+			return g, fmt.Errorf("sample %q: %w %s: both %s and %s would be it (rename one; for pictures, --separate-pictures keeps both)", f.key, tarshard.ErrRepeatedField, f.field, before.path, f.path)
 		}
 	}
 	g.starts = append(g.starts, int32(len(files)))
 	return g, nil
+}
+
+func byKeyAndField(a, b namedFile) int {
+	if order := strings.Compare(a.key, b.key); order != 0 {
+		return order
+	}
+	return cmp.Or(strings.Compare(a.field, b.field), strings.Compare(a.path, b.path))
+}
+
+func picturesIn(files []namedFile) (count int) {
+	for _, f := range files {
+		if isPlainPicture(f.field) {
+			count++
+		}
+	}
+	return count
+}
+
+// separatePictures gives 1.jpg and 1.png the keys 1_jpg and 1_png, and each of them the stem's other files.
+func separatePictures(sorted []namedFile) (separated []namedFile) {
+	for len(sorted) > 0 {
+		count := 1
+		for count < len(sorted) && sorted[count].key == sorted[0].key {
+			count++
+		}
+		files := sorted[:count]
+		if sorted = sorted[count:]; picturesIn(files) < 2 {
+			separated = append(separated, files...)
+			continue
+		}
+		for _, picture := range files {
+			for _, f := range files {
+				if isPlainPicture(picture.field) && (f == picture || !isPlainPicture(f.field)) {
+					f.key = keyOf(picture.path)
+					separated = append(separated, f)
+				}
+			}
+		}
+	}
+	return separated
 }
 
 // sortInParallel splits items about a typical one, and sorts the two sides at once. The order must be total.

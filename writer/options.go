@@ -7,7 +7,9 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/source/table"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -40,6 +42,8 @@ type Options struct {
 	// guess.
 	From From
 	Stem Stem
+	// SeparatePictures makes two samples of pictures that share a stem, such as 1.jpg and 1.png.
+	SeparatePictures bool
 	// IndexDir is where the manifests and indexes of a source of shards are, if not beside them.
 	IndexDir string
 
@@ -53,8 +57,17 @@ type Options struct {
 	// These are columns of Labels, or of a source of rows: the one that names the file or is the key, which by default
 	// is found by its usual names, and those that become "cls" and "txt".
 	KeyColumn, ClassColumn, CaptionColumn string
+	// LabelsRoot is what the paths in Labels call the source's folder, if the source has been moved or renamed.
+	LabelsRoot string
+	// Header names the columns of a CSV or TSV file that has no header. Delimiter is a tab, comma, semicolon or bar.
+	// Quotes is "csv" where quotes enclose cells, and "text" where they do not. By default the file has to show each.
+	Header            []string
+	Delimiter, Quotes string
+	// Encoding, such as "gbk", is that of tables, of ClassesFrom and of the names in a zip. The default is Unicode, and
+	// else Windows-1252 with a warning.
+	Encoding string
 
-	// KeepKeys and Fields, unless nil, are all that is packed. DropKeys are left out.
+	// KeepKeys and Fields, unless nil, are all that is packed. DropKeys are left out. A file's name stands for its key.
 	KeepKeys, DropKeys, Fields []string
 	// Incomplete says what becomes of a sample that lacks a field which others have. The default is Keep.
 	Incomplete Incomplete
@@ -64,7 +77,7 @@ type Options struct {
 	Resize, Quality int
 	// RestartMarkers rewrites JPEGs, pixel for pixel, so that a crop of them decodes faster. It needs libjpeg-turbo.
 	RestartMarkers bool
-	// SequenceLength joins the source's "npy" documents, and cuts them into samples of so many tokens.
+	// SequenceLength joins the source's documents, each a field "npy" or "NAME.npy", and cuts them into samples of so many tokens.
 	SequenceLength int
 
 	// Parts, unless 0, is the number of packs that share the source, and Part says which one this is. It may count from
@@ -138,8 +151,19 @@ func (o *Options) complete() error {
 	return nil
 }
 
+func (o *Options) namesColumns() bool {
+	return o.KeyColumn+o.ClassColumn+o.CaptionColumn+o.LabelsRoot+o.Delimiter+o.Quotes != "" || o.Header != nil
+}
+
 func (o *Options) check() error {
+	if _, err := text.Lookup(o.Encoding); err != nil {
+		return err
+	}
 	switch {
+	case !slices.Contains([]string{"", "\t", ",", ";", "|"}, o.Delimiter):
+		return fmt.Errorf("--delimiter takes tab , ; or |, and not %q", o.Delimiter)
+	case !slices.Contains([]string{"", table.QuotesAsCSV, table.QuotesAsText}, o.Quotes):
+		return fmt.Errorf("--quotes takes csv or text, and not %q", o.Quotes)
 	case o.ShardSize < 0 || o.ShardSamples < 0:
 		return errors.New("a shard's size and samples cannot be negative")
 	case o.Compression.Extension() == "":
@@ -160,8 +184,8 @@ func (o *Options) check() error {
 		return errors.New("--quality runs from 1 to 100, and goes with --resize")
 	case o.SequenceLength < 0 || o.SequenceLength > maxSequenceLength:
 		return fmt.Errorf("--sequence-length takes a length from 1 to %d", maxSequenceLength)
-	case o.SequenceLength > 0 && (o.Classes || o.ClassesFrom+o.Labels+o.ClassColumn+o.CaptionColumn != "" || o.Fields != nil):
-		return errors.New("--sequence-length joins documents, so it takes no classes, labels or fields")
+	case o.SequenceLength > 0 && (o.Classes || o.ClassesFrom+o.Labels+o.ClassColumn+o.CaptionColumn != ""):
+		return errors.New("--sequence-length joins documents, so it takes no classes or labels")
 	case o.Part < 0 || o.Part > o.Parts || o.Parts > catalog.MaxParts:
 		return fmt.Errorf("--part I/N takes I from 0 to N, and N up to %d", catalog.MaxParts)
 	case o.Parts > 0 && (o.Append || o.Overwrite):
@@ -189,6 +213,9 @@ type Result struct {
 	Skipped int
 	// Broken has the keys of the samples that Check left out.
 	Broken []string
+
+	// Guesses says what was taken without being told, such as the column that names the files.
+	Guesses []string
 
 	// Preview is set by a dry run.
 	Preview *Preview

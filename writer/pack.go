@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/sys/fsync"
@@ -34,6 +36,7 @@ func Pack(ctx context.Context, src, dest string, opts Options) (Result, error) {
 		seeded.Shuffle(seeded.New(opts.Seed+uint64(opts.Part)<<32), job.ledger.entries)
 	}
 	job.plan()
+	job.warnOfTinyShards()
 	if err := job.run(ctx); err != nil {
 		return Result{}, err
 	}
@@ -84,9 +87,19 @@ func (j *job) list(src string) error {
 	return nil
 }
 
+// warnOfTinyShards catches a size that was meant as a number of samples, or of megabytes.
+func (j *job) warnOfTinyShards() {
+	size, shards := j.opts.ShardSize, len(j.shards)
+	holdOneSample := len(j.ledger.entries) < 2*shards && j.opts.ShardSamples != 1
+	if size > 0 && (size <= 10_000 || (size < 1<<20 && shards > 1 && holdOneSample)) {
+		j.in.warn("--shard-size %d means %d bytes, which makes %s (write %dMB for megabytes, or --shard-samples %d for samples)", size, size, english.Plural(shards, "shard", ""), size, size)
+	}
+}
+
 func (j *job) result() (_ Result, err error) {
 	result := j.totals(j.ledger.fieldCounts())
 	result.Classes, result.LeftOut, result.Skipped, result.Broken = j.in.classes.names, j.in.leftOut, j.in.skipped, j.in.broken
+	result.Guesses = j.in.guesses
 	if j.opts.DryRun {
 		result.Bytes = 0
 		result.Preview, err = j.preview()

@@ -4,28 +4,20 @@ import (
 	"encoding/binary"
 	"slices"
 	"strings"
+
+	"github.com/shardctl/shardctl/internal/dataset/keylist"
 )
 
 // selection passes on the samples and fields that are wanted, and of those this part's.
 type selection struct {
 	*intake
 	from       source
-	keep, drop map[string]bool // keep is nil for all; its values say which were found
+	keep, drop *keylist.List // keep is nil for all
 	census     census
 }
 
 func newSelection(in *intake, from source) *selection {
-	s := &selection{intake: in, from: from}
-	if in.opts.KeepKeys != nil {
-		s.keep = map[string]bool{}
-	}
-	for _, key := range in.opts.KeepKeys {
-		s.keep[key] = false
-	}
-	for _, key := range in.opts.DropKeys {
-		put(&s.drop, key, true)
-	}
-	return s
+	return &selection{intake: in, from: from, keep: keylist.New(in.opts.KeepKeys), drop: keylist.New(in.opts.DropKeys)}
 }
 
 func (s *selection) each(visit func(*sample) error) error {
@@ -36,12 +28,8 @@ func (s *selection) each(visit func(*sample) error) error {
 		if i := current.index("cls"); i >= 0 && current.fields[i].isClass { // so that a subset has the whole's numbers
 			s.classes.see(current.fields[i].data)
 		}
-		if _, isKept := s.keep[current.key]; isKept {
-			s.keep[current.key] = true
-		} else if s.keep != nil {
-			return s.ctx.Err()
-		}
-		if s.drop[current.key] {
+		hasField := func(name string) bool { return current.index(name) >= 0 }
+		if isKept, isDropped := s.keep == nil || s.keep.Has(current.key, hasField), s.drop.Has(current.key, hasField); !isKept || isDropped {
 			return s.ctx.Err()
 		}
 		if opts.Fields != nil {
@@ -78,15 +66,12 @@ func isWanted(fields []string, name string) bool {
 
 func (s *selection) report(fieldless tally) {
 	if s.skipped += fieldless.count; fieldless.count > 0 {
-		s.warn("--fields: left out %d samples that have none of them, such as %v", fieldless.count, &fieldless)
+		s.warn("--fields: left out %s none of them, such as %v", fieldless.counted("sample that has", "samples that have"), &fieldless)
 	}
-	var unknown tally
-	for _, key := range s.opts.KeepKeys {
-		if !s.keep[key] {
-			unknown.add("%q", key)
+	for _, warning := range append(s.keep.Warnings("--keep-keys"), s.drop.Warnings("--drop-keys")...) {
+		if s.isShared {
+			warning = "among this part's samples, " + warning
 		}
-	}
-	if unknown.count > 0 && !s.isShared {
-		s.warn("--keep-keys: %d keys are not in the source, such as %v", unknown.count, &unknown)
+		s.warn("%s", warning)
 	}
 }

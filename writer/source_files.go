@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/shardctl/shardctl/internal/decode"
 )
 
@@ -21,21 +23,25 @@ type fileSource struct {
 
 func (in *intake) openFiles(found *listing) (_ source, err error) {
 	opts := in.opts
-	if opts.Labels == "" && opts.KeyColumn+opts.ClassColumn+opts.CaptionColumn != "" {
-		return nil, fmt.Errorf("%w: a column is named, but there is no table (pass --labels FILE)", ErrOptions)
+	if opts.Labels == "" && opts.namesColumns() {
+		return nil, fmt.Errorf("%w: a column or the format of a table is named, but there is no table (pass --labels FILE)", ErrOptions)
 	}
 	if in.leftOut = len(found.leftOut); in.leftOut > 0 {
-		in.warn("left out %d hidden, system or extensionless files and folders, such as %q", in.leftOut, slices.Min(slices.Collect(maps.Keys(found.leftOut))))
+		in.warn("left out %s, such as %q", english.Plural(in.leftOut, "hidden, system or extensionless file or folder", "hidden, system or extensionless files and folders"), slices.Min(slices.Collect(maps.Keys(found.leftOut))))
 	}
 	if len(found.files) == 0 {
 		return nil, fmt.Errorf("%s: the source is empty: it has no files to pack", in.name)
 	}
 	s := &fileSource{intake: in}
-	if s.groups, err = group(found.files, opts.Stem); err != nil {
+	if s.groups, err = group(found.files, opts.Stem, opts.SeparatePictures); err != nil {
 		return nil, err
 	}
+	if s.compound != nil {
+		in.guess("the double endings %.100s are fields (--stem)", strings.Join(s.compound, ", "))
+	}
+	s.warnOfSharedStems()
 	if opts.Labels != "" {
-		if s.labels, err = in.joinLabels(s.groups); err != nil {
+		if s.labels, err = in.joinLabels(s.groups, found.isArchive); err != nil {
 			return nil, err
 		}
 	}
@@ -50,6 +56,21 @@ func (in *intake) openFiles(found *listing) (_ source, err error) {
 		in.warn("the samples have no labels; if the folders are classes, pass --classes")
 	}
 	return s, nil
+}
+
+// warnOfSharedStems points out pictures that became one sample by accident. A photo and its mask share a stem on
+// purpose, but then most samples have both, and no class.
+func (s *fileSource) warnOfSharedStems() {
+	var shared tally
+	for i := range s.count() {
+		if files := s.at(i); len(files) > 1 && picturesIn(files) > 1 {
+			shared.add("%q", files[0].key)
+		}
+	}
+	hasClasses := s.opts.Classes || s.opts.ClassesFrom+s.opts.ClassColumn != ""
+	if shared.count > 0 && (hasClasses || 2*shared.count <= s.count()) {
+		s.warn("%s several pictures with one stem, such as %v, and training will see only one of them (--separate-pictures makes each a sample)", shared.counted("sample has", "samples have"), &shared)
+	}
 }
 
 // hintAtLabels points out a table that lies among pictures and belongs to none, as Hugging Face's metadata.jsonl does.
@@ -115,6 +136,9 @@ func (s *fileSource) numberFolders(folders []string) error {
 	if err != nil {
 		return err
 	}
+	if s.classRoot != "" {
+		s.guess("the classes are the folders in %q, which wraps the whole archive", s.classRoot)
+	}
 	s.classOf = map[string]int{}
 	for i, folder := range folders {
 		s.classOf[folder] = numbers[i]
@@ -157,7 +181,7 @@ func (s *fileSource) each(visit func(*sample) error) error {
 		}
 	}
 	if unclassed.count > 0 {
-		s.warn("--classes: left out %d files that are in no class's folder, such as %v", unclassed.count, &unclassed)
+		s.warn("--classes: left out %s in no class's folder, such as %v", unclassed.counted("file that is", "files that are"), &unclassed)
 	}
 	return nil
 }

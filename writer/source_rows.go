@@ -33,8 +33,8 @@ var (
 )
 
 func (in *intake) openRows(locations []string) (source, error) {
-	if o := in.opts; o.Classes || o.Labels+string(o.Stem) != "" {
-		return nil, fmt.Errorf("%w: %s holds rows, which take no --classes, --labels or --stem (see --class-column)", ErrOptions, in.name)
+	if o := in.opts; o.Classes || o.SeparatePictures || o.Labels+o.LabelsRoot+string(o.Stem) != "" {
+		return nil, fmt.Errorf("%w: %s holds rows, which take no --classes, --labels, --stem or --separate-pictures (see --class-column)", ErrOptions, in.name)
 	}
 	if len(locations) == 0 {
 		return nil, fmt.Errorf("%s: it has no JSON Lines, Parquet or CSV files", in.name)
@@ -72,6 +72,7 @@ func (in *intake) openRows(locations []string) (source, error) {
 
 func (s *rowSource) each(visit func(*sample) error) error {
 	var given columns
+	var strays tally
 	for _, t := range s.tables {
 		if err := s.readTable(t.place, t.name, []string{cmp.Or(s.opts.KeyColumn, "key"), "id"}, func(opened *table.Table) (err error) {
 			if given, err = s.columnsOf(opened, true); err != nil {
@@ -81,6 +82,14 @@ func (s *rowSource) each(visit func(*sample) error) error {
 			number := 0
 			err = opened.Rows(func(row table.Row) error {
 				current, number = sample{key: fmt.Sprintf("%s-%09d", t.stem, number), fields: current.fields[:0]}, number+1
+				switch {
+				case row.Stray == "" || s.opts.Incomplete == Keep:
+				case s.opts.Incomplete == Skip:
+					strays.add("%v of %s", row.Place, t.name)
+					return nil
+				default:
+					return fmt.Errorf("%v may be no sample: %s (--incomplete skip leaves such lines out, and keep packs them)", row.Place, row.Stray)
+				}
 				err := s.fill(&current, row, &given)
 				if err == nil {
 					err = visit(&current)
@@ -92,13 +101,16 @@ func (s *rowSource) each(visit func(*sample) error) error {
 			return err
 		}
 	}
+	if s.skipped += strays.count; strays.count > 0 {
+		s.warn("left out %s like notes or sums, such as %v", strays.counted("line that looks", "lines that look"), &strays)
+	}
 	return nil
 }
 
 func (s *rowSource) fill(current *sample, row table.Row, given *columns) error {
 	key := ""
 	if i := row.Index(cmp.Or(s.opts.KeyColumn, "__key__")); i >= 0 && (s.opts.KeyColumn != "" || row.Cells[i].Column == "__key__") {
-		key = row.Cells[i].Text()
+		key = row.Cells[i].AsTyped()
 	}
 	if key == "" && s.opts.KeyColumn != "" {
 		return fmt.Errorf("it has no value in the column %q (its columns are %s)", s.opts.KeyColumn, row.Columns())

@@ -6,7 +6,6 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -20,8 +19,8 @@ type shardSource struct {
 }
 
 func (in *intake) openShards(src string) (source, error) {
-	if o := in.opts; o.Classes || o.Labels+o.KeyColumn+o.ClassColumn+o.CaptionColumn+string(o.Stem) != "" {
-		return nil, fmt.Errorf("%w: %s holds shards, which take no --classes, --labels, --stem or columns", ErrOptions, in.name)
+	if o := in.opts; o.Classes || o.SeparatePictures || o.namesColumns() || o.Labels+string(o.Stem) != "" {
+		return nil, fmt.Errorf("%w: %s holds shards, which take no --classes, --labels, --stem, --separate-pictures or columns", ErrOptions, in.name)
 	}
 	fetcher, err := fetch.New(fetch.Config{S3: in.opts.S3, IndexDir: in.opts.IndexDir, CacheDir: fetch.CacheOff, Log: in.opts.Logger})
 	if err != nil {
@@ -41,33 +40,29 @@ func (in *intake) openShards(src string) (source, error) {
 }
 
 // mergeClasses joins the sets' classes by name, since one number may mean a cat in one and a dog in another.
-func (s *shardSource) mergeClasses() error {
-	sets, unnamed := map[string][]int{}, ""
+func (s *shardSource) mergeClasses() (err error) {
+	lists, places := map[int][]int{}, map[string]bool{}
 	for _, shard := range s.shards.Shards {
-		set := catalog.SetOf(shard.Name)
-		numbers, known := sets[shard.Place.URL(set)]
-		if !known {
-			if shard.Place.URL("") == s.destination.URL("") || s.isDestination(shard.Place) {
-				return fmt.Errorf("%s is both the source and the destination", shard.Place.URL(""))
+		if url := shard.Place.URL(""); !places[url] {
+			if places[url] = true; url == s.destination.URL("") || s.isDestination(shard.Place) {
+				return fmt.Errorf("%s is both the source and the destination", url)
 			}
-			manifest, err := shard.Index.Manifest(s.ctx, set)
-			if manifest != nil && manifest.Classes != nil {
-				numbers, err = s.classes.adopt(manifest.Classes)
-			} else if manifest == nil || manifest.Fields["cls"] > 0 {
-				unnamed = shard.URL()
-			}
-			if err != nil && (manifest != nil || shard.Digest != "") { // a store may deny what it does not have
+		}
+		numbers, isKnown := lists[shard.ClassList]
+		if !isKnown {
+			if numbers, err = s.classes.adopt(s.shards.StoredClasses(shard)); err != nil {
 				return err
 			}
 			if isIdentity(numbers) {
 				numbers = nil
 			}
-			sets[shard.Place.URL(set)] = numbers
+			lists[shard.ClassList] = numbers
 		}
 		s.numbers[shard] = numbers
 	}
-	if unnamed != "" && s.classes.names != nil && s.opts.ClassesFrom == "" {
-		s.warn("%s has no names for its classes, so its numbers are kept and may not mean what the others' do", unnamed)
+	// With names in the source too, opening it has warned already.
+	if s.shards.UnnamedClasses != "" && s.shards.Classes == nil && s.classes.names != nil && s.opts.ClassesFrom == "" {
+		s.warn("%s has no names for its classes, so its numbers are kept and may not mean what the others' do", s.shards.UnnamedClasses)
 	}
 	return nil
 }
@@ -111,10 +106,12 @@ func (s *shardSource) each(visit func(*sample) error) error {
 			}
 			if numbers, i := s.numbers[part.Shard], current.index("cls"); numbers != nil && i >= 0 {
 				class, err := fields.ParseInteger(current.fields[i].data)
-				if err != nil || class < 0 || class >= int64(len(numbers)) {
+				if err != nil || class >= int64(len(numbers)) {
 					return fmt.Errorf("%s: sample %q: its cls %.20q is none of the manifest's %d classes", part.Shard.URL(), current.key, current.fields[i].data, len(numbers))
 				}
-				current.fields[i] = classField(numbers[class])
+				if class >= 0 { // a negative one means no class
+					current.fields[i] = classField(numbers[class])
+				}
 			}
 			if err := visit(&current); err != nil {
 				return err

@@ -14,6 +14,7 @@ type tokenSource struct {
 	*intake
 	documents source
 
+	field          string // that has the tokens
 	dtype, dtypeOf string // that of all documents, and the first that had it
 	file           []byte // the open sequence as a .npy
 	headerSize     int
@@ -29,18 +30,52 @@ type sequence struct {
 	Offset int `json:"offset"`
 }
 
-func isTokenField(name string) bool { return name == "npy" || name == "npy.gz" }
+func isTokenField(name string) bool {
+	return strings.HasSuffix("."+strings.TrimSuffix(name, ".gz"), ".npy")
+}
+
+// tokenField returns the place of the field npy, or else of the only other array, such as ids.npy. It is -1 for none.
+func tokenField(document *sample) (place int, err error) {
+	if place = max(document.index("npy"), document.index("npy.gz")); place >= 0 {
+		return place, nil
+	}
+	for i, f := range document.fields {
+		if isTokenField(f.name) && place >= 0 {
+			return 0, fmt.Errorf("--sequence-length: the tokens of %q may be %s or %s (choose one with --fields)", document.key, document.fields[place].name, f.name)
+		} else if isTokenField(f.name) {
+			place = i
+		}
+	}
+	return place, nil
+}
+
+// checkField sees to it that all documents have their tokens in one field.
+func (s *tokenSource) checkField(name string) error {
+	name = strings.TrimSuffix(name, ".gz")
+	if s.field == "" {
+		if s.field = name; name != "npy" && s.opts.Fields == nil {
+			s.guess("the field %s has the tokens (--fields)", name)
+		}
+	}
+	if name != s.field {
+		return fmt.Errorf("other documents have their tokens in the field %s (choose one with --fields)", s.field)
+	}
+	return nil
+}
 
 func (s *tokenSource) each(visit func(*sample) error) error {
 	var others tally
 	err := s.eachLoaded(s.documents, isTokenField, func(document *sample) func() error {
-		i := max(document.index("npy"), document.index("npy.gz"))
+		i, err := tokenField(document)
+		if err != nil {
+			return func() error { return err }
+		}
 		if i < 0 {
 			return func() error { others.add("%q", document.key+"."+document.fields[0].name); return nil }
 		}
 		value, err := fields.Decode(document.fields[i].name, document.fields[i].data)
 		return func() error {
-			if err == nil {
+			if err = cmp.Or(s.checkField(document.fields[i].name), err); err == nil {
 				err = s.addArray(document.key, value.(fields.Array), visit)
 			}
 			if err != nil {
@@ -52,8 +87,11 @@ func (s *tokenSource) each(visit func(*sample) error) error {
 	if err != nil {
 		return err
 	}
+	if s.field == "" && others.count > 0 && s.opts.Parts < 2 {
+		return fmt.Errorf("--sequence-length needs tokens in a field npy or NAME.npy, and %s has only files such as %v", s.name, &others)
+	}
 	if s.leftOut += others.count; others.count > 0 {
-		s.warn("--sequence-length: left out %d samples that have no field npy, such as %v", others.count, &others)
+		s.warn("--sequence-length: left out %s no field npy, such as %v", others.counted("sample that has", "samples that have"), &others)
 	}
 	return s.endPadded(visit)
 }

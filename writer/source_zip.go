@@ -2,25 +2,29 @@ package writer
 
 import (
 	"archive/zip"
+	"cmp"
 	"compress/bzip2"
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 
+	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
 // zipTree is a zip archive. A file's stamp is its number.
 type zipTree struct{ *zip.Reader }
 
-func listZip(content *input, found *listing) (tree, error) {
+func (in *intake) listZip(content *input, found *listing) (tree, error) {
 	const encryptedFlag, bzip2Method = 1, 12
 	archive, err := zip.NewReader(content, content.Size())
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) {
@@ -30,10 +34,14 @@ func listZip(content *input, found *listing) (tree, error) {
 	archive.RegisterDecompressor(zstd.ZipMethodWinZip, zstd.ZipDecompressor())
 	t := zipTree{archive}
 	var members []file
+	var legacy tally
+	names := cmp.Or(in.decoder("").Encoding, encoding.Encoding(charmap.CodePage437)) // the format's default
 	for i, member := range archive.File {
 		name := member.Name
 		if !utf8.ValidString(name) {
-			name, _ = charmap.CodePage437.NewDecoder().String(name) // the format's default, which has every byte
+			if name, _ = names.NewDecoder().String(name); in.opts.Encoding == "" { // what it cannot read is replaced
+				legacy.add("%q", name)
+			}
 		}
 		name = strings.ReplaceAll(name, `\`, "/") // as some Windows tools write
 		f := file{memberPath(name), int64(min(member.UncompressedSize64, 1<<40)), uint64(i)}
@@ -52,10 +60,24 @@ func listZip(content *input, found *listing) (tree, error) {
 			members = append(members, f)
 		}
 	}
+	if legacy.count > 0 {
+		in.warn("%s: names that are not UTF-8 are read as code page 437, which gives %v (if that is wrong, pass --encoding NAME, such as gbk or shift_jis)", in.name, &legacy)
+	}
 	return t, found.addMembers(members)
 }
 
 func (t zipTree) read(_ context.Context, f file, data []byte) error {
+	const deflate64Method = 9
+	if member := t.File[f.stamp]; member.Method == deflate64Method {
+		raw, err := member.OpenRaw()
+		if err == nil {
+			err = compressed.Inflate64(data, raw)
+		}
+		if err != nil || crc32.ChecksumIEEE(data) != member.CRC32 {
+			return fmt.Errorf("reading %s: %w", f.path, cmp.Or(err, zip.ErrChecksum))
+		}
+		return nil
+	}
 	member, err := t.File[f.stamp].Open()
 	if errors.Is(err, zip.ErrAlgorithm) {
 		return fmt.Errorf("%s is compressed by zip's method %d, which is not supported (extract the archive first)", f.path, t.File[f.stamp].Method)

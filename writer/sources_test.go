@@ -212,7 +212,7 @@ func TestShardsAreReshardedThroughScratch(t *testing.T) {
 
 	filtered := mustPack(t, first.dest, writer.Options{KeepKeys: []string{"00007", "00008", "typo"}, DropKeys: []string{"00008"}, Fields: []string{"cls"}})
 	expectContent(t, filtered.dest, texts("00007.cls", "7"))
-	filtered.expectWarnings(t, `1 keys are not in the source, such as "typo"`)
+	filtered.expectWarnings(t, `no sample matches 1 of its 3 keys, such as "typo"`)
 
 	fixture.FlipBit(t, first.dest+"/shard-000002.tar.gz", 2000)
 	expectRefusal(t, first.dest, opts, "shard-000002.tar.gz", "checksum")

@@ -1,49 +1,76 @@
 package main
 
 import (
+	"fmt"
+	"log/slog"
 	"maps"
 	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
+	"github.com/shardctl/shardctl/internal/dataset/keylist"
 	"github.com/shardctl/shardctl/writer"
 )
 
 func packFlags(opts *writer.Options) []cli.Flag {
-	return append([]cli.Flag{
-		sizeFlag("shard-size", "the largest `SIZE` of a shard's tar, before compression", "256MiB", &opts.ShardSize),
-		countFlag("shard-samples", "at most `N` samples in a shard", "no limit", &opts.ShardSamples),
-		textFlag("compress", "`none`, gzip or zstd", (*string)(&opts.Compression)),
-		seedFlag("seed", "`N` decides the shuffle", &opts.Seed),
-		switchFlag("no-shuffle", "keep files in order of key, and rows and shards as they are stored", &opts.NoShuffle),
-		textFlag("from", "SRC holds `files`, shards or rows (default: guess)", (*string)(&opts.From)),
-		textFlag("stem", "cut names at the `first-dot` or the last-dot (default: guess)", (*string)(&opts.Stem)),
-		switchFlag("classes", "number the top-level folders, and add the field cls", &opts.Classes),
-		textFlag("classes-from", "take the classes and their numbers from a packed `DATASET`, or a file of one name a line", &opts.ClassesFrom),
-		textFlag("labels", "join the rows of a CSV, TSV, JSON, JSON Lines or Parquet `FILE` to the files, as the field json", &opts.Labels),
-		textFlag("key-column", "the `COLUMN` that names a row's file, or is its key (default: found by its usual names)", &opts.KeyColumn),
-		textFlag("class-column", "the `COLUMN` that becomes the field cls", &opts.ClassColumn),
-		textFlag("caption-column", "the `COLUMN` that becomes the field txt", &opts.CaptionColumn),
-		textFlag("keep-keys", "pack only the keys in `FILE`, one a line", nil),
-		textFlag("drop-keys", "leave out the keys in `FILE`", nil),
-		textFlag("fields", "pack only the fields `a,b`", nil),
-		textFlag("incomplete", "`keep`, skip or fail on a sample that lacks a field which others have", (*string)(&opts.Incomplete)),
-		switchFlag("check", "leave out, and list, the samples with a picture that does not decode", &opts.Check),
-		countFlag("resize", "shrink pictures to a short side of `N`", "as they are", &opts.Resize),
-		countFlag("quality", "the quality `Q` of the JPEGs that --resize makes", "90", &opts.Quality),
-		switchFlag("restart-markers", "rewrite JPEGs, pixel for pixel, so that crops decode faster", &opts.RestartMarkers),
-		countFlag("sequence-length", "join .npy documents into samples of `N` tokens", "as they are", &opts.SequenceLength),
-		textFlag("part", "pack only the share `I/N`; shardctl index then publishes the whole", nil),
-		textFlag("temp-dir", "the `DIR` that holds shards, tables and compressed archives while they are shuffled (default: $TMPDIR or /tmp)", &opts.TempDir),
-		switchFlag("append", "add to the dataset at DEST", &opts.Append),
-		switchFlag("overwrite", "replace the dataset at DEST", &opts.Overwrite),
-		switchFlag("no-fsync", "do not wait for a local disk, as tar does not; a crash of the machine may then damage the shards", &opts.NoFsync),
-		switchFlag("dry-run", "show the first samples, the counts and the shards to come, and write nothing", &opts.DryRun),
-		jsonFlag("print the result as JSON"),
-	}, sourceFlags(&opts.S3, &opts.IndexDir)...)
+	return slices.Concat(
+		inTopic("Shards",
+			sizeFlag("shard-size", "the largest `SIZE` of a shard's tar, before compression", "256MiB", &opts.ShardSize),
+			countFlag("shard-samples", "at most `N` samples in a shard", "no limit", &opts.ShardSamples),
+			textFlag("compress", "`none`, gzip or zstd", (*string)(&opts.Compression)),
+			seedFlag("seed", "`N` decides the shuffle", &opts.Seed),
+			switchFlag("no-shuffle", "keep files in order of key, and rows and shards as they are stored", &opts.NoShuffle),
+		),
+		inTopic("Source",
+			textFlag("from", "SRC holds `files`, shards or rows (default: guess)", (*string)(&opts.From)),
+			textFlag("stem", "cut names at the `first-dot` or the last-dot (default: guess)", (*string)(&opts.Stem)),
+			switchFlag("separate-pictures", "make two samples of pictures that share a stem, such as 1.jpg and 1.png", &opts.SeparatePictures),
+			countFlag("sequence-length", "join .npy documents into samples of `N` tokens", "as they are", &opts.SequenceLength),
+			textFlag("temp-dir", "the `DIR` that holds shards, tables and compressed archives while they are shuffled (default: $TMPDIR or /tmp)", &opts.TempDir),
+		),
+		inTopic("Labels",
+			switchFlag("classes", "number the top-level folders, and add the field cls", &opts.Classes),
+			textFlag("classes-from", "take the classes and their numbers from a packed `DATASET`, or a file of one name a line", &opts.ClassesFrom),
+			textFlag("labels", "join the rows of a CSV, TSV, JSON, JSON Lines or Parquet `FILE` to the files, as the field json", &opts.Labels),
+			textFlag("labels-root", "the `DIR` that stands for SRC in the paths of --labels, if SRC was moved or renamed", &opts.LabelsRoot),
+			textFlag("key-column", "the `COLUMN` that names a row's file, or is its key (default: found by its usual names)", &opts.KeyColumn),
+			textFlag("class-column", "the `COLUMN` that becomes the field cls", &opts.ClassColumn),
+			textFlag("caption-column", "the `COLUMN` that becomes the field txt", &opts.CaptionColumn),
+		),
+		inTopic("Tables",
+			textFlag("header", "the names `a,b` of the columns, for a CSV or TSV file without a header", nil),
+			textFlag("delimiter", "what separates the cells: `tab`, or one of , ; | (default: guess)", &opts.Delimiter),
+			textFlag("quotes", "`csv` if quotes enclose cells, or text if they are part of them (default: guess)", &opts.Quotes),
+			textFlag("encoding", "the `NAME` of the encoding of tables, lists and names in a zip, such as gbk (default: Unicode, or else Windows-1252)", &opts.Encoding),
+		),
+		inTopic("Choosing samples",
+			textFlag("keep-keys", "pack only the keys in `FILE`, one a line", nil),
+			textFlag("drop-keys", "leave out the keys in `FILE`", nil),
+			textFlag("fields", "pack only the fields `a,b`", nil),
+			textFlag("incomplete", "`keep`, skip or fail on a sample that lacks a field which others have", (*string)(&opts.Incomplete)),
+		),
+		inTopic("Pictures",
+			switchFlag("check", "leave out, and list, the samples with a picture that does not decode", &opts.Check),
+			countFlag("resize", "shrink pictures to a short side of `N`", "as they are", &opts.Resize),
+			countFlag("quality", "the quality `Q` of the JPEGs that --resize makes", "90", &opts.Quality),
+			switchFlag("restart-markers", "rewrite JPEGs, pixel for pixel, so that crops decode faster", &opts.RestartMarkers),
+		),
+		inTopic("Destination",
+			switchFlag("append", "add to the dataset at DEST", &opts.Append),
+			switchFlag("overwrite", "replace the dataset at DEST", &opts.Overwrite),
+			textFlag("part", "pack only the share `I/N`; shardctl index then publishes the whole", nil),
+			switchFlag("no-fsync", "do not wait for a local disk, as tar does not; a crash of the machine may then damage the shards", &opts.NoFsync),
+		),
+		[]cli.Flag{
+			switchFlag("dry-run", "show the first samples, the counts and the shards to come, and write nothing", &opts.DryRun),
+			jsonFlag("print the result as JSON"),
+		},
+		sourceFlags(&opts.S3, &opts.IndexDir),
+	)
 }
 
 func finishPackFlags(c *cli.Context, opts *writer.Options) (err error) {
@@ -55,8 +82,18 @@ func finishPackFlags(c *cli.Context, opts *writer.Options) (err error) {
 		}
 	}
 	opts.Fields = commaList(c.String("fields"))
-	if opts.KeepKeys, err = readKeys(c.String("keep-keys")); err == nil {
-		opts.DropKeys, err = readKeys(c.String("drop-keys"))
+	if c.String("header") != "" {
+		opts.Header = strings.Split(c.String("header"), ",") // an empty name counts too
+		for i, name := range opts.Header {
+			opts.Header[i] = strings.TrimSpace(name)
+		}
+	}
+	if opts.Delimiter == "tab" || opts.Delimiter == `\t` {
+		opts.Delimiter = "\t"
+	}
+	warn := func(message string) { slog.Warn(message) }
+	if opts.KeepKeys, err = keylist.ReadFile(c.String("keep-keys"), opts.Encoding, warn); err == nil {
+		opts.DropKeys, err = keylist.ReadFile(c.String("drop-keys"), opts.Encoding, warn)
 	}
 	return err
 }
@@ -89,6 +126,7 @@ func packSummary(result writer.Result) map[string]any {
 	summary := map[string]any{
 		"samples": result.Samples, "shards": result.Shards, "reused_shards": result.Reused, "bytes": result.Bytes, "tar_bytes": result.TarBytes,
 		"fields": result.Fields, "classes": len(result.Classes), "left_out": result.LeftOut, "skipped": result.Skipped, "broken": append([]string{}, result.Broken...),
+		"guesses": append([]string{}, result.Guesses...),
 	}
 	if preview := result.Preview; preview != nil {
 		summary["first_samples"], summary["planned_shards"] = preview.Samples, preview.Shards
@@ -101,18 +139,26 @@ func printPacked(result writer.Result, opts *writer.Options) {
 	if opts.DryRun {
 		verb, bytes = "would pack", result.TarBytes
 	}
-	printf("%s %d samples (%s) into %d shards, %s\n", verb, result.Samples, plain(strings.Join(slices.Sorted(maps.Keys(result.Fields)), ", ")), result.Shards, bytesText(bytes))
+	printf("%s %s (%s) into %d %s, %s\n", verb, samplesText(result.Samples), plain(strings.Join(slices.Sorted(maps.Keys(result.Fields)), ", ")), result.Shards, english.PluralWord(result.Shards, "shard", ""), bytesText(bytes))
+	for _, guess := range result.Guesses {
+		printf("guessed  %s\n", plain(guess))
+	}
 	if result.Reused > 0 {
-		printf("%d of the shards were there already\n", result.Reused)
+		printf("%d of the shards %s there already\n", result.Reused, english.PluralWord(result.Reused, "was", "were"))
 	}
 	if result.Skipped+len(result.Broken) > 0 {
-		printf("left out %d incomplete samples, and %d with a broken picture\n", result.Skipped, len(result.Broken))
+		printf("left out %s, and %d with a broken picture\n", english.Plural(result.Skipped, "incomplete sample", "incomplete samples"), len(result.Broken))
 	}
 	if opts.DryRun {
 		printPreview(result)
 	} else if opts.Parts > 0 {
 		printf("shardctl index publishes the dataset once all %d parts are packed\n", opts.Parts)
 	}
+}
+
+// samplesText has no separator of thousands, as scripts read the summary.
+func samplesText(count int64) string {
+	return fmt.Sprint(count, " ", english.PluralWord(int(count), "sample", ""))
 }
 
 func printPreview(result writer.Result) {
@@ -125,14 +171,14 @@ func printPreview(result writer.Result) {
 		printf("\n")
 	}
 	for _, field := range slices.Sorted(maps.Keys(result.Fields)) {
-		printf("field    %s, in %d samples\n", plain(field), result.Fields[field])
+		printf("field    %s, in %s\n", plain(field), samplesText(result.Fields[field]))
 	}
 	if classes := result.Classes; len(classes) > 0 {
 		printf("classes  %d, starting %s\n", len(classes), plain(strings.Join(classes[:min(len(classes), shown)], ", ")))
 	}
 	for i, shard := range result.Preview.Shards {
 		if i < shown || i == result.Shards-1 {
-			printf("shard    %s, %d samples, %s\n", shard.Name, shard.Samples, bytesText(shard.TarBytes))
+			printf("shard    %s, %s, %s\n", shard.Name, samplesText(int64(shard.Samples)), bytesText(shard.TarBytes))
 		} else if i == shown {
 			printf("shard    %d more\n", result.Shards-shown-1)
 		}

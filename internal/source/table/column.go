@@ -20,8 +20,8 @@ var (
 
 // column finds the type of a CSV column from all of its cells, so that every row has the same.
 type column struct {
-	name                string
-	mayHaveDecimalComma bool
+	name   string
+	isText bool // whatever its cells look like
 
 	values, booleans, numbers int
 	point, comma              separator
@@ -50,7 +50,10 @@ func (c *column) observe(line int, cell string) {
 	if isMissing(cell) {
 		return
 	}
-	if c.values++; strings.EqualFold(cell, "true") || strings.EqualFold(cell, "false") {
+	if c.values++; c.isText {
+		return
+	}
+	if strings.EqualFold(cell, "true") || strings.EqualFold(cell, "false") {
 		c.booleans++
 	}
 	where := func() string { return fmt.Sprintf("line %d has %.40q", line, cell) }
@@ -73,9 +76,11 @@ func (c *column) observe(line int, cell string) {
 	}
 }
 
-// settleTypes leaves a column as text, and says so, where its numbers are in doubt.
-func settleTypes(columns []column) (warnings []string) {
-	usesDecimalCommas := slices.ContainsFunc(columns, func(c column) bool { return c.mayHaveDecimalComma && c.comma.isDecimal })
+// settleTypes leaves a column as text, and says so, where its numbers are in doubt. Semicolons are what
+// spreadsheets put between cells in the countries that write decimal commas.
+func settleTypes(columns []column, hasSemicolons bool, warn func(string)) {
+	hasCommas := slices.ContainsFunc(columns, func(c column) bool { return c.comma.isDecimal })
+	hasPoints := slices.ContainsFunc(columns, func(c column) bool { return c.point.isDecimal })
 	for i := range columns {
 		c, doubt := &columns[i], ""
 		switch {
@@ -83,16 +88,15 @@ func settleTypes(columns []column) (warnings []string) {
 			continue
 		case c.numbers < c.values:
 			doubt = c.other + ", which is no plain number"
-		case c.comma.example != "" && (!usesDecimalCommas || c.point.example != ""):
+		case c.comma.example != "" && (!hasSemicolons || !hasCommas || c.point.example != ""):
 			doubt = c.comma.example + ", whose comma may mean decimals, thousands or a list"
-		case c.point.example != "" && !c.point.isDecimal && usesDecimalCommas:
+		case c.point.example != "" && !c.point.isDecimal && (hasCommas || (hasSemicolons && !hasPoints)):
 			doubt = c.point.example + ", whose point may mean decimals or thousands"
 		}
 		if c.isNumber = doubt == ""; !c.isNumber {
-			warnings = append(warnings, fmt.Sprintf("the column %q stays text, as %s", c.name, doubt))
+			warn(fmt.Sprintf("the column %q stays text, as %s", c.name, doubt))
 		}
 	}
-	return warnings
 }
 
 func (c *column) toJSON(cell string) string {

@@ -6,51 +6,108 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/text/unicode/norm"
 )
 
-// headerWithin is how many rows, not counting empty ones, may come before the header.
-const headerWithin = 50
+const delimiters = "\t,;|"
 
-var errEnough = errors.New("enough rows")
+var (
+	delimiterNames = map[rune]string{'\t': "tabs", ',': "commas", ';': "semicolons", '|': "bars"}
+	totalLabel     = regexp.MustCompile(`(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|totale|合计|总计|合計|итого):?$`)
+)
 
 // delimited is a CSV or TSV file.
 type delimited struct {
+	*Options
 	text      string
 	delimiter rune
 	unquoted  bool // quotes are text, as in most TSV files
 
-	header     []string
-	headerLine int
-	columns    []column
+	header   record
+	above    []record // titles
+	columns  []column
+	lastLine int
 }
 
-func openDelimited(text string, keyColumns []string) (*Table, error) {
+// record is a row that is not empty.
+type record struct {
+	line  int
+	cells []string // trimmed, and without the empty ones at the end
+	width int      // with those
+}
+
+func openDelimited(name, text string, opts *Options) (*Table, error) {
 	text = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(strings.TrimRight(text, "\x1a"))
-	var best *delimited
+	d, err := chooseDelimiter(text, opts)
+	if err == nil {
+		err = d.checkQuotes(Ending(name) == "tsv")
+	}
+	if err == nil {
+		err = d.checkHeader()
+	}
+	if err == nil {
+		err = d.findColumns()
+	}
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{Rows: d.rows}
+	if opts.Header == nil {
+		t.Header = d.header.cells
+	}
+	return t, nil
+}
+
+func chooseDelimiter(text string, opts *Options) (*delimited, error) {
+	var best, rival *delimited
 	var bestScore []int
-	for _, delimiter := range "\t,;|" {
-		d := &delimited{text: text, delimiter: delimiter}
-		if score := d.findHeader(keyColumns); slices.Compare(score, bestScore) > 0 {
-			best, bestScore = d, score
+	for _, delimiter := range cmp.Or(opts.Delimiter, delimiters) {
+		d := &delimited{Options: opts, text: text, delimiter: delimiter, unquoted: opts.Quotes == QuotesAsText}
+		score := d.findHeader()
+		if order := slices.Compare(score, bestScore); order > 0 {
+			best, bestScore, rival = d, score, nil
+		} else if order == 0 && best.delimiter != '\t' { // text has commas and the like, but no tabs
+			rival = d
 		}
 	}
-	if best.header == nil {
-		return nil, cmp.Or(best.records(func(int, []string) error { return nil }), errors.New("it is empty"))
+	switch {
+	case best.header.cells == nil:
+		return nil, cmp.Or(best.records(func(record) error { return nil }), errors.New("it is empty"))
+	case rival != nil && len(best.header.cells) > 1:
+		return nil, fmt.Errorf("its cells may be separated by %s or by %s (pass --delimiter)", delimiterNames[best.delimiter], delimiterNames[rival.delimiter])
 	}
-	err := best.findColumns()
-	if errors.Is(err, csv.ErrQuote) && best.delimiter == '\t' {
-		best.unquoted = true
-		err = best.findColumns()
-	}
-	return &Table{Rows: best.rows, Warnings: settleTypes(best.columns)}, err
+	return best, nil
 }
 
-// records visits the rows that are not empty, with their cells trimmed and without empty ones at the end.
-func (d *delimited) records(visit func(line int, cells []string) error) error {
+// checkQuotes settles whether quotes enclose cells. Files with tabs or bars are written both ways, and a stray quote in
+// one row and another further on would make one cell of all the rows between.
+func (d *delimited) checkQuotes(isTSV bool) error {
+	if d.Quotes != "" || (d.delimiter != '\t' && d.delimiter != '|') || !strings.Contains(d.text, `"`) {
+		return nil
+	}
+	mayBeRows := func(cell string) bool {
+		return strings.Contains(cell, "\n") && (strings.ContainsRune(cell, d.delimiter) || (isTSV && len(d.header.cells) == 1))
+	}
+	var doubt error
+	err := d.records(func(r record) error {
+		if doubt == nil && slices.ContainsFunc(r.cells, mayBeRows) {
+			doubt = fmt.Errorf("line %d opens a quote that closes on a later line (pass --quotes text if those lines are rows, or --quotes csv if they are one cell)", r.line)
+		}
+		return nil
+	})
+	if d.unquoted = errors.Is(err, csv.ErrQuote); d.unquoted {
+		d.Guess("quotes are part of the text, as some of them enclose no cell")
+		return nil
+	}
+	return cmp.Or(err, doubt)
+}
+
+func (d *delimited) records(visit func(record) error) error {
 	next := d.quotedRecords()
 	if d.unquoted {
 		next = d.unquotedRecords()
@@ -63,14 +120,14 @@ func (d *delimited) records(visit func(line int, cells []string) error) error {
 		if err != nil {
 			return err
 		}
-		width := 0
+		filled := 0
 		for i, cell := range cells {
-			if cells[i] = strings.TrimSpace(strings.TrimPrefix(cell, "\ufeff")); cells[i] != "" {
-				width = i + 1
+			if cells[i] = strings.TrimSpace(cell); cells[i] != "" {
+				filled = i + 1
 			}
 		}
-		if width > 0 {
-			if err := visit(line, cells[:width]); err != nil {
+		if filled > 0 {
+			if err := visit(record{line, cells[:filled], len(cells)}); err != nil {
 				return err
 			}
 		}
@@ -100,7 +157,7 @@ func (d *delimited) quotedRecords() func() (int, []string, error) {
 			cells, err = lenient.Read()
 			return fault.StartLine, cells, err
 		}
-		return 0, nil, fmt.Errorf("line %d: %w (write a quote inside quotes twice)", fault.StartLine, fault.Err)
+		return 0, nil, fmt.Errorf("line %d: %w (write a quote inside quotes twice, or pass --quotes text if no cell is quoted)", fault.StartLine, fault.Err)
 	}
 }
 
@@ -113,92 +170,99 @@ func (d *delimited) unquotedRecords() func() (int, []string, error) {
 		var text string
 		text, rest, _ = strings.Cut(rest, "\n")
 		line++
-		return line, strings.Split(text, "\t"), nil
+		return line, strings.Split(text, string(d.delimiter)), nil
 	}
-}
-
-// findHeader takes the widest of the first rows that names a key column, or else the first that is as wide as the
-// rows mostly are. The score tells how well the delimiter fits.
-func (d *delimited) findHeader(keyColumns []string) (score []int) {
-	var rows [][]string
-	var lines []int
-	widths := map[int]int{}
-	_ = d.records(func(line int, cells []string) error { // a fault comes again when the rows are read
-		rows, lines = append(rows, cells), append(lines, line)
-		if widths[len(cells)]++; len(rows) > 2*headerWithin {
-			return errEnough
-		}
-		return nil
-	})
-	usual := 0
-	for width, count := range widths {
-		if slices.Compare([]int{count, width}, []int{widths[usual], usual}) > 0 {
-			usual = width
-		}
-	}
-	isKey := func(cell string) bool {
-		return slices.ContainsFunc(keyColumns, func(name string) bool { return SameName(name, cell) })
-	}
-	hasKey := 0
-	for i, cells := range rows[:min(len(rows), headerWithin)] {
-		if slices.ContainsFunc(cells, isKey) && 2*len(cells) > usual && (hasKey == 0 || len(cells) > len(d.header)) {
-			d.header, d.headerLine, hasKey = cells, lines[i], 1
-		} else if d.header == nil && len(cells) >= usual {
-			d.header, d.headerLine = cells, lines[i]
-		}
-	}
-	return []int{hasKey, min(len(d.header), 2), widths[len(d.header)], len(d.header)}
 }
 
 // body visits the rows under the header. Files that were joined repeat it.
-func (d *delimited) body(visit func(line int, cells []string) error) error {
-	return d.records(func(line int, cells []string) error {
+func (d *delimited) body(visit func(record) error) error {
+	return d.records(func(r record) error {
 		switch {
-		case line <= d.headerLine || slices.Equal(cells, d.header):
+		case r.line <= d.header.line || slices.Equal(r.cells, d.header.cells):
 			return nil
-		case len(cells) > len(d.header):
-			return fmt.Errorf("line %d has %d cells, and the header on line %d has %d (put quotes round a cell that holds %q)", line, len(cells), d.headerLine, len(d.header), d.delimiter)
+		case len(r.cells) > len(d.header.cells):
+			return fmt.Errorf("line %d has %d cells, and the header has %d (put quotes round a cell that holds %q, or name the columns with --header a,b)", r.line, len(r.cells), len(d.header.cells), d.delimiter)
 		}
-		return visit(line, cells)
+		return visit(r)
 	})
+}
+
+// stray says why a row looks like a note or a sum, and is empty for a row of data.
+func (d *delimited) stray(r record) string {
+	first := slices.IndexFunc(r.cells, func(cell string) bool { return cell != "" })
+	switch cell, columns := r.cells[first], len(d.columns); {
+	case r.width == 1 && columns > 1:
+		return fmt.Sprintf("it has 1 cell of %d, %.40q", columns, cell)
+	case columns > 1 && len(cell) <= len("grand totals:") && totalLabel.MatchString(cell) &&
+		(r.line == d.lastLine || len(r.cells) < columns || slices.Contains(r.cells, "")):
+		return fmt.Sprintf("it begins with %q, like a row of sums", cell)
+	}
+	return ""
 }
 
 // findColumns names the columns, in lower case so that a header's case makes no difference, and finds their types.
 func (d *delimited) findColumns() error {
-	d.columns = make([]column, len(d.header))
+	d.columns = make([]column, len(d.header.cells))
 	taken := map[string]bool{}
-	for i, name := range d.header {
+	for i, name := range d.header.cells {
 		c := &d.columns[i]
-		c.name, c.mayHaveDecimalComma = norm.NFC.String(name), d.delimiter == ';'
+		c.name, c.isText = norm.NFC.String(name), hasName(d.TextColumns, name)
 		if lower := strings.ToLower(c.name); !taken[lower] {
 			c.name = lower
 		}
 		if taken[c.name] {
-			return fmt.Errorf("line %d: two columns are named %q", d.headerLine, name)
+			return fmt.Errorf("line %d: two columns are named %q (if the file has no header, name its columns with --header a,b)", d.header.line, name)
 		}
 		taken[c.name] = name != ""
 	}
-	return d.body(func(line int, cells []string) error {
-		for i, cell := range cells {
-			d.columns[i].observe(line, cell)
+	var last record // is held back, as it is judged differently if it ends the table
+	var short []int
+	observe := func(r record) {
+		if r.cells == nil || d.stray(r) != "" {
+			return
 		}
+		if isLone := len(r.cells) == 1 && len(d.columns) > 2; isLone || r.width < len(d.columns) {
+			short = append(short, r.line)
+		}
+		for i, cell := range r.cells {
+			d.columns[i].observe(r.line, cell)
+		}
+	}
+	if err := d.body(func(r record) error {
+		if len(r.cells) > 1 || len(d.columns) == 1 {
+			r, last = last, r
+		}
+		observe(r)
 		return nil
-	})
+	}); err != nil {
+		return err
+	}
+	d.lastLine = last.line
+	if observe(last); short != nil {
+		d.Warn(fmt.Sprintf("cells are missing from %s, such as line %d, and are read as empty", english.Plural(len(short), "row", ""), slices.Min(short)))
+	}
+	settleTypes(d.columns, d.delimiter == ';', d.Warn)
+	return nil
 }
 
 func (d *delimited) rows(visit func(Row) error) error {
 	var row Row
-	return d.body(func(line int, cells []string) error {
-		row = Row{Place{"line", line}, row.Cells[:0]}
+	return d.body(func(r record) error {
+		row = Row{Place: Place{"line", r.line}, Cells: row.Cells[:0], Stray: d.stray(r)}
 		for i := range d.columns {
 			c, text := &d.columns[i], ""
-			if i < len(cells) {
-				text = cells[i]
+			if i < len(r.cells) {
+				text = r.cells[i]
 			}
-			if c.name != "" {
-				row.Cells = append(row.Cells, Cell{Column: c.name, JSON: c.toJSON(text)})
-			} else if c.values > 0 {
-				row.Cells = append(row.Cells, Cell{Column: fmt.Sprint("column ", i+1), JSON: c.toJSON(text)})
+			cell := Cell{Column: c.name, JSON: c.toJSON(text), typed: text}
+			if row.Stray != "" { // the column's type takes no account of it
+				cell.JSON = quote(text)
+			}
+			if c.name == "" && c.values > 0 {
+				cell.Column = fmt.Sprint("column ", i+1)
+			}
+			if cell.Column != "" {
+				row.Cells = append(row.Cells, cell)
 			}
 		}
 		return visit(row)

@@ -1,74 +1,50 @@
 package table
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
-	"github.com/shardctl/shardctl/internal/source/textfile"
+	"github.com/shardctl/shardctl/internal/codec/text"
 )
 
 // maxDepth bounds lists and objects within one another.
 const maxDepth = 200
 
-var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?\bInfinity\b|\bNaN\b`)
-
 // parse reads one value. NaN and Infinity, which Python writes and JSON lacks, become null.
-func parse(text string) (gjson.Result, *json.SyntaxError) {
-	if !json.Valid([]byte(text)) {
-		text = stringOrNonFinite.ReplaceAllStringFunc(text, func(word string) string {
-			if word[0] == '"' {
-				return word
-			}
-			return "null"
-		})
-		if fault, failed := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); failed {
-			fault.Offset = int64(strings.Count(text[:max(0, fault.Offset-1)], "\n")) // lines before the fault
+func parse(value string) (gjson.Result, *json.SyntaxError) {
+	if !json.Valid([]byte(value)) {
+		value = text.ReplaceNonFinite(value, func(string) string { return "null" })
+		if fault, failed := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(value), new(json.RawMessage))); failed {
+			fault.Offset = int64(strings.Count(value[:max(0, fault.Offset-1)], "\n")) // lines before the fault
 			return gjson.Result{}, fault
 		}
 	}
-	return gjson.Parse(text), nil
+	return gjson.Parse(value), nil
 }
 
-func readLines(file *io.SectionReader, visit func(Row) error) error {
-	content, err := inflate(file)
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	lines := bufio.NewScanner(textfile.Narrow(content))
-	lines.Buffer(make([]byte, 64<<10), maxTextBytes)
+func (f *textFile) jsonLines(visit func(Row) error) error {
 	row := Row{Place: Place{Unit: "line"}}
-	for lines.Scan() {
-		row.Place.Number++
-		line, err := textfile.ToUTF8(lines.Bytes())
-		if err != nil {
-			return fmt.Errorf("%v: %w", row.Place, err)
-		}
-		for text := range strings.SplitSeq(string(line), "\r") { // an old Mac's lines; JSON has no bare one in a string
-			if text = strings.TrimSpace(text); text == "" {
+	return f.eachLine(func(number int, line string) error {
+		row.Place.Number = number
+		for line := range strings.SplitSeq(line, "\r") { // an old Mac's lines; JSON has no bare one in a string
+			if line = strings.TrimSpace(line); line == "" {
 				continue
 			}
-			value, fault := parse(text)
+			value, fault := parse(line)
 			if fault != nil {
-				return errors.Join(lines.Err(), fmt.Errorf("%v is not JSON: %w", row.Place, fault))
+				return fmt.Errorf("%v is not JSON: %w", row.Place, fault)
 			}
 			if err := visitObject(&row, nil, value, visit); err != nil {
 				return err
 			}
 		}
-	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("line %d is longer than the limit of %d GiB", row.Place.Number+1, maxTextBytes>>30)
-	}
-	return lines.Err()
+		return nil
+	})
 }
 
 // visitObject visits the row that has the first cells and then an object's members.
@@ -89,43 +65,65 @@ func visitObject(row *Row, first []Cell, object gjson.Result, visit func(Row) er
 
 // openJSON takes a list of rows, alone or inside an object; an object of columns, as pandas writes; an object of rows
 // or values by name; or JSON Lines.
-func openJSON(text string, file *io.SectionReader, keyColumns []string) (*Table, error) {
-	whole, fault := parse(text)
+func openJSON(all string, file *textFile, opts *Options) (*Table, error) {
+	whole, fault := parse(all)
 	if fault != nil {
-		firstLine, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+		firstLine, _, _ := strings.Cut(strings.TrimSpace(all), "\n")
 		if _, lineFault := parse(firstLine); lineFault != nil {
 			return nil, fmt.Errorf("line %d is not JSON: %w", fault.Offset+1, fault)
 		}
-		return &Table{Rows: func(visit func(Row) error) error { return readLines(file, visit) }}, nil
+		return &Table{Rows: file.jsonLines}, nil
 	}
 	if !whole.IsObject() {
 		return listOfRows(whole), nil
 	}
 	var lists []string
-	var members, columns int
-	var key, list gjson.Result
+	var members, containers, numbered int
+	var known, list, last gjson.Result
 	for name, value := range whole.ForEach {
-		if members++; value.IsArray() || value.IsObject() {
-			columns++
+		if members, last = members+1, value; value.IsArray() || value.IsObject() {
+			containers++
 		}
-		if slices.ContainsFunc(keyColumns, func(column string) bool { return SameName(column, name.Str) }) {
-			key = value
+		if value.IsObject() && hasNumbersForNames(value) {
+			numbered++
+		}
+		if opts.isKnownColumn(name.Str) {
+			known = value
 		}
 		if value.IsArray() && value.Get("0").IsObject() && !strings.Contains(name.Str, ".") {
 			lists, list = append(lists, name.Str), value
 		}
 	}
 	switch {
-	case key.Exists() && columns == members && len(lists) == 0:
-		return objectOfColumns(whole, key)
-	case key.Type == gjson.String && len(lists) == 0:
+	case members == 0:
+		return nil, errors.New("it has no rows")
+	case known.Exists() && containers == members && len(lists) == 0:
+		return objectOfColumns(whole, known)
+	case numbered == members && opts.NeedsNoKey:
+		opts.Guess("each member of the JSON object is a column")
+		return objectOfColumns(whole, last)
+	case known.Type == gjson.String && len(lists) == 0:
 		return listOfRows(gjson.Parse("[" + whole.Raw + "]")), nil
 	case len(lists) == 1:
+		opts.Guess(fmt.Sprintf("the rows are the list %q", lists[0]))
 		return listOfRows(list), nil
 	case slices.Contains(lists, "annotations"):
 		return nil, fmt.Errorf("it holds several tables (%.100s), as COCO's files do; join them into one row for each file", strings.Join(lists, ", "))
+	case containers == members && last.IsArray() && opts.NeedsNoKey:
+		return nil, errors.New("its lists may be columns or rows (name a column with --caption-column or --class-column; for rows, pass --key-column key)")
 	}
-	return objectOfRows(whole, keyColumns[0]), nil
+	opts.Guess("each member of the JSON object is a row")
+	return objectOfRows(whole, opts.KeyColumns[0]), nil
+}
+
+// hasNumbersForNames recognizes a column as pandas writes it: {"0": …, "1": …}.
+func hasNumbersForNames(object gjson.Result) (has bool) {
+	for name := range object.ForEach {
+		if has = name.Str != "" && strings.Trim(name.Str, "0123456789") == ""; !has {
+			break
+		}
+	}
+	return has
 }
 
 func listOfRows(list gjson.Result) *Table {
@@ -156,10 +154,10 @@ func objectOfRows(object gjson.Result, keyColumn string) *Table {
 	}}
 }
 
-func objectOfColumns(object, key gjson.Result) (*Table, error) {
+func objectOfColumns(object, column gjson.Result) (*Table, error) {
 	var rows []Row
 	places := map[string]int{}
-	for label := range key.ForEach {
+	for label := range column.ForEach {
 		places[label.String()], rows = len(rows), append(rows, Row{Place: Place{"row", len(rows) + 1}})
 	}
 	for name, column := range object.ForEach {

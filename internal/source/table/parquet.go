@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/dustin/go-humanize"
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
 	"github.com/tidwall/gjson"
@@ -22,6 +23,11 @@ func openParquet(content *io.SectionReader) (*Table, error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	for _, group := range file.Metadata().RowGroups {
+		if group.NumRows > 0 && group.TotalByteSize/group.NumRows > int64(maxTextBytes) {
+			return nil, fmt.Errorf("it has rows larger than the limit of %s", humanize.IBytes(uint64(maxTextBytes)))
+		}
 	}
 	t := &Table{ClassNames: map[string][]string{}, Rows: func(visit func(Row) error) error { return readParquet(file, visit) }}
 	described, _ := file.Lookup("huggingface")

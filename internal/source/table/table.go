@@ -2,24 +2,22 @@
 package table
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/tidwall/gjson"
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
-	"github.com/shardctl/shardctl/internal/source/textfile"
+	"github.com/shardctl/shardctl/internal/codec/text"
 )
-
-// maxTextBytes bounds what is held at once: a CSV or JSON file, or a line of JSON Lines.
-const maxTextBytes = 2 << 30
 
 // Table is an open file.
 type Table struct {
@@ -27,14 +25,40 @@ type Table struct {
 	Rows func(visit func(Row) error) error
 	// ClassNames holds the names behind each of Hugging Face's ClassLabel columns.
 	ClassNames map[string][]string
-	// Warnings tell of values that may not be read as they were meant.
-	Warnings []string
+	// Header is the line of a CSV file that was taken for one, if that was a guess.
+	Header []string
 }
+
+// Options say what is known of a file. All but Warn and Guess may be empty.
+type Options struct {
+	// KeyColumns are the likely names of a column that identifies the rows, best first, and Columns are others that are
+	// wanted. They show which row is the header. The first of KeyColumns names the keys of a JSON object of rows.
+	KeyColumns, Columns []string
+	// NeedsNoKey says that rows will be numbered, so nothing suggests that the names in a JSON object are their keys.
+	NeedsNoKey bool
+	// TextColumns of a CSV file stay as they were typed, even if they look like numbers.
+	TextColumns []string
+	// Header names the columns of a CSV file, Delimiter separates its cells, and Quotes is one of the constants.
+	Header            []string
+	Delimiter, Quotes string
+	Encoding          encoding.Encoding
+
+	// Warn is told of what may not be read as it was meant, and Guess of what had one reading only.
+	Warn, Guess func(message string)
+}
+
+// The ways to read quotes.
+const (
+	QuotesAsText = "text" // they are characters like any other
+	QuotesAsCSV  = "csv"  // they enclose cells
+)
 
 // Row is one row. Those of a JSON file need not have the same columns.
 type Row struct {
 	Place Place
 	Cells []Cell
+	// Stray says why a line of a CSV file looks like a note or a sum. It is empty for a row of data.
+	Stray string
 }
 
 // Place tells a person where a row is.
@@ -54,6 +78,16 @@ type Cell struct {
 	File []byte
 	// MayHoldFile is true throughout such a column, also where a cell is null.
 	MayHoldFile bool
+
+	typed string // in a CSV file
+}
+
+// AsTyped is Text, before a CSV file's TRUE became true or its 1,5 became 1.5.
+func (c Cell) AsTyped() string {
+	if c.typed != "" && c.JSON[0] != '"' {
+		return c.typed
+	}
+	return c.Text()
 }
 
 // Text is a string's content, nothing for null, and the JSON of any other value.
@@ -110,6 +144,10 @@ func (r Row) AppendJSON(out []byte, without int) []byte {
 // SameName takes "File Name", "file_name" and "fileName" for one column.
 func SameName(a, b string) bool { return simplify(a) == simplify(b) }
 
+func hasName(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return other != "" && SameName(other, name) })
+}
+
 func simplify(name string) string {
 	return strings.Map(func(r rune) rune {
 		if r == '_' || r == '-' || unicode.IsSpace(r) {
@@ -124,60 +162,30 @@ func Ending(name string) string {
 	return strings.ToLower(strings.TrimPrefix(path.Ext(compressed.TrimEnding(name)), "."))
 }
 
-// Open tells a file's format from its content and name. keyColumns are the likely names of a column that identifies the
-// rows, best first: they show which row is the header, and the first names the keys of a JSON object of rows.
-func Open(name string, file *io.SectionReader, keyColumns []string) (*Table, error) {
+// Open tells a file's format from its content and name.
+func Open(name string, content *io.SectionReader, opts Options) (*Table, error) {
+	file := &textFile{content, &text.Decoder{Encoding: opts.Encoding, Warn: opts.Warn}}
 	magic := make([]byte, 4)
-	_, _ = file.ReadAt(magic, 0) // a failure comes again below
+	_, _ = content.ReadAt(magic, 0) // a failure comes again below
 	switch ending := Ending(name); {
 	case string(magic) == "PAR1" || ending == "parquet":
-		return openParquet(file)
+		return openParquet(content)
 	case string(magic) == "PK\x03\x04" || string(magic) == "\xd0\xcf\x11\xe0":
 		return nil, errors.New("it is a spreadsheet or an archive (save the table as CSV)")
-	case (ending == "jsonl" || ending == "ndjson") && !beginsAsList(file):
-		return &Table{Rows: func(visit func(Row) error) error { return readLines(file, visit) }}, nil
+	case (ending == "jsonl" || ending == "ndjson") && !file.beginsAsList():
+		return &Table{Rows: file.jsonLines}, nil
 	}
-	text, err := readText(file)
+	all, err := file.readAll()
 	if err != nil {
 		return nil, err
 	}
-	if strings.TrimSpace(text) == "" {
+	if strings.TrimSpace(all) == "" {
 		return nil, errors.New("it is empty")
 	}
-	if Ending(name) == "json" || jsonStart.MatchString(text) {
-		return openJSON(text, file, keyColumns)
+	if Ending(name) == "json" || jsonStart.MatchString(all) {
+		return openJSON(all, file, &opts)
 	}
-	return openDelimited(text, keyColumns)
-}
-
-func inflate(file *io.SectionReader) (io.ReadCloser, error) {
-	content, _, err := compressed.NewReader(io.NewSectionReader(file, 0, file.Size()))
-	return content, err
+	return openDelimited(name, all, &opts)
 }
 
 var jsonStart = regexp.MustCompile(`^\x{feff}?\s*(\[\s*\{|\{\s*")`)
-
-func beginsAsList(file *io.SectionReader) bool {
-	start, _ := io.ReadAll(textfile.Narrow(io.NewSectionReader(file, 0, 256))) // a failure comes again
-	return bytes.ContainsRune(jsonStart.Find(start), '[')
-}
-
-func readText(file *io.SectionReader) (string, error) {
-	tooLarge := fmt.Errorf("it is larger than the limit of %d GiB for CSV and JSON (JSON Lines and Parquet have none)", maxTextBytes>>30)
-	if file.Size() > maxTextBytes {
-		return "", tooLarge
-	}
-	content, err := inflate(file)
-	if err != nil {
-		return "", err
-	}
-	defer content.Close()
-	data, err := io.ReadAll(io.LimitReader(content, maxTextBytes+1))
-	if len(data) > maxTextBytes {
-		return "", tooLarge
-	}
-	if err == nil {
-		data, err = textfile.Decode(data)
-	}
-	return string(data), err
-}

@@ -1,0 +1,100 @@
+package table
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// headerWithin is how many rows, not counting empty ones, may come before the header.
+const headerWithin = 50
+
+var (
+	errEnough = errors.New("enough rows")
+
+	fileOrURL = regexp.MustCompile(`(?i)^[a-z][a-z0-9]*://|.\.(jpe?g|png|webp|gif|bmp|tiff?|wav|flac|mp3|ogg|opus|m4a|mp4|avi|mov|mkv|webm|npy|dcm)$`)
+	sentence  = regexp.MustCompile(`^(\S+ +){5}|\S \S.*[.!]$`)
+)
+
+// findHeader takes the widest of the first rows that names a known column, or else the first that is as wide as the
+// rows mostly are. The score tells how well the delimiter fits.
+func (d *delimited) findHeader() (score []int) {
+	var rows []record
+	widths := map[int]int{}
+	_ = d.records(func(r record) error { // a fault comes again when the rows are read
+		rows = append(rows, r)
+		if widths[len(r.cells)]++; len(rows) > 2*headerWithin {
+			return errEnough
+		}
+		return nil
+	})
+	rows = rows[:min(len(rows), headerWithin)]
+	if d.Header != nil {
+		return d.placeGivenHeader(rows)
+	}
+	usual := 0
+	for width, count := range widths {
+		if slices.Compare([]int{count, width}, []int{widths[usual], usual}) > 0 {
+			usual = width
+		}
+	}
+	isKnown := 0
+	for i, r := range rows {
+		isData := slices.ContainsFunc(r.cells, fileOrURL.MatchString)
+		if !isData && slices.ContainsFunc(r.cells, d.isKnownColumn) && 2*len(r.cells) > usual && (isKnown == 0 || len(r.cells) > len(d.header.cells)) {
+			d.header, d.above, isKnown = r, rows[:i], 1
+		} else if d.header.cells == nil && len(r.cells) >= usual {
+			d.header, d.above = r, rows[:i]
+		}
+	}
+	width := len(d.header.cells)
+	return []int{isKnown, min(width, 2), widths[width], width}
+}
+
+// placeGivenHeader starts the rows on the first line, unless a line repeats the given names.
+func (d *delimited) placeGivenHeader(rows []record) (score []int) {
+	d.header = record{cells: d.Header}
+	fitting := 0
+	for _, r := range rows {
+		if d.header.line == 0 && slices.EqualFunc(r.cells, d.Header, SameName) {
+			d.header = r
+		}
+		if r.width == len(d.Header) || len(r.cells) == len(d.Header) {
+			fitting++
+		}
+	}
+	return []int{min(d.header.line, 1), min(fitting, 2), fitting}
+}
+
+func (o *Options) isKnownColumn(name string) bool {
+	return hasName(o.KeyColumns, name) || hasName(o.Columns, name)
+}
+
+// checkHeader refuses or reports a header that may be a row of data, or that has such a row above it.
+func (d *delimited) checkHeader() error {
+	const cure = "if the file has no header, name its columns with --header a,b"
+	if d.Header != nil {
+		return nil
+	}
+	header, isKnown := d.header, slices.ContainsFunc(d.header.cells, d.isKnownColumn)
+	if i := slices.IndexFunc(header.cells, fileOrURL.MatchString); i >= 0 {
+		return fmt.Errorf("line %d would be the header, but %.60q looks like data (%s)", header.line, header.cells[i], cure)
+	}
+	if i := slices.IndexFunc(header.cells, func(cell string) bool { return number.MatchString(cell) || sentence.MatchString(cell) }); i >= 0 && !isKnown {
+		d.Warn(fmt.Sprintf("line %d is taken for the header, but %.60q looks like data (%s)", header.line, header.cells[i], cure))
+	}
+	guess := fmt.Sprintf("line %d is the header, with %s between the cells", header.line, delimiterNames[d.delimiter])
+	if len(d.above) > 0 {
+		last := d.above[len(d.above)-1]
+		if last.line == header.line-1 && len(last.cells) >= len(header.cells) {
+			return fmt.Errorf("line %d (%.60q) may be the header, or a row of data like the line above it (give the names of the columns with --header a,b)", header.line, strings.Join(header.cells, ","))
+		}
+		if guess += fmt.Sprintf("; what is above it, such as %.40q, is left out", last.cells[0]); !isKnown {
+			d.Warn(fmt.Sprintf("line %d is left out as a title, since it has fewer cells than line %d (--header a,b names the columns, and --delimiter what separates them)", last.line, header.line))
+		}
+	}
+	d.Guess(guess)
+	return nil
+}
