@@ -33,7 +33,7 @@ type Options struct {
 // settings is what the AWS CLI would use. The AWS SDK works it out, as minio-go ignores most of it.
 type settings struct {
 	endpoint  *url.URL
-	region    string // empty: ask the bucket
+	region    string
 	lookup    minio.BucketLookupType
 	creds     *credentials.Credentials
 	transport *http.Transport

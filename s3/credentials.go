@@ -21,6 +21,7 @@ import (
 
 func loadSDKConfig(ctx context.Context) (aws.Config, error) {
 	options := []func(*config.LoadOptions) error{
+		config.WithDefaultRegion("us-east-1"), // assuming a role needs one; a bucket that is elsewhere says so
 		config.WithLogger(logging.Nop{}),
 		config.WithCredentialsCacheOptions(func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 2 * time.Minute }),
 	}

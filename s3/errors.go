@@ -70,7 +70,7 @@ func (b *bucket) classify(err error, retryAfter time.Duration) error {
 	case status == http.StatusNotFound:
 		return store.ErrNotFound
 	case status == http.StatusForbidden || status == http.StatusUnauthorized:
-		return fmt.Errorf("%w: %w (check the credentials and the bucket's policy)", store.ErrDenied, described)
+		return fmt.Errorf("%w: %w (check the credentials and the bucket's policy; some buckets need --requester-pays)", store.ErrDenied, described)
 	case status == http.StatusPreconditionFailed || status == http.StatusRequestedRangeNotSatisfiable:
 		return store.ErrChanged
 	case httpx.IsTransientStatus(status):

@@ -8,9 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"net/http"
-	"path"
 	"strings"
 	"sync/atomic"
 
@@ -42,7 +40,7 @@ func Open(ctx context.Context, url string, opts Options) (store.Store, error) {
 		prefix += "/"
 	}
 	b := &bucket{name: name, prefix: prefix, settings: settings}
-	return b, b.connect(cmp.Or(settings.region, "us-east-1"))
+	return b, b.connect(cmp.Or(s3utils.GetRegionFromURL(*settings.endpoint), settings.region))
 }
 
 type bucket struct {
@@ -58,25 +56,32 @@ type client struct {
 }
 
 func (b *bucket) connect(region string) error {
+	core, err := b.newCore(transport{settings: b.settings, region: region})
+	if err == nil {
+		b.client.Store(&client{core, region})
+	}
+	return err
+}
+
+func (b *bucket) newCore(t transport) (*minio.Core, error) {
 	core, err := minio.NewCore(b.settings.endpoint.Host, &minio.Options{
 		Creds:        b.settings.creds,
 		Secure:       b.settings.endpoint.Scheme == "https",
-		Transport:    transport{b.settings, region},
-		Region:       region,
+		Transport:    t,
+		Region:       t.region,
 		BucketLookup: b.settings.lookup,
 		MaxRetries:   1, // its tries would multiply with the caller's
 	})
 	if err != nil {
-		return fmt.Errorf("endpoint %s: %w", b.settings.endpoint.Host, err)
+		return nil, fmt.Errorf("endpoint %s: %w", b.settings.endpoint.Host, err)
 	}
 	core.SetS3EnableDualstack(b.settings.dualStack) // minio-go rewrites Amazon's hosts, to one kind or the other
-	b.client.Store(&client{core, region})
-	return nil
+	return core, nil
 }
 
 func (b *bucket) URL(name string) string { return "s3://" + b.name + "/" + b.prefix + name }
 
-// Endpoint tells apart buckets of one name on different services.
+// Endpoint implements retry.Hosted.
 func (b *bucket) Endpoint() string { return b.settings.endpoint.Host }
 
 func (b *bucket) Close() error {
@@ -90,7 +95,7 @@ func (b *bucket) Stat(ctx context.Context, name string) (object store.Object, er
 		object = store.Object{Name: name, Size: info.Size, Version: info.ETag}
 		return err
 	})
-	return object, err
+	return object, b.explainDenial(ctx, name, err)
 }
 
 func (b *bucket) Get(ctx context.Context, name string, part store.Range) (io.ReadCloser, store.Object, error) {
@@ -108,7 +113,7 @@ func (b *bucket) Get(ctx context.Context, name string, part store.Range) (io.Rea
 		return err
 	})
 	if err != nil {
-		return nil, store.Object{}, err
+		return nil, store.Object{}, b.explainDenial(ctx, name, err)
 	}
 	// Comparing here works on every service, which If-Match does not.
 	if part.Version != "" && part.Version != info.ETag {
@@ -122,51 +127,12 @@ func (b *bucket) Get(ctx context.Context, name string, part store.Range) (io.Rea
 	return body, store.Object{Name: name, Size: size, Version: info.ETag}, nil
 }
 
-// Recursive returns the same store, but that List goes into folders and yields the objects that stand for them.
-func (b *bucket) Recursive() store.Store { return recursiveBucket{b} }
-
-type recursiveBucket struct{ *bucket }
-
-func (b recursiveBucket) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
-	return b.list(ctx, folder, true)
-}
-
-func (b *bucket) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
-	return b.list(ctx, folder, false)
-}
-
-func (b *bucket) list(ctx context.Context, folder string, recursive bool) iter.Seq2[store.Object, error] {
-	return func(yield func(store.Object, error) bool) {
-		prefix, stopped, last := b.prefix, false, ""
-		if folder != "" {
-			prefix += path.Clean(folder) + "/"
-		}
-		err := b.call(ctx, func(ctx context.Context, core *minio.Core) error {
-			for info := range core.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, StartAfter: last, Recursive: recursive}) {
-				if info.Err != nil {
-					return info.Err
-				}
-				if strings.HasSuffix(info.Key, "/") && !recursive {
-					continue
-				}
-				if recursive && info.Key < last { // a retry goes on after the last name, and would lose objects
-					return errors.New("the service does not list its objects in order")
-				}
-				last = info.Key
-				if stopped = !yield(store.Object{Name: strings.TrimPrefix(info.Key, b.prefix), Size: info.Size, Version: info.ETag}, nil); stopped {
-					return nil
-				}
-			}
-			return ctx.Err() // minio-go ends a cancelled listing as if it were whole
-		})
-		if err != nil && !stopped {
-			yield(store.Object{}, err)
-		}
-	}
-}
-
 func (b *bucket) Delete(ctx context.Context, name string) error {
-	return b.call(ctx, func(ctx context.Context, core *minio.Core) error {
+	err := b.call(ctx, func(ctx context.Context, core *minio.Core) error {
 		return core.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{})
 	})
+	if errors.Is(err, store.ErrNotFound) { // Google Cloud Storage says so, where S3 reports success
+		return nil
+	}
+	return err
 }

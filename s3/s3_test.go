@@ -97,7 +97,7 @@ s3 =
 		check.NoError(t, err)
 		check.Equal(t, []any{s.endpoint.Host, s.region, s.lookup}, []any{host, region, lookup})
 	}
-	expect("s3.amazonaws.com", "", minio.BucketLookupAuto)
+	expect("s3.amazonaws.com", "us-east-1", minio.BucketLookupAuto)
 	t.Setenv("AWS_PROFILE", "general")
 	expect("profile", "eu-west-3", minio.BucketLookupDNS)
 	t.Setenv("AWS_PROFILE", "specific")
@@ -149,7 +149,6 @@ func TestTemporaryCredentialsAreRenewed(t *testing.T) {
 	}))
 	defer issuer.Close()
 	t.Setenv("AWS_ENDPOINT_URL", issuer.URL)
-	t.Setenv("AWS_REGION", "us-east-1")
 
 	home := t.TempDir()
 	t.Setenv("HOME", home)

@@ -1,6 +1,7 @@
 package s3
 
 import (
+	"context"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -23,9 +24,13 @@ type notesKey struct{}
 type transport struct {
 	settings *settings
 	region   string
+	ctx      context.Context // if set, it replaces that of each request
 }
 
 func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if t.ctx != nil {
+		request = request.WithContext(t.ctx)
+	}
 	ctx := request.Context()
 	if t.settings.requesterPays {
 		keys, err := t.settings.creds.GetWithContext(&credentials.CredContext{Context: ctx})

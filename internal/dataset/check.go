@@ -1,15 +1,31 @@
 package dataset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/store"
 )
+
+// spotCheck looks for the 1st, 2nd, 4th, 8th… shard of a long pattern as it is added. A mistyped pattern then fails at
+// once, and not after a million names have been looked up.
+func (r *resolver) spotCheck(ctx context.Context, item int) error {
+	shard := r.dataset.Shards[len(r.dataset.Shards)-1]
+	if len(r.items) <= maxCheckedShards || bits.OnesCount(uint(item+1)) != 1 || shard.Digest != "" {
+		return nil
+	}
+	_, err := shard.Place.Store.Stat(ctx, shard.Place.Path(shard.Name))
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(r.checkShards(ctx), shard.check(store.Object{}, err)) // an earlier shard may be missing too
+}
 
 // checkShards finds a gap or a changed size before the first batch, and describes the shards that have no index.
 func (r *resolver) checkShards(ctx context.Context) error {

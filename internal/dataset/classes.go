@@ -2,6 +2,7 @@ package dataset
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -14,6 +15,9 @@ import (
 
 // ClassField is the field that holds a sample's class, as a number.
 const ClassField = "cls"
+
+// ErrUnknownClass is the fault of a sample whose class needs another number, and has no name to find that by.
+var ErrUnknownClass = errors.New("its class cannot be joined by name")
 
 // classNames names a dataset's classes. The same number may mean a cat in one set of shards and a dog in another, so the
 // sets' names are joined into one list, and Shard.JoinedClass gives each stored number its place in that list.
@@ -117,7 +121,7 @@ func (s *Shard) JoinedClass(stored []byte) ([]byte, error) {
 	number, err := strconv.Atoi(string(bytes.TrimSpace(bytes.TrimPrefix(stored, []byte("\ufeff")))))
 	switch {
 	case err != nil || number >= len(s.joinedClasses):
-		return nil, fmt.Errorf("its cls %.20q is none of the manifest's %d classes, so it cannot be joined with other datasets' by name", stored, len(s.joinedClasses))
+		return nil, fmt.Errorf("%w: its cls is %.20q, and the manifest names 0 to %d", ErrUnknownClass, stored, len(s.joinedClasses)-1)
 	case number < 0:
 		return stored, nil
 	}

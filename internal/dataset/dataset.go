@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/internal/fetch/retry"
 )
 
 // Dataset is a run of shards.
@@ -147,8 +146,8 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 		if shard.Place, _, err = s.stores.locate(ctx, s.items[shard.Item], !shard.InFolder); err != nil {
 			return nil, err
 		}
-		if remote, ok := shard.Place.Store.(*retry.Store); ok {
-			remote.Trust()
+		if known, ok := shard.Place.Store.(remote); ok {
+			known.Trust()
 		}
 		shard.Index = s.indexPlace(shard.Place)
 	}

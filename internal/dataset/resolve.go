@@ -7,10 +7,12 @@ import (
 	"log/slog"
 	"maps"
 	"math"
+	"os"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -21,9 +23,6 @@ import (
 // is first needed.
 const maxCheckedShards = 2000
 
-// ErrNoShards means that a folder has none directly in it.
-var ErrNoShards = errors.New("no shards")
-
 // UnfinishedError means that a folder is marked as being written.
 type UnfinishedError struct {
 	Place Place
@@ -32,7 +31,7 @@ type UnfinishedError struct {
 
 func (e *UnfinishedError) Error() string {
 	if e.Mark.Parts > 0 {
-		return fmt.Sprintf("%s: a pack into it in %d parts is unfinished (shardctl index publishes it once all are done)", e.Place.URL(""), e.Mark.Parts)
+		return fmt.Sprintf("%s: a pack into it in %s is unfinished (shardctl index publishes it once all are done)", e.Place.URL(""), english.Plural(e.Mark.Parts, "part", ""))
 	}
 	return e.Place.URL("") + ": a pack or a copy into it is unfinished: it is still running, or was stopped (run the same command again to finish it)"
 }
@@ -78,6 +77,9 @@ func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
 			err = r.addFolder(ctx, item)
 		}
 		if err != nil {
+			return nil, err
+		}
+		if err := r.spotCheck(ctx, item); err != nil {
 			return nil, err
 		}
 	}
@@ -206,7 +208,7 @@ func (r *resolver) addFolder(ctx context.Context, item int) error {
 	case names == nil:
 		names = unlisted
 	case len(unlisted) > 0:
-		r.log.Warn(fmt.Sprintf("%s: %d shards are in no manifest and are left out, such as %s (shardctl index adds them)", place.URL(""), len(unlisted), unlisted[0]))
+		r.log.Warn(fmt.Sprintf("%s: %s in no manifest and left out, such as %s (shardctl index adds them)", place.URL(""), english.Plural(len(unlisted), "shard is", "shards are"), unlisted[0]))
 	}
 	r.warnOfSeveralSets(place, names)
 	for _, name := range names {
@@ -234,16 +236,13 @@ func (r *resolver) loadAllManifests(ctx context.Context, f *folder) error {
 
 // addEmptyFolder takes a location with no shards under it for a shard with an unusual name, if there is such a file.
 func (r *resolver) addEmptyFolder(ctx context.Context, f *folder, item int) error {
-	if len(f.files) > 0 {
-		return fmt.Errorf("%s: %w (.tar, .tar.gz, .tgz, .tar.zst) are directly in it; shardctl pack makes them from loose files", f.place.URL(""), ErrNoShards)
-	}
-	if f.place.Dir != "" {
+	if len(f.files) == 0 && f.place.Dir != "" {
 		if _, err := f.place.Store.Stat(ctx, f.place.Dir); err == nil {
 			delete(r.folders, f.place)
 			return r.addFile(ctx, item)
 		}
 	}
-	return fmt.Errorf("%s: %w found: the folder is missing or empty", f.place.URL(""), ErrNoShards)
+	return explainNoShards(ctx, f.place, f.files)
 }
 
 func (r *resolver) warnOfSeveralSets(place Place, names []string) {
@@ -253,4 +252,14 @@ func (r *resolver) warnOfSeveralSets(place Place, names []string) {
 	if !r.IgnoreManifests && catalog.SetOf(names[0]) != catalog.SetOf(names[len(names)-1]) && has("train") && (has("val") || has("test")) {
 		r.log.Warn(fmt.Sprintf("%s holds training and held-out shards, and all are read (name one set, as in train-{000..146}.tar)", place.URL("")))
 	}
+}
+
+// looksLikeFile tells a shard from a folder without a request.
+func looksLikeFile(location string) bool {
+	if strings.HasPrefix(location, "http://") || strings.HasPrefix(location, "https://") {
+		location, _, _ = strings.Cut(location, "?")
+	} else if info, err := os.Stat(strings.TrimPrefix(location, "file://")); err == nil {
+		return !info.IsDir()
+	}
+	return !strings.HasSuffix(location, "/") && catalog.IsShardName(location)
 }

@@ -6,12 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"log/slog"
 	"math/rand/v2"
 	"net"
 	"sync/atomic"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/store"
 )
@@ -110,7 +111,7 @@ func (s *Store) pause(ctx context.Context, k *streak, name string, err error) er
 	}
 	elapsed := time.Since(k.began)
 	if elapsed >= budget {
-		return fmt.Errorf("gave up after %d tries in %s: %w", k.failures+1, elapsed.Round(time.Second), err)
+		return fmt.Errorf("gave up after %s in %s: %w", english.Plural(k.failures+1, "try", "tries"), elapsed.Round(time.Second), err)
 	}
 	if last := s.lastWarning.Load(); elapsed > 2*s.policy.Stall && time.Since(time.Unix(last, 0)) > time.Minute && s.lastWarning.CompareAndSwap(last, time.Now().Unix()) {
 		s.log.Warn(fmt.Sprintf("%s: %v; trying again for up to %s", s.URL(name), err, (budget - elapsed).Round(time.Second)))
@@ -157,50 +158,6 @@ func (s *Store) Stat(ctx context.Context, name string) (object store.Object, err
 		return err
 	})
 	return object, err
-}
-
-// List implements store.Store. After a failure it lists again, and passes over what it has yielded.
-func (s *Store) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
-	return func(yield func(store.Object, error) bool) {
-		last, k := "", streak{began: time.Now()}
-		for {
-			err := s.listOnce(ctx, folder, func(object store.Object) bool {
-				if object.Name <= last {
-					return true
-				}
-				last = object.Name
-				defer k.reset()
-				return yield(object, nil)
-			})
-			if err == nil {
-				s.hasAnswered.Store(true)
-				return
-			}
-			if err := s.pause(ctx, &k, folder, err); err != nil {
-				yield(store.Object{}, err)
-				return
-			}
-		}
-	}
-}
-
-func (s *Store) listOnce(ctx context.Context, folder string, visit func(store.Object) bool) error {
-	MeterOf(ctx).Requests.Add(1)
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	watchdog := time.AfterFunc(s.policy.Stall, cancel)
-	defer watchdog.Stop()
-	for object, err := range s.Store.List(ctx, folder) {
-		watchdog.Stop()
-		if err != nil && ctx.Err() != nil {
-			return silence(s.policy.Stall)
-		}
-		if err != nil || !visit(object) {
-			return err
-		}
-		watchdog.Reset(s.policy.Stall)
-	}
-	return nil
 }
 
 // Put implements store.Store.

@@ -1,0 +1,29 @@
+package dataset
+
+import (
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/shardctl/shardctl/internal/testkit/check"
+)
+
+func TestALongPatternFailsAtItsFirstMissingShard(t *testing.T) {
+	var requests atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if requests.Add(1); r.URL.Path >= "/00010" || !strings.HasSuffix(r.URL.Path, ".tar") {
+			http.NotFound(w, r)
+		}
+	}))
+	defer server.Close()
+	stores := &Stores{Log: slog.New(slog.DiscardHandler)}
+	defer stores.Close()
+	source, err := Parse(t.Context(), stores, server.URL+"/{00000..49999}/a.tar", "")
+	check.NoError(t, err)
+	_, err = source.Resolve(t.Context())
+	check.ErrorContains(t, err, "/00010/a.tar: not found")
+	check.True(t, requests.Load() < 100, "%d requests", requests.Load())
+}
