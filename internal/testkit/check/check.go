@@ -2,6 +2,7 @@
 package check
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -23,7 +24,8 @@ func Run(m *testing.M) int {
 		panic(err)
 	}
 	isolate(scratch)
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
+	// The seed is fixed, so that a failure in CI can be repeated. scripts/fuzz varies it.
+	for name, value := range map[string]string{"rapid.seed": cmp.Or(os.Getenv("RAPID_SEED"), "1"), "rapid.nofailfile": "true"} {
 		_ = flag.Set(name, value) // absent where a package has no property tests
 	}
 	defer os.RemoveAll(scratch)
