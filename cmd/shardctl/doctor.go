@@ -1,7 +1,6 @@
 package main
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -82,17 +81,15 @@ func printDiagnosis(r *doctor.Report) {
 
 // spellCommand writes another command on the same source, with the user's flags that it takes and words do not set.
 func spellCommand(c *cli.Context, verb string, words []string) string {
-	source := c.Args().First()
-	if strings.Contains(source, "://") && strings.ContainsAny(source, "?@") { // reports get passed around
-		source = "SRC"
-	} else if strings.HasPrefix(source, "-") {
+	source := shareable(c.Args().First())
+	if strings.HasPrefix(source, "-") {
 		source = "./" + source
 	}
 	line := slices.Concat([]string{"shardctl", verb, source}, words)
 	carries := func(name string) bool {
 		wanted := !slices.Contains([]string{"json", "report", "duration"}, name)
 		if verb == "pack" || verb == "index" { // their --seed and the like mean something else
-			wanted = slices.Contains([]string{"endpoint", "anonymous", "index"}, name)
+			wanted = slices.Contains([]string{"endpoint", "anonymous", "requester-pays", "index"}, name)
 		}
 		return wanted && hasFlag(c.App.Command(verb), name)
 	}
@@ -108,15 +105,7 @@ func spellCommand(c *cli.Context, verb string, words []string) string {
 		given = given[length:]
 	}
 	for i, word := range line {
-		if !needsNoQuotes.MatchString(word) {
-			line[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
+		line[i] = shellWord(word)
 	}
 	return strings.Join(line, " ")
-}
-
-var needsNoQuotes = regexp.MustCompile(`^[\w@%+:,./-][\w@%+=:,./-]*$`)
-
-func hasFlag(c *cli.Command, name string) bool {
-	return slices.ContainsFunc(c.Flags, func(flag cli.Flag) bool { return slices.Contains(flag.Names(), name) })
 }

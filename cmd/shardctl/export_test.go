@@ -82,7 +82,7 @@ func TestDALIsIndexPointsAtEachFile(t *testing.T) {
 
 	p := start(t, "index", packed, "--export", "wids")
 	p.lines(t)
-	check.ErrorContains(t, errors.New(p.stderr.String()), "1 files have names that are not ASCII")
+	check.ErrorContains(t, errors.New(p.stderr.String()), "1 file name is not ASCII")
 	compressed, _ := fixture.Random(1, 2, 10).Pack(t, "", writer.Options{Compression: "gzip"})
 	for _, tool := range []string{"dali", "wids"} {
 		start(t, "index", compressed, "--export", tool).expectFailure(t, "cannot read a shard compressed with gzip")

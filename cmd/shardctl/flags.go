@@ -55,6 +55,10 @@ func takesValue(c *cli.Command, name string) bool {
 	})
 }
 
+func hasFlag(c *cli.Command, name string) bool {
+	return slices.ContainsFunc(c.Flags, func(flag cli.Flag) bool { return slices.Contains(flag.Names(), name) })
+}
+
 // size is a flag's value such as 64MB, 1GiB or 500B.
 type size struct {
 	bytes     *int64

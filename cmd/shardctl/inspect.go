@@ -97,7 +97,7 @@ func unpackCommand() *cli.Command {
 			if c.Bool("json") {
 				return printJSON(result)
 			}
-			printf("unpacked %d samples into %d files, %s\n", result.Samples, result.Files, bytesText(result.Bytes))
+			printf("unpacked %s into %s, %s\n", countText(result.Samples, "sample"), countText(result.Files, "file"), bytesText(result.Bytes))
 			return nil
 		})
 	})
@@ -129,7 +129,7 @@ func printSummary(s inspect.Summary) {
 	printf("\nshards   %d, of %s\n", s.Shards, s.ShardSizes)
 	printf("index    %s\n", map[bool]string{true: "yes", false: "no (shardctl index adds checksums, an exact order and resuming)"}[s.Indexed])
 	for _, field := range slices.Sorted(maps.Keys(s.Fields)) {
-		printf("field    %s, in %d samples", plain(field), s.Fields[field])
+		printf("field    %s, in %s", plain(field), countText(s.Fields[field], "sample"))
 		if sizes, measured := s.FieldSizes[field]; measured {
 			printf(": %s%s", sizes, map[bool]string{true: fmt.Sprintf(" in the first %d", s.Measured)}[s.Measured < s.Samples])
 		}

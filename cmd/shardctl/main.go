@@ -4,12 +4,11 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"strings"
+	"slices"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -58,10 +57,12 @@ func newApp() *cli.App {
 			"SRC may also be one shard, a pattern such as train-{000..146}.tar, or several joined by ::.\n\n" +
 			"Example: shardctl pack photos/ s3://bucket/train --classes",
 		Version: "(devel)",
-		Commands: []*cli.Command{
-			packCommand(), syncCommand(), readCommand(), doctorCommand(), lsCommand(), catCommand(), infoCommand(), viewCommand(), unpackCommand(),
-			verifyCommand(), indexCommand(), cacheCommand(), serveCommand(), completionCommand(),
-		},
+		Commands: slices.Concat(
+			underHeading("Build a dataset", packCommand(), indexCommand()),
+			underHeading("Examine a dataset", infoCommand(), viewCommand(), lsCommand(), catCommand(), unpackCommand(), verifyCommand()),
+			underHeading("Train on a dataset", readCommand(), doctorCommand(), syncCommand(), cacheCommand(), serveCommand()),
+			[]*cli.Command{completionCommand()},
+		),
 		Action:         needCommand,
 		OnUsageError:   onUsageError,
 		ExitErrHandler: func(*cli.Context, error) {},
@@ -77,11 +78,12 @@ func newApp() *cli.App {
 	return app
 }
 
-func needCommand(c *cli.Context) error {
-	if c.Args().Present() {
-		return usagef("unknown command %q (see %s --help)", c.Args().First(), c.Command.HelpName)
+// underHeading has --help print commands together.
+func underHeading(heading string, commands ...*cli.Command) []*cli.Command {
+	for _, c := range commands {
+		c.Category = heading
 	}
-	return usagef("a command is needed (see %s --help)", c.Command.HelpName)
+	return commands
 }
 
 // command describes a command that takes exactly the named arguments.
@@ -90,19 +92,10 @@ func command(name, arguments, usage, example string, flags []cli.Flag, action cl
 		Name: name, ArgsUsage: arguments, Usage: usage, Description: "Example: shardctl " + example, Flags: flags,
 		HideHelpCommand: true, OnUsageError: onUsageError,
 		Action: func(c *cli.Context) error {
-			if c.NArg() != len(strings.Fields(arguments)) {
-				return usagef("usage: %s [flags] %s", c.Command.HelpName, arguments)
+			if err := checkArguments(c); err != nil {
+				return err
 			}
 			return action(c)
 		},
 	}
-}
-
-// usageError is a mistake in the command line.
-type usageError struct{ error }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
-func onUsageError(c *cli.Context, err error, _ bool) error {
-	return usagef("%w (see %s --help)", err, c.Command.HelpName)
 }

@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 )
@@ -37,6 +38,11 @@ func plain(text string) string {
 }
 
 func bytesText(bytes int64) string { return humanize.Bytes(uint64(bytes)) }
+
+// countText is "1 shard" or "2 shards".
+func countText[N int | int64](count N, noun string) string {
+	return english.Plural(int(count), noun, "")
+}
 
 var isTerminal = term.IsTerminal(int(os.Stderr.Fd()))
 

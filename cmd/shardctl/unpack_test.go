@@ -88,6 +88,25 @@ func TestUnpackSavesWhatIsSoundOfADamagedShard(t *testing.T) {
 	packed, _ := fixture.Random(1, 3, 2000).Pack(t, "", writer.Options{NoShuffle: true})
 	fixture.FlipBit(t, filepath.Join(packed, "shard-000000.tar"), 600)
 	out := t.TempDir()
-	start(t, "unpack", packed, out).expectFailure(t, "2 samples were unpacked and 1 are bad", `sample "00000"`)
+	start(t, "unpack", packed, out).expectFailure(t, "2 samples were unpacked and 1 is bad", `sample "00000"`)
 	check.Equal(t, len(fixture.Read(t, out)), 4)
+}
+
+func TestUnpackCanBeRepeatedAfterAKill(t *testing.T) {
+	files := fixture.Random(1, 40, 400_000)
+	packed, _ := files.Pack(t, "", writer.Options{})
+	for _, entries := range []int{1, 20, 50} {
+		out := t.TempDir()
+		p := start(t, "unpack", packed, out)
+		for found := []os.DirEntry{}; len(found) < entries; {
+			found, _ = os.ReadDir(out)
+		}
+		_ = p.Process.Kill()
+		_ = p.Wait()
+		for name, data := range fixture.Read(t, out) {
+			check.True(t, strings.HasPrefix(name, ".") || bytes.Equal(data, files[name]), "the kill left half of %s", name)
+		}
+		shardctl(t, "unpack", packed, out)
+		check.Equal(t, fixture.Read(t, out), files)
+	}
 }

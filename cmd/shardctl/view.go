@@ -34,7 +34,7 @@ func viewCommand() *cli.Command {
 				err = shown.Save(out)
 			}
 			if err == nil {
-				printf("wrote %s with %d samples\n", plain(out), len(shown.Cards))
+				printf("wrote %s with %s\n", plain(out), countText(len(shown.Cards), "sample"))
 			}
 			return err
 		})

@@ -15,6 +15,7 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 //go:embed frame.html
@@ -23,8 +24,11 @@ var frame string
 // New returns the frame around content, which defines the templates "title", "style" and "body".
 func New(content string) *template.Template {
 	return template.Must(template.New("page").Funcs(template.FuncMap{
-		"text":    Text,
-		"count":   humanize.Comma,
+		"text":  Text,
+		"count": humanize.Comma,
+		"plural": func(n int64, noun string) string {
+			return humanize.Comma(n) + " " + english.PluralWord(int(n), noun, "")
+		},
 		"round":   func(n float64) string { return humanize.Comma(int64(math.Round(n))) },
 		"bytes":   func(n int64) string { return humanize.Bytes(uint64(max(0, n))) },
 		"percent": func(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) },

@@ -12,7 +12,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/command/inspect"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/sys/machine"
@@ -158,7 +157,7 @@ func (e *exam) examineShards(ctx context.Context, fetcher *fetch.Fetcher) (err e
 	if e.dataset, err = fetcher.Open(ctx, e.source); err != nil {
 		return err
 	}
-	e.Source, e.Store.SmallShards = e.dataset.Source.Name, inspect.HasSmallShards(e.dataset.Dataset)
+	e.Source, e.Store.SmallShards = e.dataset.Source.Name, e.dataset.HasSmallShards()
 	if err := e.takeSample(ctx, fetcher); err != nil {
 		return err
 	}

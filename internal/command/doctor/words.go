@@ -8,8 +8,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-
-	"github.com/shardctl/shardctl/internal/command/inspect"
+	"github.com/dustin/go-humanize/english"
 )
 
 // number keeps three digits, which is all that the measurements have.
@@ -33,12 +32,7 @@ func timeText(seconds float64) string {
 	return time.Duration(seconds * float64(time.Second)).Round(time.Second).String()
 }
 
-func plural(count int, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(count, " ", noun)
-}
+func plural(count int, noun string) string { return english.Plural(count, noun, "") }
 
 // Rate is the ceiling in words.
 func (s Stage) Rate() string {
@@ -79,7 +73,7 @@ func (e *exam) putInWords() {
 		add("layout", fmt.Sprintf("The source is loose files, of %s a sample, and each costs a request of its own.", bytesText(e.sample.fetchedBytes)))
 		return
 	}
-	warnings := inspect.Warnings(e.dataset.Dataset)
+	warnings := e.dataset.LayoutWarnings()
 	if !e.dataset.Indexed {
 		warnings = append(warnings, "the shards have no index, so each is read from its start, without checksums (shardctl index adds one)")
 	}

@@ -49,6 +49,14 @@ func (x *exporter) refuseCompression(tool string, unreadable ...catalog.Compress
 	return nil
 }
 
+// refuseRenumbering fails where one list would mix shards whose stored numbers stand for different classes.
+func (x *exporter) refuseRenumbering(tool string) error {
+	if i := slices.IndexFunc(x.shards, (*dataset.Shard).IsRenumbered); i >= 0 {
+		return fmt.Errorf("%s numbers its classes differently from the shards before it, and %s would read the numbers as they are stored (pack it with --classes-from, or join the datasets with shardctl pack SRC DEST)", x.shards[i].URL(), tool)
+	}
+	return nil
+}
+
 // byFolder groups the shards by where their files go, in the source's order.
 func (x *exporter) byFolder() (groups [][]*dataset.Shard) {
 	numbers := map[dataset.Place]int{}

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"unicode"
 
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -22,7 +24,7 @@ const shardsAtOnce = 16
 
 // wids writes one list of all the shards. Where a pattern picks one set of a folder, the list is named after it.
 func (x *exporter) wids(ctx context.Context) error {
-	if err := x.refuseCompression("wids", catalog.Gzip, catalog.Zstd); err != nil {
+	if err := cmp.Or(x.refuseCompression("wids", catalog.Gzip, catalog.Zstd), x.refuseRenumbering("wids")); err != nil {
 		return err
 	}
 	type entry struct {
@@ -67,7 +69,7 @@ func (x *exporter) warnOfWidsNames(ctx context.Context) error {
 		})
 	})
 	if count > 0 {
-		x.log.Warn(fmt.Sprintf("%d files have names that are not ASCII or are over %d bytes, such as %q: wids cuts such names, and may then join or mix up their samples", count, headerNameBytes, example))
+		x.log.Warn(fmt.Sprintf("%s not ASCII or over %d bytes, such as %q: wids cuts such names, and may then join or mix up their samples", english.Plural(count, "file name is", "file names are"), headerNameBytes, example))
 	}
 	return err
 }
@@ -104,6 +106,9 @@ type timmSplit struct {
 
 // timm wants all splits under one root, so the file goes to the folder that holds them all.
 func (x *exporter) timm(ctx context.Context) error {
+	if err := x.refuseRenumbering("timm"); err != nil {
+		return err
+	}
 	root := x.shards[0].Index
 	for _, shard := range x.shards {
 		if shard.Index.Store != root.Store {

@@ -15,11 +15,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/tarshard"
 )
 
 const partsAtOnce = 8
@@ -86,26 +88,31 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, di
 	}
 	err = cmp.Or(writing.Wait(), err)
 	if u.result.Renamed > 0 {
-		log.Warn(fmt.Sprintf("%d samples were renamed, as their keys repeat or lead out of the folder, such as %s", u.result.Renamed, u.renamed))
+		log.Warn(fmt.Sprintf("%s renamed, for a key that repeats or leads out of the folder, such as %s", english.Plural(int(u.result.Renamed), "sample was", "samples were"), u.renamed))
 	}
 	if err == nil && u.bad > 0 {
-		err = fmt.Errorf("%d samples were unpacked and %d are bad, such as %w", u.result.Samples, u.bad, u.fault)
+		err = fmt.Errorf("%s unpacked and %s bad, such as %w", english.Plural(int(u.result.Samples), "sample was", "samples were"), english.Plural(u.bad, "is", "are"), u.fault)
 	}
 	return u.result, err
 }
 
 func (u *unpacker) filesOf(part *fetch.Part) (files []file) {
 	for n := range int32(part.Len()) {
-		sample, data, err := part.Sample(n)
+		key, fields, err := part.AppendFields(nil, n)
+		if err == nil {
+			if err = part.Shard.RenumberClass(fields); err != nil {
+				err = fmt.Errorf("%s: sample %q: %w", part.Shard.URL(), key, err)
+			}
+		}
 		if err != nil {
 			u.bad, u.fault = u.bad+1, cmp.Or(u.fault, err)
 			continue
 		}
-		key := u.keyFor(sample)
-		for _, member := range sample.Members {
-			name := key + "." + member.Field
-			files, u.taken[digestOf(name)] = append(files, file{name, data[member.Offset:][:member.Size]}), struct{}{}
-			u.result.Bytes += member.Size
+		key = u.keyFor(tarshard.Sample{Key: key, Fields: fields})
+		for _, field := range fields {
+			name := key + "." + field.Name
+			files, u.taken[digestOf(name)] = append(files, file{name, field.Data}), struct{}{}
+			u.result.Bytes += int64(len(field.Data))
 		}
 		u.result.Samples++
 	}
@@ -114,7 +121,7 @@ func (u *unpacker) filesOf(part *fetch.Part) (files []file) {
 }
 
 // keyFor returns a key inside the folder, under which none of the sample's files has been written.
-func (u *unpacker) keyFor(sample catalog.Sample) string {
+func (u *unpacker) keyFor(sample tarshard.Sample) string {
 	folder, stem := path.Split(sample.Key)
 	renamed := strings.HasPrefix(folder, "/")
 	var steps []string
@@ -130,8 +137,8 @@ func (u *unpacker) keyFor(sample catalog.Sample) string {
 		stem, renamed = "_", true
 	}
 	key := strings.Join(append(steps, stem), "/")
-	for slices.ContainsFunc(sample.Members, func(member catalog.Member) bool {
-		_, taken := u.taken[digestOf(key+"."+member.Field)]
+	for slices.ContainsFunc(sample.Fields, func(field tarshard.Field) bool {
+		_, taken := u.taken[digestOf(key+"."+field.Name)]
 		return taken
 	}) {
 		key, renamed = fmt.Sprintf("%s~%d", key, u.result.Samples), true
@@ -151,26 +158,44 @@ func (u *unpacker) writeAll(files []file) error {
 	return nil
 }
 
+// write gives a file its name only once it is whole, so that a killed run leaves no half file. The hidden name follows
+// from the file's own name and content: the next run finds it again, and runs on other shards never share it.
 func (u *unpacker) write(f file) error {
-	create := func() (*os.File, error) { return u.root.OpenFile(f.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666) }
-	out, err := create()
-	if errors.Is(err, fs.ErrNotExist) {
-		if err := u.root.MkdirAll(path.Dir(f.name), 0o777); err != nil {
-			return err
-		}
-		out, err = create()
-	}
-	if errors.Is(err, fs.ErrExist) {
+	partial := fmt.Sprintf("%s/.%x-%08x.partial", path.Dir(f.name), digestOf(f.name), catalog.Checksum(0, f.data))
+	defer u.root.Remove(partial) //nolint:errcheck // it is not there if the file was, or if it has been renamed
+	if u.exists(f) {
 		return u.checkSame(f)
 	}
+	err := u.fill(partial, f.data)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = u.root.MkdirAll(path.Dir(f.name), 0o777); err == nil {
+			err = u.fill(partial, f.data)
+		}
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("writing %s: %w", f.name, err)
+	case u.root.Link(partial, f.name) == nil: // which, unlike a rename, never replaces a file
+		return nil
+	case u.exists(f):
+		return u.checkSame(f)
+	}
+	return u.root.Rename(partial, f.name) // the file system has no hard links
+}
+
+func (u *unpacker) exists(f file) bool {
+	_, err := u.root.Lstat(f.name)
+	return err == nil
+}
+
+// fill does not truncate, since another run may be writing the same bytes under the same name.
+func (u *unpacker) fill(name string, data []byte) error {
+	out, err := u.root.OpenFile(name, os.O_WRONLY|os.O_CREATE, 0o666)
 	if err != nil {
 		return err
 	}
-	_, err = out.Write(f.data)
-	if err = errors.Join(err, out.Close()); err != nil {
-		_ = u.root.Remove(f.name) // half a file would pass for a whole one
-	}
-	return err
+	_, err = out.Write(data)
+	return errors.Join(err, out.Close())
 }
 
 // checkSame lets a second run finish the work of one that was stopped.

@@ -30,7 +30,16 @@ const (
 	missingField = "missing field"
 	repeatedKey  = "repeated key"
 	brokenImage  = "broken image"
+	unknownClass = "unknown class"
 )
+
+// Options says what is checked.
+type Options struct {
+	// DecodeImages decodes every picture too.
+	DecodeImages bool
+	// OptionalFields are those that a sample may lack.
+	OptionalFields []string
+}
 
 // Report is what was found.
 type Report struct {
@@ -38,6 +47,10 @@ type Report struct {
 	Samples  int64      `json:"samples"`
 	Indexed  bool       `json:"indexed"`
 	Problems []*Problem `json:"problems"`
+	// Intact says that there is no problem but, perhaps, missing fields.
+	Intact bool `json:"intact"`
+	// MissingFields are those that some samples lack, though at least half have them and they are not optional.
+	MissingFields []string `json:"missing_fields"`
 }
 
 // Problem is one kind of fault.
@@ -68,9 +81,8 @@ type verifier struct {
 	problems map[string]*Problem
 }
 
-// Dataset checks every byte against the index, where there is one. With decodeImages it decodes every picture too.
-// The fetcher should have no cache.
-func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, decodeImages bool, log *slog.Logger, progress func(done, total int64)) (Report, error) {
+// Dataset checks every byte against the index, where there is one. The fetcher should have no cache.
+func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, opts Options, log *slog.Logger, progress func(done, total int64)) (Report, error) {
 	v := &verifier{keys: map[string]sighting{}, sets: map[string]*fieldSet{}, problems: map[string]*Problem{}}
 	report := Report{Shards: len(d.Shards), Indexed: d.Indexed, Problems: []*Problem{}}
 	steps, err := decode.ParseSteps("decode")
@@ -92,7 +104,7 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, de
 			progress(done, total)
 		}
 		current = part.Shard
-		if report.Samples += v.checkPart(part); decodeImages {
+		if report.Samples += v.checkPart(part); opts.DecodeImages {
 			part.Retain()
 			decoding.Go(func() error {
 				defer part.Release()
@@ -102,9 +114,13 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, de
 		}
 	}
 	_ = decoding.Wait() // likewise
-	v.checkFields(report.Samples)
+	report.Intact = len(v.problems) == 0
+	report.MissingFields = v.checkFields(report.Samples, opts.OptionalFields)
 	for _, kind := range slices.Sorted(maps.Keys(v.problems)) {
 		report.Problems = append(report.Problems, v.problems[kind])
+	}
+	if i := slices.Index(report.Problems, v.problems[missingField]); i >= 0 { // the mildest goes last
+		report.Problems = append(slices.Delete(report.Problems, i, i+1), v.problems[missingField])
 	}
 	return report, nil
 }
@@ -123,10 +139,11 @@ func (v *verifier) note(kind string, count int64, format string, args ...any) {
 
 func (v *verifier) checkPart(part *fetch.Part) (sound int64) {
 	for n := range int32(part.Len()) {
-		if sample, _, err := part.Sample(n); err != nil {
+		if sample, data, err := part.Sample(n); err != nil {
 			v.note(damaged, 1, "%v", err)
 		} else {
 			v.checkKey(part.Shard, sample)
+			v.checkClass(part.Shard, sample, data)
 			sound++
 		}
 	}
@@ -134,6 +151,18 @@ func (v *verifier) checkPart(part *fetch.Part) (sound int64) {
 		v.note(damaged, 1, "%v", part.Damage())
 	}
 	return sound
+}
+
+// checkClass finds the samples that a reader would refuse, as their class has no name to join it by.
+func (v *verifier) checkClass(shard *dataset.Shard, sample catalog.Sample, data []byte) {
+	for _, member := range sample.Members {
+		if member.Field != dataset.ClassField {
+			continue
+		}
+		if _, err := shard.JoinedClass(data[member.Offset:][:member.Size]); err != nil {
+			v.note(unknownClass, 1, "%s: sample %q: %v", shard.Name, sample.Key, err)
+		}
+	}
 }
 
 func (v *verifier) checkKey(shard *dataset.Shard, sample catalog.Sample) {
@@ -158,21 +187,25 @@ func (v *verifier) checkKey(shard *dataset.Shard, sample catalog.Sample) {
 	}
 }
 
-// checkFields reports the samples that lack a field which at least half have.
-func (v *verifier) checkFields(samples int64) {
+// checkFields reports the samples that lack a field which at least half have, and returns those fields.
+func (v *verifier) checkFields(samples int64, optional []string) []string {
 	having := map[string]int64{}
 	for _, set := range v.sets {
 		for _, field := range set.fields {
 			having[field] += set.samples
 		}
 	}
-	maps.DeleteFunc(having, func(_ string, count int64) bool { return 2*count < samples })
+	maps.DeleteFunc(having, func(field string, count int64) bool {
+		return 2*count < samples || count == samples || slices.Contains(optional, field)
+	})
+	missing := append([]string{}, slices.Sorted(maps.Keys(having))...)
 	for _, set := range slices.SortedFunc(maps.Values(v.sets), func(a, b *fieldSet) int { return cmp.Compare(a.example, b.example) }) {
-		lacking := slices.DeleteFunc(slices.Sorted(maps.Keys(having)), func(field string) bool { return slices.Contains(set.fields, field) })
+		lacking := slices.DeleteFunc(slices.Clone(missing), func(field string) bool { return slices.Contains(set.fields, field) })
 		if len(lacking) > 0 {
 			v.note(missingField, set.samples, "%s: it lacks %s", set.example, strings.Join(lacking, ", "))
 		}
 	}
+	return missing
 }
 
 func (v *verifier) decodePart(part *fetch.Part, steps *decode.Steps, decoder *decode.Decoder) {

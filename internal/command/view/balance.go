@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	classField = "cls"
 	// maxTallied bounds the indexes that are read, by the samples in them.
 	maxTallied = 2_000_000
 	// Classes below maxGuessed are told from their checksums, and up to maxLookedUp others by reading one sample.
@@ -54,15 +53,18 @@ func (t *tally) nameOf(class string) string {
 	return "class " + class
 }
 
-func isDamage(err error) bool { return errors.Is(err, catalog.ErrChecksum) }
+func isBadSample(err error) bool {
+	return errors.Is(err, catalog.ErrChecksum) || errors.Is(err, dataset.ErrUnknownClass)
+}
 
 // addIndexes counts classes without reading the shards: the index has each field's size and checksum, which tell one
 // short text from another.
 func (t *tally) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset) error {
-	if _, has := d.Fields[classField]; !has {
+	if _, has := d.Fields[dataset.ClassField]; !has {
 		return nil
 	}
 	type mark struct {
+		list int // the shard's ClassList, as one number may mean another class in another set
 		size int64
 		crc  uint32
 	}
@@ -81,7 +83,7 @@ func (t *tally) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 			return err
 		}
 		for _, member := range sample.Members {
-			if m := (mark{member.Size, member.CRC}); member.Field == classField {
+			if m := (mark{part.Shards[sample.Shard].ClassList, member.Size, member.CRC}); member.Field == dataset.ClassField {
 				if byMark[m] == nil {
 					byMark[m] = &group{mark: m, shard: sample.Shard, place: sample.Place}
 					groups = append(groups, byMark[m])
@@ -93,9 +95,15 @@ func (t *tally) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 	for number := range max(maxGuessed, len(t.names)) {
 		for _, ending := range []string{"", "\n", "\r\n"} {
 			text := []byte(strconv.Itoa(number) + ending)
-			if g := byMark[mark{int64(len(text)), catalog.Checksum(0, text)}]; g != nil && g.samples > 0 {
-				t.add(text, g.samples)
-				g.samples = 0
+			for list := range len(d.ClassLists) + 1 {
+				if g := byMark[mark{list, int64(len(text)), catalog.Checksum(0, text)}]; g != nil && g.samples > 0 {
+					if class, err := part.Shards[g.shard].JoinedClass(text); err == nil {
+						t.add(class, g.samples)
+					} else {
+						t.partial = true
+					}
+					g.samples = 0
+				}
 			}
 		}
 	}
@@ -104,10 +112,10 @@ func (t *tally) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 	t.partial = t.partial || len(groups) > maxLookedUp
 	for _, g := range groups[:min(len(groups), maxLookedUp)] {
 		sample, err := fetcher.Sample(ctx, part.Shards[g.shard], int64(g.place))
-		if err != nil && !isDamage(err) {
+		if err != nil && !isBadSample(err) {
 			return err
 		}
-		if class, has := sample.Field(classField); has {
+		if class, has := sample.Field(dataset.ClassField); has {
 			t.add(class, g.samples)
 		} else {
 			t.partial = true

@@ -19,6 +19,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
@@ -75,7 +76,7 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 		switch name := strings.TrimSuffix(f.Name, ".gz"); {
 		case decode.IsImageField(f.Name) && i < maxPictures:
 			shown.Note = m.addPicture(&c, f, i == 0)
-		case f.Name == classField:
+		case f.Name == dataset.ClassField:
 			shown.Note, c.Label = classText(f.Data), m.classes.nameOf(classText(f.Data))
 		case c.Caption == "" && (name == "txt" || name == "text" || name == "caption"):
 			c.Caption = textOf(f)

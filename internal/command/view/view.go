@@ -94,7 +94,7 @@ func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts O
 	for i, pick := range picks {
 		group.Go(func() error {
 			sample, err := pick.load(ctx)
-			if err != nil && d.Indexed && !isDamage(err) {
+			if err != nil && d.Indexed && !isBadSample(err) {
 				return err
 			}
 			maker := cardMaker{steps: opts.Image, rng: seeded.New(opts.Seed, uint64(pick.position)), classes: classes, log: log}
@@ -146,7 +146,7 @@ func (p *Page) pickScanned(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 			}
 			for n := range int32(part.Len()) {
 				sample, fault := borrow(part, n)
-				if class, has := sample.Field(classField); has {
+				if class, has := sample.Field(dataset.ClassField); has && fault == nil {
 					classes.add(class, 1)
 				}
 				slot := rng.Below(p.Samples + 1)
@@ -173,12 +173,11 @@ func (p *Page) pickScanned(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 
 // borrow returns a sample whose bytes are the part's.
 func borrow(part *fetch.Part, n int32) (tarshard.Sample, error) {
-	listed, data, err := part.Sample(n)
-	sample := tarshard.Sample{Key: listed.Key}
-	for _, member := range listed.Members {
-		sample.Fields = append(sample.Fields, tarshard.Field{Name: member.Field, Data: data[member.Offset:][:member.Size]})
+	key, fields, err := part.AppendFields(nil, n)
+	if err == nil {
+		err = part.Shard.RenumberClass(fields)
 	}
-	return sample, err
+	return tarshard.Sample{Key: key, Fields: fields}, err
 }
 
 // spread picks up to so many shards, evenly from first to last.
