@@ -102,6 +102,12 @@ func TestNotesAndSumsAreNoSamples(t *testing.T) {
 	}
 }
 
+func TestARowOfUnitsIsNoSample(t *testing.T) {
+	source := saved(t, "x.csv", []byte("id,weight,n\n,(kg),-\na,1.5,2\n"))
+	expectRefusal(t, source, writer.Options{}, "line 2", "units")
+	expectContent(t, mustPack(t, source, writer.Options{Incomplete: writer.Skip, KeyColumn: "id"}).dest, texts("a.json", `{"id":"a","weight":1.5,"n":2}`))
+}
+
 func TestListsInAJSONObjectMayBeColumns(t *testing.T) {
 	source := saved(t, "x.json", []byte(`{"t": ["a", "b", "c"], "y": [1, 2, 3]}`))
 	expectRefusal(t, source, writer.Options{}, "columns or rows")

@@ -18,6 +18,7 @@ const delimiters = "\t,;|"
 
 var (
 	delimiterNames = map[rune]string{'\t': "tabs", ',': "commas", ';': "semicolons", '|': "bars"}
+	unitOrNothing  = regexp.MustCompile(`^(|-+|%|\([^0-9,]+\)|\[[^0-9,'"]+\])$`)
 	totalLabel     = regexp.MustCompile(`(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|totale|合计|总计|合計|итого):?$`)
 )
 
@@ -196,6 +197,8 @@ func (d *delimited) stray(r record) string {
 	case columns > 1 && len(cell) <= len("grand totals:") && totalLabel.MatchString(cell) &&
 		(r.line == d.lastLine || len(r.cells) < columns || slices.Contains(r.cells, "")):
 		return fmt.Sprintf("it begins with %q, like a row of sums", cell)
+	case columns > 1 && r.line == d.header.line+1 && !slices.ContainsFunc(r.cells, func(cell string) bool { return !unitOrNothing.MatchString(cell) }):
+		return fmt.Sprintf("it has only cells such as %.40q, like a row of units", cell)
 	}
 	return ""
 }
