@@ -41,7 +41,7 @@ type Config struct {
 	Connections int
 	// IdleBytes bounds the buffers kept for reuse, and likewise the indexes kept in memory.
 	IdleBytes int64
-	// Memory, unless 0, refuses a chunk or a sample that is larger than this by itself.
+	// Memory, unless 0, refuses a large chunk or sample that exceeds it by itself.
 	Memory int64
 	Log    *slog.Logger
 	Trace  *trace.Writer

@@ -185,7 +185,7 @@ func (l *load) checkMemory(j *job) error {
 	if l.shard.Compression != catalog.None && j.Purpose != ForCopy && j.Purpose != ForCache {
 		size += j.place.TarSize
 	}
-	if memory := l.fetcher.config.Memory; memory > 0 && size > memory {
+	if memory := l.fetcher.config.Memory; memory > 0 && size > max(memory, largeBytes) {
 		return tooLarge(memory, size, size*5/2, fmt.Sprintf("%s: chunk %d", l.shard.Name, j.Chunk))
 	}
 	return nil
