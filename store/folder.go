@@ -11,19 +11,27 @@ import (
 	"path"
 	"path/filepath"
 	"syscall"
-
-	"github.com/shardctl/shardctl/internal/sys/fsync"
 )
 
 // Folder returns the store of the files under a local folder, which is created when first written to.
 func Folder(root string) (Store, error) {
 	absolute, err := filepath.Abs(root)
-	return folder(absolute), err
+	return folder{root: absolute}, err
 }
 
-type folder string
+type folder struct {
+	root       string
+	writer     string // a dot and an ID, or empty
+	skipsFsync bool
+}
 
-func (f folder) URL(name string) string { return filepath.Join(string(f), filepath.FromSlash(name)) }
+// ForWriter returns the same folder for one of several writers. Its half-written files have its ID in their names, and
+// nobody takes them over: whoever knows that the writer is gone must delete them.
+func (f folder) ForWriter(id string, waitsForDisk bool) Store {
+	return folder{f.root, "." + id, !waitsForDisk}
+}
+
+func (f folder) URL(name string) string { return filepath.Join(f.root, filepath.FromSlash(name)) }
 func (folder) Close() error             { return nil }
 
 // classifyFileError drops the path, which callers add as they do for every store.
@@ -136,12 +144,12 @@ func (f folder) Put(ctx context.Context, name string, data []byte) error {
 
 // Begin writes under a fixed hidden name, so that what a killed process left is taken over by the next try. A lock
 // keeps two live ones apart.
-func (f folder) Begin(ctx context.Context, name string) (Upload, error) {
+func (f folder) Begin(_ context.Context, name string) (Upload, error) {
 	target := f.URL(name)
 	if err := os.MkdirAll(filepath.Dir(target), 0o777); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(filepath.Dir(target), "."+filepath.Base(target)+".partial"), os.O_WRONLY|os.O_CREATE, 0o666)
+	file, err := os.OpenFile(filepath.Join(filepath.Dir(target), "."+filepath.Base(target)+f.writer+".partial"), os.O_WRONLY|os.O_CREATE, 0o666)
 	if err != nil {
 		return nil, classifyFileError(err)
 	}
@@ -157,10 +165,10 @@ func (f folder) Begin(ctx context.Context, name string) (Upload, error) {
 		err = file.Truncate(0)
 	}
 	if err != nil {
-		_ = file.Close()
+		_ = unlockAndClose(file)
 		return nil, err
 	}
-	return &fileUpload{file, target, !fsync.IsOff(ctx)}, nil
+	return &fileUpload{file, target, !f.skipsFsync}, nil
 }
 
 type fileUpload struct {
@@ -183,14 +191,27 @@ func (u *fileUpload) Commit(context.Context) error {
 			return classifyFileError(err)
 		}
 	}
-	if err := os.Rename(u.file.Name(), u.target); err != nil {
+	if err := os.Rename(u.file.Name(), u.target); errors.Is(err, fs.ErrNotExist) {
+		return ErrNotFound
+	} else if err != nil {
 		return err
 	}
-	return u.file.Close()
+	return unlockAndClose(u.file)
 }
 
 func (u *fileUpload) Abort(context.Context) error {
-	return errors.Join(os.Remove(u.file.Name()), u.file.Close())
+	return errors.Join(os.Remove(u.file.Name()), unlockAndClose(u.file))
+}
+
+// unlockAndClose does not leave the unlocking to Close, since a forked child may have the file open too.
+func unlockAndClose(file *os.File) error {
+	_ = syscall.Flock(int(file.Fd()), syscall.LOCK_UN) // some file systems have no locks
+	return file.Close()
+}
+
+// Copy gives a file a second name, which must be free.
+func (f folder) Copy(_ context.Context, from, to string) error {
+	return os.Link(f.URL(from), f.URL(to))
 }
 
 func (f folder) Delete(_ context.Context, name string) error {

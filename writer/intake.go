@@ -36,8 +36,8 @@ type intake struct {
 }
 
 func newIntake(ctx context.Context, stores *dataset.Stores, p *publication) *intake {
-	in := &intake{ctx: ctx, opts: p.opts, stores: stores, destination: p.target.Place, whole: xxhash.New()}
-	in.classes.set(p.base.Classes)
+	in := &intake{ctx: ctx, opts: p.opts, stores: stores, destination: p.Place(), whole: xxhash.New()}
+	in.classes.set(p.Base.Classes)
 	return in
 }
 

@@ -3,13 +3,13 @@ package writer
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/internal/fetch/multipart"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -30,15 +30,10 @@ func (j *job) plan() {
 		isApart := i == 0 || j.separate(entries[i-1:])
 		if open == nil || !isApart || !j.hasRoom(open, entries[i].tarSize) {
 			open = j.addShard()
-			open.entries, j.total = entries[i:i], j.total+open.tarSize
+			open.entries, j.total = entries[i:i], j.total+open.TarSize
 		}
 		open.count++
-		open.entries, open.tarSize, j.total = open.entries[:open.count], open.tarSize+entries[i].tarSize, j.total+entries[i].tarSize
-	}
-	settings := j.opts.settings()
-	j.id = digestOf(settings, j.opts.Part, j.firstNumber, j.in.version, j.ledger.digest.Sum64(), j.in.classes.names)
-	if j.wholeID = j.id; j.opts.Parts > 0 {
-		j.wholeID = digestOf(settings, j.in.whole.Sum64())
+		open.entries, open.TarSize, j.total = open.entries[:open.count], open.TarSize+entries[i].tarSize, j.total+entries[i].tarSize
 	}
 }
 
@@ -58,43 +53,67 @@ func (j *job) separate(entries []entry) bool {
 }
 
 func (j *job) run(ctx context.Context) error {
+	var allParts string // what they have in common
+	if j.opts.Parts > 0 {
+		allParts = digestOf(j.opts.settings(), j.in.whole.Sum64())
+	}
+	if err := j.lock(ctx, allParts); err != nil {
+		return err
+	}
+	j.plan()
+	j.warnOfTinyShards()
 	if done, err := j.isDone(ctx); err != nil || (done && j.opts.DryRun) {
 		return err
 	} else if done {
-		return j.target.DeleteLeftovers(ctx)
+		return j.Tidy(ctx)
 	}
-	if j.opts.DryRun && j.target.manifest != nil && !j.target.isFinished() {
-		j.in.warn("%s holds an unfinished pack, which this one resumes only if it is the same", j.target.URL(""))
+	if j.opts.DryRun && j.IsUnfinished() {
+		j.in.warn("%s holds an unfinished pack, which this one resumes only if it is the same", j.Place().URL(""))
 		return nil
 	}
-	if err := j.target.admit(j.wholeID, j.opts); err != nil || j.opts.DryRun {
+	plan := digestOf(j.opts.settings(), j.opts.Part, j.FirstNumber, j.in.version, j.ledger.digest.Sum64(), j.in.classes.names)
+	if err := j.Admit(plan, allParts); err != nil {
 		return err
 	}
-	if err := j.clear(ctx); err != nil {
+	if j.opts.Append {
+		hashes := make([]uint64, len(j.ledger.entries))
+		for i, e := range j.ledger.entries {
+			hashes[i] = e.keyHash
+		}
+		j.WarnOfKnownKeys(ctx, hashes)
+	}
+	if j.opts.DryRun {
+		return nil
+	}
+	if err := j.Begin(ctx, j.toPublish()); err != nil {
 		return err
 	}
 	if err := j.writeShards(ctx); err != nil {
 		return err
 	}
-	return j.publish(ctx, j.in.classes.names)
+	return j.Publish(ctx, j.toPublish(), j.in.classes.names)
+}
+
+// lock comes after the source is listed, since only then can a part tell the other parts of its job from strangers.
+func (j *job) lock(ctx context.Context, allParts string) error {
+	if j.opts.DryRun {
+		return nil
+	}
+	classes := j.Base.Classes
+	if err := j.Lock(ctx, allParts); err != nil {
+		return err
+	}
+	if !slices.Equal(classes, j.Base.Classes) {
+		return fmt.Errorf("%s: another writer changed its classes while the source was being read (run this again)", j.Place().URL(""))
+	}
+	return nil
 }
 
 // isDone reports whether the dataset already is, or for an append ends in, exactly these shards. So a pack that was
 // killed as it ended can be run again like any other, and an append is not made twice.
 func (j *job) isDone(ctx context.Context) (bool, error) {
-	if !j.target.isFinished() || j.opts.Overwrite {
-		return false, nil
-	}
-	listed := slices.DeleteFunc(slices.Clone(j.target.manifest.Shards), func(entry catalog.Shard) bool { return !j.opts.ownsShard(entry.Name) })
-	if j.opts.Append {
-		listed = listed[max(0, len(listed)-len(j.shards)):]
-	}
-	if names := j.in.classes.names; names != nil && !slices.Equal(names, j.target.manifest.Classes) {
-		return false, nil
-	}
-	if !slices.EqualFunc(j.shards, listed, func(s *shard, entry catalog.Shard) bool {
-		return s.tarSize == entry.TarSize && j.target.files[entry.Name].Size == entry.Size
-	}) {
+	listed, areAlike := j.Lookalikes(j.toPublish(), j.in.classes.names)
+	if !areAlike {
 		return false, nil
 	}
 	defer func() { j.packed = 0 }()
@@ -107,7 +126,7 @@ func (j *job) isDone(ctx context.Context) (bool, error) {
 		}
 	}
 	for i, s := range j.shards {
-		s.entry, s.reused = listed[i], true
+		s.Entry, s.Reused = listed[i], true
 	}
 	return true, nil
 }
@@ -116,19 +135,18 @@ func (j *job) isDone(ctx context.Context) (bool, error) {
 func (j *job) writeShards(ctx context.Context) error {
 	finishing, ctx := errgroup.WithContext(ctx)
 	finishing.SetLimit(maxFinishing)
-	pool := multipart.NewPool()
 	for _, s := range j.shards {
-		if s.reused {
-			j.packed += s.tarSize
+		if s.Reused {
+			j.packed += s.TarSize
 			continue
 		}
-		out := pool.Create(ctx, j.target.Place, s.name)
+		out := j.Create(ctx, &s.Shard)
 		index, err := j.encode(ctx, s, out)
 		if err != nil {
 			out.Abort()
 			return cmp.Or(finishing.Wait(), err)
 		}
-		finishing.Go(func() error { return j.commit(ctx, s, index, out) })
+		finishing.Go(func() error { return j.Commit(ctx, &s.Shard, index, out) })
 	}
 	return finishing.Wait()
 }
@@ -137,7 +155,7 @@ func (j *job) encode(ctx context.Context, s *shard, out io.Writer) ([]byte, erro
 	// Each lane ends inside a chunk that two ranks may then fetch, so a small dataset gets small chunks.
 	const leastChunks = 2048
 	chunkBytes := min(max(j.total*int64(max(1, j.opts.Parts))/leastChunks, 32<<10), catalog.ChunkBytes)
-	w, err := tarshard.NewWriter(out, tarshard.WriterOptions{Compression: j.opts.Compression, ChunkSamples: catalog.SamplesFilling(chunkBytes, s.tarSize/int64(s.count))})
+	w, err := tarshard.NewWriter(out, tarshard.WriterOptions{Compression: j.opts.Compression, ChunkSamples: catalog.SamplesFilling(chunkBytes, s.TarSize/int64(s.count))})
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +170,7 @@ func (j *job) encode(ctx context.Context, s *shard, out io.Writer) ([]byte, erro
 	if err := w.Close(); err != nil {
 		return nil, err
 	}
-	j.packed = before + s.tarSize
+	j.packed = before + s.TarSize
 	j.opts.Progress(j.packed, j.total)
 	return w.Index(), nil
 }

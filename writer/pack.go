@@ -10,7 +10,6 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
-	"github.com/shardctl/shardctl/internal/sys/fsync"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
@@ -19,13 +18,13 @@ import (
 // CSV files, in which a row is; or shards. The same input and options give the same bytes. If it is stopped, the same
 // call goes on after the shards that were finished.
 func Pack(ctx context.Context, src, dest string, opts Options) (Result, error) {
-	ctx = fsync.OffIf(ctx, opts.NoFsync)
 	var stores dataset.Stores
 	defer stores.Close()
 	publication, err := newPublication(ctx, &stores, dest, &opts)
 	if err != nil {
 		return Result{}, err
 	}
+	defer publication.Close(ctx)
 	in := newIntake(ctx, &stores, publication)
 	defer in.close()
 	job := &job{publication: publication, in: in}
@@ -35,8 +34,6 @@ func Pack(ctx context.Context, src, dest string, opts Options) (Result, error) {
 	if !opts.NoShuffle {
 		seeded.Shuffle(seeded.New(opts.Seed+uint64(opts.Part)<<32), job.ledger.entries)
 	}
-	job.plan()
-	job.warnOfTinyShards()
 	if err := job.run(ctx); err != nil {
 		return Result{}, err
 	}
@@ -111,7 +108,7 @@ func (j *job) preview() (*Preview, error) {
 	const shown = 5
 	preview := &Preview{}
 	for _, s := range j.shards {
-		preview.Shards = append(preview.Shards, PreviewShard{s.name, s.count, s.tarSize})
+		preview.Shards = append(preview.Shards, PreviewShard{s.Name, s.count, s.TarSize})
 	}
 	for _, e := range j.ledger.entries[:min(shown, len(j.ledger.entries))] {
 		s, err := j.ledger.read(e)

@@ -169,8 +169,12 @@ func TestDestinations(t *testing.T) {
 func TestAStoppedPackIsNeverReadAndResumes(t *testing.T) {
 	old, files := named("old.txt"), fixture.Random(3, 60, 1000)
 	source := files.Write(t)
-	for _, opts := range []writer.Options{{ShardSamples: 2, Overwrite: true}, {ShardSamples: 2, Append: true}} {
-		dest, _ := old.Pack(t, "", writer.Options{})
+	for _, opts := range []writer.Options{{ShardSamples: 2}, {ShardSamples: 2, Overwrite: true}, {ShardSamples: 2, Append: true}} {
+		dest, whole := t.TempDir(), t.TempDir()
+		if opts.Append || opts.Overwrite {
+			old.Pack(t, dest, writer.Options{})
+			old.Pack(t, whole, writer.Options{})
+		}
 		ctx, cancel := context.WithCancel(t.Context())
 		stopping := opts
 		stopping.Progress = func(done, total int64) {
@@ -180,7 +184,7 @@ func TestAStoppedPackIsNeverReadAndResumes(t *testing.T) {
 		}
 		_, err := writer.Pack(ctx, source, dest, stopping)
 		check.True(t, errors.Is(err, context.Canceled), "got %v", err)
-		if opts.Append {
+		if opts.Append || opts.Overwrite {
 			expectContent(t, dest, old)
 		} else {
 			_, err = readBack(t, dest)
@@ -188,11 +192,10 @@ func TestAStoppedPackIsNeverReadAndResumes(t *testing.T) {
 			_, err = pack(t, old.Write(t), dest, writer.Options{})
 			check.ErrorContains(t, err, "unfinished pack of other files")
 		}
-		written, _ := filepath.Glob(filepath.Join(dest, "*.tar"))
+		written, _ := filepath.Glob(filepath.Join(dest, "*.tar*"))
 		result, err := pack(t, source, dest, opts)
 		check.True(t, err == nil && result.Reused >= max(5, len(written)-1), "%d shards were there: %+v, %v", len(written), result, err)
 
-		whole, _ := old.Pack(t, "", writer.Options{})
 		files.Pack(t, whole, opts)
 		check.Equal(t, fixture.Read(t, dest), fixture.Read(t, whole))
 	}
@@ -215,11 +218,11 @@ func TestWriterMatchesPack(t *testing.T) {
 	}
 	_, err := writer.Create(t.Context(), dest, writer.Options{})
 	check.ErrorContains(t, err, "already holds")
-	write(writer.Options{Overwrite: true}, 3).Abort()
-	expectContent(t, dest, named("old.txt"))
-	write(writer.Options{Overwrite: true, ShardSamples: 10}, 100).Abort()
-	_, err = readBack(t, dest)
-	check.ErrorContains(t, err, "unfinished")
+	before := fixture.Read(t, dest)
+	for _, opts := range []writer.Options{{Overwrite: true, ShardSamples: 10}, {Append: true, ShardSamples: 10}} {
+		write(opts, 100).Abort()
+		check.Equal(t, fixture.Read(t, dest), before)
+	}
 
 	result, err := write(writer.Options{Overwrite: true, ShardSamples: 40}, 100).Close()
 	check.True(t, err == nil && result.Samples == 100 && result.Shards == 3, "%+v, %v", result, err)

@@ -10,12 +10,12 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch/multipart"
-	"github.com/shardctl/shardctl/internal/sys/fsync"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -31,9 +31,9 @@ type Writer struct {
 	cancel      context.CancelFunc
 	finishing   *errgroup.Group
 	uploading   context.Context // also done once a shard has failed
-	pool        multipart.Pool
 
 	lastKey        string
+	keyHashes      []uint64 // of an append
 	held           []tarshard.Sample
 	samples, bytes int64
 	fields         map[string]int64
@@ -45,7 +45,8 @@ type Writer struct {
 }
 
 // Create starts a dataset at dest. Of the options it takes those of shards, Append, Overwrite, NoFsync, S3 and
-// Logger. ctx governs all of the writing. Readers see none of the samples before Close has succeeded.
+// Logger. ctx governs all of the writing. Readers see none of the samples before Close has succeeded. Other
+// writers to dest are refused until Close or Abort.
 func Create(ctx context.Context, dest string, opts Options) (_ *Writer, err error) {
 	forPack := opts
 	forPack.ShardSize, forPack.ShardSamples, forPack.Compression, forPack.Append, forPack.Overwrite, forPack.NoFsync = 0, 0, "", false, false, false
@@ -53,8 +54,8 @@ func Create(ctx context.Context, dest string, opts Options) (_ *Writer, err erro
 	if !reflect.ValueOf(forPack).IsZero() {
 		return nil, fmt.Errorf("%w: Create takes the options of shards, Append, Overwrite, NoFsync, S3 and Logger; the others are for Pack", ErrOptions)
 	}
-	w := &Writer{pool: multipart.NewPool(), fields: map[string]int64{}}
-	w.ctx, w.cancel = context.WithCancel(fsync.OffIf(ctx, opts.NoFsync))
+	w := &Writer{fields: map[string]int64{}}
+	w.ctx, w.cancel = context.WithCancel(ctx)
 	w.finishing, w.uploading = errgroup.WithContext(w.ctx)
 	w.finishing.SetLimit(maxFinishing)
 	defer func() {
@@ -65,8 +66,11 @@ func Create(ctx context.Context, dest string, opts Options) (_ *Writer, err erro
 	if w.publication, err = newPublication(ctx, &w.stores, dest, &opts); err != nil {
 		return nil, err
 	}
-	w.publication.id = rand.Text() // samples cannot be told in advance to be the same, so nothing is resumed
-	if err = w.publication.target.admit(w.publication.id, &opts); err != nil {
+	if err = w.publication.Lock(ctx, ""); err != nil {
+		return nil, err
+	}
+	// Samples cannot be told in advance to be the same, so the plan is unique and nothing is resumed.
+	if err = w.publication.Admit(rand.Text(), ""); err != nil {
 		return nil, err
 	}
 	return w, nil
@@ -84,6 +88,9 @@ func (w *Writer) Write(sample tarshard.Sample) error {
 	w.lastKey, w.samples, w.bytes = sample.Key, w.samples+1, w.bytes+tarSizeOf(sample)
 	for _, field := range sample.Fields {
 		w.fields[field.Name]++
+	}
+	if w.publication.opts.Append {
+		w.keyHashes = append(w.keyHashes, xxhash.Sum64String(sample.Key))
 	}
 	if w.shard == nil && w.bytes < estimateBytes {
 		sample.Fields = slices.Clone(sample.Fields)
@@ -105,7 +112,7 @@ func tarSizeOf(sample tarshard.Sample) (size int64) {
 
 func (w *Writer) store(samples []tarshard.Sample) (err error) {
 	if w.held = nil; w.shard == nil { // not before, so that a program which fails at once destroys nothing
-		if err := w.publication.clear(w.ctx); err != nil {
+		if err := w.publication.Begin(w.ctx, nil); err != nil {
 			return err
 		}
 	}
@@ -116,13 +123,13 @@ func (w *Writer) store(samples []tarshard.Sample) (err error) {
 				return err
 			}
 			w.shard = w.publication.addShard()
-			w.out = w.pool.Create(w.uploading, w.publication.target.Place, w.shard.name)
+			w.out = w.publication.Create(w.uploading, &w.shard.Shard)
 			opts := tarshard.WriterOptions{Compression: w.publication.opts.Compression, ChunkSamples: catalog.SamplesFilling(catalog.ChunkBytes, w.bytes/w.samples)}
 			if w.encoder, err = tarshard.NewWriter(w.out, opts); err != nil {
 				return err
 			}
 		}
-		w.shard.count, w.shard.tarSize = w.shard.count+1, w.shard.tarSize+size
+		w.shard.count, w.shard.TarSize = w.shard.count+1, w.shard.TarSize+size
 		if err := w.encoder.Write(sample); err != nil {
 			return err
 		}
@@ -139,7 +146,7 @@ func (w *Writer) endShard() error {
 	}
 	shard, index, out := w.shard, w.encoder.Index(), w.out
 	w.out = nil
-	w.finishing.Go(func() error { return w.publication.commit(w.uploading, shard, index, out) })
+	w.finishing.Go(func() error { return w.publication.Commit(w.uploading, &shard.Shard, index, out) })
 	return nil
 }
 
@@ -170,7 +177,8 @@ func (w *Writer) Close() (Result, error) {
 	}
 	defer w.Abort()
 	if err = w.finishing.Wait(); err == nil {
-		err = w.publication.publish(w.ctx, nil)
+		w.publication.WarnOfKnownKeys(w.ctx, w.keyHashes)
+		err = w.publication.Publish(w.ctx, w.publication.toPublish(), nil)
 	}
 	if w.err = err; err != nil {
 		return Result{}, err
@@ -178,13 +186,17 @@ func (w *Writer) Close() (Result, error) {
 	return w.publication.totals(w.fields), nil
 }
 
-// Abort stops without a manifest. It does nothing after Close.
+// Abort stops without a manifest, and leaves a dataset that was there as it was. It does nothing after Close.
 func (w *Writer) Abort() {
 	if w.cancel(); w.out != nil {
 		w.out.Abort()
 		w.out = nil
 	}
 	_ = w.finishing.Wait() // they were cancelled
+	if w.publication != nil {
+		w.publication.Discard(w.ctx)
+		w.publication.Close(w.ctx)
+	}
 	w.stores.Close()
 	w.err = cmp.Or(w.err, errors.New("the writer is closed"))
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
 	"github.com/shardctl/shardctl/internal/command/indexing"
@@ -29,7 +30,7 @@ func indexCommand() *cli.Command {
 		if c.Bool("json") {
 			return printJSON(result)
 		}
-		printf("indexed %d samples in %d shards, %s\n", result.Samples, result.Shards, bytesText(result.Bytes))
+		printf("indexed %s in %s, %s\n", english.Plural(int(result.Samples), "sample", ""), english.Plural(result.Shards, "shard", ""), bytesText(result.Bytes))
 		return nil
 	}))
 }

@@ -5,14 +5,12 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
-	"math"
 	"os"
 	"path"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -65,19 +63,4 @@ func (p Place) Delete(ctx context.Context, names []string) error {
 		})
 	}
 	return group.Wait()
-}
-
-// DeleteLeftovers deletes the receipts and reports of a pack that is published.
-func (p Place) DeleteLeftovers(ctx context.Context) error {
-	files, _, err := p.Files(ctx, catalog.Dir, math.MaxInt)
-	if err != nil {
-		return err
-	}
-	var names []string
-	for name := range files {
-		if catalog.IsLeftover(name) {
-			names = append(names, catalog.Dir+"/"+name)
-		}
-	}
-	return p.Delete(ctx, names)
 }

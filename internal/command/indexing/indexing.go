@@ -9,15 +9,16 @@ import (
 	"maps"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/store"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -37,6 +38,7 @@ type Result struct {
 type set struct {
 	name         string
 	place, index dataset.Place
+	lock         *publish.Lock // on index
 	classes      []string
 	old, entries map[string]catalog.Shard
 	summary      catalog.Summary
@@ -59,18 +61,20 @@ type indexer struct {
 // Index reads every shard of a source, or else publishes the parts of a pack. The fetcher should have no cache.
 // Calls to progress never overlap.
 func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, progress func(done, total int64)) (Result, error) {
+	locks := folderLocks{}
+	defer locks.release(ctx)
+	if err := locks.acquire(ctx, source, fetcher.Stores().Log); err != nil {
+		return Result{}, err
+	}
 	source.IgnoreManifests = true
 	d, err := source.Resolve(ctx)
-	if unfinished, ok := errors.AsType[*dataset.UnfinishedError](err); ok && unfinished.Mark.Parts > 0 {
-		return publishParts(ctx, unfinished.Place, unfinished.Mark)
+	if unfinished, ok := errors.AsType[*dataset.UnfinishedError](err); ok && unfinished.Mark.Parts > 0 && locks[unfinished.Place] != nil {
+		return joinParts(ctx, locks[unfinished.Place].Lock, unfinished.Mark)
 	}
 	if err != nil {
 		return Result{}, err
 	}
-	if strings.HasPrefix(d.Shards[0].Index.URL(""), "http") {
-		return Result{}, fmt.Errorf("%s: a web server is read-only (keep the index elsewhere with --out DIR)", d.Shards[0].Index.URL(""))
-	}
-	sets, setOf, err := findSets(ctx, d)
+	sets, setOf, err := findSets(ctx, d, locks)
 	if err != nil {
 		return Result{}, err
 	}
@@ -96,18 +100,33 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 	return x.result, nil
 }
 
+func joinParts(ctx context.Context, lock *publish.Lock, mark *catalog.Unfinished) (result Result, err error) {
+	manifest, err := lock.JoinParts(ctx, mark)
+	if err != nil {
+		return result, err
+	}
+	for _, shard := range manifest.Shards {
+		result.add(shard)
+	}
+	return result, nil
+}
+
+func (r *Result) add(shard catalog.Shard) {
+	r.Shards, r.Samples, r.Bytes = r.Shards+1, r.Samples+shard.Samples, r.Bytes+shard.Size
+}
+
 func (x *indexer) warnOfCosts() {
 	log := x.fetcher.Stores().Log
 	if x.result.WithoutRestartPoints > 0 {
-		log.Warn(fmt.Sprintf("%d shards are zstd, or gzip of several members, and have no restart points: a reader fetches and inflates each whole, "+
-			"holds two in each lane, and so may need a larger --memory or fewer --lanes", x.result.WithoutRestartPoints))
+		log.Warn(fmt.Sprintf("there are no restart points in %s (zstd, or gzip of several members): a reader fetches and inflates such a shard whole, "+
+			"holds two in each lane, and so may need a larger --memory or fewer --lanes", english.Plural(x.result.WithoutRestartPoints, "shard", "")))
 	}
 	if x.hasForeignGzip {
 		log.Warn("gzip shards that another tool wrote have no restart points, so the index keeps a 32 KiB window for each MiB of tar, and readers fetch that and a little overlap too")
 	}
 }
 
-func findSets(ctx context.Context, d *dataset.Dataset) (sets, setOf []*set, err error) {
+func findSets(ctx context.Context, d *dataset.Dataset, locks folderLocks) (sets, setOf []*set, err error) {
 	type key struct {
 		place dataset.Place
 		name  string
@@ -119,6 +138,16 @@ func findSets(ctx context.Context, d *dataset.Dataset) (sets, setOf []*set, err 
 		if s == nil {
 			s = &set{name: k.name, place: shard.Place, index: shard.Index, old: map[string]catalog.Shard{}, entries: map[string]catalog.Shard{}}
 			known[k], sets = s, append(sets, s)
+			held := locks[s.index]
+			if held == nil || !held.sets[s.name] {
+				return nil, nil, fmt.Errorf("%s has just appeared (run this again)", shard.URL())
+			}
+			s.lock = held.Lock
+			if s.name == catalog.PackedSet {
+				if err := publish.RefuseUnfinishedAppend(ctx, s.place); err != nil {
+					return nil, nil, err
+				}
+			}
 			manifest, err := s.index.Manifest(ctx, s.name)
 			if err != nil && !errors.Is(err, catalog.ErrDamagedManifest) {
 				return nil, nil, err
@@ -170,7 +199,7 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 	}
 	entry, err := catalog.Describe(shard.Name, index)
 	if err == nil && !isUnchanged {
-		err = adviseOut(s.index.Put(ctx, entry.IndexName(), index))
+		err = adviseOut(s.lock.Put(ctx, entry.IndexName(), index))
 	}
 	if err != nil {
 		return err
@@ -178,7 +207,7 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.result.Shards, x.result.Samples, x.result.Bytes = x.result.Shards+1, x.result.Samples+entry.Samples, x.result.Bytes+entry.Size
+	x.result.add(entry)
 	if isUnchanged {
 		x.result.Unchanged++
 	}
@@ -193,7 +222,7 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 }
 
 func adviseOut(err error) error {
-	if errors.Is(err, store.ErrDenied) || errors.Is(err, syscall.EROFS) || errors.Is(err, fs.ErrPermission) {
+	if errors.Is(err, publish.ErrReadOnly) || errors.Is(err, store.ErrDenied) || errors.Is(err, syscall.EROFS) || errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w (keep the index elsewhere with --out DIR)", err)
 	}
 	return err
@@ -206,7 +235,7 @@ func (x *indexer) publish(ctx context.Context, s *set) error {
 			continue
 		}
 		if s.isWhole {
-			x.fetcher.Stores().Log.Warn(fmt.Sprintf("%s is gone, and its %d samples are no longer in the manifest", s.place.URL(name), entry.Samples))
+			x.fetcher.Stores().Log.Warn(fmt.Sprintf("%s is gone, and the manifest no longer lists its %s", s.place.URL(name), english.Plural(int(entry.Samples), "sample", "")))
 			continue
 		}
 		index, err := x.fetcher.Index(ctx, &dataset.Shard{Shard: entry, Place: s.place, Index: s.index})
@@ -223,5 +252,8 @@ func (x *indexer) publish(ctx context.Context, s *set) error {
 		manifest.Shards = append(manifest.Shards, s.entries[name])
 	}
 	s.summary.AddTo(manifest)
-	return adviseOut(s.index.PutManifest(ctx, s.name, manifest))
+	if err := s.lock.PutManifest(ctx, s.name, manifest); err != nil || s.name != catalog.PackedSet {
+		return adviseOut(err)
+	}
+	return s.lock.Tidy(ctx)
 }

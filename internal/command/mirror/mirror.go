@@ -1,4 +1,4 @@
-// Package mirror makes a plain, verified copy of a dataset in a folder.
+// Package mirror makes a plain, verified copy of a dataset in a folder or on S3.
 package mirror
 
 import (
@@ -8,19 +8,24 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
-	"path/filepath"
+	"math"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/fetch/multipart"
+	"github.com/shardctl/shardctl/internal/publish"
+	"github.com/shardctl/shardctl/store"
 	"github.com/shardctl/shardctl/tarshard"
 )
+
+const requestsAtOnce = 8
 
 // Result tells what Copy did.
 type Result struct{ Bytes, Fetched int64 }
@@ -28,6 +33,7 @@ type Result struct{ Bytes, Fetched int64 }
 type mirror struct {
 	fetcher  *fetch.Fetcher
 	dest     dataset.Place
+	existing map[string]store.Object // in dest, before the copy
 	source   string
 	pool     multipart.Pool
 	copied   int64
@@ -38,15 +44,24 @@ type mirror struct {
 // it has none, for being a whole tar. The fetcher should have no cache.
 func Copy(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, folder string, progress func(done, total int64)) (Result, error) {
 	dest, err := fetcher.Stores().Folder(ctx, folder)
-	if err == nil && dest.IsRemote() {
-		err = errors.New("--to takes a local folder")
-	}
 	if err != nil {
 		return Result{}, err
 	}
-	m := &mirror{fetcher: fetcher, dest: dest, source: d.Source.Name, pool: multipart.NewPool()}
-	old, err := m.oldManifests(ctx, d)
+	sets, err := setsToCopy(d, dest)
 	if err != nil {
+		return Result{}, err
+	}
+	lock, err := publish.Acquire(ctx, dest, publish.LockOptions{Sets: sets, Log: fetcher.Stores().Log})
+	if err != nil {
+		return Result{}, err
+	}
+	defer lock.Release(ctx)
+	m := &mirror{fetcher: fetcher, dest: lock.Place, source: d.Source.Name, pool: multipart.NewPool()}
+	old, err := m.oldManifests(ctx, sets)
+	if err != nil {
+		return Result{}, err
+	}
+	if m.existing, _, err = dest.Files(ctx, "", math.MaxInt); err != nil {
 		return Result{}, err
 	}
 	var result Result
@@ -60,7 +75,7 @@ func Copy(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, folder s
 			missing, result.Fetched = append(missing, shard), result.Fetched+max(0, shard.Size)
 		}
 	}
-	if err := checkRoom(dest.URL(""), result.Fetched); err != nil {
+	if err := checkRoom(dest, result.Fetched); err != nil {
 		return result, err
 	}
 	m.progress = func(done int64) { progress(done, result.Fetched) }
@@ -75,39 +90,52 @@ func Copy(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, folder s
 	return result, nil
 }
 
-// oldManifests has an entry for each set to copy, which is nil where the folder has no manifest of it.
-func (m *mirror) oldManifests(ctx context.Context, d fetch.Dataset) (map[string]*catalog.Manifest, error) {
-	old, names := map[string]*catalog.Manifest{}, map[string]bool{}
+// setsToCopy refuses a source that cannot be copied to dest under its own names.
+func setsToCopy(d fetch.Dataset, dest dataset.Place) ([]string, error) {
+	sets, names := map[string]bool{}, map[string]bool{}
 	for _, shard := range d.Shards {
-		if names[shard.Name] || shard.URL() == m.dest.URL(shard.Name) {
-			return nil, fmt.Errorf("%s would be written twice, or over its own source", m.dest.URL(shard.Name))
+		if names[shard.Name] || shard.URL() == dest.URL(shard.Name) {
+			return nil, fmt.Errorf("%s would be written twice, or over its own source", dest.URL(shard.Name))
 		}
-		names[shard.Name] = true
-		set := catalog.SetOf(shard.Name)
-		if _, known := old[set]; !known {
-			manifest, err := m.dest.Manifest(ctx, set)
-			if err != nil {
-				return nil, err
-			}
-			old[set] = manifest
+		if catalog.IsStaged(shard.Name) {
+			return nil, fmt.Errorf("%s: an overwrite of it is unfinished (wait for it; if it was stopped, shardctl index finishes it)", shard.Place.URL(""))
 		}
+		names[shard.Name], sets[catalog.SetOf(shard.Name)] = true, true
+	}
+	return slices.Collect(maps.Keys(sets)), nil
+}
+
+// oldManifests has an entry for each set, which is nil where the destination has no manifest of it.
+func (m *mirror) oldManifests(ctx context.Context, sets []string) (map[string]*catalog.Manifest, error) {
+	old := map[string]*catalog.Manifest{}
+	for _, set := range sets {
+		manifest, err := m.dest.Manifest(ctx, set)
+		if err != nil {
+			return nil, err
+		}
+		if manifest != nil && manifest.Unfinished != nil && manifest.CopyOf == "" {
+			return nil, &dataset.UnfinishedError{Place: m.dest, Mark: manifest.Unfinished}
+		}
+		old[set] = manifest
 	}
 	return old, nil
 }
 
 // isCurrent reads a shard that is already in the folder, since its size alone proves nothing.
 func (m *mirror) isCurrent(ctx context.Context, shard *dataset.Shard, old *catalog.Manifest) (bool, error) {
-	object, err := m.dest.Store.Stat(ctx, m.dest.Path(shard.Name))
-	if err != nil {
-		return false, ctx.Err()
+	object, exists := m.existing[shard.Name]
+	if !exists {
+		return false, nil
 	}
 	if shard.Digest == "" {
 		if old != nil {
 			return false, fmt.Errorf("%s is part of an indexed dataset, and its source is not (copy into another folder)", m.dest.URL(shard.Name))
 		}
-		stamp, err := os.ReadFile(m.dest.URL(stampName(shard)))
-		if err != nil {
+		stamp, err := m.dest.Read(ctx, stampName(shard), 1<<20)
+		if errors.Is(err, store.ErrNotFound) {
 			return false, m.inTheWay(shard.Name)
+		} else if err != nil {
+			return false, fmt.Errorf("%s: %w", m.dest.URL(stampName(shard)), err)
 		}
 		return shard.Version != "" && string(stamp) == shard.ID()+" "+object.Version, nil
 	}
@@ -134,11 +162,13 @@ func (m *mirror) inTheWay(name string) error {
 // stampName is the file that says which version a shard without an index was copied from.
 func stampName(shard *dataset.Shard) string { return catalog.Dir + "/" + shard.Name + ".copied" }
 
-func checkRoom(folder string, bytes int64) error {
-	var disk syscall.Statfs_t
-	for at := folder; syscall.Statfs(at, &disk) != nil && at != "/"; {
-		at = filepath.Dir(at)
+func checkRoom(dest dataset.Place, bytes int64) error {
+	if dest.IsRemote() {
+		return nil
 	}
+	folder := dest.URL("")
+	var disk syscall.Statfs_t
+	_ = syscall.Statfs(folder, &disk) // a disk that does not tell has no blocks
 	if free := disk.Bavail * uint64(disk.Bsize); disk.Blocks > 0 && uint64(bytes) > free {
 		return fmt.Errorf("the copy does not fit in %s: it needs %s, and %s are free", folder, humanize.Bytes(uint64(bytes)), humanize.Bytes(free))
 	}
@@ -174,7 +204,7 @@ func scanWhole(r io.Reader) error {
 		return err
 	}
 	for err == nil || errors.Is(err, tarshard.ErrRepeatedField) {
-		_, err = scanner.Next()
+		_, err = scanner.NextFunc(func(_, _ string, _ int64, _ io.Reader) error { return nil })
 	}
 	if _ = scanner.Close(); errors.Is(err, io.EOF) {
 		_, err = io.Copy(io.Discard, r)
@@ -184,15 +214,19 @@ func scanWhole(r io.Reader) error {
 
 func (m *mirror) copyIndexed(ctx context.Context, d fetch.Dataset, missing []*dataset.Shard, old map[string]*catalog.Manifest) error {
 	manifests := map[string]*catalog.Manifest{}
-	for set := range old {
-		manifests[set] = &catalog.Manifest{Classes: d.Classes, CopyOf: m.source}
-	}
 	for _, shard := range d.Shards {
-		manifest := manifests[catalog.SetOf(shard.Name)]
+		set, classes := catalog.SetOf(shard.Name), d.StoredClasses(shard)
+		if manifests[set] == nil {
+			manifests[set] = &catalog.Manifest{Classes: classes, CopyOf: m.source}
+		}
+		manifest := manifests[set]
+		if !slices.Equal(classes, manifest.Classes) {
+			return fmt.Errorf("%s numbers its classes unlike the shards that it would share a manifest with (shardctl pack SRC DEST joins classes)", shard.URL())
+		}
 		manifest.Shards = append(manifest.Shards, shard.Shard)
 	}
 	maps.DeleteFunc(manifests, func(set string, manifest *catalog.Manifest) bool {
-		return len(missing) == 0 && old[set] != nil && slices.Equal(old[set].Shards, manifest.Shards)
+		return len(missing) == 0 && old[set] != nil && slices.Equal(old[set].Shards, manifest.Shards) && slices.Equal(old[set].Classes, manifest.Classes)
 	})
 	for set, manifest := range manifests {
 		wanted := slices.Sorted(slices.Values(manifest.Files()))
@@ -221,6 +255,8 @@ func (m *mirror) copyIndexed(ctx context.Context, d fetch.Dataset, missing []*da
 }
 
 func (m *mirror) copyShards(ctx context.Context, shards []*dataset.Shard) error {
+	committing, ctx := errgroup.WithContext(ctx)
+	committing.SetLimit(requestsAtOnce)
 	var out *multipart.Writer
 	var written int64
 	for part, err := range m.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, shards...)) {
@@ -240,40 +276,47 @@ func (m *mirror) copyShards(ctx context.Context, shards []*dataset.Shard) error 
 			if out != nil {
 				out.Abort()
 			}
-			return err
+			return cmp.Or(committing.Wait(), err)
 		}
 		if m.progress(m.copied); part.Chunk == part.Shard.Chunks()-1 {
-			if err := out.Commit(); err != nil {
-				return err
-			}
+			committing.Go(out.Commit)
 			out = nil
 		}
 	}
-	return nil
+	return committing.Wait()
 }
 
 func (m *mirror) publish(ctx context.Context, d fetch.Dataset, set string, manifest *catalog.Manifest, oldFiles []string) error {
 	var summary catalog.Summary
+	var mu sync.Mutex
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(requestsAtOnce)
+	stored := map[string]bool{} // equal shards share an index
 	for _, shard := range d.Shards {
 		if catalog.SetOf(shard.Name) != set {
 			continue
 		}
-		index, err := m.fetcher.Index(ctx, shard)
-		if err == nil {
-			err = errors.Join(summary.Add(&shard.Shard, index), m.dest.Put(ctx, shard.IndexName(), index))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	summary.AddTo(manifest)
-	current := slices.Sorted(slices.Values(manifest.Files()))
-	for _, name := range oldFiles {
-		if _, needed := slices.BinarySearch(current, name); !needed && catalog.IsFileOf(set, name) {
-			if err := m.dest.Store.Delete(ctx, m.dest.Path(name)); err != nil {
+		isStored := stored[shard.IndexName()]
+		stored[shard.Name], stored[shard.IndexName()] = true, true
+		group.Go(func() error {
+			index, err := m.fetcher.Index(groupCtx, shard)
+			if err == nil && !isStored {
+				err = m.dest.Put(groupCtx, shard.IndexName(), index)
+			}
+			if err != nil {
 				return err
 			}
-		}
+			mu.Lock()
+			defer mu.Unlock()
+			return summary.Add(&shard.Shard, index)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	summary.AddTo(manifest)
+	if err := m.dest.Delete(ctx, slices.DeleteFunc(oldFiles, func(name string) bool { return stored[name] || !catalog.IsFileOf(set, name) })); err != nil {
+		return err
 	}
 	return m.dest.PutManifest(ctx, set, manifest)
 }

@@ -22,9 +22,14 @@ const (
 	// MaxShardSamples keeps a sample's place in its shard within an int32.
 	MaxShardSamples = 1 << 30
 	maxShardBytes   = 1 << 42
+	// MaxParts bounds the packs that share one source.
+	MaxParts = 100_000
 
 	// Dir is the folder, beside the shards, that holds manifests and indexes.
 	Dir = ".shardctl"
+	// IndexDir holds the indexes, whose names end in IndexEnding.
+	IndexDir    = Dir + "/index"
+	IndexEnding = ".idx"
 	// PackedSet is the name of the set that pack writes.
 	PackedSet = "shard"
 )
@@ -46,6 +51,8 @@ type Manifest struct {
 	Unfinished *Unfinished `json:"unfinished,omitempty"`
 	// CopyOf is the source of a folder that "sync --to" made. Only a copy of that source may replace it.
 	CopyOf string `json:"copy_of,omitempty"`
+	// Replaces lists the files of the dataset that an overwrite has yet to delete, while the shards have staged names.
+	Replaces []string `json:"replaces,omitempty"`
 	// Fields counts the samples that have each field.
 	Fields  map[string]int64 `json:"fields,omitempty"`
 	Classes []string         `json:"classes,omitempty"`
@@ -88,7 +95,7 @@ func (s *Shard) LacksRestartPoints() bool {
 }
 
 // IndexName is where the shard's index lies, relative to the shard's folder.
-func (s *Shard) IndexName() string { return Dir + "/index/" + s.Digest + ".idx" }
+func (s *Shard) IndexName() string { return IndexDir + "/" + s.Digest + IndexEnding }
 
 // ManifestName is where a set's manifest lies, relative to the set's folder.
 func ManifestName(set string) string { return Dir + "/" + set + ".json" }
@@ -107,7 +114,7 @@ func IsShardName(name string) bool {
 
 // SetOf names the set that a shard belongs to: "train" for train-0007.tar, "_" for 0007.tar.
 func SetOf(shardName string) string {
-	set := shardNumber.ReplaceAllString(shardEnding.ReplaceAllString(path.Base(shardName), ""), "")
+	set := shardNumber.ReplaceAllString(shardEnding.ReplaceAllString(UsualName(path.Base(shardName)), ""), "")
 	if set == "" {
 		return "_"
 	}

@@ -1,4 +1,4 @@
-package writer
+package publish
 
 import (
 	"context"
@@ -11,23 +11,42 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/store"
 )
 
-func receiptName(shard string) string { return catalog.Dir + "/" + shard + catalog.ReceiptEnding }
+// Options describes a pack.
+type Options struct {
+	Append, Overwrite, NoFsync bool
+	// Part I of N writes the shards numbered I, I+N, I+2N and so on, and touches no others.
+	Part, Parts int
+	// IsClutter tells the files that do not keep a folder from counting as empty.
+	IsClutter func(name string) bool
+}
 
 var packedShard = regexp.MustCompile(`^shard-([0-9]{1,15})\.tar(\.gz|\.zst)?$`)
+
+// shardNumber is -1 for a name that pack does not give.
+func shardNumber(name string) int {
+	match := packedShard.FindStringSubmatch(name)
+	if match == nil {
+		return -1
+	}
+	number, _ := strconv.Atoi(match[1])
+	return number
+}
+
+func (o *Options) ownsShard(name string) bool {
+	return o.Parts == 0 || (shardNumber(name) >= 0 && shardNumber(name)%o.Parts == o.Part)
+}
 
 // destination is what a pack finds where it is to write.
 type destination struct {
 	dataset.Place
 	files    map[string]store.Object
 	manifest *catalog.Manifest // of the packed set; nil if there is none
-	receipts []string          // shards that have one
+	receipts []string          // this pack's or part's shards that have one
 	sets     []string          // others that have a manifest
 }
 
@@ -39,13 +58,12 @@ func inspect(ctx context.Context, place dataset.Place, opts *Options) (*destinat
 	} else if err != nil {
 		return nil, err
 	}
-	maps.DeleteFunc(d.files, func(name string, _ store.Object) bool { return isClutter(name) })
 	beside, _, err := place.Files(ctx, catalog.Dir, math.MaxInt)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(beside)) {
-		if shard, ok := strings.CutSuffix(name, catalog.ReceiptEnding); ok && opts.ownsShard(shard) {
+		if shard, ok := strings.CutSuffix(name, receiptEnding); ok && opts.ownsShard(shard) {
 			d.receipts = append(d.receipts, shard)
 		} else if set, ok := strings.CutSuffix(name, ".json"); ok && set != catalog.PackedSet {
 			d.sets = append(d.sets, set)
@@ -59,35 +77,27 @@ func inspect(ctx context.Context, place dataset.Place, opts *Options) (*destinat
 
 func (d *destination) isFinished() bool { return d.manifest != nil && d.manifest.Unfinished == nil }
 
-// nextNumber is that of the first shard that an append adds.
-func (d *destination) nextNumber() (next int) {
-	for _, shard := range d.manifest.Shards {
-		if match := packedShard.FindStringSubmatch(shard.Name); match != nil {
-			number, _ := strconv.Atoi(match[1])
-			next = max(next, number+1)
-		}
-	}
-	return next
+func (d *destination) isUnfinished() bool { return d.manifest != nil && d.manifest.Unfinished != nil }
+
+// isReadable reports whether a reader finds a dataset here, with or without a manifest.
+func (d *destination) isReadable() bool {
+	return d.isFinished() || (d.manifest == nil && slices.ContainsFunc(slices.Collect(maps.Keys(d.files)), catalog.IsShardName))
 }
 
 // admit refuses a pack that would destroy or mix with something, unless the options say so.
-func (d *destination) admit(plan string, opts *Options) error {
+func (d *destination) admit(job string, opts *Options) error {
 	refuse := func(why string, args ...any) error { return fmt.Errorf("%s: %s", d.URL(""), fmt.Sprintf(why, args...)) }
-	isUnfinished := d.manifest != nil && !d.isFinished()
-	switch names := slices.Sorted(maps.Keys(d.files)); {
-	case isUnfinished && d.manifest.Unfinished.Plan == plan:
+	switch names := slices.DeleteFunc(slices.Sorted(maps.Keys(d.files)), opts.IsClutter); {
+	case d.isUnfinished() && d.manifest.Unfinished.Plan == job:
 	case opts.Overwrite && len(d.sets) > 0:
 		return refuse("it also holds the set %q, which --overwrite does not delete and readers would mix in (pack into another folder)", d.sets[0])
 	case opts.Overwrite:
 	case opts.Parts > 0 && (d.manifest != nil || len(names) > 0):
 		return refuse("it holds a pack of other files or settings, or other files (every part needs the same source and flags, and a new folder)")
-	case isUnfinished:
+	case d.isUnfinished():
 		return refuse("it holds an unfinished pack of other files or settings (run that one again, or pass --overwrite)")
 	case opts.Append:
-		listed := map[string]bool{}
-		for _, name := range d.manifest.Files() {
-			listed[name] = true
-		}
+		listed := setOf(d.manifest.Files())
 		for _, name := range names {
 			if catalog.IsShardName(name) && !listed[name] && !slices.Contains(d.receipts, name) && !slices.Contains(d.sets, catalog.SetOf(name)) {
 				return refuse("%s is in no manifest, and readers would leave it out (run shardctl index before --append)", name)
@@ -99,28 +109,4 @@ func (d *destination) admit(plan string, opts *Options) error {
 		return refuse("it already holds other files, such as %s (pass --overwrite to pack beside them)", names[0])
 	}
 	return nil
-}
-
-// receipt returns what a shard's receipt says, or nil.
-func (d *destination) receipt(ctx context.Context, shard string) (*catalog.Manifest, error) {
-	data, err := d.Read(ctx, receiptName(shard), 1<<20)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", d.URL(receiptName(shard)), err)
-	}
-	if receipt, _ := catalog.ParseManifest(data); receipt != nil && receipt.Unfinished != nil && len(receipt.Shards) == 1 && receipt.Shards[0].Name == shard {
-		return receipt, nil
-	}
-	return nil, nil
-}
-
-func inParallel(ctx context.Context, count int, do func(context.Context, int) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(16)
-	for i := range count {
-		group.Go(func() error { return do(ctx, i) })
-	}
-	return group.Wait()
 }

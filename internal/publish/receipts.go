@@ -1,0 +1,119 @@
+package publish
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/store"
+)
+
+const (
+	// A receipt says which pack a shard is from. It is written before the shard appears, and deleted once the manifest has.
+	receiptEnding = ".done"
+	// A report lists the shards of a finished part, until they are published.
+	reportEnding = ".part"
+)
+
+func receiptName(shard string) string { return catalog.Dir + "/" + shard + receiptEnding }
+
+func reportName(part int) string { return fmt.Sprintf("%s/%06d%s", catalog.Dir, part, reportEnding) }
+
+// readReceipt returns nil for a receipt that is missing or damaged.
+func readReceipt(ctx context.Context, place dataset.Place, shard string) (*catalog.Manifest, error) {
+	data, err := place.Read(ctx, receiptName(shard), 1<<20)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", place.URL(receiptName(shard)), err)
+	}
+	if receipt, _ := catalog.ParseManifest(data); receipt != nil && receipt.Unfinished != nil && len(receipt.Shards) == 1 && receipt.Shards[0].Name == shard {
+		return receipt, nil
+	}
+	return nil, nil
+}
+
+// unpublishedShards returns the shards that have a receipt and that the manifest does not list.
+func unpublishedShards(ctx context.Context, place dataset.Place) (shards []string, err error) {
+	files, _, err := place.Files(ctx, catalog.Dir, math.MaxInt)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if shard, ok := strings.CutSuffix(name, receiptEnding); ok {
+			shards = append(shards, shard)
+		}
+	}
+	if shards == nil {
+		return nil, nil
+	}
+	manifest, err := place.Manifest(ctx, catalog.PackedSet)
+	if err != nil && !errors.Is(err, catalog.ErrDamagedManifest) {
+		return nil, err
+	}
+	listed := setOf(manifest.Files())
+	return slices.DeleteFunc(shards, func(shard string) bool { return listed[shard] }), nil
+}
+
+// RefuseUnfinishedAppend fails if a folder has shards that an append wrote and never published. If they were indexed,
+// running the append again would add their samples a second time.
+func RefuseUnfinishedAppend(ctx context.Context, place dataset.Place) error {
+	shards, err := unpublishedShards(ctx, place)
+	if errors.Is(err, store.ErrUnsupported) || errors.Is(err, store.ErrDenied) { // somebody else's shards
+		return nil
+	}
+	if shards = slices.DeleteFunc(shards, catalog.IsStaged); len(shards) > 0 {
+		return fmt.Errorf("%s: an append to it is unfinished (run that pack --append again; or, to give it up, delete the shards from %s on and the files %s)",
+			place.URL(""), shards[0], receiptName("*"))
+	}
+	return err
+}
+
+// Tidy deletes what a pack left when it was killed just after publishing. It leaves what a stopped pack can resume from.
+func (l *Lock) Tidy(ctx context.Context) error {
+	if shards, err := unpublishedShards(ctx, l.Place); err != nil || len(shards) > 0 {
+		return err
+	}
+	return l.deleteReceipts(ctx)
+}
+
+// deleteReceipts deletes the receipts and reports of a pack that is published.
+func (l *Lock) deleteReceipts(ctx context.Context) error {
+	files, _, err := l.Files(ctx, catalog.Dir, math.MaxInt)
+	if err != nil {
+		return err
+	}
+	var names []string
+	for name := range files {
+		if strings.HasSuffix(name, receiptEnding) || strings.HasSuffix(name, reportEnding) {
+			names = append(names, catalog.Dir+"/"+name)
+		}
+	}
+	return l.Delete(ctx, names)
+}
+
+func setOf(names []string) map[string]bool {
+	set := make(map[string]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}
+
+func inParallel(ctx context.Context, count int, do func(context.Context, int) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for i := range count {
+		group.Go(func() error { return do(ctx, i) })
+	}
+	return group.Wait()
+}
