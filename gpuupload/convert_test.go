@@ -8,6 +8,7 @@ import (
 	"iter"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/shardctl/shardctl/internal/testkit/check"
@@ -22,7 +23,7 @@ func allPictures() iter.Seq[Pictures] {
 		for _, dtype := range []string{"uint8", "float32", "float16", "bfloat16"} {
 			for kind := range 4 {
 				for i, width := range []int{1, 7, 8, 9, 31, 256, 259, 300, 301} {
-					p := Pictures{Rows: 3, Height: 1 + i%3, Width: width, Channels: 1 + kind&2, DType: dtype, ChannelsFirst: kind&1 == 1}
+					p := Pictures{Rows: 3, Height: 1 + i%3, Width: width, Channels: 1 + kind&2, DType: dtype, ChannelsFirst: kind&1 == 1, Erasures: i % 4}
 					for c := range p.Mean {
 						// The last two widths overflow float16, and underflow it.
 						if size := map[int]float32{259: 0.3, 300: 1e-5, 301: 1e4}[width]; dtype != "uint8" && width != 256 {
@@ -56,6 +57,16 @@ func fill(buffer PictureBuffer, rows, seed int) []byte {
 		newConverter(p).convertPortably(rowOf(want, row, p.ResultRowBytes()), picture, flip)
 		copy(rowOf(buffer.Host(), row, p.RowBytes()), picture)
 		buffer.Filled(row, flip)
+		for number := range p.Erasures * (rows - 2 + row) / 3 { // some rows have fewer than the last time
+			box := Erasure{X: int32(number * p.Width / 4), Y: int32(p.Height / 3), Width: int32(p.Width+1) / 2, Height: int32(p.Height+1) / 2, Value: [3]float32{-1.5, 7.7, 300}}
+			if kind := (number + row + p.Width) % 3; kind > 0 {
+				box.NoiseSeed, box.IsOneColor = uint32(row-p.Width), kind == 2
+			}
+			newConverter(p).erase(rowOf(want, row, p.ResultRowBytes()), box)
+			if err := Erase(buffer, row, number, box); err != nil {
+				panic(err)
+			}
+		}
 	}
 	return want
 }
@@ -105,6 +116,53 @@ func TestPortableConversion(t *testing.T) {
 	check.Equal(t, convert(Pictures{DType: "bfloat16"}, false), encode([]uint16{0, 0x3e4d, 0x3ecd, 0x3f1a, 0x3f4d, 0x3f80}))
 	check.Equal(t, convert(Pictures{DType: "float32", Mean: [3]float32{0.6, 0, 0.4}, Std: [3]float32{0.5, 2, 4}}, false),
 		encode([]float32{-1.2, 0.1, 0, 0, 0.4, 0.15}))
+}
+
+func erased(t *testing.T, p Pictures, box Erasure) []byte {
+	p.Rows, p.Erasures = 1, 1
+	buffer, err := host{}.AllocPictures(p)
+	check.NoError(t, err)
+	defer buffer.Free()
+	copy(buffer.Host(), []byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12})
+	buffer.Filled(0, true)
+	check.NoError(t, Erase(buffer, 0, 0, box))
+	check.ErrorContains(t, Erase(buffer, 0, 1, box), "room for 1")
+	check.ErrorContains(t, Erase(buffer, 0, 0, Erasure{X: 1, Width: int32(p.Width)}), "in a picture of")
+	check.NoError(t, buffer.Upload(p.RowBytes()))
+	result, err := buffer.Result()
+	check.NoError(t, err)
+	return bytes.Clone(result)
+}
+
+func TestErasingFollowsTheFlip(t *testing.T) {
+	p, box := Pictures{Height: 2, Width: 2, Channels: 3, DType: "uint8"}, Erasure{X: 1, Width: 1, Height: 1, Value: [3]float32{-4, 77, 300}}
+	check.Equal(t, erased(t, p, box), []byte{4, 5, 6, 0, 77, 255, 10, 11, 12, 7, 8, 9})
+	p.ChannelsFirst = true
+	check.Equal(t, erased(t, p, box), []byte{4, 0, 10, 7, 5, 77, 11, 8, 6, 255, 12, 9})
+}
+
+func TestNoiseIsNormalAndIndependent(t *testing.T) {
+	const side, count = 300, 3 * 300 * 300
+	noise := func(box Erasure) []float32 {
+		box.Width, box.Height = side, side
+		values := make([]float32, count)
+		_, err := binary.Decode(erased(t, Pictures{Height: side, Width: side, Channels: 3, DType: "float32"}, box), binary.NativeEndian, values)
+		check.NoError(t, err)
+		return values
+	}
+	values, others := noise(Erasure{NoiseSeed: 1}), noise(Erasure{NoiseSeed: 2})
+	var squares, fourths, withNext, withOther, furthest float64
+	for i, value := range values {
+		v := float64(value)
+		squares, fourths = squares+v*v/count, fourths+v*v*v*v/count
+		withNext, withOther = withNext+v*float64(values[(i+1)%count])/count, withOther+v*float64(others[i])/count
+	}
+	for i, value := range slices.Sorted(slices.Values(values)) {
+		furthest = max(furthest, math.Abs(float64(i)/count-math.Erfc(-float64(value)/math.Sqrt2)/2))
+	}
+	check.True(t, furthest < 0.004 && math.Abs(squares-1) < 0.01 && math.Abs(fourths-3) < 0.07, "%.4f from the normal curve, with moments %.3f and %.3f", furthest, squares, fourths)
+	check.True(t, math.Abs(withNext) < 0.007 && math.Abs(withOther) < 0.007, "correlations of %.4f and %.4f", withNext, withOther)
+	check.Equal(t, noise(Erasure{NoiseSeed: 1, IsOneColor: true}), slices.Repeat(values[:3], side*side))
 }
 
 func TestBadPictures(t *testing.T) {

@@ -79,6 +79,9 @@ func (b *cudaBuffer) allocate(d *cudaDevice, size, resultSize int) error {
 
 func allocateOnDevice(size int) (cu.DevicePtr, error) {
 	pointer, err := cu.MemAlloc(int64(size))
+	if errors.Is(err, cu.OutOfMemory) {
+		return 0, fmt.Errorf("%w: %d bytes were asked for (a smaller --batch needs less)", ErrOutOfMemory, size)
+	}
 	if err != nil {
 		return 0, lackOf("GPU memory", size, err)
 	}

@@ -9,7 +9,7 @@ import (
 	"gorgonia.org/cu"
 )
 
-// cudaPictures keeps a byte for each row's flip in the header, so that one copy takes everything.
+// cudaPictures keeps each row's erasures in the header, and then a byte for each row's flip, so that one copy takes everything.
 type cudaPictures struct {
 	cudaBuffer
 	pictures Pictures
@@ -21,7 +21,7 @@ func (d *cudaDevice) AllocPictures(p Pictures) (PictureBuffer, error) {
 	}
 	const cacheLine = 64
 	b := &cudaPictures{pictures: p}
-	b.header = (p.Rows + cacheLine - 1) / cacheLine * cacheLine
+	b.header = (p.Rows*(b.erasureBytes()+1) + cacheLine - 1) / cacheLine * cacheLine
 	if err := b.allocate(d, b.header+p.Rows*p.RowBytes(), p.Rows*p.ResultRowBytes()); err != nil {
 		return nil, err
 	}
@@ -30,7 +30,23 @@ func (d *cudaDevice) AllocPictures(p Pictures) (PictureBuffer, error) {
 
 func (b *cudaPictures) Pictures() Pictures { return b.pictures }
 
-func (b *cudaPictures) Filled(row int, flip bool) { b.pinned[:b.pictures.Rows][row] = oneIf(flip) }
+// erasureBytes is the room for one row's erasures. One that is not used has no width.
+func (b *cudaPictures) erasureBytes() int { return b.pictures.Erasures * int(unsafe.Sizeof(Erasure{})) }
+
+func (b *cudaPictures) erasures(row int) []byte { return rowOf(b.pinned, row, b.erasureBytes()) }
+
+func (b *cudaPictures) flips() []byte {
+	return b.pinned[b.pictures.Rows*b.erasureBytes():][:b.pictures.Rows]
+}
+
+func (b *cudaPictures) Filled(row int, flip bool) {
+	b.flips()[row] = oneIf(flip)
+	clear(b.erasures(row))
+}
+
+func (b *cudaPictures) erase(row, number int, box Erasure) {
+	unsafe.Slice((*Erasure)(unsafe.Pointer(&b.erasures(row)[0])), b.pictures.Erasures)[number] = box
+}
 
 func oneIf(condition bool) byte {
 	if condition {
@@ -42,7 +58,8 @@ func oneIf(condition bool) byte {
 func (b *cudaPictures) CopyRow(to, from int) {
 	size := b.pictures.RowBytes()
 	copy(rowOf(b.Host(), to, size), rowOf(b.Host(), from, size))
-	b.pinned[to] = b.pinned[from]
+	copy(b.erasures(to), b.erasures(from))
+	b.flips()[to] = b.flips()[from]
 }
 
 // Upload's copy need not wait for the consumers, which read only what the kernel writes.
@@ -67,8 +84,8 @@ func (b *cudaPictures) launch(rows int) error {
 	const warp, maxThreads = 32, 256
 	p := b.pictures
 	numbers := []uint64{
-		uint64(b.result), uint64(b.target) + uint64(b.header), uint64(b.target),
-		uint64(p.Height), uint64(p.Width), uint64(p.Channels), uint64(p.element().code), uint64(oneIf(p.ChannelsFirst)),
+		uint64(b.result), uint64(b.target) + uint64(b.header), uint64(b.target) + uint64(p.Rows*b.erasureBytes()), uint64(b.target),
+		uint64(p.Height), uint64(p.Width), uint64(p.Channels), uint64(p.element().code), uint64(oneIf(p.ChannelsFirst)), uint64(p.Erasures),
 	}
 	var arguments []unsafe.Pointer
 	for i := range numbers {

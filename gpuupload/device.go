@@ -75,6 +75,9 @@ type Transfer struct {
 // ErrUnknownDevice means that Open was given a name that is none of those it knows.
 var ErrUnknownDevice = errors.New("unknown device")
 
+// ErrOutOfMemory means that the GPU had no room for a buffer. Asking again may succeed once other memory is freed.
+var ErrOutOfMemory = errors.New("out of GPU memory")
+
 // ofThisRank stands for a device's number where none was given.
 const ofThisRank = -1
 

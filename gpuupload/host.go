@@ -90,6 +90,8 @@ func (b *hostPictures) Filled(row int, flip bool) {
 	b.converter.convert(b.resultRow(row), picture, flip)
 }
 
+func (b *hostPictures) erase(row, _ int, box Erasure) { b.converter.erase(b.resultRow(row), box) }
+
 func (b *hostPictures) CopyRow(to, from int) {
 	size := b.converter.RowBytes()
 	copy(rowOf(b.input, to, size), rowOf(b.input, from, size))
@@ -102,7 +104,7 @@ func (b *hostPictures) Upload(n int) error {
 	if err := checkUpload(n, len(b.input), b.converter.RowBytes()); err != nil {
 		return err
 	}
-	size := n * b.converter.element().bytes
+	size := n * b.converter.bytes
 	b.result = b.memory[:size:size]
 	return nil
 }

@@ -18,6 +18,8 @@ type Pictures struct {
 	ChannelsFirst bool
 	// Mean and Std have a value for each channel. A Std of zeros stands for ones. Both must be zero for "uint8".
 	Mean, Std [3]float32
+	// Erasures is the most boxes that Erase can be given for one picture.
+	Erasures int
 }
 
 // element is a type of the result. Its code is the one in element.h.
@@ -41,6 +43,7 @@ func (p Pictures) ResultRowBytes() int { return p.RowBytes() * p.element().bytes
 // Check returns the error that AllocPictures would, short of running out of memory.
 func (p Pictures) Check() error {
 	const maxPixels = 1 << 29 // so that the kernel can count a picture's values in 32 bits
+	const maxErasures = 256
 	var none [3]float32
 	switch _, known := elements[p.DType]; {
 	case !known:
@@ -49,6 +52,8 @@ func (p Pictures) Check() error {
 		return fmt.Errorf("pictures have 1 or 3 channels, not %d", p.Channels)
 	case min(p.Rows, p.Height, p.Width) < 1 || p.Width > maxPixels/p.Height || p.Rows > math.MaxInt32/p.Height:
 		return fmt.Errorf("there cannot be a batch of %d pictures of %dx%d", p.Rows, p.Width, p.Height)
+	case p.Erasures < 0 || p.Erasures > maxErasures:
+		return fmt.Errorf("a picture can have from 0 to %d erased boxes, not %d", maxErasures, p.Erasures)
 	case p.DType == "uint8" && (p.Mean != none || p.Std != none):
 		return errors.New("normalized pictures need the dtype float32, float16 or bfloat16, not uint8")
 	}

@@ -228,7 +228,7 @@ static void perform_kernel(const work *w) {
 	blockDim.x = w->threads;
 	for (blockIdx.x = 0; blockIdx.x < w->blocks; blockIdx.x++)
 		for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
-			convert(w->to, (const void *)w->from, (const void *)w->flips, n[0], n[1], n[2], n[3], n[4], w->scales[0], w->scales[1], w->scales[2]);
+			convert(w->to, (const void *)w->from, (const void *)w->flips, (const void *)w->erasures, n[0], n[1], n[2], n[3], n[4], n[5], w->scales[0], w->scales[1], w->scales[2]);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
@@ -238,13 +238,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 	REQUIRE(grid_x >= 1 && grid_x < 1u << 31 && block_x >= 1 && block_x <= 1024 && arguments && !extra, INVALID_VALUE);
 	REQUIRE(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && !shared_bytes, NOT_SUPPORTED);
 	work w = {.perform = perform_kernel, .blocks = grid_x, .threads = block_x};
-	for (int i = 0; i < 5; i++) w.numbers[i] = *(wide *)arguments[3 + i];
-	for (int i = 0; i < 3; i++) w.scales[i] = *(scale *)arguments[8 + i];
+	for (int i = 0; i < 6; i++) w.numbers[i] = *(wide *)arguments[4 + i];
+	for (int i = 0; i < 3; i++) w.scales[i] = *(scale *)arguments[10 + i];
 	wide height = w.numbers[0], element = w.numbers[3], dst = *(wide *)arguments[0];
 	wide rows = (grid_x + height - 1) / height, values = rows * height * w.numbers[1] * w.numbers[2];
 	wide bytes = element == AS_UINT8 ? 1 : element == AS_FLOAT32 ? 4 : 2;
-	REQUIRE(dst % bytes == 0, MISALIGNED_ADDRESS);
+	REQUIRE(dst % bytes == 0 && *(wide *)arguments[3] % _Alignof(erasure) == 0, MISALIGNED_ADDRESS);
 	if (!(w.from = use(on_device, stream, *(wide *)arguments[1], values, false)) || !(w.flips = use(on_device, stream, *(wide *)arguments[2], rows, false)) ||
+	    (w.numbers[5] && !(w.erasures = use(on_device, stream, *(wide *)arguments[3], rows * w.numbers[5] * sizeof(erasure), false))) ||
 	    !(w.to = use(on_device, stream, dst, values * bytes, true)))
 		return CUDA_ERROR_ILLEGAL_ADDRESS;
 	enqueue(stream, w, 0);

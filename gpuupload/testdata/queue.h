@@ -14,10 +14,10 @@ typedef struct work {
 	moment after;
 	void (*perform)(const struct work *);
 	char *to;
-	const char *from, *flips;
+	const char *from, *flips, *erasures;
 	size_t size;
 	unsigned blocks, threads;
-	wide numbers[5];
+	wide numbers[6];
 	scale scales[3];
 } work;
 
@@ -64,7 +64,7 @@ static void await(CUstream stream, const moment *m) {
 }
 
 // Where the work that is being queued will be noted, unless it is refused.
-static size_t *touched[3];
+static size_t *touched[4];
 static int touches;
 
 static void enqueue(CUstream stream, work item, double seconds) {
