@@ -7,8 +7,11 @@ import (
 	"sync"
 
 	"github.com/shardctl/shardctl/internal/codec/picture"
+	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
+
+var bareCrop, _ = steps.Parse("random-resized-crop=224")
 
 var bareDecoders = sync.Pool{New: func() any { return &picture.Decoder{Engine: picture.LibrariesOnly} }}
 
@@ -21,7 +24,9 @@ func BareCrop(data []byte, rng *seeded.Rand, _ *[]byte) error {
 	}
 	d := bareDecoders.Get().(*picture.Decoder)
 	defer bareDecoders.Put(d)
-	x, y, width, height := randomCrop(header.Width, header.Height, rng)
-	_, err = d.Decode(data, header, image.Rect(x, y, x+width, y+height), 1, picture.Colors{Channels: rgb})
+	drawn := steps.Drawing{Shape: Shape(header.Shape), Rand: *rng}
+	bareCrop.Draw(&drawn)
+	box := drawn.Ops[0].Box
+	_, err = d.Decode(data, header, image.Rect(box.X, box.Y, box.X+box.Width, box.Y+box.Height), 1, picture.Colors{Channels: rgb})
 	return err
 }

@@ -19,6 +19,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shardctl/shardctl/internal/codec/picture"
+	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
@@ -27,19 +28,49 @@ import (
 
 func TestMain(m *testing.M) { check.Main(m) }
 
-func decoder(t check.T, text string) *Decoder {
-	steps, err := ParseSteps(text)
+func decoder(t check.T, views ...string) *Decoder {
+	var lists []*Steps
+	for _, text := range views {
+		list, err := ParseSteps(text)
+		check.NoError(t, err)
+		lists = append(lists, list)
+	}
+	return NewViews(lists...).NewDecoder(slog.New(slog.DiscardHandler))
+}
+
+func (d *Decoder) first() *Steps { return d.views.steps[0] }
+
+// rowsFor makes a row for each view. mask may be nil.
+func (d *Decoder) rowsFor(data, mask []byte) (rows []Row, err error) {
+	for _, s := range d.views.steps {
+		row := Row{Picture: File{"picture", data}, Mask: File{"mask", mask}}
+		if row.Shape, err = s.ShapeOf(data); err != nil {
+			return nil, err
+		}
+		if row.Pixels = make([]byte, s.Bytes(row.Shape)); mask != nil {
+			row.MaskPixels = make([]byte, row.Shape.Width*row.Shape.Height)
+		}
+		rows = append(rows, row)
+	}
+	return rows, nil
+}
+
+func (d *Decoder) mustDecode(t check.T, data, mask []byte, seed uint64, cache Cache) []Row {
+	t.Helper()
+	rows, err := d.rowsFor(data, mask)
 	check.NoError(t, err)
-	return NewDecoder(steps, slog.New(slog.DiscardHandler))
+	_, err = d.DecodeViews(rows, seed, cache)
+	check.NoError(t, err)
+	return rows
 }
 
 func (d *Decoder) run(data []byte, seed uint64) ([]byte, Shape, error) {
-	shape, err := d.steps.ShapeOf(data)
+	rows, err := d.rowsFor(data, nil)
 	if err != nil {
-		return nil, shape, err
+		return nil, Shape{}, err
 	}
-	out := make([]byte, d.steps.Bytes(shape))
-	return out, shape, d.Decode(out, shape, data, seeded.New(seed))
+	_, err = d.DecodeViews(rows, seed, nil)
+	return rows[0].Pixels, rows[0].Shape, err
 }
 
 func (d *Decoder) mustRun(t check.T, data []byte, seed uint64) []byte {
@@ -89,7 +120,7 @@ func TestDecodingOnlyTheCropChangesNoPixel(t *testing.T) {
 func TestReducedAndPureGoDecodingAreClose(t *testing.T) {
 	needTurbo(t)
 	data := pictures.JPEG(1, 1001, 703)
-	for _, steps := range []string{"random-resized-crop=224,flip", "resize=128", "resize=64,center-crop=50", "random-resized-crop=16"} {
+	for _, steps := range []string{"random-resized-crop=224,flip", "resize=128", "resize=64,center-crop=50", "random-resized-crop=16", "resize=100:filter=bicubic", "resize=60:filter=lanczos"} {
 		fast, slow := decoder(t, steps), decoder(t, steps)
 		slow.files.Engine = picture.GoOnly
 		difference := meanDifference(fast.mustRun(t, data, 3), slow.mustRun(t, data, 3))
@@ -104,7 +135,10 @@ func withOrientation(jpeg []byte, orientation byte) []byte {
 
 func TestFoldedStepsEqualOneAtATime(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		names := rapid.SliceOfN(rapid.SampledFrom([]string{"flip", "resize=20", "resize=33", "center-crop=11", "center-crop=40", "random-resized-crop=25"}), 1, 4).Draw(t, "steps")
+		names := rapid.SliceOfN(rapid.SampledFrom([]string{
+			"flip", "vertical-flip", "resize=20", "resize=33", "center-crop=11", "center-crop=40", "random-resized-crop=25", "resize=14x10:filter=nearest", "invert",
+			"random-crop=13x30:pad=3/0/1/9:pad-if-needed=true", "pad=21x50:fill=123456", "center-crop=30:pad-mode=reflect", "random-resized-crop=17x9:filter=nearest",
+		}), 1, 5).Draw(t, "steps")
 		data := pictures.JPEG(0, rapid.IntRange(9, 60).Draw(t, "width"), rapid.IntRange(9, 60).Draw(t, "height"))
 		data = withOrientation(data, rapid.ByteRange(1, 8).Draw(t, "orientation"))
 		seed := rapid.Uint64().Draw(t, "seed")
@@ -112,9 +146,9 @@ func TestFoldedStepsEqualOneAtATime(t *testing.T) {
 		var rgb []byte
 		for _, name := range append([]string{"decode"}, names...) {
 			d := decoder(t, name)
-			shape, err := d.steps.ShapeOf(data)
+			shape, err := d.first().ShapeOf(data)
 			check.NoError(t, err)
-			rgb = make([]byte, d.steps.Bytes(shape))
+			rgb = make([]byte, d.first().Bytes(shape))
 			check.NoError(t, d.Decode(rgb, shape, data, rng))
 			data = asPNG(t, rgb, shape)
 		}
@@ -123,7 +157,7 @@ func TestFoldedStepsEqualOneAtATime(t *testing.T) {
 	})
 }
 
-func TestVectorCodeEqualsPortableCode(t *testing.T) {
+func TestVectorResizingEqualsPortableCode(t *testing.T) {
 	if bestVectors() == noVectors {
 		t.Skip("this build or processor has no vector code")
 	}
@@ -134,9 +168,10 @@ func TestVectorCodeEqualsPortableCode(t *testing.T) {
 			a.offset, a.out, a.mirrored = rapid.IntRange(-3, a.scaled-1).Draw(rt, "offset"), rapid.IntRange(1, 70).Draw(rt, "out"), rapid.Bool().Draw(rt, "mirrored")
 			return a
 		}
-		r := resizer{channels: rapid.SampledFrom([]int{1, rgb}).Draw(rt, "channels")}
-		r.x.set(drawAxis(), rapid.SampledFrom([]int{1, 2, 8}).Draw(rt, "reduction"))
-		r.y.set(drawAxis(), 1)
+		r := resizer{channels: rapid.SampledFrom([]int{1, rgb}).Draw(rt, "channels"), x: new(filter), y: new(filter)}
+		kind := rapid.SampledFrom([]steps.Filter{steps.Bilinear, steps.Bicubic, steps.Lanczos}).Draw(rt, "filter")
+		r.x.set(drawAxis(), kind, rapid.SampledFrom([]int{1, 2, 8}).Draw(rt, "reduction"))
+		r.y.set(drawAxis(), kind, 1)
 		src, rng := picture.Pixels{Stride: (r.x.to - r.x.from) * r.channels, X: r.x.from, Y: r.y.from}, seeded.New(1)
 		src.Data = source.last(src.Stride * (r.y.to - r.y.from))
 		for i := range src.Data {
@@ -169,7 +204,7 @@ func (f fenced) last(n int) []byte { return f[len(f)-n:] }
 
 func TestNormalizeIsLeftToTheCaller(t *testing.T) {
 	data, plain, normalized := pictures.JPEG(1, 20, 10), decoder(t, "center-crop=8"), decoder(t, "center-crop=8,normalize")
-	check.True(t, normalized.steps.Normalizes() && !plain.steps.Normalizes(), "only one of them normalizes")
+	check.True(t, normalized.first().Normalizes() && !plain.first().Normalizes(), "only one of them normalizes")
 	check.Equal(t, normalized.mustRun(t, data, 0), plain.mustRun(t, data, 0))
 }
 
@@ -193,13 +228,6 @@ func TestBrokenPicturesNameTheCause(t *testing.T) {
 	check.ErrorContains(t, decoder(t, "decode").Decode(make([]byte, 3), Shape{Width: 1, Height: 1}, good, nil), "200x200", "center-crop")
 }
 
-func TestBadSteps(t *testing.T) {
-	for text, want := range map[string]string{"blur": "unknown", "resize": "needs a size", "resize=0": "needs a size", "flip=1": "unknown", "normalize,flip": "must be last", "flip,": "unknown", "background=red": "six hex", "background=1234": "six hex", "grey=1": "unknown"} {
-		_, err := ParseSteps(text)
-		check.ErrorContains(t, err, want)
-	}
-}
-
 func FuzzDecode(f *testing.F) {
 	f.Add(withOrientation(pictures.JPEG(1, 40, 30), 6), uint64(1))
 	f.Add(corpus.Read(f, []string{corpus.File("animated.webp")})[0], uint64(1))
@@ -221,28 +249,4 @@ func FuzzDecode(f *testing.F) {
 			check.Equal(t, decoder(t, "random-resized-crop=8,flip").mustRun(t, data, seed), first)
 		}
 	})
-}
-
-// The figures are of 30,000 draws each from RandomResizedCrop.get_params in torchvision 0.29.
-func TestCropsAreDistributedAsTorchvisions(t *testing.T) {
-	const draws = 30000
-	rng := seeded.New(1)
-	for shape, want := range map[Shape][4][5]int{ // for x, y, width and height: percentiles 10, 30, 50, 70 and 90
-		{Width: 500, Height: 375}: {{16, 52, 93, 144, 225}, {3, 16, 36, 67, 128}, {166, 230, 280, 330, 402}, {165, 230, 279, 321, 358}},
-		{Width: 60, Height: 600}:  {{0, 0, 0, 0, 2}, {241, 260, 260, 260, 300}, {56, 60, 60, 60, 60}, {62, 80, 80, 80, 80}},
-	} {
-		var drawn [4][draws]int
-		for i := range draws {
-			drawn[0][i], drawn[1][i], drawn[2][i], drawn[3][i] = randomCrop(shape.Width, shape.Height, rng)
-		}
-		for which := range drawn {
-			slices.Sort(drawn[which][:])
-			for n, value := range want[which] {
-				const slack = draws / 80 // three standard errors
-				at := draws * (1 + 2*n) / 10
-				low, high := drawn[which][at-slack], drawn[which][at+slack]
-				check.True(t, low <= value && value <= high, "%v, number %d, percentile %d: %d to %d, want %d", shape, which, 10+20*n, low, high, value)
-			}
-		}
-	}
 }

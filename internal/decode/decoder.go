@@ -1,135 +1,286 @@
 package decode
 
 import (
+	"fmt"
 	"image"
 	"log/slog"
+	"slices"
 
 	"github.com/shardctl/shardctl/internal/codec/picture"
+	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
-// keptBytes is the largest buffer that a decoder keeps for the next picture.
-const keptBytes = 16 << 20
-
-// Decoder runs steps on one picture at a time. Each goroutine needs its own.
+// Decoder runs steps on one sample at a time. Each goroutine needs its own.
 type Decoder struct {
-	steps                *Steps
-	leavesFlip, owesFlip bool
-	files                picture.Decoder
-	passes               []pass
-	resizer              resizer
-	mask                 maskSampler
-	buffers              [2][]byte // each stage reads one and writes the other
+	views    *Views
+	files    picture.Decoder
+	renderer renderer
+	masks    maskSampler
+	drawings []drawing    // for each view
+	kept     []keptResult // for each of Views.Kept
+	jobs     []job        // room for one a view
+	single   [1]Row       // for Decode
+}
+
+// drawing is the operations of one view.
+type drawing struct {
+	steps.Drawing
+	fixed int // how many come from the steps before the first random one
+	end   int // how many are to be run, which is all but a flip that is left to the caller
+}
+
+// keptResult is the picture after the steps that several views, or several epochs, have in common.
+type keptResult struct {
+	pixels []byte // nil until a view of the sample needs them
+	isNew  bool   // the cache lacks them
+	memory []byte // where there is no cache
 }
 
 // NewDecoder returns a decoder. log takes the one warning that JPEGs are decoded slowly.
-func NewDecoder(steps *Steps, log *slog.Logger) *Decoder {
-	return &Decoder{steps: steps, files: picture.Decoder{Log: log}, resizer: resizer{channels: steps.channels, vectors: bestVectors()}}
-}
-
-// LeaveFlip makes Decode and Finish draw a final flip as ever, but leave it to the caller. Masks are still flipped.
-func (d *Decoder) LeaveFlip() { d.leavesFlip = true }
-
-// OwesFlip reports whether the last picture is yet to be mirrored left to right.
-func (d *Decoder) OwesFlip() bool { return d.owesFlip }
-
-// OriginOf reads a picture's header. Its orientation is left out if the steps ignore it.
-func (s *Steps) OriginOf(data []byte) (Origin, error) {
-	header, err := s.readHeader(data)
-	return header.Origin, err
-}
-
-// ShapeFor tells what shape a picture comes out in.
-func (s *Steps) ShapeFor(origin Origin) (Shape, error) {
-	return shapeAfter(s.geometry, origin.Upright())
-}
-
-// ShapeOf is OriginOf and then ShapeFor.
-func (s *Steps) ShapeOf(data []byte) (Shape, error) {
-	origin, err := s.OriginOf(data)
-	if err != nil {
-		return Shape{}, err
+func (v *Views) NewDecoder(log *slog.Logger) *Decoder {
+	return &Decoder{
+		views: v, files: picture.Decoder{Log: log}, renderer: renderer{vectors: bestVectors()},
+		drawings: make([]drawing, len(v.steps)), kept: make([]keptResult, len(v.kept)), jobs: make([]job, 0, len(v.steps)),
 	}
-	return s.ShapeFor(origin)
 }
 
-func (s *Steps) readHeader(data []byte) (picture.Header, error) {
-	header, err := picture.ReadHeader(data)
-	if s.ignoresEXIF {
-		header.Orientation = 0
-	}
-	return header, err
-}
+// NewDecoder returns a decoder of one view.
+func NewDecoder(steps *Steps, log *slog.Logger) *Decoder { return NewViews(steps).NewDecoder(log) }
 
-// Decode writes a picture into dst, row by row. It must come out in the given shape, and dst must have Steps.Bytes of
-// that.
+// Decode is DecodeViews for one view, with no mask and no cache. It erases nothing. rng may be nil where no step is random.
 func (d *Decoder) Decode(dst []byte, shape Shape, data []byte, rng *seeded.Rand) error {
-	return d.decode(dst, shape, data, d.steps.geometry, rng)
-}
-
-func (d *Decoder) decode(dst []byte, shape Shape, data []byte, steps []step, rng *seeded.Rand) error {
-	header, err := d.steps.readHeader(data)
-	if err != nil {
-		return err
+	if rng != nil {
+		d.drawings[0].Rand = *rng
 	}
-	if err := d.plan(header.Origin, steps, d.steps.fixedSteps(), shape, rng); err != nil {
-		return err
-	}
-	defer d.dropLargeBuffers()
-	src, err := d.decodeFor(d.passes[0], header, data)
-	if err == nil {
-		d.resample(dst, src, header.Transposed())
+	d.single[0] = Row{Picture: File{Data: data}, Shape: shape, Pixels: dst, LeavesFlip: d.single[0].LeavesFlip}
+	_, err := d.decodeGroups(d.single[:], nil)
+	if rng != nil {
+		*rng = d.drawings[0].Rand
 	}
 	return err
 }
 
-// resample runs the passes. The resizer is already set for the first.
-func (d *Decoder) resample(dst []byte, src picture.Pixels, isTransposed bool) {
-	for i, p := range d.passes {
-		isLast, transposes := i == len(d.passes)-1, i == 0 && isTransposed
-		if i > 0 {
-			d.resizer.set(p, 1)
+// DecodeViews fills a row for each view, with draws that depend only on the seed and the view's number. cache may be nil,
+// and changes no byte. An error comes with the name of the field that is at fault.
+func (d *Decoder) DecodeViews(rows []Row, seed uint64, cache Cache) (field string, err error) {
+	d.drawings[0].Rand = *seeded.New(seed)
+	for view := 1; view < len(d.drawings); view++ {
+		d.drawings[view].Rand = *seeded.New(seed, uint64(view))
+	}
+	return d.decodeGroups(rows, cache)
+}
+
+func (d *Decoder) decodeGroups(rows []Row, cache Cache) (field string, err error) {
+	defer d.dropLargeBuffers()
+	for _, group := range d.views.groups {
+		file := rows[group[0]].Picture
+		header, err := d.views.steps[group[0]].readHeader(file.Data)
+		for i := 0; i < len(group) && err == nil; i++ {
+			err = d.draw(group[i], header.Origin, &rows[group[i]])
 		}
-		out := d.output(p.shape(), dst, isLast && !transposes)
-		d.resizer.run(src, out)
-		if transposes {
-			stored := out
-			out = d.output(p.shape(), dst, isLast)
-			transpose(out, stored, p.shape(), d.steps.channels)
+		if err == nil {
+			err = d.decodePictures(group, rows, header, cache)
 		}
-		src = picture.Pixels{Data: out, Stride: p.x.out * d.steps.channels}
+		if err != nil {
+			return file.Name, err
+		}
+		if field, err := d.decodeMasks(group, rows, header.Origin); err != nil {
+			return field, err
+		}
+	}
+	return "", nil
+}
+
+func (d *Decoder) draw(view int, origin Origin, row *Row) error {
+	s, drawn := d.views.steps[view], &d.drawings[view]
+	if err := s.checkShape(origin, row.Shape); err != nil {
+		return err
+	}
+	row.upright = Shape(origin.Upright())
+	drawn.Reset(row.upright)
+	if s.fixed != nil {
+		s.fixed.Draw(&drawn.Drawing)
+	}
+	drawn.fixed = len(drawn.Ops)
+	s.rest.Draw(&drawn.Drawing)
+	drawn.end, row.ops, row.Erasures = len(drawn.Ops), drawn.Ops, drawn.Erasures
+	row.OwesFlip = row.LeavesFlip && drawn.end > drawn.fixed && drawn.Ops[drawn.end-1].Kind == steps.Flip
+	if row.OwesFlip {
+		drawn.end--
+	}
+	return nil
+}
+
+// keptFor returns the result that a view goes on from, or nil if it goes straight from the file.
+func (d *Decoder) keptFor(view int, cache Cache) *keptResult {
+	if number := d.views.keptOf[view]; number >= 0 && (cache != nil || d.views.users[number] > 1) {
+		return &d.kept[number]
+	}
+	return nil
+}
+
+func (d *Decoder) decodePictures(group []int, rows []Row, header picture.Header, cache Cache) error {
+	s, data := d.views.steps[group[0]], rows[group[0]].Picture.Data
+	d.jobs = d.jobs[:0]
+	for i := range d.kept {
+		d.kept[i].pixels, d.kept[i].isNew = nil, false
+	}
+	keepsAny := false
+	for _, view := range group {
+		if kept := d.keptFor(view, cache); kept == nil {
+			d.addWholeView(view, &rows[view], header.Origin)
+		} else if kept.pixels == nil {
+			keepsAny = true
+			d.findKept(kept, view, data, header.Origin, cache)
+		}
+	}
+	err := d.runJobs(data, header, s.colors())
+	if err != nil && keepsAny {
+		// A kept result reads more of the file than a crop of it needs. Damage there must not fail a sample that passes
+		// without a cache.
+		d.jobs = d.jobs[:0]
+		for _, view := range group {
+			d.addWholeView(view, &rows[view], header.Origin)
+		}
+		return d.runJobs(data, header, s.colors())
+	}
+	for _, view := range group {
+		if kept := d.keptFor(view, cache); kept != nil {
+			if kept.isNew {
+				cache.Put(d.views.keptOf[view], kept.pixels)
+			}
+			kept.isNew = false
+			d.finish(view, rows[view].Pixels, kept.pixels)
+		}
+	}
+	return err
+}
+
+func (d *Decoder) addJob(dst []byte, origin Origin, ops []steps.Op, fixed int) *job {
+	d.jobs = d.jobs[:len(d.jobs)+1]
+	j := &d.jobs[len(d.jobs)-1]
+	j.plan(dst, origin, ops, fixed)
+	return j
+}
+
+func (d *Decoder) addWholeView(view int, row *Row, origin Origin) {
+	drawn := &d.drawings[view]
+	d.addJob(row.Pixels, origin, drawn.Ops[:drawn.end], drawn.fixed)
+}
+
+// findKept takes a result from the cache, or else adds the job that makes it.
+func (d *Decoder) findKept(kept *keptResult, view int, data []byte, origin Origin, cache Cache) {
+	ops := d.drawings[view].Ops[:d.drawings[view].fixed]
+	size, isFound := d.views.steps[view].Bytes(ops[len(ops)-1].To), false
+	if cache != nil {
+		kept.pixels, isFound = cache.Get(d.views.keptOf[view], data, size)
+		kept.isNew = !isFound
+	} else {
+		kept.memory = grow(kept.memory, size)
+		kept.pixels = kept.memory
+	}
+	if !isFound {
+		d.addJob(kept.pixels, origin, ops, len(ops))
 	}
 }
 
-// output is where a stage writes: dst if it is the last, or else the buffer that it does not read.
-func (d *Decoder) output(shape Shape, dst []byte, isLast bool) []byte {
-	if isLast {
-		return dst
+// finish runs a view's remaining operations on a kept result, which it only reads.
+func (d *Decoder) finish(view int, dst, kept []byte) {
+	drawn, channels := &d.drawings[view], d.views.steps[view].Channels()
+	shape := drawn.Ops[drawn.fixed-1].To
+	d.jobs = d.jobs[:0]
+	j := d.addJob(dst, Origin{Shape: picture.Shape(shape)}, drawn.Ops[drawn.fixed:drawn.end], 0)
+	j.setFilters(1)
+	d.renderer.run(j, picture.Pixels{Data: kept, Stride: shape.Width * channels}, channels)
+}
+
+// runJobs decodes the smallest rectangle that holds what all the jobs read, at the finest scale that any needs.
+//
+// Only a job that begins with fixed steps insists on a scale of its own, and may so cost another decode. A cache can
+// stand in for those steps, so their pixels must not depend on the other views.
+func (d *Decoder) runJobs(data []byte, header picture.Header, colors picture.Colors) error {
+	coarsest := d.files.MaxReduction(header)
+	shared := coarsest
+	for i := range d.jobs {
+		if j := &d.jobs[i]; !j.beginsFixed {
+			shared = j.bestReduction(shared)
+		}
 	}
-	d.buffers[0], d.buffers[1] = grow(d.buffers[1], shape.Width*shape.Height*d.steps.channels), d.buffers[0]
-	return d.buffers[0]
+	for i := range d.jobs {
+		if j := &d.jobs[i]; j.beginsFixed {
+			j.setFilters(j.bestReduction(coarsest))
+		} else {
+			j.setFilters(shared)
+		}
+	}
+	for reduction := 1; reduction <= coarsest; reduction *= 2 {
+		var area image.Rectangle
+		for i := range d.jobs {
+			if j := &d.jobs[i]; j.reduction == reduction {
+				area = area.Union(image.Rect(j.x.from, j.y.from, j.x.to, j.y.to))
+			}
+		}
+		if area.Empty() {
+			continue
+		}
+		pixels, err := d.files.Decode(data, header, area, reduction, colors)
+		if err != nil {
+			return err
+		}
+		for i := range d.jobs {
+			if j := &d.jobs[i]; j.reduction == reduction {
+				d.renderer.run(j, pixels, colors.Channels)
+			}
+		}
+	}
+	return nil
+}
+
+// decodeMasks turns a mask that has no orientation of its own with its picture, unless its size shows that it is upright
+// already.
+func (d *Decoder) decodeMasks(group []int, rows []Row, origin Origin) (field string, err error) {
+	first := slices.IndexFunc(group, func(view int) bool { return rows[view].MaskPixels != nil })
+	if first < 0 {
+		return "", nil
+	}
+	file := rows[group[first]].Mask
+	mask, err := d.views.steps[group[0]].readHeader(file.Data)
+	if err != nil {
+		return file.Name, err
+	}
+	if mask.Orientation == 0 && mask.Shape == origin.Shape {
+		mask.Orientation = origin.Orientation
+	}
+	if mask.Upright() != origin.Upright() {
+		return file.Name, fmt.Errorf("the mask is %v and its picture is %v", mask.Upright(), origin.Upright())
+	}
+	values, err := d.files.DecodeMask(file.Data, mask)
+	if err != nil {
+		return file.Name, err
+	}
+	for _, view := range group {
+		if row := &rows[view]; row.MaskPixels != nil {
+			d.masks.run(row.MaskPixels, values, mask.Origin, row.ops, d.views.steps[view].MaskFill)
+		}
+	}
+	return "", nil
 }
 
 func (d *Decoder) dropLargeBuffers() {
 	d.files.DropLargeBuffers()
-	for _, buffer := range [...]*[]byte{&d.buffers[0], &d.buffers[1]} {
-		if cap(*buffer) > keptBytes {
-			*buffer = nil
-		}
+	dropIfLarge(&d.renderer.buffers[0], &d.renderer.buffers[1], &d.renderer.bordered, &d.masks.before, &d.masks.after)
+	for i := range d.kept {
+		dropIfLarge(&d.kept[i].memory)
 	}
 }
 
-// decodeFor sets the resizer up for the first pass, and decodes the pixels that it reads.
-func (d *Decoder) decodeFor(p pass, header picture.Header, data []byte) (picture.Pixels, error) {
-	if header.Transposed() {
-		p.x, p.y = p.y, p.x
+// dropIfLarge lets go of the memory that an unusually large picture needed.
+func dropIfLarge(buffers ...*[]byte) {
+	const largestKept = 16 << 20
+	for _, buffer := range buffers {
+		if cap(*buffer) > largestKept {
+			*buffer = nil
+		}
 	}
-	// JPEG can drop its finest detail unread. With twice the output's pixels left, the filter would drop it anyway.
-	reduction := 1
-	for reduction < d.files.MaxReduction(header) && p.x.length >= 4*reduction*p.x.scaled && p.y.length >= 4*reduction*p.y.scaled {
-		reduction *= 2
-	}
-	d.resizer.set(p, reduction)
-	x, y := &d.resizer.x, &d.resizer.y
-	return d.files.Decode(data, header, image.Rect(x.from, y.from, x.to, y.to), reduction, picture.Colors{Channels: d.steps.channels, Background: d.steps.background})
 }

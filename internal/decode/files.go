@@ -1,17 +1,47 @@
 package decode
 
-import "github.com/shardctl/shardctl/internal/codec/picture"
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"strings"
 
-type (
-	// Shape is the size of a decoded picture.
-	Shape = picture.Shape
-	// Origin is a picture's size as it is stored, and how it is turned upright.
-	Origin = picture.Origin
+	"github.com/shardctl/shardctl/internal/codec/picture"
 )
 
-// These are package picture's.
-var (
-	EncodeJPEG           = picture.EncodeJPEG
-	AddRestartMarkers    = picture.AddRestartMarkers
-	CanAddRestartMarkers = picture.CanAddRestartMarkers
-)
+// Origin is a picture's size as it is stored, and how it is turned upright.
+type Origin = picture.Origin
+
+// CanAddRestartMarkers and AddRestartMarkers are package picture's.
+var CanAddRestartMarkers, AddRestartMarkers = picture.CanAddRestartMarkers, picture.AddRestartMarkers
+
+// EncodeJPEG compresses decoded pixels.
+func EncodeJPEG(pixels []byte, shape Shape, quality int) ([]byte, error) {
+	return picture.EncodeJPEG(pixels, picture.Shape(shape), quality)
+}
+
+// IsImageField reports whether a field is named like a picture.
+func IsImageField(name string) bool {
+	switch name[strings.LastIndexByte(name, '.')+1:] {
+	case "jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "gif", "bmp", "tif", "tiff", "img", "image":
+		return true
+	}
+	return false
+}
+
+// revision goes up with each change, here or in package picture, that changes a pixel.
+const revision = 2
+
+// Identity names all that decides a picture's pixels besides its bytes and the steps: this package's revision, the
+// libraries that it found, and the Go decoders that stand in for them.
+func Identity() string {
+	parts := append([]string{fmt.Sprint("shardctl ", revision), runtime.Version(), runtime.GOARCH}, picture.Libraries()...)
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range build.Deps {
+			if module.Path == "golang.org/x/image" {
+				parts = append(parts, "x/image "+module.Version)
+			}
+		}
+	}
+	return strings.Join(parts, ", ")
+}

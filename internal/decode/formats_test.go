@@ -19,11 +19,13 @@ import (
 // compareWithPillow allows Go's decoders their own limit, since they do not smooth colour; 0 leaves them out.
 func compareWithPillow(t *testing.T, files []string, size, crop string, libraryLimit, goLimit float64) {
 	want := check.Python(t, "internal/decode/testdata/pillow.py", append([]string{size, crop}, files...)...)
-	decoders := []*Decoder{decoder(t, "decode"), decoder(t, "grey,background=204060"), decoder(t, "resize="+size+",center-crop="+crop)}
+	decoders := []*Decoder{decoder(t, "decode"), decoder(t, "grey,background=204060"), decoder(t, "ignore-alpha"), decoder(t, "resize="+size+",center-crop="+crop)}
 	for n, data := range corpus.Read(t, files) {
 		name := filepath.Base(files[n])
 		for _, d := range decoders {
 			length := 0
+			// libtiff multiplies the colours by their alpha, and so loses what is stored under it.
+			losesColors := d.first().IgnoresAlpha && strings.Contains(name, ".libtiff")
 			for _, d.files.Engine = range []picture.Engine{picture.Fastest, picture.GoOnly} {
 				limit := libraryLimit
 				if d.files.Engine == picture.GoOnly {
@@ -34,8 +36,8 @@ func compareWithPillow(t *testing.T, files []string, size, crop string, libraryL
 				}
 				got, _, err := d.run(data, 0)
 				check.True(t, err == nil, "%s: %v", name, err)
-				if length = len(got); meanDifference(got, want[:length]) > limit {
-					t.Errorf("%s, %v, engine %d: %.2f levels from Pillow", name, d.steps, d.files.Engine, meanDifference(got, want[:length]))
+				if length = len(got); meanDifference(got, want[:length]) > limit && !losesColors {
+					t.Errorf("%s, %v, engine %d: %.2f levels from Pillow", name, d.first(), d.files.Engine, meanDifference(got, want[:length]))
 				}
 			}
 			want = want[length:]
@@ -83,7 +85,7 @@ func TestCutAndDamagedFilesOfEveryKind(t *testing.T) {
 func TestThePixelLimitComesBeforeMemory(t *testing.T) {
 	const side = 16000
 	big, little := binary.BigEndian, binary.LittleEndian
-	d := decoder(t, "center-crop=8")
+	d, small := decoder(t, "center-crop=8"), pictures.JPEG(0, 8, 8)
 	for name, enlarge := range map[string]func(data []byte){
 		"RGB-0-0.jpg":          func(b []byte) { big.PutUint32(b[bytes.Index(b, []byte{0xff, 0xc0})+5:], side<<16|side) },
 		"two-frames.png":       func(b []byte) { big.PutUint64(b[16:], side<<32|side) },
@@ -99,7 +101,10 @@ func TestThePixelLimitComesBeforeMemory(t *testing.T) {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		check.ErrorContains(t, d.Decode(make([]byte, 8*8*rgb), Shape{Width: 8, Height: 8}, data, nil), "past the limit")
-		check.ErrorContains(t, d.Mask(make([]byte, 8*8), Shape{Width: 8, Height: 8}, data, Origin{}, nil), "past the limit")
+		rows, err := d.rowsFor(small, data)
+		check.NoError(t, err)
+		_, err = d.DecodeViews(rows, 0, nil)
+		check.ErrorContains(t, err, "past the limit")
 		runtime.ReadMemStats(&after)
 		check.True(t, after.TotalAlloc-before.TotalAlloc < 1<<20, "%s took %d bytes", name, after.TotalAlloc-before.TotalAlloc)
 	}

@@ -1,15 +1,10 @@
 package decode
 
-import "github.com/shardctl/shardctl/internal/sys/seeded"
+import (
+	"slices"
 
-// axis is what one resampling does along one direction: it takes length source pixels from start, scales them to
-// scaled, and keeps out of those from offset, in reverse if mirrored. What lies outside is black.
-type axis struct {
-	start, length int
-	scaled        int
-	offset, out   int
-	mirrored      bool
-}
+	"github.com/shardctl/shardctl/internal/steps"
+)
 
 func wholeAxis(length int) axis { return axis{length: length, scaled: length, out: length} }
 
@@ -40,72 +35,126 @@ func (a *axis) absorb(next axis) {
 	a.mirrored = a.mirrored != next.mirrored
 }
 
-// pass is one resampling. Crops and flips fold into it, so that only pixels which are kept get decoded.
-type pass struct{ x, y axis }
+// isUncut reports whether all that was scaled is still there.
+func (a *axis) isUncut() bool { return a.offset <= 0 && a.offset+a.out >= a.scaled }
 
-func wholePass(shape Shape) pass { return pass{wholeAxis(shape.Width), wholeAxis(shape.Height)} }
-
-func (p *pass) shape() Shape { return Shape{Width: p.x.out, Height: p.y.out} }
-
-func (p *pass) isPlainCrop() bool { return p.x.isPlainCrop() && p.y.isPlainCrop() }
-
-// canTake reports whether the move folds into the pass.
-func (p *pass) canTake(m move) bool {
-	if m.scales {
-		return p.isPlainCrop()
-	}
-	// A border must be black, and not what an earlier crop cut off.
-	pads := m.crop.Width > p.x.out || m.crop.Height > p.y.out
-	return !pads || (p.x.out >= p.x.scaled && p.y.out >= p.y.scaled)
+// stage is one sweep over the pixels. Most are a resampling, which crops and flips fold into so that only the pixels
+// which are kept get decoded. Any other operation is a stage to itself.
+type stage struct {
+	x, y   axis
+	filter steps.Filter
+	op     *steps.Op // nil for a resampling
 }
 
-func (p *pass) take(m move) {
-	p.x.crop(m.x, m.crop.Width)
-	p.y.crop(m.y, m.crop.Height)
-	if m.scales {
-		p.x.scale(m.to.Width)
-		p.y.scale(m.to.Height)
-	}
-	p.x.mirrored = p.x.mirrored != m.flips
+func wholeStage(shape Shape) stage {
+	return stage{x: wholeAxis(shape.Width), y: wholeAxis(shape.Height)}
 }
 
-// plan sets the passes for a picture, drawing its random steps from rng. The first pass works on the picture as it is
-// stored, but for the swap of its axes where the orientation has one.
-//
-// The steps from boundary on are planned as if those before had been run and their pixels kept, as a cache does.
-func (d *Decoder) plan(origin Origin, steps []step, boundary int, want Shape, rng *seeded.Rand) error {
-	if err := checkShape(steps, origin.Upright(), want); err != nil {
-		return err
+func (s *stage) shape() Shape { return Shape{Width: s.x.out, Height: s.y.out} }
+
+func (s *stage) isPlainCrop() bool { return s.x.isPlainCrop() && s.y.isPlainCrop() }
+
+func isResampling(op *steps.Op) bool {
+	if op.Kind == steps.Crop { // a resampling pads only with black
+		return op.Box.IsInside(op.From) || (op.Padding == steps.Constant && op.Fill == steps.Color{})
 	}
-	p := wholePass(origin.Upright())
-	p.x.mirrored, p.y.mirrored = origin.Mirrors()
-	d.passes, d.owesFlip = d.passes[:0], false
-	for i, step := range steps {
-		m := step.draw(p.shape(), rng)
-		if d.leavesFlip && i == len(steps)-1 {
-			d.owesFlip, m.flips = m.flips, false
-		}
-		if (i > 0 && i == boundary) || !p.canTake(m) {
-			d.passes, p = append(d.passes, p), wholePass(p.shape())
-		}
-		p.take(m)
+	return op.Kind == steps.Resize || op.Kind == steps.Flip || op.Kind == steps.VerticalFlip
+}
+
+// canTake reports whether an operation that isResampling folds into the stage.
+func (s *stage) canTake(op *steps.Op) bool {
+	switch {
+	case s.op != nil:
+		return false
+	case op.Kind == steps.Resize: // on a tie, the nearest pixel of a mirrored picture is another one
+		return s.isPlainCrop() && (op.Filter != steps.Nearest || (!s.x.mirrored && !s.y.mirrored))
+	case op.Kind == steps.Crop: // a border must be black, and not what an earlier crop cut off
+		return op.Box.IsInside(op.From) || (s.x.isUncut() && s.y.isUncut())
 	}
-	d.passes = trim(append(d.passes, p))
-	return nil
+	return true
+}
+
+func (s *stage) take(op *steps.Op) {
+	switch op.Kind {
+	case steps.Flip:
+		s.x.mirrored = !s.x.mirrored
+	case steps.VerticalFlip:
+		s.y.mirrored = !s.y.mirrored
+	default:
+		s.x.crop(op.Box.X, op.Box.Width)
+		s.y.crop(op.Box.Y, op.Box.Height)
+	}
+	if op.Kind == steps.Resize {
+		s.x.scale(op.To.Width)
+		s.y.scale(op.To.Height)
+		s.filter = op.Filter
+	}
+}
+
+// job makes one picture from the stored one. Its first stage is a resampling, which also turns the picture upright.
+type job struct {
+	dst          []byte
+	stages       []stage
+	isTransposed bool // the first stage reads a picture whose axes are swapped
+	beginsFixed  bool // with steps that a cache may stand in for
+	reduction    int  // that the stored picture is decoded at
+	x, y         filter
+}
+
+// plan folds operations into stages. Those from fixed on are planned as if the pixels before them had been kept, so
+// that a cache changes nothing.
+func (j *job) plan(dst []byte, origin Origin, ops []steps.Op, fixed int) {
+	j.dst, j.isTransposed, j.beginsFixed = dst, origin.Transposed(), fixed > 0
+	j.stages = append(j.stages[:0], wholeStage(Shape(origin.Upright())))
+	j.stages[0].x.mirrored, j.stages[0].y.mirrored = origin.Mirrors()
+	for i := range ops {
+		op := &ops[i]
+		if !isResampling(op) {
+			j.stages = append(j.stages, wholeStage(op.To))
+			j.stages[len(j.stages)-1].op = op
+			continue
+		}
+		if (i > 0 && i == fixed) || !j.stages[len(j.stages)-1].canTake(op) {
+			j.stages = append(j.stages, wholeStage(op.From))
+		}
+		j.stages[len(j.stages)-1].take(op)
+	}
+	j.trim()
 }
 
 // trim saves work in ways that change no pixel.
-func trim(passes []pass) []pass {
-	for i := len(passes) - 1; i > 0; i-- {
-		before, p := &passes[i-1], &passes[i]
-		if p.isPlainCrop() {
-			before.x.absorb(p.x)
-			before.y.absorb(p.y)
-			passes = append(passes[:i], passes[i+1:]...)
-		} else {
-			before.x.narrowTo(&p.x)
-			before.y.narrowTo(&p.y)
+func (j *job) trim() {
+	for i := len(j.stages) - 1; i > 0; i-- {
+		switch before, s := &j.stages[i-1], &j.stages[i]; {
+		case before.op != nil || s.op != nil:
+		case s.isPlainCrop():
+			before.x.absorb(s.x)
+			before.y.absorb(s.y)
+			j.stages = slices.Delete(j.stages, i, i+1)
+		default:
+			before.x.narrowTo(&s.x)
+			before.y.narrowTo(&s.y)
 		}
 	}
-	return passes
+}
+
+// bestReduction is how far JPEG may shrink the picture by dropping its finest detail unread. With twice the output's
+// pixels left, the filter would drop that detail anyway.
+func (j *job) bestReduction(limit int) int {
+	s, reduction := &j.stages[0], 1
+	for s.filter != steps.Nearest && reduction < limit && s.x.length >= 4*reduction*s.x.scaled && s.y.length >= 4*reduction*s.y.scaled {
+		reduction *= 2
+	}
+	return reduction
+}
+
+// setFilters sets those of the first stage, which then show what it reads of the stored picture.
+func (j *job) setFilters(reduction int) {
+	s := j.stages[0]
+	if j.isTransposed {
+		s.x, s.y = s.y, s.x
+	}
+	j.reduction = reduction
+	j.x.set(s.x, s.filter, reduction)
+	j.y.set(s.y, s.filter, reduction)
 }

@@ -32,7 +32,7 @@ func releasedSteps() []string {
 }
 
 func pngWithOrientation(file []byte, orientation byte) []byte {
-	chunk := append([]byte("eXIfMM\x00*\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00"), orientation, 0, 0)
+	chunk := append([]byte("eXIfMM\x00*\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00"), orientation, 0, 0, 0, 0, 0, 0)
 	chunk = binary.BigEndian.AppendUint32(chunk, crc32.ChecksumIEEE(chunk))
 	return slices.Concat(file[:33], []byte{0, 0, 0, byte(len(chunk) - 8)}, chunk, file[33:])
 }
@@ -59,14 +59,11 @@ func TestReleasedStepsKeepTheirPixelsMasksAndCacheKeys(t *testing.T) {
 				d := decoder(t, text)
 				for seed := range uint64(4) {
 					data := turned(byte(1 + (n+3*int(seed))%8))
-					origin, err := d.steps.OriginOf(data)
-					check.NoError(t, err)
-					moved, err := d.runMask(maskFile, origin, seeded.New(seed, uint64(n)).Uint64())
-					check.NoError(t, err)
-					sum.Write(moved)
-					sum.Write(d.mustRun(t, data, seeded.New(seed, uint64(n)).Uint64()))
+					row := d.mustDecode(t, data, maskFile, seeded.New(seed, uint64(n)).Uint64(), nil)[0]
+					sum.Write(row.MaskPixels)
+					sum.Write(row.Pixels)
 				}
-				if kept, err := d.steps.Split(); err == nil {
+				if kept, err := d.first().Split(); err == nil {
 					fmt.Fprint(sum, kept)
 				}
 				if n < 6 || strings.HasSuffix(text, ",random-resized-crop=64") { // a line for each first two steps

@@ -89,7 +89,8 @@ INLINE void filter_grey_row(uint8_t *dst, const uint8_t *row, const filter *x, i
 		const uint8_t *in = row + (x->first[i] - x->from);
 		int32_t sum = 1 << (WEIGHT_BITS - 1);
 		for (int tap = 0; tap < taps; tap += 2, weights += 2) sum += weights[0] * in[tap] + weights[1] * in[tap + 1];
-		dst[i] = (uint8_t)(sum >> WEIGHT_BITS);
+		sum >>= WEIGHT_BITS;
+		dst[i] = (uint8_t)(sum < 0 ? 0 : sum > 255 ? 255 : sum);
 	}
 }
 

@@ -1,140 +1,103 @@
-// Package decode turns a picture's bytes into pixels, cropped and resized as a list of steps says. It does no I/O.
+// Package decode runs image steps on the CPU: a picture's file goes in, and the pixels of each view come out. It does no
+// I/O.
 package decode
 
 import (
-	"encoding/hex"
+	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
+
+	"github.com/shardctl/shardctl/internal/codec/picture"
+	"github.com/shardctl/shardctl/internal/steps"
 )
 
-// maxSide bounds the size that a step may ask for.
-const maxSide = 8192
+// Shape is the size of a decoded picture.
+type Shape = steps.Shape
 
-type stepKind int
-
-const (
-	resize stepKind = iota
-	centerCrop
-	randomResizedCrop
-	flip
-)
-
-var stepNames = []string{resize: "resize", centerCrop: "center-crop", randomResizedCrop: "random-resized-crop", flip: "flip"}
-
-type step struct {
-	kind stepKind
-	size int
-}
-
-func (s step) isRandom() bool { return s.kind == randomResizedCrop || s.kind == flip }
-
-// colors says what pixels a picture is decoded to.
-type colors struct {
-	channels   int
-	background [rgb]byte // shows through what is transparent
-}
-
-var white = [rgb]byte{0xff, 0xff, 0xff}
-
-// Steps is a parsed list of image steps.
+// Steps is a parsed list of image steps. Normalizing and erasing are left to the caller, so pixels here are bytes.
 type Steps struct {
-	colors
-	geometry    []step
-	ignoresEXIF bool
-	normalize   bool
+	*steps.List
+	fixed, rest *steps.List // see List.Split
 }
 
 // ParseSteps reads a list such as "random-resized-crop=224,flip".
 func ParseSteps(text string) (*Steps, error) {
-	steps := &Steps{colors: colors{rgb, white}}
-	for item := range strings.SplitSeq(text, ",") {
-		if err := steps.add(strings.TrimSpace(item)); err != nil {
-			return nil, err
-		}
+	list, err := steps.Parse(text)
+	if err != nil {
+		return nil, err
 	}
-	return steps, nil
+	return newSteps(list), nil
 }
 
-func (s *Steps) add(item string) error {
-	name, value, _ := strings.Cut(item, "=")
-	switch kind := stepKind(slices.Index(stepNames, name)); {
-	case s.normalize:
-		return fmt.Errorf("image step %q follows normalize, which must be last", item)
-	case item == "flip":
-		s.geometry = append(s.geometry, step{kind: flip})
-	case kind >= 0 && kind != flip:
-		size, err := strconv.Atoi(value)
-		if err != nil || size < 1 || size > maxSide {
-			return fmt.Errorf("image step %q needs a size from 1 to %d, as in %s=224", item, maxSide, name)
-		}
-		s.geometry = append(s.geometry, step{kind, size})
-	case name == "background":
-		color, err := hex.DecodeString(strings.TrimPrefix(value, "#"))
-		if err != nil || len(color) != rgb {
-			return fmt.Errorf("image step %q needs a colour of six hexadecimal digits, as in background=000000", item)
-		}
-		s.background = [rgb]byte(color)
-	case item == "grey" || item == "gray":
-		s.channels = 1
-	case item == "ignore-exif":
-		s.ignoresEXIF = true
-	case item == "normalize":
-		s.normalize = true
-	case item != "decode":
-		return fmt.Errorf("unknown image step %q (the steps are decode, resize=N, center-crop=N, random-resized-crop=N, flip, grey, ignore-exif, background=RRGGBB and normalize)", item)
-	}
-	return nil
+func newSteps(list *steps.List) *Steps {
+	fixed, rest := list.Split()
+	return &Steps{list, fixed, rest}
 }
 
-// String is the same text for all spellings of the same steps, and parses to them.
-func (s *Steps) String() string {
-	items := []string{"decode"}
-	if s.channels == 1 {
-		items = append(items, "grey")
+// Split returns the steps before the first random one, whose result a cache may keep.
+func (s *Steps) Split() (kept *Steps, err error) {
+	if s.fixed == nil {
+		return nil, errors.New("the image steps have nothing to keep but the whole decoded picture, which is many times the size of its file; put a resize first, as in resize=256,random-resized-crop=224,flip")
 	}
-	if s.ignoresEXIF {
-		items = append(items, "ignore-exif")
-	}
-	if s.background != white {
-		items = append(items, fmt.Sprintf("background=%x", s.background))
-	}
-	for _, step := range s.geometry {
-		items = append(items, strings.TrimSuffix(fmt.Sprintf("%s=%d", stepNames[step.kind], step.size), "=0"))
-	}
-	if s.normalize {
-		items = append(items, "normalize")
-	}
-	return strings.Join(items, ",")
-}
-
-// FixedShape is the shape that every picture comes out in, if the steps set one.
-func (s *Steps) FixedShape() (shape Shape, ok bool) {
-	for _, step := range s.geometry {
-		if step.kind == centerCrop || step.kind == randomResizedCrop || (step.kind == resize && ok) {
-			shape, ok = Shape{Width: step.size, Height: step.size}, true
-		}
-	}
-	return shape, ok
+	return newSteps(s.fixed), nil
 }
 
 // Channels is 3 for RGB, and 1 for grey.
-func (s *Steps) Channels() int { return s.channels }
+func (s *Steps) Channels() int { return s.Settings.Channels }
 
-// Normalizes reports whether the steps end in normalize. That step is left to the caller: pixels here are bytes.
-func (s *Steps) Normalizes() bool { return s.normalize }
+// Normalizes reports whether the steps include normalize.
+func (s *Steps) Normalizes() bool { return s.Settings.Normalizes }
 
 // Bytes is the length of a decoded picture of that shape.
-func (s *Steps) Bytes(shape Shape) int {
-	return shape.Width * shape.Height * s.channels
+func (s *Steps) Bytes(shape Shape) int { return shape.Width * shape.Height * s.Channels() }
+
+// TypicalBytes estimates the length of a decoded picture, as that of a 4:3 photo. It is exact with a FixedShape.
+func (s *Steps) TypicalBytes() int {
+	shape, ok := s.FixedShape()
+	if !ok {
+		shape, _ = s.ShapeAfter(Shape{Width: 500, Height: 375}) // an estimate may lie past the limit
+	}
+	return s.Bytes(shape)
 }
 
-// IsImageField reports whether a field is named like a picture.
-func IsImageField(name string) bool {
-	switch name[strings.LastIndexByte(name, '.')+1:] {
-	case "jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "gif", "bmp", "tif", "tiff", "img", "image":
-		return true
+// OriginOf reads a picture's header. Its orientation is left out if the steps ignore it.
+func (s *Steps) OriginOf(data []byte) (Origin, error) {
+	header, err := s.readHeader(data)
+	return header.Origin, err
+}
+
+// ShapeFor tells what shape a picture comes out in.
+func (s *Steps) ShapeFor(origin Origin) (Shape, error) {
+	if err := picture.CheckSize(origin.Shape); err != nil {
+		return Shape{}, err
 	}
-	return false
+	return s.ShapeAfter(Shape(origin.Upright()))
+}
+
+// ShapeOf is OriginOf and then ShapeFor.
+func (s *Steps) ShapeOf(data []byte) (Shape, error) {
+	origin, err := s.OriginOf(data)
+	if err != nil {
+		return Shape{}, err
+	}
+	return s.ShapeFor(origin)
+}
+
+func (s *Steps) checkShape(origin Origin, want Shape) error {
+	got, err := s.ShapeFor(origin)
+	if err == nil && got != want {
+		return fmt.Errorf("the picture comes out as %v and others in its batch as %v; end the image steps with a crop, such as center-crop=224", got, want)
+	}
+	return err
+}
+
+func (s *Steps) readHeader(data []byte) (picture.Header, error) {
+	header, err := picture.ReadHeader(data)
+	if s.IgnoresEXIF {
+		header.Orientation = 0
+	}
+	return header, err
+}
+
+func (s *Steps) colors() picture.Colors {
+	return picture.Colors{Channels: s.Channels(), Background: s.Background, IgnoresAlpha: s.IgnoresAlpha}
 }

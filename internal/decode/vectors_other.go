@@ -7,3 +7,10 @@ import "github.com/shardctl/shardctl/internal/codec/picture"
 func bestVectors() vectors { return noVectors }
 
 func (*resizer) runVectorized(picture.Pixels, []byte) bool { return false }
+
+func (vectors) blend([]byte, byte, float32) int                                      { return 0 }
+func (vectors) sumGreys([]byte, *int) int                                            { return 0 }
+func (vectors) saturate([]byte, float32) int                                         { return 0 }
+func (vectors) turnHue([]byte, byte) int                                             { return 0 }
+func (vectors) sharpen(_, _ []byte, _, _, _, _ int, _ float32) int                   { return 0 }
+func (vectors) warp(_, _ []byte, _ Shape, _ []byte, _ warpPath, _ *warpWeights) bool { return false }

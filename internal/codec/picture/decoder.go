@@ -30,6 +30,8 @@ const (
 type Colors struct {
 	Channels   int       // 3 for RGB, and 1 for grey
 	Background [rgb]byte // shows through what is transparent
+	// IgnoresAlpha shows the colours that are stored under transparency, as Pillow's convert("RGB") does.
+	IgnoresAlpha bool
 }
 
 // Pixels is 8-bit RGB or grey: the part of a picture that begins at column X and row Y.
@@ -79,6 +81,9 @@ func (d *Decoder) Decode(data []byte, header Header, area image.Rectangle, reduc
 		return d.turbo.decode(want, reduction, &d.area)
 	case header.format == "JPEG":
 		warnOfSlowJPEG.Do(func() { d.Log.Warn("decoding JPEG in pure Go, which is several times slower: " + slowReason) })
+	}
+	if header.format == "GIF" && colors.IgnoresAlpha {
+		data = opaqueGIF(data)
 	}
 	whole, err := d.decodeWhole(data, header)
 	if err != nil {

@@ -76,6 +76,24 @@ func decodeGIF(data []byte, picture Header) (image.Image, error) {
 	return canvas, nil
 }
 
+// opaqueGIF returns a copy whose first frame has no transparent index, since Go's decoder forgets that one's colour.
+func opaqueGIF(data []byte) []byte {
+	const flagsAt, paletteAt, extension, graphicControl = 10, 13, 0x21, 0xf9
+	data, at := slices.Clone(data), paletteAt
+	if flags := data[flagsAt]; flags&0x80 != 0 {
+		at += rgb << (1 + flags&7)
+	}
+	for ; at+3 < len(data) && data[at] == extension; at++ {
+		if data[at+1] == graphicControl {
+			data[at+3] &^= 1
+		}
+		for at += 2; at < len(data) && data[at] != 0; { // blocks that each begin with their length
+			at += 1 + int(data[at])
+		}
+	}
+	return data
+}
+
 func (d *Decoder) rasterOf(decoded image.Image) raster {
 	switch m := decoded.(type) {
 	case *image.Gray:

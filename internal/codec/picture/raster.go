@@ -52,11 +52,11 @@ func (r *raster) convert(want request, buffer *[]byte) Pixels {
 			if r.samples&1 == 0 {
 				alpha = in[from+(r.samples-1)*each]
 			}
-			if alpha != 0xff {
+			if alpha != 0xff && !want.IgnoresAlpha {
 				red, green, blue = over(red, want.Background[0], alpha), over(green, want.Background[1], alpha), over(blue, want.Background[2], alpha)
 			}
 			if want.Channels == 1 {
-				out[to] = luma(red, green, blue)
+				out[to] = Luma(red, green, blue)
 			} else {
 				out[to+2], out[to+1], out[to] = blue, green, red
 			}
@@ -69,8 +69,8 @@ func over(value, under, alpha byte) byte {
 	return byte((uint32(value)*uint32(alpha) + uint32(under)*uint32(0xff-alpha) + 0x7f) / 0xff)
 }
 
-// luma is BT.601's, as in JPEG and in Pillow.
-func luma(r, g, b byte) byte {
+// Luma is the grey of a colour by BT.601, as in JPEG and in Pillow.
+func Luma(r, g, b byte) byte {
 	return byte((19595*uint32(r) + 38470*uint32(g) + 7471*uint32(b) + 1<<15) >> 16)
 }
 

@@ -1,4 +1,4 @@
-"""Writes what Pillow makes of each picture, raw: whole, in grey over 204060, and after a resize and a center-crop."""
+"""Writes what Pillow makes of each picture, raw: whole, in grey over 204060, without its alpha, and resized and cropped."""
 
 import io
 import sys
@@ -26,4 +26,4 @@ for name in sys.argv[3:]:
     width, height = (size * side // min(whole.size) for side in whole.size)
     left, top = round((width - crop) / 2), round((height - crop) / 2)
     cropped = whole.resize((width, height), Image.Resampling.BILINEAR).crop((left, top, left + crop, top + crop))
-    sys.stdout.buffer.write(whole.tobytes() + grey.tobytes() + cropped.tobytes())
+    sys.stdout.buffer.write(whole.tobytes() + grey.tobytes() + picture.convert("RGB").tobytes() + cropped.tobytes())

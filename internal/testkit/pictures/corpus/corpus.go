@@ -3,6 +3,7 @@ package corpus
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -50,4 +51,11 @@ func Kind(t testing.TB, name string) string {
 // Kinds lists a file of every kind. Some need the C libraries.
 func Kinds(t testing.TB) []string {
 	return append(Glob(t, Kind(t, "*")), Glob(t, File("cjpeg"), "*.jpg")...)
+}
+
+// NeedTimm is for tests that compare with timm and torchvision.
+func NeedTimm(t testing.TB) {
+	if exec.Command("python3", "-c", "import importlib.util as u; assert u.find_spec('timm')").Run() != nil {
+		check.Missing(t, "python3 with timm and torchvision")
+	}
 }

@@ -1,0 +1,92 @@
+package decode
+
+import (
+	"slices"
+
+	"github.com/shardctl/shardctl/internal/steps"
+)
+
+// Views is all the lists of steps that run on each sample. It never changes, so goroutines may share it.
+type Views struct {
+	steps []*Steps
+	// groups lists the views that decode the same field in the same way, and so share the work.
+	groups [][]int
+	// kept has the different beginnings that a cache can keep, and users counts the views that begin with each.
+	kept   []*Steps
+	users  []int
+	keptOf []int // each view's place in kept, or -1
+}
+
+// NewViews takes a list of steps for each view. The same list may come many times, and then has its own draws each time.
+func NewViews(views ...*Steps) *Views {
+	v := &Views{steps: views}
+	for view, s := range views {
+		group := slices.IndexFunc(v.groups, func(group []int) bool {
+			other := views[group[0]]
+			return other.Field == s.Field && other.colors() == s.colors() && other.IgnoresEXIF == s.IgnoresEXIF
+		})
+		if group < 0 {
+			group, v.groups = len(v.groups), append(v.groups, nil)
+		}
+		v.groups[group] = append(v.groups[group], view)
+		v.keptOf = append(v.keptOf, v.addKept(s))
+	}
+	return v
+}
+
+func (v *Views) addKept(s *Steps) int {
+	kept, err := s.Split()
+	if err != nil {
+		return -1
+	}
+	place := slices.IndexFunc(v.kept, func(other *Steps) bool { return other.String() == kept.String() })
+	if place < 0 {
+		place, v.kept, v.users = len(v.kept), append(v.kept, kept), append(v.users, 0)
+	}
+	v.users[place]++
+	return place
+}
+
+// Kept lists the different results that a Cache is asked for, each as the steps that give it. Their String and Identity
+// belong in its keys.
+func (v *Views) Kept() []*Steps { return v.kept }
+
+// Cache keeps the results of Views.Kept for the sample that is being decoded.
+type Cache interface {
+	// Get returns size bytes, which must stay as they are until DecodeViews returns, whatever other numbers are asked for
+	// meanwhile. They are the result if it was found, and else room for it.
+	Get(number int, file []byte, size int) (pixels []byte, isFound bool)
+	// Put hands back the room that Get gave, filled. It is not called for a picture that fails to decode.
+	Put(number int, pixels []byte)
+}
+
+// File is a sample's field.
+type File struct {
+	Name string
+	Data []byte
+}
+
+// Row is one view of one sample.
+type Row struct {
+	// Picture must be the same for views whose steps have the same Field. So must Mask, among those that have MaskPixels.
+	Picture, Mask File
+	// Shape is what the view must come out in.
+	Shape Shape
+	// Pixels has room for Steps.Bytes of the shape. MaskPixels has a byte a pixel, or is nil for no mask.
+	Pixels, MaskPixels []byte
+	// LeavesFlip lets the decoder leave a last flip of the picture to the caller. The mask and the geometry include it.
+	LeavesFlip bool
+
+	// The rest is set by the decoder, and valid until its next call.
+
+	// OwesFlip says that Pixels is yet to be mirrored left to right.
+	OwesFlip bool
+	// Erasures are yet to be applied, after that flip.
+	Erasures []steps.Erasure
+
+	upright Shape
+	ops     []steps.Op
+}
+
+// Geometry tells where the decoded view came from.
+func (r *Row) Geometry() steps.Geometry { return steps.GeometryOf(r.upright, r.ops) }

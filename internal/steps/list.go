@@ -1,0 +1,113 @@
+package steps
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// maxPixels bounds each size that the steps give a picture.
+const maxPixels = 1 << 27
+
+var white = Color{0xff, 0xff, 0xff}
+
+// List is parsed steps. It never changes, so goroutines may share it.
+type List struct {
+	Settings
+	steps []step
+}
+
+// String parses to the same steps. The decoded cache has it in its keys, so what it gives must not change.
+func (l *List) String() string {
+	items := []string{"decode"}
+	addIf := func(isSet bool, item string) {
+		if isSet {
+			items = append(items, item)
+		}
+	}
+	addIf(l.Channels == 1, "grey")
+	addIf(l.IgnoresEXIF, "ignore-exif")
+	addIf(l.IgnoresAlpha, "ignore-alpha")
+	addIf(l.Background != white, fmt.Sprintf("background=%x", l.Background))
+	addIf(l.Field != "", "from="+l.Field)
+	addIf(l.MaskFill != 0, fmt.Sprint("mask-fill=", l.MaskFill))
+	for _, s := range l.steps {
+		addIf(s.name != "erase", s.text)
+	}
+	addIf(l.Normalizes, "normalize"+numbersOption("mean", l.Mean)+numbersOption("std", l.Std))
+	for _, s := range l.steps {
+		addIf(s.name == "erase", s.text)
+	}
+	return strings.Join(items, ",")
+}
+
+func numbersOption(name string, values []float32) string {
+	if values == nil {
+		return ""
+	}
+	return ":" + name + "=" + strings.ReplaceAll(strings.Trim(fmt.Sprint(values), "[]"), " ", "/")
+}
+
+// ShapeAfter is the shape that a picture comes out in, which no draw changes. It fails where a step cannot take the
+// picture, or would leave it past the limit.
+func (l *List) ShapeAfter(shape Shape) (_ Shape, err error) {
+	for i := range l.steps {
+		s := &l.steps[i]
+		if s.resultShape == nil {
+			continue
+		}
+		if shape, err = s.resultShape(s, shape); err != nil {
+			return shape, err
+		}
+		if shape.Width > maxPixels/shape.Height {
+			return shape, fmt.Errorf("a picture of %v is past the limit of %d pixels", shape, maxPixels)
+		}
+	}
+	return shape, nil
+}
+
+// FixedShape is the shape that every picture comes out in, if the steps set one.
+func (l *List) FixedShape() (shape Shape, ok bool) {
+	shape, ok, _ = l.fixedShape() // Parse has checked it
+	return shape, ok
+}
+
+func (l *List) fixedShape() (shape Shape, ok bool, err error) {
+	first := slices.IndexFunc(l.steps, func(s step) bool { return s.resultShape != nil && !s.keepsRatio() })
+	if first < 0 {
+		return Shape{}, false, nil
+	}
+	shape, err = (&List{steps: l.steps[first+1:]}).ShapeAfter(l.steps[first].size)
+	return shape, true, err
+}
+
+// MaxErasures is the most boxes that can be erased in one picture.
+func (l *List) MaxErasures() (count int) {
+	for i := range l.steps {
+		if l.steps[i].name == "erase" {
+			count += int(l.steps[i].count.high)
+		}
+	}
+	return count
+}
+
+// Split returns the steps before the first random one, whose result a cache may keep, and the rest. The first is nil,
+// and the rest is all, where those steps would leave the picture at its full size.
+func (l *List) Split() (fixed, rest *List) {
+	first := slices.IndexFunc(l.steps, func(s step) bool { return s.draws() })
+	if first < 0 {
+		first = len(l.steps)
+	}
+	if !slices.ContainsFunc(l.steps[:first], func(s step) bool { return s.resultShape != nil }) {
+		return nil, l
+	}
+	decoding := Settings{Field: l.Field, Channels: l.Channels, Background: l.Background, IgnoresAlpha: l.IgnoresAlpha, IgnoresEXIF: l.IgnoresEXIF}
+	return &List{decoding, l.steps[:first]}, &List{l.Settings, l.steps[first:]}
+}
+
+// Draw adds the list's operations to a drawing, for a picture that ShapeAfter accepts.
+func (l *List) Draw(d *Drawing) {
+	for i := range l.steps {
+		d.run(&l.steps[i])
+	}
+}
