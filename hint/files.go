@@ -15,6 +15,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch"
 )
 
 // file is a shard, its index, or a manifest. Requests are looked up among these, and never passed on to a store.
@@ -27,8 +28,14 @@ type file struct {
 	version string
 }
 
-// listFiles returns the folders that the files lie in: the root or, for several, one named after each.
-func (s *server) listFiles(ctx context.Context) (folders []string, err error) {
+// servedFiles is the dataset as clients see it.
+type servedFiles struct {
+	dataset fetch.Dataset
+	files   map[string]file // by path
+}
+
+// listFiles fills in the files, and returns their folders: the root for one source, or else one named after each.
+func (s *servedFiles) listFiles(ctx context.Context) (folders []string, err error) {
 	var places []dataset.Place
 	shardsIn, namesakes := map[dataset.Place][]*dataset.Shard{}, map[string]int{}
 	for _, shard := range s.dataset.Shards {
@@ -81,8 +88,8 @@ func nameFolder(place dataset.Place, taken []string) string {
 	return name
 }
 
-// addManifests adds one for each set. The one that readers look for in a web folder, which they cannot list, has all.
-func (s *server) addManifests(ctx context.Context, folder string, shards []*dataset.Shard) error {
+// addManifests adds one for each set. Readers cannot list a web folder, so the manifest that they ask for has all sets.
+func (s *servedFiles) addManifests(ctx context.Context, folder string, shards []*dataset.Shard) error {
 	sets := map[string][]*dataset.Shard{}
 	for _, shard := range shards {
 		sets[catalog.SetOf(shard.Name)] = append(sets[catalog.SetOf(shard.Name)], shard)
@@ -99,7 +106,7 @@ func (s *server) addManifests(ctx context.Context, folder string, shards []*data
 }
 
 // manifestOf lists exactly the shards that are served, as they were when the service started.
-func (s *server) manifestOf(ctx context.Context, shards []*dataset.Shard) *catalog.Manifest {
+func (s *servedFiles) manifestOf(ctx context.Context, shards []*dataset.Shard) *catalog.Manifest {
 	d, listed := s.dataset, make([]catalog.Shard, len(shards))
 	for i, shard := range shards {
 		listed[i] = shard.Shard
@@ -133,4 +140,11 @@ func folderURLs(address net.Addr, folders []string) (urls []string) {
 		urls = append(urls, (&url.URL{Scheme: "http", Host: net.JoinHostPort(host, port), Path: "/" + folder}).String())
 	}
 	return urls
+}
+
+func (s *servedFiles) shardNamed(name string) *dataset.Shard {
+	if found := s.files[name]; !found.isIndex {
+		return found.shard
+	}
+	return nil
 }

@@ -14,9 +14,9 @@ import (
 
 const (
 	// readAhead lets one read of a whole shard use several connections to the store.
-	readAhead = 8 * runBytes
-	// tailBytes of each piece wait for the next piece. Chunks end between samples, and Python takes a tar that breaks
-	// off there for a whole one.
+	readAhead = 8 * requestBytes
+	// tailBytes of each chunk are held back until the next has arrived. Chunks end between samples, and Python's
+	// tarfile would take a reply that broke off exactly there for a whole tar.
 	tailBytes = 8
 )
 
@@ -86,7 +86,7 @@ func (out *reply) WriteHeader(status int) {
 	}
 }
 
-// send sends what is due of some bytes of the file, which begin at start.
+// send takes the bytes of the file that begin at start, and sends those that the request asked for.
 func (out *reply) send(data []byte, start int64) error {
 	if start > out.offset {
 		return fmt.Errorf("the index does not cover byte %d of the shard", out.offset)
@@ -128,19 +128,19 @@ func (s *server) sendIndex(ctx context.Context, out *reply, shard *dataset.Shard
 }
 
 func (s *server) sendShard(ctx context.Context, out *reply, shard *dataset.Shard) error {
-	first, err := s.fetcher.PieceAt(ctx, shard, out.offset)
+	first, err := s.fetcher.StoredChunkAt(ctx, shard, out.offset)
 	if err != nil {
 		return err
 	}
-	last, err := s.fetcher.PieceAt(ctx, shard, out.end-1)
+	last, err := s.fetcher.StoredChunkAt(ctx, shard, out.end-1)
 	if err != nil {
 		return err
 	}
-	rest := span{shard, first, last + 1}
-	var window []taken
+	rest := chunkRange{shard, first, last + 1}
+	var window []chunkForRead
 	defer func() {
-		for _, piece := range window {
-			piece.Release()
+		for _, chunk := range window {
+			chunk.Release()
 		}
 	}()
 	for out.offset < out.end {
@@ -163,13 +163,13 @@ func (s *server) sendShard(ctx context.Context, out *reply, shard *dataset.Shard
 	return nil
 }
 
-func (s *server) hasRoomAhead(window []taken) bool {
+func (s *server) hasRoomAhead(window []chunkForRead) bool {
 	if len(window) == 0 {
 		return true
 	}
 	limit := min(readAhead, s.prefetcher.maxReadAhead/int64(len(s.reads)))
 	if window[len(window)-1].isFromDisk { // there is no latency to hide
-		limit = min(limit, runBytes*3/2)
+		limit = min(limit, requestBytes*3/2)
 	}
-	return int64(len(window))*pieceBytes(window[0].Shard)+runBytes <= limit
+	return int64(len(window))*meanChunkBytes(window[0].Shard)+requestBytes <= limit
 }

@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/shardctl/shardctl/internal/fetch"
@@ -43,27 +42,6 @@ type Options struct {
 
 // ErrOptions wraps the errors that Serve finds in Options alone.
 var ErrOptions = errors.New("bad setting")
-
-const (
-	// loadsAtOnce is so many that reads from the cache find room beside those that a silent store holds up.
-	loadsAtOnce = 512
-	maxReads    = 1024
-	maxPosts    = 16
-)
-
-type server struct {
-	ctx        context.Context
-	token      string
-	fetcher    *fetch.Fetcher
-	dataset    fetch.Dataset
-	files      map[string]file
-	keys       keyTable
-	prefetcher *prefetcher
-	metrics    *metrics
-
-	reads, posts chan struct{} // an item for each request under way
-	inUse        sync.RWMutex  // read-locked by each request, since closing an http.Server waits for none
-}
 
 // Serve serves a source, as reader.Open takes it, until ctx is done. It then returns nil.
 func Serve(ctx context.Context, source string, opts Options) error {
@@ -135,7 +113,7 @@ func (s *server) handler() http.Handler {
 	routes := http.NewServeMux()
 	route := func(pattern, name string, handle func(http.ResponseWriter, *http.Request) error) {
 		routes.Handle(pattern, s.metrics.counted(name, func(w http.ResponseWriter, r *http.Request) {
-			err := s.admit(w, r)
+			err := admit(s.token, w, r)
 			if err == nil {
 				err = handle(w, r)
 			}

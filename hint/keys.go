@@ -8,90 +8,48 @@ import (
 	"sync"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/plan/order"
-	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 const (
 	// maxKeyedSamples bounds the table of sample keys, which takes 8 bytes for each.
 	maxKeyedSamples = 100_000_000
 	chunkBits       = 27 // enough for that many chunks
-	spanBytes       = 32
+	chunkRangeBytes = 32
 )
 
-// span is pieces from..to of a shard.
-type span struct {
+// chunkRange is chunks from..to of a shard.
+type chunkRange struct {
 	shard    *dataset.Shard
 	from, to int
 }
 
-func whole(shard *dataset.Shard) span { return span{shard, 0, fetch.Pieces(shard)} }
+func wholeShard(s *dataset.Shard) chunkRange { return chunkRange{s, 0, fetch.StoredChunks(s)} }
 
-// cut takes off as many pieces as share a request.
-func (s *span) cut() (pieces []int) {
-	for size, bytes := pieceBytes(s.shard), int64(0); s.from < s.to && bytes < runBytes; s.from, bytes = s.from+1, bytes+size {
-		pieces = append(pieces, s.from)
+// cut removes and returns the first chunks, as many as fit one request.
+func (s *chunkRange) cut() (chunks []int) {
+	for size, bytes := meanChunkBytes(s.shard), int64(0); s.from < s.to && bytes < requestBytes; s.from, bytes = s.from+1, bytes+size {
+		chunks = append(chunks, s.from)
 	}
-	return pieces
+	return chunks
 }
 
-// list is a route through spans, which takes turns among the first so many.
-type list struct {
-	spans       []span
+// rangeList is a schedule that reads ranges in order, taking turns among the first width of them.
+type rangeList struct {
+	ranges      []chunkRange
 	width, turn int
 }
 
-func (l *list) next(order.Position) (runs []run, more bool) {
-	l.turn %= min(l.width, len(l.spans))
-	current := &l.spans[l.turn]
-	runs = []run{{shard: current.shard, pieces: current.cut()}}
+func (l *rangeList) next(order.Position) (requests []storeRequest, more bool) {
+	l.turn %= min(l.width, len(l.ranges))
+	current := &l.ranges[l.turn]
+	requests = []storeRequest{{shard: current.shard, chunks: current.cut()}}
 	if l.turn++; current.from == current.to {
-		*current, l.spans = l.spans[0], l.spans[1:]
+		*current, l.ranges = l.ranges[0], l.ranges[1:]
 		l.turn--
 	}
-	return runs, len(l.spans) > 0
-}
-
-func (s *server) shardNamed(name string) *dataset.Shard {
-	if found := s.files[name]; !found.isIndex {
-		return found.shard
-	}
-	return nil
-}
-
-func noSuchShard(name string) error {
-	return refuse(http.StatusNotFound, "no shard named %.200q is served here", name)
-}
-
-func (s *server) routeKeys(ctx context.Context, t *task, keys []string) error {
-	var spans []span
-	seen := map[span]bool{}
-	for _, key := range keys {
-		var found []span
-		if shard := s.shardNamed(key); shard != nil {
-			found = []span{whole(shard)}
-		} else if catalog.IsShardName(key) {
-			return noSuchShard(key)
-		} else if err := s.prepareKeys(ctx, key); err != nil {
-			return err
-		} else if found = s.keys.find(key); found == nil {
-			return refuse(http.StatusNotFound, "%.200q is neither a shard's name nor a sample's key (shardctl ls lists both)", key)
-		}
-		for _, next := range found {
-			switch last := len(spans) - 1; {
-			case seen[next]:
-			case last >= 0 && spans[last].shard == next.shard && spans[last].to == next.from:
-				spans[last].to = next.to
-			default:
-				spans = append(spans, next)
-			}
-			seen[next] = true
-		}
-	}
-	t.route, t.cost = &list{spans: spans, width: 1}, int64(len(spans))*spanBytes
-	return nil
+	return requests, len(l.ranges) > 0
 }
 
 // keyTable finds the chunks of a sample key. It holds hashes only, so rarely a key finds a chunk too many.
@@ -102,41 +60,12 @@ type keyTable struct {
 
 	seed    maphash.Seed
 	entries []uint64 // sorted: a hash, and below it the chunk's place in chunks
-	chunks  []span
+	chunks  []chunkRange
 }
 
 type attempt struct {
 	done chan struct{}
 	err  error
-}
-
-// prepareKeys reads every index when the first sample key comes. That goes on if the client gives up.
-func (s *server) prepareKeys(ctx context.Context, key string) error {
-	if !s.dataset.Indexed {
-		return refuse(http.StatusNotFound, "no shard is named %.200q, and sample keys need an index (run shardctl index)", key)
-	}
-	k := &s.keys
-	k.mu.Lock()
-	current := k.attempt
-	if current == nil {
-		current = &attempt{done: make(chan struct{})}
-		k.attempt = current
-		k.building.Go(func() {
-			defer close(current.done)
-			if current.err = routine.Recover(func() error { return k.build(s.ctx, s.fetcher, s.dataset.Dataset) }); current.err != nil {
-				k.mu.Lock()
-				defer k.mu.Unlock()
-				k.attempt = nil
-			}
-		})
-	}
-	k.mu.Unlock()
-	select {
-	case <-current.done:
-		return current.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 func (k *keyTable) build(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset) error {
@@ -151,7 +80,7 @@ func (k *keyTable) build(ctx context.Context, fetcher *fetch.Fetcher, d *dataset
 		}
 		shard := d.Shards[sample.Shard]
 		if size := int(shard.ChunkSamples); sample.Place%size == 0 {
-			k.chunks = append(k.chunks, span{shard, sample.Place / size, sample.Place/size + 1})
+			k.chunks = append(k.chunks, chunkRange{shard, sample.Place / size, sample.Place/size + 1})
 		}
 		k.entries = append(k.entries, k.hash(sample.Key)<<chunkBits|uint64(len(k.chunks)-1))
 	}
@@ -161,7 +90,7 @@ func (k *keyTable) build(ctx context.Context, fetcher *fetch.Fetcher, d *dataset
 
 func (k *keyTable) hash(key string) uint64 { return maphash.String(k.seed, key) >> chunkBits }
 
-func (k *keyTable) find(key string) (found []span) {
+func (k *keyTable) find(key string) (found []chunkRange) {
 	const maxPlaces = 16 // keys may repeat in every shard, and then say little
 	hash := k.hash(key)
 	for i, _ := slices.BinarySearch(k.entries, hash<<chunkBits); i < len(k.entries) && k.entries[i]>>chunkBits == hash && len(found) < maxPlaces; i++ {

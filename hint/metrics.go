@@ -19,7 +19,7 @@ type metrics struct {
 	registry *prometheus.Registry
 	store    retry.Meter
 
-	requests, pieces, hints              *prometheus.CounterVec
+	requests, chunks, hints              *prometheus.CounterVec
 	served, prefetched, failures, waited prometheus.Counter
 	queued, waiting                      prometheus.Gauge
 }
@@ -32,11 +32,11 @@ func newMetrics() *metrics {
 		return prometheus.CounterOpts{Name: metricPrefix + name, Help: help}
 	}
 	m.requests = add.NewCounterVec(named("requests_total", "Requests that were answered."), []string{"route", "code"})
-	m.pieces = add.NewCounterVec(named("pieces_total", "Pieces of shards that were read, by where they were found."), []string{"from"})
+	m.chunks = add.NewCounterVec(named("pieces_total", "Chunks of shards that were read, by where they were found."), []string{"from"})
 	m.hints = add.NewCounterVec(named("hints_total", "Hints that were accepted."), []string{"priority"})
 	m.served = add.NewCounter(named("served_bytes_total", "Bytes of files sent to clients."))
 	m.prefetched = add.NewCounter(named("prefetched_bytes_total", "Bytes of shards fetched for hints."))
-	m.failures = add.NewCounter(named("failed_pieces_total", "Pieces that could not be fetched, or were damaged."))
+	m.failures = add.NewCounter(named("failed_pieces_total", "Chunks that could not be fetched, or were damaged."))
 	m.waited = add.NewCounter(named("read_wait_seconds_total", "Time that reads waited for the store."))
 	m.queued = add.NewGauge(prometheus.GaugeOpts(named("backlog", "Hints that wait for their turn, and their loads under way.")))
 	m.waiting = add.NewGauge(prometheus.GaugeOpts(named("waiting_reads", "Reads that wait for the store.")))
@@ -50,7 +50,7 @@ func newMetrics() *metrics {
 		m.hints.WithLabelValues(priority)
 	}
 	for _, from := range []string{"cache", "memory", "store"} {
-		m.pieces.WithLabelValues(from)
+		m.chunks.WithLabelValues(from)
 	}
 	return m
 }

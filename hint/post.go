@@ -3,12 +3,19 @@ package hint
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"time"
 )
 
@@ -39,9 +46,9 @@ func (s *server) post(w http.ResponseWriter, r *http.Request) error {
 	t := &task{client: message.ClientID, priority: slices.Index(priorities, message.Priority)}
 	isKnown := false
 	if message.Plan != nil {
-		isKnown, err = s.routePlan(t, message.Plan)
+		isKnown, err = s.schedulePlan(t, message.Plan)
 	} else {
-		err = s.routeKeys(r.Context(), t, message.Keys)
+		err = s.scheduleKeys(r.Context(), t, message.Keys)
 	}
 	if err == nil && !isKnown {
 		err = s.prefetcher.add(t)
@@ -101,4 +108,114 @@ func parse(data []byte, m *Message) error {
 		return malformed("there is more after the message's JSON object")
 	}
 	return nil
+}
+
+func (s *server) scheduleKeys(ctx context.Context, t *task, keys []string) error {
+	var ranges []chunkRange
+	seen := map[chunkRange]bool{}
+	for _, key := range keys {
+		var found []chunkRange
+		if shard := s.shardNamed(key); shard != nil {
+			found = []chunkRange{wholeShard(shard)}
+		} else if catalog.IsShardName(key) {
+			return noSuchShard(key)
+		} else if err := s.prepareKeys(ctx, key); err != nil {
+			return err
+		} else if found = s.keys.find(key); found == nil {
+			return refuse(http.StatusNotFound, "%.200q is neither a shard's name nor a sample's key (shardctl ls lists both)", key)
+		}
+		for _, next := range found {
+			switch last := len(ranges) - 1; {
+			case seen[next]:
+			case last >= 0 && ranges[last].shard == next.shard && ranges[last].to == next.from:
+				ranges[last].to = next.to
+			default:
+				ranges = append(ranges, next)
+			}
+			seen[next] = true
+		}
+	}
+	t.schedule, t.cost = &rangeList{ranges: ranges, width: 1}, int64(len(ranges))*chunkRangeBytes
+	return nil
+}
+
+// prepareKeys reads every index when the first sample key comes. That goes on if the client gives up.
+func (s *server) prepareKeys(ctx context.Context, key string) error {
+	if !s.dataset.Indexed {
+		return refuse(http.StatusNotFound, "no shard is named %.200q, and sample keys need an index (run shardctl index)", key)
+	}
+	k := &s.keys
+	k.mu.Lock()
+	current := k.attempt
+	if current == nil {
+		current = &attempt{done: make(chan struct{})}
+		k.attempt = current
+		k.building.Go(func() {
+			defer close(current.done)
+			if current.err = routine.Recover(func() error { return k.build(s.ctx, s.fetcher, s.dataset.Dataset) }); current.err != nil {
+				k.mu.Lock()
+				defer k.mu.Unlock()
+				k.attempt = nil
+			}
+		})
+	}
+	k.mu.Unlock()
+	select {
+	case <-current.done:
+		return current.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// schedulePlan reports whether the client sent the same plan before. That task then only moves on to the new position.
+func (s *server) schedulePlan(t *task, plan *Plan) (isKnown bool, err error) {
+	if err := plan.complete(); err != nil {
+		return false, err
+	}
+	t.reached = order.Position{Epoch: plan.Epoch, Offset: plan.Offset}
+	settings := *plan
+	if settings.Offset = 0; s.dataset.Indexed { // otherwise each epoch is a list of its own
+		settings.Epoch = 0
+	}
+	encoded, _ := json.Marshal(settings) // it came from JSON
+	digest := sha256.Sum256(encoded)
+	if t.plan = string(digest[:]); s.prefetcher.advance(t) {
+		return true, nil
+	}
+	shards, err := s.shardsOf(plan)
+	switch {
+	case err != nil:
+		return false, err
+	case s.dataset.Indexed:
+		return false, t.replay(plan, shards)
+	case len(plan.Datasets) != 1:
+		return false, refuse(http.StatusUnprocessableEntity, "the shards have no index, so their order cannot be replayed (run shardctl index, or name the shards)")
+	}
+	route := &rangeList{width: max(1, plan.Lanes)}
+	for _, shard := range shards[0] {
+		route.ranges = append(route.ranges, wholeShard(shard))
+	}
+	t.schedule, t.cost, t.reached = route, int64(len(route.ranges))*chunkRangeBytes, order.Position{}
+	return false, nil
+}
+
+func (s *server) shardsOf(plan *Plan) ([][]*dataset.Shard, error) {
+	if len(plan.Datasets) == 0 {
+		return [][]*dataset.Shard{s.dataset.Shards}, nil
+	}
+	shards := make([][]*dataset.Shard, len(plan.Datasets))
+	for i, d := range plan.Datasets {
+		if len(d.Shards) == 0 || (len(d.Keep) > 0 && len(d.Keep) != len(d.Shards)) {
+			return nil, malformed("each of datasets needs shards and, if it has keep, an item there for each")
+		}
+		for _, name := range d.Shards {
+			shard := s.shardNamed(name)
+			if shard == nil {
+				return nil, noSuchShard(name)
+			}
+			shards[i] = append(shards[i], shard)
+		}
+	}
+	return shards, nil
 }

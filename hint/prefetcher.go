@@ -12,28 +12,28 @@ import (
 	"github.com/shardctl/shardctl/internal/fetch"
 )
 
-// runBytes is the size of a request to the store.
-const runBytes = 4 << 20
+// requestBytes is the size of a request to the store.
+const requestBytes = 4 << 20
 
-// piece is one of fetch.Pieces.
-type piece struct {
+// chunkID names one of fetch.StoredChunks.
+type chunkID struct {
 	shard *dataset.Shard
 	n     int
 }
 
-// pieceBytes is the mean size of a shard's pieces, which is known without its index.
-func pieceBytes(shard *dataset.Shard) int64 {
-	return max(1, shard.Size/int64(max(1, fetch.Pieces(shard))))
+// meanChunkBytes is the mean size of a shard's chunks, which is known without its index.
+func meanChunkBytes(shard *dataset.Shard) int64 {
+	return max(1, shard.Size/int64(max(1, fetch.StoredChunks(shard))))
 }
 
-// resident is a piece in memory: on its way from the store, or here because the cache did not take it.
+// resident is a chunk in memory: on its way from the store, or here because the cache did not take it.
 type resident struct {
 	part     *fetch.Part
 	isLoaded bool
 	spare    *linked.Element // set while no task wants it
 }
 
-// prefetcher loads pieces, for reads at once and for tasks in turn, and each only once at a time.
+// prefetcher loads chunks: at once for a read, and in turn for hints. Those who want the same chunk share one load.
 type prefetcher struct {
 	ctx     context.Context
 	fetcher *fetch.Fetcher
@@ -49,13 +49,13 @@ type prefetcher struct {
 	mu           sync.Mutex
 	clock        int64
 	tasks        map[string]*task // by client
-	pace         pace
+	limiter      loadLimiter
 	waitingReads int
-	readAt       map[*dataset.Shard][]int64 // when each piece was read last, on the clock
+	readAt       map[*dataset.Shard][]int64 // when each chunk was read last, on the clock
 
-	wanted                    map[piece]int // by so many tasks
-	residents                 map[piece]*resident
-	spares                    linked.List // of pieces, the longest unused first
+	wanted                    map[chunkID]int // by so many tasks
+	residents                 map[chunkID]*resident
+	spares                    linked.List // of chunks, the longest unused first
 	residentBytes, spareBytes int64
 }
 
@@ -63,18 +63,18 @@ func startPrefetcher(ctx context.Context, fetcher *fetch.Fetcher, metrics *metri
 	p := &prefetcher{
 		ctx: ctx, fetcher: fetcher, metrics: metrics, log: opts.Logger, wake: make(chan struct{}, 1),
 		ahead: opts.Ahead, maxResident: opts.Memory - opts.Memory/4, maxReadAhead: opts.Memory / 4,
-		tasks: map[string]*task{}, readAt: map[*dataset.Shard][]int64{}, wanted: map[piece]int{}, residents: map[piece]*resident{},
+		tasks: map[string]*task{}, readAt: map[*dataset.Shard][]int64{}, wanted: map[chunkID]int{}, residents: map[chunkID]*resident{},
 	}
 	metrics.watchMemory(fetcher.Held)
 	p.workers.Go(p.dispatch)
 	return p
 }
 
-// close is for after ctx is done, and the last request.
+// close must be called after ctx is done and the last request has ended.
 func (p *prefetcher) close() {
 	p.workers.Wait()
-	for piece := range p.residents {
-		p.evict(piece)
+	for chunk := range p.residents {
+		p.evict(chunk)
 	}
 }
 
@@ -98,165 +98,165 @@ func (p *prefetcher) unlocked(slow func()) {
 	slow()
 }
 
-func (p *prefetcher) findCached(shard *dataset.Shard, pieces []int) []bool {
-	isCached := make([]bool, len(pieces))
-	for i, n := range pieces {
-		isCached[i] = p.fetcher.HasPiece(shard, n)
+func (p *prefetcher) findCached(shard *dataset.Shard, chunks []int) []bool {
+	isCached := make([]bool, len(chunks))
+	for i, n := range chunks {
+		isCached[i] = p.fetcher.HasStoredChunk(shard, n)
 	}
 	return isCached
 }
 
-func (p *prefetcher) lastRead(piece piece) int64 {
-	if times := p.readAt[piece.shard]; times != nil {
-		return times[piece.n]
+func (p *prefetcher) lastRead(chunk chunkID) int64 {
+	if times := p.readAt[chunk.shard]; times != nil {
+		return times[chunk.n]
 	}
 	return 0
 }
 
-// load makes residents of pieces that are none.
-func (p *prefetcher) load(shard *dataset.Shard, pieces []int, isHinted bool) {
-	if len(pieces) == 0 {
+// load begins to bring chunks into memory. None of them may be resident yet.
+func (p *prefetcher) load(shard *dataset.Shard, chunks []int, isHinted bool) {
+	if len(chunks) == 0 {
 		return
 	}
-	began, parts, bytes := time.Now(), p.fetcher.StartPieces(p.ctx, shard, pieces), int64(len(pieces))*pieceBytes(shard)
+	began, parts, bytes := time.Now(), p.fetcher.StartStoredChunks(p.ctx, shard, chunks), int64(len(chunks))*meanChunkBytes(shard)
 	for _, part := range parts {
-		p.residents[piece{shard, part.Chunk}] = &resident{part: part}
+		p.residents[chunkID{shard, part.Chunk}] = &resident{part: part}
 	}
 	p.residentBytes += bytes
 	if p.trim(); isHinted {
-		p.pace.running++
+		p.limiter.running++
 	}
 	p.workers.Go(func() {
 		for _, part := range parts {
-			p.settle(part, isHinted)
+			p.finishLoad(part, isHinted)
 		}
 		if isHinted {
 			p.mu.Lock()
 			defer p.unlockAndWake()
-			p.pace.finish(bytes, time.Since(began))
+			p.limiter.finish(bytes, time.Since(began))
 		}
 	})
 }
 
-// settle waits for a resident's load, and lets it stay only if it is sound and is not in the cache.
-func (p *prefetcher) settle(part *fetch.Part, isHinted bool) {
-	piece, err := piece{part.Shard, part.Chunk}, part.Outcome()
+// finishLoad waits for a resident's load, and lets it stay only if it is sound and is not in the cache.
+func (p *prefetcher) finishLoad(part *fetch.Part, isHinted bool) {
+	chunk, err := chunkID{part.Shard, part.Chunk}, part.Outcome()
 	if data, _ := part.Stored(); err == nil && isHinted {
 		p.metrics.prefetched.Add(float64(len(data)))
 	} else if err != nil && p.ctx.Err() == nil {
 		p.metrics.failures.Inc()
-		if _, warned := p.warned.LoadOrStore(piece.shard, true); !warned {
+		if _, warned := p.warned.LoadOrStore(chunk.shard, true); !warned {
 			p.log.Warn(fmt.Sprintf("%v (if the dataset was replaced, start the service again)", err))
 		}
 	}
-	stays := err == nil && !p.fetcher.HasPiece(piece.shard, piece.n)
+	stays := err == nil && !p.fetcher.HasStoredChunk(chunk.shard, chunk.n)
 	p.mu.Lock()
 	defer p.unlockAndWake()
-	if p.residents[piece].isLoaded = true; stays {
-		p.reconsider(piece)
+	if p.residents[chunk].isLoaded = true; stays {
+		p.updateSpare(chunk)
 		return
 	}
-	p.evict(piece)
+	p.evict(chunk)
 	for _, t := range p.tasks {
 		if t.plan == "" || err != nil { // keys are fetched as far as the cache takes them
-			p.forget(t, piece)
+			p.forget(t, chunk)
 		}
 	}
 }
 
-// reconsider makes a resident a spare one, or no longer so.
-func (p *prefetcher) reconsider(piece piece) {
-	r := p.residents[piece]
+// updateSpare marks a loaded resident that no task wants as spare, which lets trim evict it.
+func (p *prefetcher) updateSpare(chunk chunkID) {
+	r := p.residents[chunk]
 	if r == nil {
 		return
 	}
-	if p.unspare(piece); r.isLoaded && p.wanted[piece] == 0 {
-		r.spare, p.spareBytes = p.spares.PushBack(piece), p.spareBytes+pieceBytes(piece.shard)
+	if p.unspare(chunk); r.isLoaded && p.wanted[chunk] == 0 {
+		r.spare, p.spareBytes = p.spares.PushBack(chunk), p.spareBytes+meanChunkBytes(chunk.shard)
 	}
 }
 
-func (p *prefetcher) unspare(piece piece) {
-	if r := p.residents[piece]; r.spare != nil {
+func (p *prefetcher) unspare(chunk chunkID) {
+	if r := p.residents[chunk]; r.spare != nil {
 		p.spares.Remove(r.spare)
-		r.spare, p.spareBytes = nil, p.spareBytes-pieceBytes(piece.shard)
+		r.spare, p.spareBytes = nil, p.spareBytes-meanChunkBytes(chunk.shard)
 	}
 }
 
 func (p *prefetcher) trim() {
 	for p.residentBytes > p.maxResident && p.spares.Len() > 0 {
-		p.evict(p.spares.Front().Value.(piece))
+		p.evict(p.spares.Front().Value.(chunkID))
 	}
 }
 
-func (p *prefetcher) evict(piece piece) {
-	p.unspare(piece)
-	p.residents[piece].part.Release()
-	delete(p.residents, piece)
-	p.residentBytes -= pieceBytes(piece.shard)
+func (p *prefetcher) evict(chunk chunkID) {
+	p.unspare(chunk)
+	p.residents[chunk].part.Release()
+	delete(p.residents, chunk)
+	p.residentBytes -= meanChunkBytes(chunk.shard)
 }
 
-// taken is a piece that a read holds.
-type taken struct {
+// chunkForRead is a chunk that a read holds.
+type chunkForRead struct {
 	*fetch.Part
 	isFromDisk bool
 }
 
-// take begins to load pieces for a read, whatever else is under way, and counts them as read.
-func (p *prefetcher) take(shard *dataset.Shard, pieces []int) []taken {
-	isCached := p.findCached(shard, pieces)
+// take begins to load chunks for a read, whatever else is under way, and counts them as read.
+func (p *prefetcher) take(shard *dataset.Shard, chunks []int) []chunkForRead {
+	isCached := p.findCached(shard, chunks)
 	p.mu.Lock()
 	defer p.unlockAndWake()
 	if p.readAt[shard] == nil {
-		p.readAt[shard] = make([]int64, fetch.Pieces(shard))
+		p.readAt[shard] = make([]int64, fetch.StoredChunks(shard))
 	}
-	held := make([]taken, len(pieces))
+	held := make([]chunkForRead, len(chunks))
 	var missing, onDisk []int
-	for i, n := range pieces {
-		switch r := p.residents[piece{shard, n}]; {
+	for i, n := range chunks {
+		switch r := p.residents[chunkID{shard, n}]; {
 		case r != nil:
 			r.part.Retain()
 			held[i].Part = r.part
-			p.metrics.pieces.WithLabelValues("memory").Inc()
+			p.metrics.chunks.WithLabelValues("memory").Inc()
 		case isCached[i]:
 			onDisk, held[i].isFromDisk = append(onDisk, n), true
-			p.metrics.pieces.WithLabelValues("cache").Inc()
+			p.metrics.chunks.WithLabelValues("cache").Inc()
 		default:
 			missing = append(missing, n)
-			p.metrics.pieces.WithLabelValues("store").Inc()
+			p.metrics.chunks.WithLabelValues("store").Inc()
 		}
 	}
 	p.load(shard, missing, false)
 	var fromDisk []*fetch.Part
 	if len(onDisk) > 0 {
-		fromDisk = p.fetcher.StartPieces(p.ctx, shard, onDisk)
+		fromDisk = p.fetcher.StartStoredChunks(p.ctx, shard, onDisk)
 	}
-	for i, n := range pieces {
+	for i, n := range chunks {
 		if held[i].isFromDisk {
 			held[i].Part, fromDisk = fromDisk[0], fromDisk[1:]
 		} else if held[i].Part == nil {
-			held[i].Part = p.residents[piece{shard, n}].part
+			held[i].Part = p.residents[chunkID{shard, n}].part
 			held[i].Retain()
 		}
-		p.noteRead(piece{shard, n})
+		p.noteRead(chunkID{shard, n})
 	}
 	return held
 }
 
-func (p *prefetcher) noteRead(piece piece) {
-	p.readAt[piece.shard][piece.n] = p.tick()
-	if p.reconsider(piece); p.wanted[piece] == 0 {
+func (p *prefetcher) noteRead(chunk chunkID) {
+	p.readAt[chunk.shard][chunk.n] = p.tick()
+	if p.updateSpare(chunk); p.wanted[chunk] == 0 {
 		return
 	}
 	for _, t := range p.tasks {
-		if p.forget(t, piece) {
+		if p.forget(t, chunk) {
 			t.lastActivity = time.Now()
 		}
 	}
 }
 
-// await returns a taken piece's bytes and their offset. While it waits for the store, no hinted load begins.
-func (p *prefetcher) await(ctx context.Context, piece taken) (data []byte, offset int64, err error) {
-	if !piece.isFromDisk && !piece.IsDone() {
+// await returns the bytes of a chunk from take, and their offset. While it waits for the store, no hinted load begins.
+func (p *prefetcher) await(ctx context.Context, chunk chunkForRead) (data []byte, offset int64, err error) {
+	if !chunk.isFromDisk && !chunk.IsDone() {
 		began := time.Now()
 		p.countWaiting(1)
 		defer func() {
@@ -264,11 +264,11 @@ func (p *prefetcher) await(ctx context.Context, piece taken) (data []byte, offse
 			p.metrics.waited.Add(time.Since(began).Seconds())
 		}()
 	}
-	if err := piece.Wait(ctx); err != nil {
+	if err := chunk.Wait(ctx); err != nil {
 		return nil, 0, err
 	}
-	data, offset = piece.Stored()
-	return data, offset, piece.Damage()
+	data, offset = chunk.Stored()
+	return data, offset, chunk.Damage()
 }
 
 func (p *prefetcher) countWaiting(change int) {

@@ -18,32 +18,32 @@ const (
 	maxIdle = 2 * time.Minute
 )
 
-// run is ascending pieces of a shard that share a request, and where a plan first needs them.
-type run struct {
+// storeRequest is ascending chunks of a shard that share a request, and where a plan first needs them.
+type storeRequest struct {
 	shard  *dataset.Shard
-	pieces []int
+	chunks []int
 	at     order.Position
 }
 
-// route yields runs in the order of their need, given how far the client has come. It may yield none and have more.
-type route interface {
-	next(reached order.Position) (runs []run, more bool)
+// schedule yields requests in the order of their need, given how far the client has come. It may yield none and have more.
+type schedule interface {
+	next(reached order.Position) (requests []storeRequest, more bool)
 }
 
 // task is the work on one client's latest message.
 type task struct {
 	client   string
 	priority int
-	plan     string // identifies a plan apart from its position; empty for keys
-	cost     int64  // the memory that the route takes
-	route    route  // the dispatcher's alone
+	plan     string   // identifies a plan apart from its position; empty for keys
+	cost     int64    // the memory that the schedule takes
+	schedule schedule // only the dispatcher calls it
 
 	reached    order.Position
 	firstEpoch int64
-	pending    []run
-	hasEnded   bool // the route has
-	// unread are the pieces that have been seen to and that the client has yet to read. They hold a task back.
-	unread       map[piece]order.Position
+	pending    []storeRequest
+	hasEnded   bool // the schedule has no more requests
+	// unread are the chunks that are cached or loading, and that the client has yet to read. Too many pause the task.
+	unread       map[chunkID]order.Position
 	unreadBytes  int64
 	began, turn  int64 // on the prefetcher's clock
 	lastActivity time.Time
@@ -70,7 +70,7 @@ func (p *prefetcher) add(t *task) error {
 	if old := p.tasks[t.client]; old != nil {
 		p.drop(old)
 	}
-	t.unread, t.firstEpoch, t.began, t.lastActivity = map[piece]order.Position{}, t.reached.Epoch, p.tick(), time.Now()
+	t.unread, t.firstEpoch, t.began, t.lastActivity = map[chunkID]order.Position{}, t.reached.Epoch, p.tick(), time.Now()
 	p.tasks[t.client], t.turn = t, t.began
 	p.metrics.queued.Inc() // until the dispatcher counts
 	return nil
@@ -84,14 +84,14 @@ func (p *prefetcher) advance(later *task) bool {
 	if t == nil || t.plan != later.plan {
 		return false
 	}
-	if r, isReplay := t.route.(*replay); isReplay {
+	if r, isReplay := t.schedule.(*replay); isReplay {
 		if isBefore(later.reached, t.reached) || !r.covers(later.reached) {
 			return false
 		}
-		// A client with a cache of its own passes pieces by. Those since its last message may yet be asked for.
-		for piece, at := range t.unread {
+		// A client with its own cache never asks for some chunks. Forget those from before its previous message.
+		for chunk, at := range t.unread {
 			if isBefore(at, t.reached) {
-				p.forget(t, piece)
+				p.forget(t, chunk)
 			}
 		}
 		t.reached, t.hasEnded = later.reached, false
@@ -102,31 +102,31 @@ func (p *prefetcher) advance(later *task) bool {
 }
 
 func (p *prefetcher) drop(t *task) {
-	for piece := range t.unread {
-		p.forget(t, piece)
+	for chunk := range t.unread {
+		p.forget(t, chunk)
 	}
 	delete(p.tasks, t.client)
 }
 
-func (p *prefetcher) remember(t *task, piece piece, at order.Position) {
-	if _, known := t.unread[piece]; !known {
-		t.unreadBytes += pieceBytes(piece.shard)
-		p.wanted[piece]++
-		p.reconsider(piece)
+func (p *prefetcher) remember(t *task, chunk chunkID, at order.Position) {
+	if _, known := t.unread[chunk]; !known {
+		t.unreadBytes += meanChunkBytes(chunk.shard)
+		p.wanted[chunk]++
+		p.updateSpare(chunk)
 	}
-	t.unread[piece] = at
+	t.unread[chunk] = at
 }
 
-// forget reports whether the piece was one of the task's.
-func (p *prefetcher) forget(t *task, piece piece) bool {
-	if _, known := t.unread[piece]; !known {
+// forget reports whether the chunk was one of the task's.
+func (p *prefetcher) forget(t *task, chunk chunkID) bool {
+	if _, known := t.unread[chunk]; !known {
 		return false
 	}
-	delete(t.unread, piece)
-	t.unreadBytes -= pieceBytes(piece.shard)
-	if p.wanted[piece]--; p.wanted[piece] == 0 {
-		delete(p.wanted, piece)
-		p.reconsider(piece)
+	delete(t.unread, chunk)
+	t.unreadBytes -= meanChunkBytes(chunk.shard)
+	if p.wanted[chunk]--; p.wanted[chunk] == 0 {
+		delete(p.wanted, chunk)
+		p.updateSpare(chunk)
 	}
 	return true
 }
@@ -159,8 +159,8 @@ func (p *prefetcher) nextInTurn() (next *task) {
 			queued++
 		}
 	}
-	p.metrics.queued.Set(float64(queued + p.pace.running))
-	if p.waitingReads > 0 || !p.pace.hasRoom() || p.residentBytes-p.spareBytes >= p.maxResident {
+	p.metrics.queued.Set(float64(queued + p.limiter.running))
+	if p.waitingReads > 0 || !p.limiter.hasRoom() || p.residentBytes-p.spareBytes >= p.maxResident {
 		return nil
 	}
 	return next
@@ -198,15 +198,15 @@ func (p *prefetcher) takeTurn() bool {
 		return true
 	}
 	var isCached []bool
-	p.unlocked(func() { isCached = p.findCached(next.shard, next.pieces) })
+	p.unlocked(func() { isCached = p.findCached(next.shard, next.chunks) })
 	var missing []int
-	for i, n := range next.pieces {
-		piece := piece{next.shard, n}
-		isOvertaken := next.at.Epoch == t.firstEpoch && p.lastRead(piece) > t.began
+	for i, n := range next.chunks {
+		chunk := chunkID{next.shard, n}
+		isOvertaken := next.at.Epoch == t.firstEpoch && p.lastRead(chunk) > t.began
 		if p.tasks[t.client] != t || isOvertaken || (isCached[i] && t.plan == "") {
 			continue
 		}
-		if p.remember(t, piece, next.at); !isCached[i] && p.residents[piece] == nil {
+		if p.remember(t, chunk, next.at); !isCached[i] && p.residents[chunk] == nil {
 			missing = append(missing, n)
 		}
 	}
@@ -215,12 +215,12 @@ func (p *prefetcher) takeTurn() bool {
 }
 
 func (p *prefetcher) extend(t *task) {
-	var runs []run
+	var requests []storeRequest
 	reached, more := t.reached, false
 	p.unlocked(func() {
-		if err := routine.Recover(func() error { runs, more = t.route.next(reached); return nil }); err != nil {
+		if err := routine.Recover(func() error { requests, more = t.schedule.next(reached); return nil }); err != nil {
 			p.log.Warn(fmt.Sprintf("the hint of client %q is dropped: %v", t.client, err))
 		}
 	})
-	t.pending, t.hasEnded = runs, !more && reached == t.reached
+	t.pending, t.hasEnded = requests, !more && reached == t.reached
 }

@@ -28,7 +28,7 @@ func malformed(format string, args ...any) error {
 	return refuse(http.StatusBadRequest, format, args...)
 }
 
-// answerError keeps 5xx for what may pass, since clients try those again for minutes.
+// answerError gives 5xx only for temporary failures, since clients try those again for minutes.
 func answerError(w http.ResponseWriter, err error) {
 	status := http.StatusFailedDependency
 	if refused, ok := errors.AsType[refusal](err); ok {
@@ -60,8 +60,8 @@ func checkToken(token string, address *net.TCPAddr) error {
 var crossOrigin = http.NewCrossOriginProtection()
 
 // admit checks the token. Without one, it keeps out the web pages that a browser on this machine shows.
-func (s *server) admit(w http.ResponseWriter, r *http.Request) error {
-	if s.token == "" {
+func admit(token string, w http.ResponseWriter, r *http.Request) error {
+	if token == "" {
 		host := (&url.URL{Host: r.Host}).Hostname()
 		if (net.ParseIP(host) == nil && !strings.EqualFold(host, "localhost")) || crossOrigin.Check(r) != nil {
 			return refuse(http.StatusForbidden, "without a token, the service answers only at localhost or an IP address, and not to web pages")
@@ -74,10 +74,14 @@ func (s *server) admit(w http.ResponseWriter, r *http.Request) error {
 		bearer = ""
 	}
 	for _, given := range []string{password, user, bearer, r.URL.Query().Get("token")} {
-		if subtle.ConstantTimeCompare([]byte(given), []byte(s.token)) == 1 {
+		if subtle.ConstantTimeCompare([]byte(given), []byte(token)) == 1 {
 			return nil
 		}
 	}
 	w.Header().Set("WWW-Authenticate", `Basic realm="shardctl"`)
 	return refuse(http.StatusUnauthorized, "the token is missing or wrong: give it as http://:TOKEN@HOST:PORT/, as ?token=TOKEN, or as a bearer token")
+}
+
+func noSuchShard(name string) error {
+	return refuse(http.StatusNotFound, "no shard named %.200q is served here", name)
 }

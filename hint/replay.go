@@ -2,9 +2,6 @@ package hint
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/json"
-	"net/http"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/plan/order"
@@ -31,59 +28,7 @@ func (p *Plan) complete() error {
 	return nil
 }
 
-// routePlan reports whether the plan is the client's last one again, which has then moved to its position.
-func (s *server) routePlan(t *task, plan *Plan) (isKnown bool, err error) {
-	if err := plan.complete(); err != nil {
-		return false, err
-	}
-	t.reached = order.Position{Epoch: plan.Epoch, Offset: plan.Offset}
-	settings := *plan
-	if settings.Offset = 0; s.dataset.Indexed { // otherwise each epoch is a list of its own
-		settings.Epoch = 0
-	}
-	encoded, _ := json.Marshal(settings) // it came from JSON
-	digest := sha256.Sum256(encoded)
-	if t.plan = string(digest[:]); s.prefetcher.advance(t) {
-		return true, nil
-	}
-	shards, err := s.shardsOf(plan)
-	switch {
-	case err != nil:
-		return false, err
-	case s.dataset.Indexed:
-		return false, t.replay(plan, shards)
-	case len(plan.Datasets) != 1:
-		return false, refuse(http.StatusUnprocessableEntity, "the shards have no index, so their order cannot be replayed (run shardctl index, or name the shards)")
-	}
-	route := &list{width: max(1, plan.Lanes)}
-	for _, shard := range shards[0] {
-		route.spans = append(route.spans, whole(shard))
-	}
-	t.route, t.cost, t.reached = route, int64(len(route.spans))*spanBytes, order.Position{}
-	return false, nil
-}
-
-func (s *server) shardsOf(plan *Plan) ([][]*dataset.Shard, error) {
-	if len(plan.Datasets) == 0 {
-		return [][]*dataset.Shard{s.dataset.Shards}, nil
-	}
-	shards := make([][]*dataset.Shard, len(plan.Datasets))
-	for i, d := range plan.Datasets {
-		if len(d.Shards) == 0 || (len(d.Keep) > 0 && len(d.Keep) != len(d.Shards)) {
-			return nil, malformed("each of datasets needs shards and, if it has keep, an item there for each")
-		}
-		for _, name := range d.Shards {
-			shard := s.shardNamed(name)
-			if shard == nil {
-				return nil, noSuchShard(name)
-			}
-			shards[i] = append(shards[i], shard)
-		}
-	}
-	return shards, nil
-}
-
-// replay is the route that a reader takes, block by block.
+// replay is the schedule of a reader: it works out the same order, and yields its blocks.
 type replay struct {
 	order  *order.Order
 	layout order.Layout
@@ -126,7 +71,7 @@ func (t *task) replay(plan *Plan, shards [][]*dataset.Shard) (err error) {
 		return malformed("there is no offset %d in epoch %d: an epoch has %d samples", plan.Offset, plan.Epoch, r.order.Len())
 	}
 	window := r.order.Footprint(plan.WorldSize).Window / max(1, bytes/samples)
-	t.route, t.cost = r, t.cost+(window+min(int64(plan.BatchSize), samples))*windowSampleBytes+int64(r.order.Lanes()*len(sources))*laneBytes
+	t.schedule, t.cost = r, t.cost+(window+min(int64(plan.BatchSize), samples))*windowSampleBytes+int64(r.order.Lanes()*len(sources))*laneBytes
 	return nil
 }
 
@@ -139,13 +84,13 @@ func isBefore(a, b order.Position) bool {
 }
 
 // next goes no further than the epoch after the reader's, or it would circle a small dataset for ever.
-func (r *replay) next(reached order.Position) (runs []run, more bool) {
+func (r *replay) next(reached order.Position) (requests []storeRequest, more bool) {
 	const maxCatchUp, samplesAtOnce = 1 << 26, 1 << 14
-	// Catching up is better than beginning anew, which would take the reader's whole window for yet to be read.
+	// Catch up where that is quick. A new walker would fetch the whole shuffle window, which the reader already has.
 	if r.walker == nil || (reached.Epoch-r.at.Epoch)*r.order.Len()+reached.Offset-r.at.Offset > maxCatchUp {
 		r.walker, r.at = r.order.Walk(reached, r.layout), reached
 	}
-	for walked := 0; len(runs) == 0 && walked < samplesAtOnce; walked += r.layout.Batch * r.layout.World {
+	for walked := 0; len(requests) == 0 && walked < samplesAtOnce; walked += r.layout.Batch * r.layout.World {
 		if r.at.Epoch > reached.Epoch+1 || (r.epochs > 0 && r.at.Epoch >= r.epochs) {
 			return nil, false
 		}
@@ -154,21 +99,21 @@ func (r *replay) next(reached order.Position) (runs []run, more bool) {
 		for _, ref := range step.Refs {
 			if ref.Piece.Held == nil {
 				if block := r.blockOf(ref.Piece, step.Start); !isBefore(step.Start, reached) {
-					runs = append(runs, block)
+					requests = append(requests, block)
 				}
 			}
 		}
 	}
-	return runs, true
+	return requests, true
 }
 
-func (r *replay) blockOf(piece *order.Piece, at order.Position) run {
+func (r *replay) blockOf(piece *order.Piece, at order.Position) storeRequest {
 	for piece.Previous != nil {
 		piece = piece.Previous
 	}
-	block := run{shard: r.shards[piece.Source][piece.Shard], at: at}
+	block := storeRequest{shard: r.shards[piece.Source][piece.Shard], at: at}
 	for ; piece != nil; piece = piece.Next {
-		piece.Held, block.pieces = true, append(block.pieces, piece.Chunk)
+		piece.Held, block.chunks = true, append(block.chunks, piece.Chunk)
 	}
 	return block
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/shardctl/shardctl/internal/testkit/check"
 )
 
-func TestPaceFillsALinkAndNoMore(t *testing.T) {
+func TestTheLimiterFillsALinkAndNoMore(t *testing.T) {
 	for _, link := range []struct {
 		rate, connectionRate float64
 		least, most          int
@@ -17,12 +17,12 @@ func TestPaceFillsALinkAndNoMore(t *testing.T) {
 		{400e6, 40e6, 10, 26},
 		{1e12, 2e6, maxHintedLoads, maxHintedLoads},
 	} {
-		var p pace
+		var p loadLimiter
 		for range 200 {
 			for p.hasRoom() {
 				p.running++
 			}
-			p.finish(runBytes, time.Duration(runBytes/min(link.connectionRate, link.rate/float64(p.running))*float64(time.Second)))
+			p.finish(requestBytes, time.Duration(requestBytes/min(link.connectionRate, link.rate/float64(p.running))*float64(time.Second)))
 		}
 		loads := minHintedLoads + p.extra
 		check.True(t, loads >= link.least && loads <= link.most, "%+v: %d loads at once", link, loads)

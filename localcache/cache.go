@@ -1,8 +1,8 @@
 // Package localcache is a bounded disk cache that any number of processes share. It knows bytes, not samples: callers
 // name entries by content, and check what they read back.
 //
-// A full cache keeps what it has of the datasets in use, and takes no more. Training reads everything once an epoch,
-// so with room for half the data that serves half of each epoch, where evicting the least recently used serves none.
+// A full cache keeps what it has of the datasets in use, and takes no more. Training reads everything once an epoch, so
+// a cache with room for half the data then serves half of each epoch. Evicting the least recently used would serve none.
 package localcache
 
 import (
@@ -45,21 +45,22 @@ type state struct {
 	dir, root string
 	opts      Options
 	opened    time.Time
-	isStalled atomic.Bool // a wait for the ledger has timed out, and its holder has not let go since
+	isStalled atomic.Bool // a wait for the counter has timed out, and its holder has not let go since
 
 	refusalWarning, stallWarning, deletionWarning sync.Once
 
 	// turn is a mutex that a cancelled caller can stop waiting for: whoever receives its one token holds it. It is held
-	// with the ledger, and guards the fields below.
+	// with the counter, and guards the fields below.
 	turn      chan struct{}
 	inUse     []*record // also those whose files could not be written
 	fullUntil time.Time // looking for something to evict is costly, so a failed look is trusted for a while
 }
 
-// The folders under the root.
+// What lies under the root.
 const (
-	groupsDir   = "groups"   // a folder a group, a file an entry
-	partsDir    = "parts"    // entries being written, each locked by its writer
+	counterFile = "ledger"   // see sizeCounter
+	groupsDir   = "groups"   // a folder for each group, with a file for each entry
+	draftsDir   = "parts"    // drafts: entries being written, each locked by its writer
 	datasetsDir = "datasets" // a record of each dataset
 	leasesDir   = "leases"   // a locked file for each use of a dataset
 )
@@ -130,7 +131,7 @@ func (c *Cache) prepare() error {
 	if err := os.MkdirAll(filepath.Dir(c.dir), 0o777); err != nil {
 		return err
 	}
-	for _, dir := range []string{c.dir, c.root, c.path(groupsDir), c.path(partsDir), c.path(datasetsDir), c.path(leasesDir)} {
+	for _, dir := range []string{c.dir, c.root, c.path(groupsDir), c.path(draftsDir), c.path(datasetsDir), c.path(leasesDir)} {
 		if _, err := c.mkdir(dir); err != nil {
 			return err
 		}

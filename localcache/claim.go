@@ -9,11 +9,8 @@ import (
 	"time"
 )
 
-// The reasons for which Claim refuses, besides a failure to write.
-var (
-	ErrBusy = errors.New("the entry is there, or is being written")
-	ErrFull = errors.New("no room")
-)
+// ErrBusy is Claim's answer for an entry that somebody else has written, or is writing.
+var ErrBusy = errors.New("the entry is there, or is being written")
 
 // A claim's holder touches its file every heartbeat, to show that it runs. It stops after maxHeartbeats, so that nobody
 // waits for ever on a bad connection either. A claim that has gone untouched for staleAfter is passed over.
@@ -26,24 +23,23 @@ const (
 // Claim is the sole right to write an entry, and the room for it. End it with Commit or Abandon. Others may write the
 // entry too once the claim is 30 seconds old, or its process has been suspended for 5.
 type Claim struct {
-	cache *Cache
-	key   Key
-	file  *os.File
-	timer *time.Timer
-
+	cache    *Cache
+	key      Key
+	file     *os.File
+	timer    *time.Timer
 	writeErr error
 }
 
 // findClaim returns the file in which an entry is being written, or else the one in which it can be. A stale claim
 // keeps its file, which its holder may yet rename, so the next claim takes another name.
 func (c *Cache) findClaim(key Key) (path string, isBusy bool) {
-	path = c.path(partsDir, key.Group+"."+key.Name)
+	path = c.path(draftsDir, key.Group+"."+key.Name)
 	for stale := 1; isHeld(path); stale++ {
 		if info, err := os.Stat(path); err != nil || time.Since(info.ModTime()).Abs() < staleAfter {
 			return path, true
 		}
 		c.warn(&c.stallWarning, "another process's download has stalled, and that process may be suspended; this one fetches those bytes itself")
-		path = c.path(partsDir, fmt.Sprintf("%s.r%d-%x", key.Group, stale, key.Name))
+		path = c.path(draftsDir, fmt.Sprintf("%s.r%d-%x", key.Group, stale, key.Name))
 	}
 	return path, false
 }
@@ -60,9 +56,9 @@ func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
 		return nil, err
 	}
 	defer c.endTurn()
-	begin := func(l *ledger) error { return claim.begin(l, size) }
-	if err = c.updateLedger(begin); errors.Is(err, fs.ErrNotExist) && len(c.inUse) > 0 && c.prepare() == nil {
-		err = c.updateLedger(begin) // the cache had been deleted
+	begin := func(counter *sizeCounter) error { return claim.begin(counter, size) }
+	if err = c.updateCounter(begin); errors.Is(err, fs.ErrNotExist) && len(c.inUse) > 0 && c.prepare() == nil {
+		err = c.updateCounter(begin) // the cache had been deleted
 	}
 	switch {
 	case errors.Is(err, ErrBusy):
@@ -75,54 +71,54 @@ func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
 }
 
 // freePath returns where to write the entry, or ErrBusy.
-func (claim *Claim) freePath(l *ledger) (string, error) {
-	// A part becomes an entry without the ledger, so it must be looked for first.
+func (claim *Claim) freePath(counter *sizeCounter) (string, error) {
+	// A draft becomes an entry without the counter, so it must be looked for first.
 	path, isBusy := claim.cache.findClaim(claim.key)
 	if _, err := os.Stat(claim.cache.entryPath(claim.key)); isBusy || err == nil {
 		return "", ErrBusy
 	}
-	l.remove(path)
+	counter.remove(path)
 	return path, nil
 }
 
-func (claim *Claim) begin(l *ledger, size int64) error {
+func (claim *Claim) begin(counter *sizeCounter, size int64) error {
 	c := claim.cache
-	if err := c.register(l); err != nil {
+	if err := c.register(counter); err != nil {
 		return err
 	}
-	path, err := claim.freePath(l)
+	path, err := claim.freePath(counter)
 	if err != nil {
 		return err
 	}
-	lockedAt := l.lockedAt
-	if err = c.makeRoom(l, onDisk(size)+folderBytes); l.lockedAt != lockedAt { // another process had the ledger meanwhile
+	lockedAt := counter.lockedAt
+	if err = c.makeRoom(counter, onDisk(size)+folderBytes); counter.lockedAt != lockedAt { // another process had the counter meanwhile
 		var busy error
-		if path, busy = claim.freePath(l); busy != nil {
+		if path, busy = claim.freePath(counter); busy != nil {
 			return busy
 		}
 	}
 	if err == nil {
-		err = l.add(onDisk(size) + folderBytes)
+		err = counter.add(onDisk(size) + folderBytes)
 	}
 	if err != nil {
 		return err
 	}
 	created, err := c.mkdir(c.path(groupsDir, claim.key.Group))
 	if !created {
-		l.used -= folderBytes
+		counter.used -= folderBytes
 	}
 	if err == nil {
 		claim.file, err = c.createLocked(path)
 	}
 	if err == nil {
-		// The part has its full length from the start, so that a count of the files includes it.
+		// The draft has its full length from the start, so that a count of the files includes it.
 		if err = claim.file.Truncate(size); err != nil {
 			_ = os.Remove(path)
 			_ = unlockAndClose(claim.file)
 		}
 	}
 	if err != nil {
-		l.used -= onDisk(size)
+		counter.used -= onDisk(size)
 	}
 	return err
 }
@@ -182,9 +178,9 @@ func (claim *Claim) Abandon() {
 	if claim == nil || claim.file == nil {
 		return
 	}
-	_ = claim.cache.withLedger(func(l *ledger) error { // without the ledger, the file is left for a later sweep
+	_ = claim.cache.withCounter(func(counter *sizeCounter) error { // without the counter, the file is left for a later sweep
 		if claim.hasItsFile() {
-			l.remove(claim.file.Name())
+			counter.remove(claim.file.Name())
 		}
 		return nil
 	})

@@ -51,7 +51,7 @@ func (r *record) endLease() error {
 	return unlockAndClose(file)
 }
 
-// lease is a live process's use of a dataset.
+// lease is a live process's use of a dataset. It is settled once that process has read a whole epoch.
 type lease struct {
 	began   time.Time
 	settled bool
@@ -64,15 +64,15 @@ var (
 
 func (c *Cache) recordPath(d *Dataset) string { return c.path(datasetsDir, d.id()+".json") }
 
-// records returns every dataset, the longest unused first. With the ledger, it sweeps up after killed processes.
-func (c *Cache) records(l *ledger) (records []*record) {
+// records returns every dataset, the longest unused first. With the counter, it sweeps up after killed processes.
+func (c *Cache) records(counter *sizeCounter) (records []*record) {
 	leases := map[string][]lease{}
 	for _, info := range list(c.path(leasesDir)) {
 		match, path := leasePattern.FindStringSubmatch(info.Name()), c.path(leasesDir, info.Name())
 		if match != nil && isHeld(path) {
 			began, _ := strconv.ParseInt(match[2], 10, 64)
 			leases[match[1]] = append(leases[match[1]], lease{time.Unix(0, began), info.Size() > 0})
-		} else if match != nil && l != nil {
+		} else if match != nil && counter != nil {
 			_ = os.Remove(path)
 		}
 	}
@@ -81,8 +81,8 @@ func (c *Cache) records(l *ledger) (records []*record) {
 		if r, err := c.readRecord(path); r != nil {
 			r.lastUsed, r.leases = info.ModTime(), leases[r.id()]
 			records = append(records, r)
-		} else if err == nil && l != nil && recordPattern.MatchString(info.Name()) {
-			l.remove(path)
+		} else if err == nil && counter != nil && recordPattern.MatchString(info.Name()) {
+			counter.remove(path)
 		}
 	}
 	slices.SortFunc(records, func(a, b *record) int { return a.lastUsed.Compare(b.lastUsed) })
@@ -100,20 +100,20 @@ func (c *Cache) readRecord(path string) (*record, error) {
 	return r, nil
 }
 
-func (c *Cache) save(l *ledger, r *record) error {
+func (c *Cache) save(counter *sizeCounter, r *record) error {
 	r.Format = recordFormat
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
 	size := onDisk(int64(len(data)))
-	if err := c.makeRoom(l, size); err != nil {
+	if err := c.makeRoom(counter, size); err != nil {
 		return err
 	}
 	if other, _ := c.readRecord(c.recordPath(&r.Dataset)); other != nil && other.Pinned && r.ownLease != nil {
 		return nil // another process pinned it while this one made room, and Use must not undo that
 	}
-	if err := l.add(size); err != nil {
+	if err := counter.add(size); err != nil {
 		return err
 	}
 	file, err := c.create(c.path(datasetsDir, r.id()+".new"))
@@ -128,7 +128,7 @@ func (c *Cache) save(l *ledger, r *record) error {
 	}
 	old, statErr := os.Stat(c.recordPath(&r.Dataset))
 	if err = os.Rename(file.Name(), c.recordPath(&r.Dataset)); err == nil && statErr == nil {
-		l.used -= countOf(old)
+		counter.used -= countOf(old)
 	}
 	return err
 }
@@ -141,7 +141,7 @@ func (c *Cache) Use(dataset Dataset) error {
 	c.inUse = append(c.inUse, &record{Dataset: dataset})
 	err := c.prepare()
 	if err == nil {
-		err = c.updateLedger(c.register)
+		err = c.updateCounter(c.register)
 	}
 	if err != nil {
 		return c.warnOf(err)
@@ -150,7 +150,7 @@ func (c *Cache) Use(dataset Dataset) error {
 }
 
 // register tells other processes of the datasets that this Cache uses, where that failed before or was deleted since.
-func (c *Cache) register(l *ledger) error {
+func (c *Cache) register(counter *sizeCounter) error {
 	if c.hasLostLeases() {
 		c.warnOfDeletion()
 		for _, r := range c.inUse {
@@ -162,8 +162,8 @@ func (c *Cache) register(l *ledger) error {
 	}
 	for _, r := range c.inUse {
 		if r.ownLease == nil {
-			err := c.use(l, r)
-			if l.err != nil {
+			err := c.use(counter, r)
+			if counter.err != nil {
 				_ = r.endLease() // so that the next Claim tries again
 			}
 			if err != nil {
@@ -183,14 +183,14 @@ func (c *Cache) hasLostLeases() bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-func (c *Cache) use(l *ledger, r *record) (err error) {
+func (c *Cache) use(counter *sizeCounter, r *record) (err error) {
 	if r.ownLease, err = c.createLocked(c.path(leasesDir, fmt.Sprintf("%s.%d.%s", r.id(), c.opened.UnixNano(), rand.Text()))); err != nil {
 		return err
 	}
-	c.sweepParts(l)
+	c.sweepDrafts(counter)
 	r.leases = []lease{{began: c.opened}}
 	kept, replaced, known := []*record{r}, []*record{}, false
-	for _, other := range c.records(l) {
+	for _, other := range c.records(counter) {
 		switch {
 		case other.id() == r.id():
 			known = true
@@ -202,18 +202,18 @@ func (c *Cache) use(l *ledger, r *record) (err error) {
 		}
 	}
 	for _, old := range replaced {
-		c.evict(l, old, groupsOf(kept), never)
+		c.evict(counter, old, groupsOf(kept), func() bool { return false })
 	}
-	c.shrinkToLimit(l)
+	c.shrinkToLimit(counter)
 	if !known {
-		return c.save(l, r)
+		return c.save(counter, r)
 	}
 	touch(c.recordPath(&r.Dataset))
 	return nil
 }
 
-// Settle says that this Cache has now read all that it ever will of its datasets, as after a whole epoch. Once all
-// users of a dataset have settled, the entries that none of them read may give way to the ones that they need.
+// Settle says that this Cache has now read every entry that it needs, as after a whole epoch. Once all users of a
+// dataset have settled, the entries that none of them read may be evicted.
 func (c *Cache) Settle() {
 	<-c.turn
 	defer c.endTurn()
@@ -225,7 +225,9 @@ func (c *Cache) Settle() {
 
 // Pin keeps a dataset that is in Use until it is pruned or replaced, with a note that Pinned returns.
 func (c *Cache) Pin(dataset Dataset, note []byte) error {
-	return c.withLedger(func(l *ledger) error { return c.save(l, &record{Dataset: dataset, Pinned: true, Note: note}) })
+	return c.withCounter(func(counter *sizeCounter) error {
+		return c.save(counter, &record{Dataset: dataset, Pinned: true, Note: note})
+	})
 }
 
 // Pinned returns the note of the newest version from a source, or nil if that version was not pinned.

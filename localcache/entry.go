@@ -19,7 +19,7 @@ type Key struct {
 var (
 	groupPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
 	namePattern  = regexp.MustCompile(`^[a-z][0-9]+(-[0-9a-f]+)?$`)
-	partPattern  = regexp.MustCompile(`^[0-9a-f]{64}\.[a-z][0-9]+(-[0-9a-f]+)?$`)
+	draftPattern = regexp.MustCompile(`^[0-9a-f]{64}\.[a-z][0-9]+(-[0-9a-f]+)?$`)
 )
 
 func (k Key) valid() bool {
@@ -43,7 +43,7 @@ func (c *Cache) Get(key Key) (*os.File, int64) {
 		return nil, 0
 	}
 	if info.ModTime().Before(c.opened) {
-		touch(file.Name()) // see Settle
+		touch(file.Name()) // so that evictUnread spares it
 	}
 	return file, info.Size()
 }
@@ -59,8 +59,8 @@ func touch(path string) {
 // Remove deletes a damaged entry.
 func (c *Cache) Remove(key Key) {
 	if key.valid() {
-		_ = c.withLedger(func(l *ledger) error {
-			l.remove(c.entryPath(key))
+		_ = c.withCounter(func(counter *sizeCounter) error {
+			counter.remove(c.entryPath(key))
 			return nil
 		})
 	}

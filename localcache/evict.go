@@ -15,10 +15,13 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
+// ErrFull means that there is no room, even after evicting what nobody needs.
+var ErrFull = errors.New("no room")
+
 const maxReserve = 50 << 30
 
 // room is how much more the cache may take.
-func (c *Cache) room(l *ledger) int64 {
+func (c *Cache) room(counter *sizeCounter) int64 {
 	var disk syscall.Statfs_t
 	free := int64(math.MaxInt64)
 	if syscall.Statfs(c.root, &disk) == nil && disk.Blocks > 0 {
@@ -30,30 +33,30 @@ func (c *Cache) room(l *ledger) int64 {
 	if c.opts.MaxBytes == 0 {
 		return free
 	}
-	return min(free, c.opts.MaxBytes-l.used)
+	return min(free, c.opts.MaxBytes-counter.used)
 }
 
 // MakeRoom evicts what nobody needs until so many entries, of so many bytes together, fit. It fails with ErrFull.
 func (c *Cache) MakeRoom(entries, bytes int64) error {
-	return c.withLedger(func(l *ledger) error {
+	return c.withCounter(func(counter *sizeCounter) error {
 		c.fullUntil = time.Time{}
-		return c.makeRoom(l, bytes+entries*onDisk(1))
+		return c.makeRoom(counter, bytes+entries*onDisk(1))
 	})
 }
 
-func (c *Cache) makeRoom(l *ledger, bytes int64) error {
-	fits := func() bool { return c.room(l) >= bytes }
-	isOverSize := func() bool { return c.opts.MaxBytes > 0 && c.opts.MaxBytes-l.used < bytes }
+func (c *Cache) makeRoom(counter *sizeCounter, bytes int64) error {
+	fits := func() bool { return c.room(counter) >= bytes }
+	isOverSize := func() bool { return c.opts.MaxBytes > 0 && c.opts.MaxBytes-counter.used < bytes }
 	if began := time.Now(); !fits() && began.After(c.fullUntil) {
-		if isOverSize() && began.UnixNano() >= l.nextRecount {
-			l.recount()
+		if isOverSize() && began.UnixNano() >= counter.nextRecount {
+			counter.recount()
 		}
-		records := c.records(l)
-		c.evictIdle(l, records, false, fits)
+		records := c.records(counter)
+		c.evictIdle(counter, records, false, fits)
 		if !fits() {
-			c.evictUnread(l, records)
+			c.evictUnread(counter, records)
 		}
-		if !fits() && l.err == nil {
+		if !fits() && counter.err == nil {
 			c.fullUntil = time.Now().Add(time.Second + 100*time.Since(began))
 		}
 	}
@@ -68,8 +71,6 @@ func (c *Cache) makeRoom(l *ledger, bytes int64) error {
 	return fmt.Errorf("%w on its disk, beside the reserve that it leaves free (--cache-size sets another limit)", ErrFull)
 }
 
-func never() bool { return false }
-
 func groupsOf(records []*record) map[string]bool {
 	groups := map[string]bool{}
 	for _, r := range records {
@@ -81,12 +82,12 @@ func groupsOf(records []*record) map[string]bool {
 }
 
 // evictIdle deletes groups of no dataset, and then the datasets that nobody uses, until enough is true.
-func (c *Cache) evictIdle(l *ledger, records []*record, pinnedToo bool, enough func() bool) {
-	c.sweepParts(l)
+func (c *Cache) evictIdle(counter *sizeCounter, records []*record, pinnedToo bool, enough func() bool) {
+	c.sweepDrafts(counter)
 	known := groupsOf(slices.Concat(records, c.inUse))
 	for _, info := range list(c.path(groupsDir)) {
 		if groupPattern.MatchString(info.Name()) && !known[info.Name()] && !enough() {
-			c.removeGroup(l, info.Name())
+			c.removeGroup(counter, info.Name())
 		}
 	}
 	isIdle := func(r *record) bool { return len(r.leases) == 0 && (pinnedToo || !r.Pinned) }
@@ -94,29 +95,29 @@ func (c *Cache) evictIdle(l *ledger, records []*record, pinnedToo bool, enough f
 	for _, pinned := range []bool{false, true} {
 		for _, r := range records {
 			if isIdle(r) && r.Pinned == pinned {
-				c.evict(l, r, spared, enough)
+				c.evict(counter, r, spared, enough)
 			}
 		}
 	}
 }
 
-func (c *Cache) evict(l *ledger, r *record, spared map[string]bool, enough func() bool) {
+func (c *Cache) evict(counter *sizeCounter, r *record, spared map[string]bool, enough func() bool) {
 	for _, group := range r.Groups {
 		if enough() {
 			return
 		}
 		if !spared[group] {
-			c.removeGroup(l, group)
+			c.removeGroup(counter, group)
 		}
 	}
-	if !l.opened[r.id()] {
-		l.remove(c.recordPath(&r.Dataset))
+	if !counter.opened[r.id()] {
+		counter.remove(c.recordPath(&r.Dataset))
 	}
 }
 
-// evictUnread deletes what earlier runs left of the datasets in use, and no present run reads: another rank's share,
-// or another seed's.
-func (c *Cache) evictUnread(l *ledger, records []*record) {
+// evictUnread deletes the entries of open datasets that none of their readers has touched in a whole epoch. Those were
+// left by an earlier run, with another rank or another seed.
+func (c *Cache) evictUnread(counter *sizeCounter, records []*record) {
 	readSince := map[string]time.Time{} // the zero time spares everything
 	for _, r := range records {
 		if len(r.leases) == 0 && !r.Pinned {
@@ -139,78 +140,78 @@ func (c *Cache) evictUnread(l *ledger, records []*record) {
 	}
 	for group, since := range readSince {
 		if !since.IsZero() {
-			c.removeEntries(l, group, func(info fs.FileInfo) bool { return info.ModTime().Before(since) })
+			c.removeEntries(counter, group, func(info fs.FileInfo) bool { return info.ModTime().Before(since) })
 		}
 	}
 }
 
 // shrinkToLimit makes a lowered limit hold at once, at the cost of any data but what is pinned.
-func (c *Cache) shrinkToLimit(l *ledger) {
-	within := func() bool { return c.opts.MaxBytes == 0 || l.used <= c.opts.MaxBytes }
+func (c *Cache) shrinkToLimit(counter *sizeCounter) {
+	within := func() bool { return c.opts.MaxBytes == 0 || counter.used <= c.opts.MaxBytes }
 	if within() {
 		return
 	}
-	l.recount()
-	records := c.records(l)
-	c.evictIdle(l, records, false, within)
+	counter.recount()
+	records := c.records(counter)
+	c.evictIdle(counter, records, false, within)
 	pinned := groupsOf(slices.DeleteFunc(records, func(r *record) bool { return !r.Pinned }))
 	for group := range groupsOf(c.inUse) {
 		if !pinned[group] {
-			c.removeEntries(l, group, func(fs.FileInfo) bool { return !within() })
+			c.removeEntries(counter, group, func(fs.FileInfo) bool { return !within() })
 		}
 	}
 }
 
-// removeEntries lets go of the ledger while it lists the group, and now and then while it deletes, since evicting a
+// removeEntries lets go of the counter while it lists the group, and now and then while it deletes, since evicting a
 // large dataset takes minutes.
-func (c *Cache) removeEntries(l *ledger, group string, chosen func(fs.FileInfo) bool) {
+func (c *Cache) removeEntries(counter *sizeCounter, group string, chosen func(fs.FileInfo) bool) {
 	const longestHold, pause = 20 * time.Millisecond, 2 * time.Millisecond
 	var entries []fs.FileInfo
-	c.letOthersIn(l, func() { entries = list(c.path(groupsDir, group)) })
+	c.letOthersIn(counter, func() { entries = list(c.path(groupsDir, group)) })
 	for _, info := range entries {
-		if time.Since(l.lockedAt) > longestHold {
-			c.letOthersIn(l, func() { time.Sleep(pause) })
+		if time.Since(counter.lockedAt) > longestHold {
+			c.letOthersIn(counter, func() { time.Sleep(pause) })
 		}
-		if l.err != nil || l.opened[group] {
+		if counter.err != nil || counter.opened[group] {
 			return
 		}
 		if namePattern.MatchString(info.Name()) && chosen(info) {
-			l.remove(c.path(groupsDir, group, info.Name()))
+			counter.remove(c.path(groupsDir, group, info.Name()))
 		}
 	}
 }
 
-// letOthersIn runs work without the ledger, in the middle of an eviction, which must then spare what they have opened.
-func (c *Cache) letOthersIn(l *ledger, work func()) {
+// letOthersIn runs work without the counter, in the middle of an eviction, which must then spare what they have opened.
+func (c *Cache) letOthersIn(counter *sizeCounter, work func()) {
 	before := list(c.path(leasesDir))
-	if l.unlocked(work); l.err == nil && !l.isValid {
-		l.recount() // the cache was deleted meanwhile
+	if counter.unlocked(work); counter.err == nil && !counter.isValid {
+		counter.recount() // the cache was deleted meanwhile
 	}
 	for _, lease := range list(c.path(leasesDir)) {
 		match := leasePattern.FindStringSubmatch(lease.Name())
 		if match == nil || slices.ContainsFunc(before, func(old fs.FileInfo) bool { return old.Name() == lease.Name() }) {
 			continue
 		}
-		l.opened[match[1]] = true
+		counter.opened[match[1]] = true
 		if r, _ := c.readRecord(c.path(datasetsDir, match[1]+".json")); r != nil {
-			maps.Copy(l.opened, groupsOf([]*record{r}))
+			maps.Copy(counter.opened, groupsOf([]*record{r}))
 		}
 	}
 }
 
-func (c *Cache) removeGroup(l *ledger, group string) {
-	c.removeEntries(l, group, func(fs.FileInfo) bool { return true })
+func (c *Cache) removeGroup(counter *sizeCounter, group string) {
+	c.removeEntries(counter, group, func(fs.FileInfo) bool { return true })
 	// A download that began meanwhile needs the folder.
-	if !l.opened[group] && !slices.ContainsFunc(list(c.path(partsDir)), func(part fs.FileInfo) bool { return strings.HasPrefix(part.Name(), group) }) {
-		l.remove(c.path(groupsDir, group))
+	if !counter.opened[group] && !slices.ContainsFunc(list(c.path(draftsDir)), func(draft fs.FileInfo) bool { return strings.HasPrefix(draft.Name(), group) }) {
+		counter.remove(c.path(groupsDir, group))
 	}
 }
 
-// sweepParts deletes the downloads of killed processes.
-func (c *Cache) sweepParts(l *ledger) {
-	for _, info := range list(c.path(partsDir)) {
-		if path := c.path(partsDir, info.Name()); partPattern.MatchString(info.Name()) && !isHeld(path) {
-			l.remove(path)
+// sweepDrafts deletes the downloads of killed processes.
+func (c *Cache) sweepDrafts(counter *sizeCounter) {
+	for _, info := range list(c.path(draftsDir)) {
+		if path := c.path(draftsDir, info.Name()); draftPattern.MatchString(info.Name()) && !isHeld(path) {
+			counter.remove(path)
 		}
 	}
 }
@@ -221,10 +222,10 @@ func (c *Cache) Prune(keep int64) (freed int64, err error) {
 	if _, err := os.Stat(c.root); errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
 	}
-	err = c.withLedger(func(l *ledger) error {
-		total := l.recount()
-		c.evictIdle(l, c.records(l), true, func() bool { return total-l.freed <= keep })
-		freed = l.freed
+	err = c.withCounter(func(counter *sizeCounter) error {
+		total := counter.recount()
+		c.evictIdle(counter, c.records(counter), true, func() bool { return total-counter.freed <= keep })
+		freed = counter.freed
 		return nil
 	})
 	if err != nil {

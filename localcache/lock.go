@@ -14,7 +14,7 @@ import (
 // cancelGrace is how long a cancelled caller still waits for a lock, so that it can clean up after itself.
 const cancelGrace = 50 * time.Millisecond
 
-// maxLockWait is far longer than a running process keeps the ledger locked. Tests shorten it.
+// maxLockWait is far longer than a running process keeps the counter locked. Tests shorten it.
 var maxLockWait = 3 * time.Second
 
 var errStalled = errors.New("another process keeps it locked, and may be suspended (resume or end that process)")

@@ -32,8 +32,8 @@ func TestMain(m *testing.M) {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 	}
 	c, err := Open(dir, Options{MaxBytes: roomFor(9)})
-	if err = errors.Join(err, c.Use(shared)); err == nil && role == "ledger" {
-		err = c.withLedger(func(*ledger) error { pause(); return nil })
+	if err = errors.Join(err, c.Use(shared)); err == nil && role == "counter" {
+		err = c.withCounter(func(*sizeCounter) error { pause(); return nil })
 	} else if claim, claimErr := c.Claim(key(shared, 0), entrySize); claimErr == nil {
 		pause()
 		err = claim.Commit(make([]byte, entrySize))
@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// suspendIn stops another process while it holds the ledger, or a claim on entry 0. resume lets it finish.
+// suspendIn stops another process while it holds the counter, or a claim on entry 0. resume lets it finish.
 func suspendIn(t *testing.T, role, dir string) (resume func()) {
 	cmd := exec.CommandContext(t.Context(), os.Args[0])
 	cmd.Env, cmd.Stderr = append(os.Environ(), "LOCALCACHE_TEST_ROLE="+role+" "+dir), os.Stderr
@@ -60,22 +60,22 @@ func TestAChildKeepsNoLock(t *testing.T) {
 	claim, err := c.Claim(key(shared, 0), entrySize)
 	check.NoError(t, err)
 	child, lease := exec.CommandContext(t.Context(), "sleep", "600"), c.inUse[0].ownLease
-	check.NoError(t, c.withLedger(func(l *ledger) error {
-		child.ExtraFiles = []*os.File{l.file, claim.file, lease} // as a fork passes them on
+	check.NoError(t, c.withCounter(func(counter *sizeCounter) error {
+		child.ExtraFiles = []*os.File{counter.file, claim.file, lease} // as a fork passes them on
 		return child.Start()
 	}))
 	t.Cleanup(func() { _ = child.Wait() })
 	check.NoError(t, os.Link(lease.Name(), c.path("lease")))
 	check.NoError(t, errors.Join(claim.Commit(make([]byte, entrySize)), c.Close()))
-	check.Equal(t, []bool{isHeld(c.path("ledger")), isHeld(c.entryPath(key(shared, 0))), isHeld(c.path("lease"))}, []bool{false, false, false})
+	check.Equal(t, []bool{isHeld(c.path(counterFile)), isHeld(c.entryPath(key(shared, 0))), isHeld(c.path("lease"))}, []bool{false, false, false})
 	check.Equal(t, log.String(), "")
 }
 
-func TestASuspendedHolderOfTheLedgerCostsOneWait(t *testing.T) {
+func TestASuspendedHolderOfTheCounterCostsOneWait(t *testing.T) {
 	dir, own := t.TempDir(), dataset("own", "1")
 	earlier, _ := open(t, dir, roomFor(9), shared)
 	epoch(t, earlier, shared, 0, 2)
-	resume := suspendIn(t, "ledger", dir)
+	resume := suspendIn(t, "counter", dir)
 
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -149,14 +149,14 @@ func TestOthersWriteDuringARecountAndAnEviction(t *testing.T) {
 	check.NoError(t, err)
 	check.Equal(t, []int{int(freed / entrySize), epoch(t, other, shared, 0, written), epoch(t, other, reopened, 0, 2), len(other.List())}, []int{2, written, 2, 2})
 	check.Equal(t, log.String(), "")
-	checkLedger(t, other)
+	checkCounter(t, other)
 }
 
-func checkLedger(t *testing.T, c *Cache) {
+func checkCounter(t *testing.T, c *Cache) {
 	t.Helper()
-	check.NoError(t, c.withLedger(func(l *ledger) error {
-		used := l.used
-		check.Equal(t, used, l.recount())
+	check.NoError(t, c.withCounter(func(counter *sizeCounter) error {
+		used := counter.used
+		check.Equal(t, used, counter.recount())
 		return nil
 	}))
 }
@@ -182,15 +182,15 @@ func TestTheBoundHoldsWhileManyEvict(t *testing.T) {
 	jobs.Wait()
 	check.True(t, apparentSize(t, dir) <= roomFor(7), "the cache holds %d bytes", apparentSize(t, dir))
 	c, _ := Open(dir, Options{})
-	check.NoError(t, c.withLedger(func(l *ledger) error {
-		used := l.used
-		check.True(t, used >= l.recount(), "the ledger has %d bytes, and the files %d", used, l.used)
+	check.NoError(t, c.withCounter(func(counter *sizeCounter) error {
+		used := counter.used
+		check.True(t, used >= counter.recount(), "the counter has %d bytes, and the files %d", used, counter.used)
 		return nil
 	}))
 }
 
 func TestADeletedCacheIsFilledAgain(t *testing.T) {
-	for _, deleted := range []string{"..", ".", groupsDir, partsDir} {
+	for _, deleted := range []string{"..", ".", groupsDir, draftsDir} {
 		dir := t.TempDir()
 		first, log := open(t, dir, roomFor(4), shared)
 		second, _ := open(t, dir, roomFor(4), shared)
@@ -198,7 +198,7 @@ func TestADeletedCacheIsFilledAgain(t *testing.T) {
 		claim, err := first.Claim(key(shared, 3), entrySize)
 		check.NoError(t, errors.Join(err, os.RemoveAll(first.path(deleted))))
 		check.True(t, claim.Commit(make([]byte, entrySize)) != nil, "%s: a deleted download was stored", deleted)
-		_ = first.withLedger(func(l *ledger) error { l.nextRecount = 0; return nil }) // as if some time had passed
+		_ = first.withCounter(func(counter *sizeCounter) error { counter.nextRecount = 0; return nil }) // as if some time had passed
 		epoch(t, second, shared, 0, 2)
 		epoch(t, first, shared, 0, 4)
 		check.NoError(t, second.Close())

@@ -19,10 +19,10 @@ const (
 
 // The kinds of cache entry.
 const (
-	headEntry  = "h" // an index's head
-	pageEntry  = "t" // the member tables of some chunks
-	chunkEntry = "c" // a chunk as it is stored, or after a dash the selected members of one
-	blockEntry = "b" // a stretch of a shard without an index, and its checksum
+	headEntry   = "h" // an index's head
+	pageEntry   = "t" // the member tables of some chunks
+	chunkEntry  = "c" // a chunk as it is stored, or after a dash the selected members of one
+	streamEntry = "b" // 1 MiB of a shard without an index, and its checksum
 )
 
 func entryKey(shard *dataset.Shard, kind string, n int) localcache.Key {
@@ -117,6 +117,6 @@ func (f *Fetcher) fillEntry(ctx context.Context, shard *dataset.Shard, key local
 		if !errors.Is(err, catalog.ErrChecksum) || try >= triesFor(shard.Index) {
 			return err
 		}
-		f.ranges.forget(indexFile(shard)) // only an index can fail here, as a block's checksum is made from what came
+		f.getter.spool.forget(indexFile(shard)) // only an index can fail here, as a stream's checksum is made from what came
 	}
 }

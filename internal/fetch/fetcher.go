@@ -22,8 +22,8 @@ import (
 // CacheOff is the cache directory that means none.
 const CacheOff = "off"
 
-// remoteSpan is how many parts in a row must come from a disk before the network is taken to be out of use.
-const remoteSpan = 256
+// localStreak is how many chunks in a row must come from a disk before IsRemote turns false.
+const localStreak = 256
 
 // Config configures a Fetcher.
 type Config struct {
@@ -54,12 +54,12 @@ type Fetcher struct {
 	cache   *localcache.Cache
 	buffers *bufpool.Pool
 	indexes indexCache
-	ranges  *rangeGetter
+	getter  *rangeGetter
 
 	queue      loadQueue
 	files      fileBudget
 	held       atomic.Int64
-	remoteLeft atomic.Int64 // of remoteSpan
+	remoteLeft atomic.Int64 // of localStreak
 
 	wasRefused     atomic.Bool // the last claim was
 	warnedOfLinks  sync.Map
@@ -78,7 +78,7 @@ func New(config Config) (*Fetcher, error) {
 		config.IdleBytes = 32 << 20
 	}
 	f := &Fetcher{config: config, stores: dataset.Stores{S3: config.S3, Log: config.Log}, buffers: bufpool.New(int(config.IdleBytes))}
-	f.indexes.limit, f.files, f.ranges = config.IdleBytes, newFileBudget(), newRangeGetter(config.Log)
+	f.indexes.limit, f.files, f.getter = config.IdleBytes, newFileBudget(), &rangeGetter{spool: newSpool(config.Log)}
 	if err := f.openCache(); err != nil {
 		return nil, err
 	}
@@ -92,12 +92,12 @@ func (f *Fetcher) SetConnections(count int) { f.queue.setLimit(count) }
 // IsRemote reports whether parts have lately come over the network.
 func (f *Fetcher) IsRemote() bool { return f.remoteLeft.Load() > 0 }
 
-// noteOrigin counts a part, or a block, that came from the cache or else from the shard's store.
+// noteOrigin counts a chunk that came from the cache or else from the shard's store.
 func (f *Fetcher) noteOrigin(ctx context.Context, shard *dataset.Shard, isCached bool) {
 	if isCached || !shard.Place.IsRemote() {
 		f.remoteLeft.Add(-1)
 	} else {
-		f.remoteLeft.Store(remoteSpan)
+		f.remoteLeft.Store(localStreak)
 	}
 	if isCached {
 		retry.MeterOf(ctx).CacheHits.Add(1)
@@ -126,7 +126,7 @@ func (f *Fetcher) openCache() (err error) {
 // Close waits for the loads that were started, so cancel their contexts first.
 func (f *Fetcher) Close() error {
 	f.queue.workers.Wait()
-	f.ranges.spool.close()
+	f.getter.spool.close()
 	f.buffers.Close()
 	f.stores.Close()
 	if f.cache != nil {

@@ -28,13 +28,13 @@ type head struct {
 
 func (h *head) pageOf(chunk int) int { return sort.SearchInts(h.pages, chunk+1) - 1 }
 
-func (h *head) pageSpan(page int) (offset, size int64) {
+func (h *head) pageRange(page int) (offset, size int64) {
 	first, last := h.chunks[h.pages[page]], h.chunks[h.pages[page+1]-1]
 	return first.TableOffset, last.TableOffset + last.TableSize - first.TableOffset
 }
 
 func (f *Fetcher) readIndex(ctx context.Context, shard *dataset.Shard, data []byte, offset int64) error {
-	body, _, err := f.ranges.get(ctx, indexFile(shard), offset, int64(len(data)))
+	body, _, err := f.getter.get(ctx, indexFile(shard), offset, int64(len(data)))
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (f *Fetcher) head(ctx context.Context, shard *dataset.Shard) (*head, error)
 }
 
 func (f *Fetcher) page(ctx context.Context, shard *dataset.Shard, h *head, page int) ([]byte, error) {
-	offset, size := h.pageSpan(page)
+	offset, size := h.pageRange(page)
 	value, err := f.indexes.get(ctx, indexKey{shard.Digest, page}, size, func() (any, error) {
 		data, unused := make([]byte, size), h.whole
 		err := f.fillEntry(ctx, shard, entryKey(shard, pageEntry, page), data, func() error {
@@ -129,7 +129,7 @@ func (f *Fetcher) encodedTable(ctx context.Context, shard *dataset.Shard, n int)
 	if err != nil {
 		return chunk, nil, err
 	}
-	offset, _ := h.pageSpan(page)
+	offset, _ := h.pageRange(page)
 	return chunk, data[chunk.TableOffset-offset:][:chunk.TableSize], nil
 }
 
@@ -145,7 +145,7 @@ func (f *Fetcher) tableOnDisk(ctx context.Context, shard *dataset.Shard, h *head
 		return err
 	}
 	var found bool
-	if offset, size := h.pageSpan(page); f.CacheFor(shard) != nil {
+	if offset, size := h.pageRange(page); f.CacheFor(shard) != nil {
 		found = f.readEntry(ctx, shard, entryKey(shard, pageEntry, page), size, func(file *os.File) error {
 			_, err := file.ReadAt(table, chunk.TableOffset-offset)
 			return verify(err)
@@ -189,6 +189,35 @@ func (f *Fetcher) Index(ctx context.Context, shard *dataset.Shard) ([]byte, erro
 		if try >= triesFor(shard.Index) {
 			return nil, indexError(shard, err)
 		}
-		f.ranges.forget(indexFile(shard))
+		f.getter.spool.forget(indexFile(shard))
 	}
+}
+
+// IndexFrom returns verified bytes of a shard's index file, through the cache: from an offset to the end of the head or
+// the page that it lies in. They must not be changed.
+func (f *Fetcher) IndexFrom(ctx context.Context, shard *dataset.Shard, offset int64) ([]byte, error) {
+	h, err := f.head(ctx, shard)
+	if err != nil {
+		return nil, err
+	}
+	if offset >= shard.HeadSize() {
+		page := h.pageOf(sort.Search(len(h.chunks), func(n int) bool { return h.chunks[n].TableOffset > offset }) - 1)
+		data, err := f.page(ctx, shard, h, page)
+		if err != nil {
+			return nil, err
+		}
+		start, _ := h.pageRange(page)
+		return data[offset-start:], nil
+	}
+	if h.whole != nil {
+		return h.whole[offset:shard.HeadSize()], nil
+	}
+	data := make([]byte, shard.HeadSize())
+	if err := f.fillEntry(ctx, shard, entryKey(shard, headEntry, 0), data, func() error {
+		_, err := shard.ParseHead(data)
+		return err
+	}, func() error { return f.readIndex(ctx, shard, data, 0) }); err != nil {
+		return nil, indexError(shard, err)
+	}
+	return data[offset:], nil
 }

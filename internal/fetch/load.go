@@ -39,7 +39,7 @@ func (f *Fetcher) Start(ctx context.Context, wants ...Want) []*Part {
 		parts[i].Retain()
 		l.jobs = append(l.jobs, &job{Part: parts[i]})
 	}
-	f.queue.add(l)
+	f.queue.add(l.run)
 	return parts
 }
 
@@ -55,16 +55,17 @@ type load struct {
 // job is the loading of one part.
 type job struct {
 	*Part
-	selected []segment // of the tar stream, if selects
+	// selects says that only the ranges in selected are kept of the chunk's tar stream.
+	selected []byteRange
 	selects  bool
-	// stretches is what is read of the stored chunk: selected for a plain shard, or else all of it.
-	stretches []segment
-	partial   bool
-	key       localcache.Key
-	stored    []byte
-	crc       uint32 // of stored, unless partial
-	claim     *localcache.Claim
-	failures  int
+	// ranges is what is read of the stored chunk. It is partial if the shard is uncompressed and the job selects.
+	ranges   []byteRange
+	partial  bool
+	key      localcache.Key
+	stored   []byte
+	crc      uint32 // of stored, unless partial
+	claim    *localcache.Claim
+	failures int
 }
 
 func (l *load) run(connection int) {
@@ -84,7 +85,7 @@ func (l *load) loadAll() error {
 			return err
 		}
 	}
-	for jobs := range slices.Chunk(l.jobs, l.fetcher.files.mostClaims()) {
+	for jobs := range slices.Chunk(l.jobs, int(l.fetcher.files.size-filesBesidesClaims)) {
 		if err := l.loadTogether(jobs); err != nil {
 			return err
 		}
@@ -114,7 +115,7 @@ func (l *load) loadTogether(pending []*job) error {
 			}
 			busy := false
 			if !j.partial || j.Purpose != ForOneSample {
-				j.claim, busy = l.fetcher.claim(l.ctx, l.shard, j.key, totalSize(j.stretches))
+				j.claim, busy = l.fetcher.claim(l.ctx, l.shard, j.key, totalSize(j.ranges))
 			}
 			switch {
 			case busy && patient:
@@ -156,7 +157,7 @@ func (l *load) prepare(j *job) (err error) {
 	if err != nil {
 		return err
 	}
-	j.stretches, j.key = []segment{{0, j.place.Size}}, entryKey(l.shard, chunkEntry, j.Chunk)
+	j.ranges, j.key = []byteRange{{0, j.place.Size}}, entryKey(l.shard, chunkEntry, j.Chunk)
 	if j.Purpose == ForCache {
 		j.encodedTable = bytes.Clone(encoded) // or each of its samples might load a page of the index again
 		return nil
@@ -169,7 +170,7 @@ func (l *load) prepare(j *job) (err error) {
 		j.selects = j.isWorthSelecting(j.selected, j.place)
 	}
 	if j.partial = j.selects && l.shard.Compression == catalog.None; j.partial {
-		j.stretches = j.selected
+		j.ranges = j.selected
 		j.key.Name += selectionName(j.table)
 	}
 	if j.selects {
@@ -181,7 +182,7 @@ func (l *load) prepare(j *job) (err error) {
 // checkMemory refuses a chunk that the whole budget cannot hold. Chunks have equal numbers of samples, so one with a
 // few huge samples can be far larger than the average that the budget was planned for.
 func (l *load) checkMemory(j *job) error {
-	size := totalSize(j.stretches)
+	size := totalSize(j.ranges)
 	if l.shard.Compression != catalog.None && j.Purpose != ForCopy && j.Purpose != ForCache {
 		size += j.place.TarSize
 	}
@@ -201,25 +202,24 @@ func (l *load) allocate(j *job) (err error) {
 		if err := l.checkMemory(j); err != nil {
 			return err
 		}
-		j.stored, err = l.fetcher.buffers.Get(int(totalSize(j.stretches)))
+		j.stored, err = l.fetcher.buffers.Get(int(totalSize(j.ranges)))
 		j.setCharge(max(j.charge, int64(cap(j.stored))))
 	}
 	return err
 }
 
-// fill reads one stretch. Where that is the whole chunk, it sums it piece by piece, each while it is still in the
-// processor's cache.
+// fill reads one range. It checksums a whole chunk in small steps, each while it is still in the processor's cache.
 func (j *job) fill(from io.Reader, data []byte) error {
-	const pieceBytes = 128 << 10
+	const stepBytes = 128 << 10
 	j.crc = 0
-	for piece := range slices.Chunk(data, pieceBytes) {
-		if _, err := io.ReadFull(from, piece); err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
+	for step := range slices.Chunk(data, stepBytes) {
+		if _, err := io.ReadFull(from, step); err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
 			return io.ErrUnexpectedEOF
 		} else if err != nil {
 			return err
 		}
 		if !j.partial {
-			j.crc = catalog.Checksum(j.crc, piece)
+			j.crc = catalog.Checksum(j.crc, step)
 		}
 	}
 	return nil
@@ -238,17 +238,17 @@ func (j *job) verify() error {
 
 // tryCache reports whether the job needs no download.
 func (l *load) tryCache(j *job) (bool, error) {
-	f, size := l.fetcher, totalSize(j.stretches)
+	f, size := l.fetcher, totalSize(j.ranges)
 	if j.Purpose == ForCache {
 		return f.hasEntry(l.ctx, l.shard, j.key, size), nil
 	}
 	if err := l.allocate(j); err != nil || size == 0 {
 		return true, err
 	}
-	reading := func(stretches []segment) func(*os.File) error {
+	reading := func(ranges []byteRange) func(*os.File) error {
 		return func(file *os.File) error {
 			rest := j.stored
-			for _, s := range stretches {
+			for _, s := range ranges {
 				if err := j.fill(io.NewSectionReader(file, s.offset, s.size), rest[:s.size]); err != nil {
 					return err
 				}
@@ -257,19 +257,19 @@ func (l *load) tryCache(j *job) (bool, error) {
 			return j.verify()
 		}
 	}
-	return f.readEntry(l.ctx, l.shard, entryKey(l.shard, chunkEntry, j.Chunk), j.place.Size, reading(j.stretches)) ||
-		(j.partial && f.readEntry(l.ctx, l.shard, j.key, size, reading([]segment{{0, size}}))), nil
+	return f.readEntry(l.ctx, l.shard, entryKey(l.shard, chunkEntry, j.Chunk), j.place.Size, reading(j.ranges)) ||
+		(j.partial && f.readEntry(l.ctx, l.shard, j.key, size, reading([]byteRange{{0, size}}))), nil
 }
 
-// download reads the jobs' stretches, and finishes those that arrive sound or have run out of tries.
+// download reads the jobs' ranges, and finishes those that arrive sound or have run out of tries.
 func (l *load) download(jobs []*job) error {
-	var stretches []segment
+	var ranges []byteRange
 	for _, j := range jobs {
-		for _, s := range j.stretches {
-			stretches = append(stretches, segment{j.place.Offset + s.offset, s.size})
+		for _, s := range j.ranges {
+			ranges = append(ranges, byteRange{j.place.Offset + s.offset, s.size})
 		}
 	}
-	reader := &stretchReader{ctx: l.ctx, getter: l.fetcher.ranges, shard: l.shard, stretches: stretches}
+	reader := &rangeReader{ctx: l.ctx, getter: l.fetcher.getter, shard: l.shard, ranges: ranges}
 	defer reader.close()
 	for _, j := range jobs {
 		if err := l.receive(j, reader); err != nil {
@@ -283,14 +283,14 @@ func (l *load) download(jobs []*job) error {
 			l.finish(j, nil)
 		} else {
 			retry.MeterOf(l.ctx).Retries.Add(1)
-			l.fetcher.ranges.forget(shardFile(l.shard))
+			l.fetcher.getter.spool.forget(shardFile(l.shard))
 		}
 	}
 	return nil
 }
 
 // receive reads a job's bytes. A large chunk that is only wanted in the cache goes straight there.
-func (l *load) receive(j *job, reader *stretchReader) error {
+func (l *load) receive(j *job, reader *rangeReader) error {
 	if j.Purpose == ForCache && j.place.Size > largeBytes {
 		return reader.next(func(from io.Reader) error {
 			j.crc = 0
@@ -301,21 +301,13 @@ func (l *load) receive(j *job, reader *stretchReader) error {
 		return err
 	}
 	rest := j.stored
-	for _, s := range j.stretches {
+	for _, s := range j.ranges {
 		if err := reader.next(func(from io.Reader) error { return j.fill(from, rest[:s.size]) }); err != nil {
 			return err
 		}
 		rest = rest[s.size:]
 	}
 	return nil
-}
-
-func copyExactly(to io.Writer, from io.Reader, size int64) error {
-	_, err := io.CopyN(to, from, size)
-	if err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
-		return io.ErrUnexpectedEOF
-	}
-	return err
 }
 
 func (l *load) finish(j *job, err error) {

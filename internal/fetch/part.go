@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -33,13 +34,13 @@ type Want struct {
 	Purpose Purpose
 	// Samples are places within the chunk, in ascending order. nil means all.
 	Samples []int32
-	// Exact asks that a run of samples be fetched by itself, even where it is most of the chunk.
+	// Exact asks that adjacent samples be fetched by themselves, even where they are most of the chunk.
 	Exact bool
 	// After, unless nil, is a part of the same chunk, ForCache, that was started earlier and must be done first.
 	After *Part
 }
 
-// Part is the wanted samples of one chunk. It is counted: whoever holds one must Release it.
+// Part is a loaded chunk: its wanted samples, in memory or on their way. Whoever holds one must Release it.
 type Part struct {
 	Want
 	fetcher *Fetcher
@@ -86,7 +87,7 @@ func (p *Part) setCharge(bytes int64) {
 	p.charge = bytes
 }
 
-// chargeForContent counts the table too, twice over since it is on Go's heap.
+// chargeForContent counts the table twice, since the collector lets Go's heap grow to twice what is in use.
 func (p *Part) chargeForContent() {
 	const partBytes = 640
 	table := 0
@@ -144,6 +145,12 @@ func (p *Part) Wait(ctx context.Context) error {
 	}
 }
 
+// Outcome waits for the load without making it urgent, and returns its error or its damage.
+func (p *Part) Outcome() error {
+	<-p.done
+	return cmp.Or(p.err, p.damage)
+}
+
 // Damage is not nil if the loaded bytes failed their checksum every time. Sound samples can still be had.
 func (p *Part) Damage() error { return p.damage }
 
@@ -186,14 +193,14 @@ func (p *Part) fault(n int32) error {
 	return p.faults[n]
 }
 
-// Touch counts a sample's fields, or gives 0 if the part is not loaded yet. It reads what AppendFields will: a shuffled
-// sample's entry is never in the processor's cache, and in a tight loop of these calls the misses overlap.
+// Touch counts a sample's fields, or gives 0 if the part is not loaded yet. Call it for a whole batch before
+// AppendFields: it brings the samples' table rows into the processor's cache, and in a tight loop those misses overlap.
 func (p *Part) Touch(n int32) int {
 	if !p.IsDone() || p.err != nil {
 		return 0
 	}
 	_, members := p.table.At(int(n - p.first))
-	if len(members) == 0 || members[0].Offset|members[len(members)-1].Size < 0 { // never, but the compiler must look
+	if len(members) == 0 || members[0].Offset|members[len(members)-1].Size < 0 { // never true; it keeps the compiler from dropping the reads
 		return 0
 	}
 	return len(members)

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch/retry"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/store"
@@ -17,6 +18,22 @@ import (
 
 // maxSpoolDownloads bounds the whole files that are on their way at once.
 const maxSpoolDownloads = 32
+
+// remoteFile is a shard or its index.
+type remoteFile struct {
+	place   dataset.Place
+	name    string
+	size    int64  // -1 where a web server does not tell
+	version string // the store's, which only a shard without an index has
+}
+
+func shardFile(shard *dataset.Shard) remoteFile {
+	return remoteFile{shard.Place, shard.Name, shard.Size, shard.Version}
+}
+
+func indexFile(shard *dataset.Shard) remoteFile {
+	return remoteFile{shard.Index, shard.IndexName(), shard.IndexSize, ""}
+}
 
 // spool serves ranges of files whose server can only send them whole. It downloads each once, into a temporary file.
 // That file has no name, so not even a kill leaves it behind.
@@ -72,7 +89,7 @@ func (s *spool) use(ctx context.Context, remote remoteFile, download func(contex
 		return nil
 	}
 	s.warnOfUse.Do(func() {
-		s.log.Warn(fmt.Sprintf("%s: its server ignores requests for ranges, so whole shards are downloaded, and kept in %s until the run ends", remote.url(), os.TempDir()))
+		s.log.Warn(fmt.Sprintf("%s: its server ignores requests for ranges, so whole shards are downloaded, and kept in %s until the run ends", remote.place.URL(remote.name), os.TempDir()))
 	})
 	if err := s.makeRoom(remote.size); err != nil {
 		s.warnOfRepeats(err)
@@ -139,7 +156,7 @@ func (s *spool) dropFile() {
 	clear(s.copies)
 }
 
-// forget has the next request download a file again.
+// forget has the next request download a file again, as after a failed checksum.
 func (s *spool) forget(remote remoteFile) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -229,4 +246,12 @@ func (r *spoolReader) Read(p []byte) (int, error) {
 func (r *spoolReader) Close() error {
 	r.copy.file.users.Done()
 	return nil
+}
+
+func copyExactly(to io.Writer, from io.Reader, size int64) error {
+	_, err := io.CopyN(to, from, size)
+	if err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
+		return io.ErrUnexpectedEOF
+	}
+	return err
 }

@@ -19,7 +19,7 @@ type Staged struct{ Bytes, Fetched int64 }
 
 // stagedEntry is a cache entry that staging needs.
 type stagedEntry struct {
-	n    int // the block, or the chunk whose loading brings it
+	n    int // the chunk whose loading brings it
 	size int64
 }
 
@@ -59,7 +59,7 @@ func (f *Fetcher) Stage(ctx context.Context, d Dataset, wanted func(shard, chunk
 	if d.Indexed {
 		err = f.stageChunks(ctx, d, missing, advance)
 	} else {
-		err = f.stageBlocks(ctx, d, missing, advance)
+		err = f.stageStreams(ctx, d, missing, advance)
 	}
 	if err != nil {
 		return result, err
@@ -94,8 +94,8 @@ func (f *Fetcher) findMissing(ctx context.Context, d Dataset, wanted func(shard,
 // entriesOf visits the entries that hold the wanted part of a shard.
 func (f *Fetcher) entriesOf(ctx context.Context, shard *dataset.Shard, wanted func(chunk int) bool, visit func(localcache.Key, stagedEntry)) error {
 	if shard.Digest == "" {
-		for n := 0; int64(n)*blockBytes < shard.Size; n++ {
-			visit(entryKey(shard, blockEntry, n), stagedEntry{n, min(blockBytes, shard.Size-int64(n)*blockBytes) + crcBytes})
+		for n := 0; int64(n)*streamChunkBytes < shard.Size; n++ {
+			visit(entryKey(shard, streamEntry, n), stagedEntry{n, min(streamChunkBytes, shard.Size-int64(n)*streamChunkBytes) + crcBytes})
 		}
 		return nil
 	}
@@ -108,7 +108,7 @@ func (f *Fetcher) entriesOf(ctx context.Context, shard *dataset.Shard, wanted fu
 			return err
 		}
 		if page := h.pageOf(n); page >= pagesSeen {
-			_, size := h.pageSpan(page)
+			_, size := h.pageRange(page)
 			visit(entryKey(shard, pageEntry, page), stagedEntry{n, size})
 			pagesSeen = page + 1
 		}
@@ -139,16 +139,16 @@ func (f *Fetcher) stageChunks(ctx context.Context, d Dataset, missing [][]staged
 	return nil
 }
 
-func (f *Fetcher) stageBlocks(ctx context.Context, d Dataset, missing [][]stagedEntry, advance func(int64)) error {
+func (f *Fetcher) stageStreams(ctx context.Context, d Dataset, missing [][]stagedEntry, advance func(int64)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(min(16, f.config.Connections))
 	for i, shard := range d.Shards {
 		group.Go(func() error {
-			blocks := &stream{ctx: ctx, fetcher: f, shard: shard}
-			defer blocks.Close()
+			chunks := &stream{ctx: ctx, fetcher: f, shard: shard}
+			defer chunks.Close()
 			for _, entry := range missing[i] {
-				blocks.offset = int64(entry.n) * blockBytes
-				if err := blocks.nextBlock(); err != nil {
+				chunks.offset = int64(entry.n) * streamChunkBytes
+				if err := chunks.nextChunk(); err != nil {
 					return fmt.Errorf("%s: %w", shard.URL(), err)
 				}
 				advance(entry.size)

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// blockBytes is the unit in which a shard without an index is cached.
-	blockBytes = 1 << 20
-	crcBytes   = 4
+	// streamChunkBytes is the unit in which a shard without an index is cached.
+	streamChunkBytes = 1 << 20
+	crcBytes         = 4
 )
 
 // ReadError is a failure to get a shard's bytes, as opposed to a fault in them.
@@ -33,9 +33,9 @@ type stream struct {
 	fetcher *Fetcher
 	shard   *dataset.Shard
 
-	offset     int64 // of the next block
+	offset     int64 // of the next chunk
 	end        int64 // of what will be read, or 0 for the end of the shard
-	block      []byte
+	buffer     []byte
 	unread     []byte
 	body       io.ReadCloser
 	bodyOffset int64
@@ -49,7 +49,7 @@ func (s *stream) Read(p []byte) (n int, err error) {
 		}
 	} else {
 		if len(s.unread) == 0 {
-			err = s.nextBlock()
+			err = s.nextChunk()
 		}
 		n = copy(p, s.unread)
 		s.unread = s.unread[n:]
@@ -67,25 +67,25 @@ func (s *stream) seek(offset int64) (err error) {
 	if s.body == nil || s.bodyOffset != offset {
 		_ = s.Close()
 		s.bodyOffset = offset
-		s.body, _, err = s.fetcher.ranges.get(s.ctx, shardFile(s.shard), offset, max(0, s.end-offset))
+		s.body, _, err = s.fetcher.getter.get(s.ctx, shardFile(s.shard), offset, max(0, s.end-offset))
 	}
 	return err
 }
 
-func (s *stream) nextBlock() error {
-	size := min(blockBytes, s.shard.Size-s.offset)
+func (s *stream) nextChunk() error {
+	size := min(streamChunkBytes, s.shard.Size-s.offset)
 	if err := s.ctx.Err(); err != nil {
 		return err
 	}
 	if size == 0 {
 		return io.EOF
 	}
-	if s.block == nil {
-		s.block = make([]byte, size+crcBytes)
+	if s.buffer == nil {
+		s.buffer = make([]byte, size+crcBytes)
 	}
-	data, crc := s.block[:size], s.block[size:size+crcBytes]
+	data, crc := s.buffer[:size], s.buffer[size:size+crcBytes]
 	isCached := true
-	err := s.fetcher.fillEntry(s.ctx, s.shard, entryKey(s.shard, blockEntry, int(s.offset/blockBytes)), s.block[:size+crcBytes], func() error {
+	err := s.fetcher.fillEntry(s.ctx, s.shard, entryKey(s.shard, streamEntry, int(s.offset/streamChunkBytes)), s.buffer[:size+crcBytes], func() error {
 		if binary.LittleEndian.Uint32(crc) != catalog.Checksum(0, data) {
 			return catalog.ErrChecksum
 		}

@@ -11,8 +11,8 @@ const (
 	// walkRequestBytes is the size of request that S3 advises.
 	walkRequestBytes = 8 << 20
 	walkAheadBytes   = 256 << 20
-	// stagingAhead is how much further a walk goes for parts that hold no memory. Requests that began together end
-	// together, and the link would idle if none were waiting.
+	// stagingAhead multiplies walkAheadBytes for chunks that only go to the cache, and so hold no memory. Requests that
+	// began together end together, and the link would idle if no more were queued.
 	stagingAhead = 4
 )
 

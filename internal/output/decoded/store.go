@@ -49,11 +49,11 @@ func SampleKey(group string, chunk int, sample int32, origin Origin) localcache.
 // Store is safe for concurrent use.
 type Store struct {
 	disk   *localcache.Cache
-	memory *arena
+	memory *memoryStore
 	log    *slog.Logger
-	// reserve is the room on the disk that something more useful is going to need.
+	// reserve is the room on the disk that the shards themselves are still going to need.
 	reserve func() int64
-	refused atomic.Int64 // when that room was last lacking, in Unix seconds
+	refused atomic.Int64 // when a Put was last refused for the reserve's sake, in Unix seconds
 
 	mu       sync.Mutex
 	tables   map[localcache.Key]*Table
@@ -67,7 +67,7 @@ func OnDisk(cache *localcache.Cache, reserve func() int64, log *slog.Logger) *St
 
 // InMemory returns a store that holds so many bytes.
 func InMemory(budget int64, log *slog.Logger) *Store {
-	return &Store{memory: &arena{left: budget, log: log, entries: map[localcache.Key][]byte{}}, tables: map[localcache.Key]*Table{}}
+	return &Store{memory: &memoryStore{left: budget, log: log, entries: map[localcache.Key][]byte{}}, tables: map[localcache.Key]*Table{}}
 }
 
 // Close frees the memory. Nothing that Get returned may be used afterwards.

@@ -74,7 +74,7 @@ func (p *Pool) lend(size int) (buffer []byte, isFresh bool, err error) {
 	return buffer, isFresh, err
 }
 
-// bestFit finds the smallest idle stretch of at least that size, or -1.
+// bestFit finds the smallest idle buffer of at least that size, or -1.
 func (p *Pool) bestFit(size int) int {
 	best := -1
 	for i, idle := range p.idle {
@@ -93,7 +93,7 @@ func (p *Pool) take(i, size int) []byte {
 	return buffer
 }
 
-// trim frees the smallest stretches, which are of least use.
+// trim frees the smallest buffers, which are of least use.
 func (p *Pool) trim(to int) {
 	for p.idleBytes > max(0, to) {
 		i := p.bestFit(0)

@@ -29,13 +29,13 @@ const (
 	IgnoreRange Fault = "ignore-range" // the whole object comes, with status 200
 )
 
-// A body is sent in pieces. A fast link takes larger ones, so that it leaves the cores to what is measured across it.
+// A body is sent in many writes. A fast link makes larger ones, which leaves more of the CPU to what is being measured.
 const (
-	piece, fastPiece = 64 << 10, 256 << 10
-	fastRate         = 200e6
+	writeBytes, fastWriteBytes = 64 << 10, 256 << 10
+	fastRate                   = 200e6
 )
 
-var buffers = sync.Pool{New: func() any { return new([fastPiece]byte) }}
+var buffers = sync.Pool{New: func() any { return new([fastWriteBytes]byte) }}
 
 // Link describes the way to the server. The zero Link is fast and faultless.
 type Link struct {
@@ -137,9 +137,9 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) {
 }
 
 func (p *Proxy) send(w http.ResponseWriter, r *http.Request, reply *http.Response, link Link, fault Fault, count func(int)) {
-	pooled := buffers.Get().(*[fastPiece]byte)
+	pooled := buffers.Get().(*[fastWriteBytes]byte)
 	defer buffers.Put(pooled)
-	buffer := pooled[:piece]
+	buffer := pooled[:writeBytes]
 	if link.Rate >= fastRate {
 		buffer = pooled[:]
 	}

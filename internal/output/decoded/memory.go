@@ -14,8 +14,8 @@ const (
 	entryOverhead = 256
 )
 
-// arena holds entries outside Go's heap. Once full it keeps what it has, as the disk cache does.
-type arena struct {
+// memoryStore holds entries outside Go's heap. Once full it keeps what it has, as the disk cache does.
+type memoryStore struct {
 	log     *slog.Logger
 	warning sync.Once
 
@@ -26,13 +26,13 @@ type arena struct {
 	left    int64  // of the budget
 }
 
-func (a *arena) get(key localcache.Key) []byte {
+func (a *memoryStore) get(key localcache.Key) []byte {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
 	return a.entries[key]
 }
 
-func (a *arena) put(key localcache.Key, data []byte) {
+func (a *memoryStore) put(key localcache.Key, data []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.left < entryOverhead || (len(a.free) < len(data) && !a.grow(len(data))) {
@@ -46,7 +46,7 @@ func (a *arena) put(key localcache.Key, data []byte) {
 }
 
 // grow adds a slab of whole entries of this size, and leaves enough of the budget for their overhead.
-func (a *arena) grow(entryBytes int) bool {
+func (a *memoryStore) grow(entryBytes int) bool {
 	size := int64(entryBytes) * min(int64(1+slabBytes/entryBytes), a.left/int64(entryBytes+entryOverhead))
 	if size == 0 {
 		return false
@@ -58,7 +58,7 @@ func (a *arena) grow(entryBytes int) bool {
 	return err == nil
 }
 
-func (a *arena) close() {
+func (a *memoryStore) close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, slab := range a.slabs {

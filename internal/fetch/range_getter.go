@@ -3,36 +3,16 @@ package fetch
 import (
 	"context"
 	"io"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch/httpx"
 	"github.com/shardctl/shardctl/store"
 )
 
 // maxProbeWait bounds how long requests wait to learn whether their server takes ranges.
 const maxProbeWait = time.Second
-
-// remoteFile is a shard or its index.
-type remoteFile struct {
-	place   dataset.Place
-	name    string
-	size    int64  // -1 where a web server does not tell
-	version string // the store's, which only a shard without an index has
-}
-
-func shardFile(shard *dataset.Shard) remoteFile {
-	return remoteFile{shard.Place, shard.Name, shard.Size, shard.Version}
-}
-
-func indexFile(shard *dataset.Shard) remoteFile {
-	return remoteFile{shard.Index, shard.IndexName(), shard.IndexSize, ""}
-}
-
-func (r remoteFile) url() string { return r.place.URL(r.name) }
 
 // rangeGetter reads ranges from stores. Where a server ignores them and sends whole files, it reads from a spool, or
 // each range would cost all the bytes before it.
@@ -48,8 +28,6 @@ type rangeSupport struct {
 	learning   sync.Once
 	known      chan struct{} // is closed by the first reply
 }
-
-func newRangeGetter(log *slog.Logger) *rangeGetter { return &rangeGetter{spool: newSpool(log)} }
 
 // get reads so many bytes from an offset, or all from there with a length of 0.
 func (g *rangeGetter) get(ctx context.Context, file remoteFile, offset, length int64) (io.ReadCloser, store.Object, error) {
@@ -83,9 +61,6 @@ func (g *rangeGetter) get(ctx context.Context, file remoteFile, offset, length i
 	}
 	return body, object, err
 }
-
-// forget drops what is spooled of a shard whose bytes have failed their checksum.
-func (g *rangeGetter) forget(file remoteFile) { g.spool.forget(file) }
 
 func (g *rangeGetter) supportOf(s store.Store) *rangeSupport {
 	support, ok := g.servers.Load(s)

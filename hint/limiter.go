@@ -7,16 +7,16 @@ const (
 	maxHintedLoads = 64
 )
 
-// pace decides how many hinted loads run at once. A read that comes must share the link with them, so there are more
-// only while more do not make each slower.
-type pace struct {
+// loadLimiter decides how many hinted loads run at once. Reads must share the link with them, so the number
+// grows only while that does not slow each load down.
+type loadLimiter struct {
 	running, extra int
 	best           float64 // bytes a second of one load
 }
 
-func (p *pace) hasRoom() bool { return p.running < minHintedLoads+p.extra }
+func (p *loadLimiter) hasRoom() bool { return p.running < minHintedLoads+p.extra }
 
-func (p *pace) finish(bytes int64, took time.Duration) {
+func (p *loadLimiter) finish(bytes int64, took time.Duration) {
 	const brief = 250 * time.Millisecond
 	rate, wasFull := float64(bytes)/took.Seconds(), !p.hasRoom()
 	p.running--
@@ -27,7 +27,7 @@ func (p *pace) finish(bytes int64, took time.Duration) {
 	switch isSlow := took > brief && rate < p.best/1.5; {
 	case !isSlow && wasFull:
 		p.extra = min(p.extra+1, maxHintedLoads-minHintedLoads)
-	case isSlow && bytes >= runBytes/2: // a small load is slow for the round trip's sake
+	case isSlow && bytes >= requestBytes/2: // a small load is slow for the round trip's sake
 		p.extra = max(p.extra-1, 0)
 	}
 }
