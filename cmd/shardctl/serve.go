@@ -16,10 +16,11 @@ func serveCommand() *cli.Command {
 	flags := slices.Concat([]cli.Flag{
 		textFlag("listen", "listen on `HOST:PORT`, which beyond loopback needs a token (default: 127.0.0.1:7420)", &opts.Listen),
 		textFlag("token-file", "demand the token in `FILE` of clients (default: $SHARDCTL_TOKEN)", nil),
-		sizeFlag("cache-size", "the most that the cache holds, as a `SIZE`", "all but a tenth of the disk", &opts.CacheSize),
 		sizeFlag("memory", "the most that is held in memory of what the cache cannot take, as a `SIZE`", "1GiB", &opts.Memory),
 		sizeFlag("ahead", "how far to stay ahead of each reader's plan, as a `SIZE`", "1GiB", &opts.Ahead),
-	}, cacheDirFlags(&opts.CacheDir, &opts.CacheShared), sourceFlags(&opts.S3, &opts.IndexDir))
+	}, inTopic(topicCache,
+		sizeFlag("cache-size", "the most that the cache holds, as a `SIZE`", "all but a tenth of the disk", &opts.CacheSize),
+	), cacheDirFlags(&opts.CacheDir, &opts.CacheShared), sourceFlags(&opts.S3, &opts.IndexDir))
 	usage := "serve shards over HTTP from the cache, and fetch them before they are asked for"
 	return command("serve", "SRC", usage, "serve s3://bucket/train --cache /nvme/cache", flags, func(c *cli.Context) (err error) {
 		if opts.Token, err = readToken(c.String("token-file")); err != nil {

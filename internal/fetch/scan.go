@@ -8,6 +8,8 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/tarshard"
@@ -175,7 +177,8 @@ func (f *Fetcher) WarnOfLinks(shard *dataset.Shard, links int) {
 		return
 	}
 	if _, warned := f.warnedOfLinks.LoadOrStore(shard, true); !warned {
-		f.config.Log.Warn(fmt.Sprintf("%s: %d files are links, which hold no data and are left out (make the tar with --dereference --hard-dereference)", shard.Name, links))
+		f.config.Log.Warn(fmt.Sprintf("%s: %s left out (make the tar with --dereference --hard-dereference)",
+			shard.Name, english.Plural(links, "file is a link, which holds no data and is", "files are links, which hold no data and are")))
 	}
 }
 

@@ -128,6 +128,12 @@ func TestLargeSamplesAreStreamedHeldOnceOrRefused(t *testing.T) {
 		})
 	}
 
+	zippedDir := fixture.Files{"a.tgz": zipped.Bytes()}.Write(t)
+	index(t, zippedDir)
+	f, d, _ = open(t.Context(), t, zippedDir, fetch.Config{})
+	fields, err = readAll(t, f, d, files)
+	check.True(t, err == nil && fields == len(files) && d.Shards[0].Chunks() > 1, "%d fields in %d gzip chunks: %v", fields, d.Shards[0].Chunks(), err)
+
 	index(t, dir)
 	cache := t.TempDir()
 	f, d, _ = open(t.Context(), t, dir, fetch.Config{Memory: large / 2, CacheDir: cache})
