@@ -141,7 +141,9 @@ func TestTemporaryCredentialsAreRenewed(t *testing.T) {
 	var issued atomic.Int64
 	issuer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		key, expiry := fmt.Sprintf("KEY%d", issued.Add(1)), time.Now().Add(time.Minute).UTC()
-		if action := r.FormValue("Action"); action != "" {
+		if action := r.FormValue("Action"); action == "AssumeRole" && !strings.Contains(r.Header.Get("Authorization"), "/us-east-1/sts/") {
+			w.WriteHeader(http.StatusForbidden) // no profile below has a region, and STS wants one in the signature
+		} else if action != "" {
 			fmt.Fprintf(w, `<%[1]sResponse><%[1]sResult><Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>s</SecretAccessKey><SessionToken>t</SessionToken><Expiration>%s</Expiration></Credentials></%[1]sResult></%[1]sResponse>`, action, key, expiry.Format(time.RFC3339))
 		} else {
 			fmt.Fprintf(w, `{"roleCredentials":{"accessKeyId":%q,"secretAccessKey":"s","sessionToken":"t","expiration":%d}}`, key, expiry.UnixMilli())
