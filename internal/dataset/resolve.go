@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -149,7 +150,8 @@ func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) erro
 	}
 	if f.manifests[set] = manifest; manifest != nil && !r.IgnoreManifests {
 		for _, shard := range manifest.Shards {
-			f.listed[shard.Name] = shard
+			// While --overwrite runs, the manifest lists hidden names, and a pattern still gives the usual ones.
+			f.listed[shard.Name], f.listed[catalog.UsualName(shard.Name)] = shard, shard
 		}
 	}
 	return nil
@@ -157,7 +159,7 @@ func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) erro
 
 func (r *resolver) add(f *folder, name string, item int, inFolder bool) {
 	shard := &Shard{Shard: f.listed[name], Place: f.place, Index: f.index, Item: item, InFolder: inFolder}
-	shard.Name = name
+	shard.Name = cmp.Or(shard.Name, name)
 	r.dataset.Shards = append(r.dataset.Shards, shard)
 }
 
