@@ -256,6 +256,7 @@ func (p *Publication) record(ctx context.Context, s *Shard, index []byte) (err e
 // Publish makes the shards part of the dataset or, for a part, reports them. nil classes keep those of the base.
 func (p *Publication) Publish(ctx context.Context, shards []*Shard, classes []string) error {
 	manifest := p.Base
+	manifest.CopyOf = "" // or the next sync --to would delete what is appended
 	for _, s := range shards {
 		manifest.Shards = append(manifest.Shards, s.Entry)
 	}
