@@ -14,57 +14,83 @@ import (
 
 var (
 	tableEndings   = []string{"jsonl", "ndjson", "parquet", "json", "csv", "tsv"}
-	archiveEndings = []string{"zip", "tar", "tgz", "tzst", "tbz2", "txz"}
+	archiveEndings = []string{"zip", "tar", "tgz", "tzst", "tbz2", "txz", "npy"}
 	// sidecarEndings are those of the notes, counts and indexes that lie beside shards and tables.
 	sidecarEndings = []string{"md", "txt", "json", "yaml", "yml", "py", "csv", "tsv", "idx", "index", "log", "md5", "sha256"}
 )
 
 func isTable(name string) bool { return slices.Contains(tableEndings, table.Ending(name)) }
 
-// find tells what kind of source a location is, and opens it.
-func (in *intake) find(src string) (source, error) {
-	locations, err := dataset.Expand(src)
-	if err != nil {
+// location is what the user named as the source.
+type location struct {
+	*intake
+	given    string
+	expanded []string
+	// place and base are the first one's.
+	place  dataset.Place
+	base   string
+	isFile bool
+}
+
+// kinds are the sources that pack reads. The first that fits is opened.
+var kinds = []struct {
+	fits func(location) bool
+	open func(location) (source, error)
+}{
+	{func(l location) bool { return l.opts.From == Shards || l.opts.IndexDir != "" }, openShards},
+	{func(l location) bool {
+		return l.isFile && (l.opts.From == Rows || (l.opts.From == "" && isTable(l.base)))
+	}, openRows},
+	{func(l location) bool {
+		return len(l.expanded) > 1 && (l.opts.From != "" || table.Ending(l.base) == "zip")
+	}, refuseSeveral},
+	{looksLikeShards, openShards},
+	{func(l location) bool { return l.isFile }, openArchive},
+}
+
+// openSource tells what kind of source src is, and opens it. What fits no other kind is a folder.
+func (in *intake) openSource(src string) (_ source, err error) {
+	l := location{intake: in, given: src}
+	if l.expanded, err = dataset.Expand(src); err != nil {
 		return nil, err
 	}
-	first, from := locations[0], in.opts.From
-	place, base, err := in.stores.File(in.ctx, first)
-	if err != nil {
+	if l.place, l.base, err = in.stores.File(in.ctx, l.expanded[0]); err != nil {
 		return nil, err
 	}
-	in.name = place.URL(base)
-	isFile := isTable(base) || slices.Contains(archiveEndings, table.Ending(base)) || table.Ending(base) == "npy"
-	if isFile = isFile && !strings.HasSuffix(first, "/"); !place.IsRemote() {
+	in.name = l.place.URL(l.base)
+	l.isFile = slices.Contains(slices.Concat(tableEndings, archiveEndings), table.Ending(l.base)) && !strings.HasSuffix(l.expanded[0], "/")
+	if !l.place.IsRemote() {
 		info, err := os.Stat(in.name)
 		if err != nil {
 			return nil, err
 		}
-		isFile = !info.IsDir()
+		l.isFile = !info.IsDir()
 	}
-	switch {
-	case from == Shards || in.opts.IndexDir != "":
-		return in.openShards(src)
-	case isFile && (from == Rows || (from == "" && isTable(base))):
-		return in.openRows(locations)
-	case len(locations) > 1 && (from != "" || table.Ending(base) == "zip"):
-		return nil, fmt.Errorf("%w: only shards and tables can be named several at a time (add more folders or archives with --append)", ErrOptions)
-	case len(locations) > 1, !isFile && strings.HasPrefix(in.name, "http"), isFile && from == "" && in.isListed(place, base):
-		return in.openShards(src)
-	case isFile:
-		return in.openArchive(place, base)
+	for _, kind := range kinds {
+		if kind.fits(l) {
+			return kind.open(l)
+		}
 	}
-	return in.findInFolder(first)
+	return openFolder(l)
 }
 
-// isListed tells a shard from an archive. Without a manifest's word a tar is taken for an archive, whose files need
-// not be in order.
-func (in *intake) isListed(place dataset.Place, name string) bool {
-	manifest, _ := place.Manifest(in.ctx, catalog.SetOf(name)) // a store that fails will do so again
-	return slices.Contains(manifest.Files(), name)
+func refuseSeveral(location) (source, error) {
+	return nil, fmt.Errorf("%w: only shards and tables can be named several at a time (add more folders or archives with --append)", ErrOptions)
 }
 
-func (in *intake) openArchive(place dataset.Place, name string) (source, error) {
-	content, err := in.open(place, name)
+// looksLikeShards takes a single tar for a shard only if a manifest lists it. Otherwise it is an archive, whose files
+// need not be in order.
+func looksLikeShards(l location) bool {
+	if len(l.expanded) == 1 && l.isFile && l.opts.From == "" {
+		manifest, _ := l.place.Manifest(l.ctx, catalog.SetOf(l.base)) // a store that fails will do so again
+		return slices.Contains(manifest.Files(), l.base)
+	}
+	return len(l.expanded) > 1 || (!l.isFile && strings.HasPrefix(l.name, "http"))
+}
+
+func openArchive(l location) (source, error) {
+	in, name := l.intake, l.base
+	content, err := in.open(l.place, name)
 	if err != nil {
 		return nil, err
 	}
@@ -87,19 +113,23 @@ func (in *intake) openArchive(place dataset.Place, name string) (source, error) 
 	return in.openFiles(found)
 }
 
-func (in *intake) findInFolder(location string) (source, error) {
-	place, err := in.stores.Folder(in.ctx, location)
+// openFolder lists a folder, and reads it as tables, shards or loose files.
+func openFolder(l location) (source, error) {
+	in, folder := l.intake, l.expanded[0]
+	place, err := in.stores.Folder(in.ctx, folder)
 	if err != nil {
 		return nil, err
 	}
 	if in.isDestination(place) {
 		return nil, fmt.Errorf("%s is both the source and the destination", in.name)
 	}
-	found, list := &listing{}, in.listFolder
+	var files tree
+	found := &listing{}
 	if place.IsRemote() {
-		list = in.listBucket
+		files, err = in.listBucket(place, found)
+	} else {
+		files, err = in.listFolder(place, found)
 	}
-	files, err := list(place, found)
 	if err != nil {
 		return nil, err
 	}
@@ -113,16 +143,16 @@ func (in *intake) findInFolder(location string) (source, error) {
 			in.guess("each row of the folder's tables is a sample, and its other files are left out (--from)")
 		}
 		for i := range tables {
-			tables[i] = strings.TrimRight(location, "/") + "/" + tables[i]
+			tables[i] = strings.TrimRight(folder, "/") + "/" + tables[i]
 		}
-		return in.openRows(tables)
+		return openRows(location{intake: in, expanded: tables})
 	case in.opts.From == "" && nested >= 0:
 		return nil, fmt.Errorf("%s has shards in folders, such as %s (name those folders, joined by ::, or pass --from files to make each tar a sample)", in.name, path.Dir(shards[nested]))
 	case in.opts.From == "" && len(shards) > 0:
 		if !found.leftOut[catalog.Dir] {
 			in.guess("the folder's tars are shards, and its other files are left out (--from)")
 		}
-		return in.openShards(location)
+		return openShards(location{intake: in, given: folder})
 	}
 	if in.files = files; in.opts.From == "" {
 		in.warnOfContainers(found)

@@ -51,7 +51,7 @@ func (j *job) list(src string) error {
 	if err := in.reuseClasses(); err != nil {
 		return err
 	}
-	found, err := in.find(src)
+	found, err := in.openSource(src)
 	if err != nil {
 		return err
 	}

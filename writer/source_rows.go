@@ -32,7 +32,8 @@ var (
 	notInField  = regexp.MustCompile(`[^\pL\pN_-]+`)
 )
 
-func (in *intake) openRows(locations []string) (source, error) {
+func openRows(l location) (source, error) {
+	in, locations := l.intake, l.expanded
 	if o := in.opts; o.Classes || o.SeparatePictures || o.Labels+o.LabelsRoot+string(o.Stem) != "" {
 		return nil, fmt.Errorf("%w: %s holds rows, which take no --classes, --labels, --stem or --separate-pictures (see --class-column)", ErrOptions, in.name)
 	}

@@ -18,7 +18,8 @@ type shardSource struct {
 	numbers map[*dataset.Shard][]int // each class's new number, where any changes
 }
 
-func (in *intake) openShards(src string) (source, error) {
+func openShards(l location) (source, error) {
+	in := l.intake
 	if o := in.opts; o.Classes || o.SeparatePictures || o.namesColumns() || o.Labels+string(o.Stem) != "" {
 		return nil, fmt.Errorf("%w: %s holds shards, which take no --classes, --labels, --stem, --separate-pictures or columns", ErrOptions, in.name)
 	}
@@ -27,7 +28,7 @@ func (in *intake) openShards(src string) (source, error) {
 		return nil, err
 	}
 	in.closers = append(in.closers, fetcher)
-	found, err := fetcher.Open(in.ctx, src)
+	found, err := fetcher.Open(in.ctx, l.given)
 	if err != nil {
 		return nil, err
 	}

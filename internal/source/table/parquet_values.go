@@ -13,6 +13,7 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
+	"github.com/x448/float16"
 )
 
 // appendScalar writes a leaf's value as JSON: times as ISO 8601, bytes as base64, and NaN as null.
@@ -37,7 +38,7 @@ func appendScalar(out []byte, v parquet.Value, logical any) []byte {
 	case *format.DecimalType:
 		return appendDecimal(out, v, int(logical.Scale))
 	case *format.Float16Type:
-		return appendFloat(out, fromHalf(binary.LittleEndian.Uint16(v.ByteArray())), 32)
+		return appendFloat(out, float64(float16.Frombits(binary.LittleEndian.Uint16(v.ByteArray())).Float32()), 32)
 	case *format.IntType:
 		if !logical.IsSigned && v.Kind() == parquet.Int32 {
 			return strconv.AppendUint(out, uint64(v.Uint32()), 10)
@@ -89,17 +90,6 @@ func appendFloat(out []byte, value float64, bits int) []byte {
 		out = append(out, ".0"...)
 	}
 	return out
-}
-
-func fromHalf(bits uint16) float64 {
-	exponent, fraction, sign := int(bits>>10&0x1f), float64(bits&0x3ff), 1-2*float64(bits>>15)
-	switch exponent {
-	case 0:
-		return sign * math.Ldexp(fraction, -24)
-	case 0x1f:
-		return math.NaN()
-	}
-	return sign * math.Ldexp(1024+fraction, exponent-25)
 }
 
 func appendDecimal(out []byte, v parquet.Value, scale int) []byte {
