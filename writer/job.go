@@ -10,41 +10,43 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/source/spool"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
 // job is one pack.
 type job struct {
 	*publication
-	in     *intake
-	ledger *ledger
+	in    *source.Intake
+	spool *spool.Spool
 
 	packed, total int64
 }
 
 // plan cuts the samples into shards.
 func (j *job) plan() {
-	entries := j.ledger.entries
+	entries := j.spool.Entries
 	var open *shard
 	for i := range entries {
 		isApart := i == 0 || j.separate(entries[i-1:])
-		if open == nil || !isApart || !j.hasRoom(open, entries[i].tarSize) {
+		if open == nil || !isApart || !j.hasRoom(open, entries[i].TarSize) {
 			open = j.addShard()
 			open.entries, j.total = entries[i:i], j.total+open.TarSize
 		}
 		open.count++
-		open.entries, open.TarSize, j.total = open.entries[:open.count], open.TarSize+entries[i].tarSize, j.total+entries[i].tarSize
+		open.entries, open.TarSize, j.total = open.entries[:open.count], open.TarSize+entries[i].TarSize, j.total+entries[i].TarSize
 	}
 }
 
 // separate sees to it that the first two samples differ in key, or readers would join them. Where it cannot, a shard
 // has to end between them.
-func (j *job) separate(entries []entry) bool {
+func (j *job) separate(entries []spool.Entry) bool {
 	const reach = 1024
-	if entries[0].keyHash != entries[1].keyHash {
+	if entries[0].KeyHash != entries[1].KeyHash {
 		return true
 	}
-	other := slices.IndexFunc(entries[:min(len(entries), reach)], func(e entry) bool { return e.keyHash != entries[0].keyHash })
+	other := slices.IndexFunc(entries[:min(len(entries), reach)], func(e spool.Entry) bool { return e.KeyHash != entries[0].KeyHash })
 	if other < 0 || j.opts.NoShuffle {
 		return false
 	}
@@ -55,7 +57,7 @@ func (j *job) separate(entries []entry) bool {
 func (j *job) run(ctx context.Context) error {
 	var allParts string // what they have in common
 	if j.opts.Parts > 0 {
-		allParts = digestOf(j.opts.settings(), j.in.whole.Sum64())
+		allParts = digestOf(j.opts.settings(), j.in.WholeDigest.Sum64())
 	}
 	if err := j.lock(ctx, allParts); err != nil {
 		return err
@@ -68,17 +70,17 @@ func (j *job) run(ctx context.Context) error {
 		return j.Tidy(ctx)
 	}
 	if j.opts.DryRun && j.IsUnfinished() {
-		j.in.warn("%s holds an unfinished pack, which this one resumes only if it is the same", j.Place().URL(""))
+		j.in.Warn("%s holds an unfinished pack, which this one resumes only if it is the same", j.Place().URL(""))
 		return nil
 	}
-	plan := digestOf(j.opts.settings(), j.opts.Part, j.FirstNumber, j.in.version, j.ledger.digest.Sum64(), j.in.classes.names)
+	plan := digestOf(j.opts.settings(), j.opts.Part, j.FirstNumber, j.in.Version, j.spool.Digest.Sum64(), j.in.Classes.Names)
 	if err := j.Admit(plan, allParts); err != nil {
 		return err
 	}
 	if j.opts.Append {
-		hashes := make([]uint64, len(j.ledger.entries))
-		for i, e := range j.ledger.entries {
-			hashes[i] = e.keyHash
+		hashes := make([]uint64, len(j.spool.Entries))
+		for i, e := range j.spool.Entries {
+			hashes[i] = e.KeyHash
 		}
 		j.WarnOfKnownKeys(ctx, hashes)
 	}
@@ -91,7 +93,7 @@ func (j *job) run(ctx context.Context) error {
 	if err := j.writeShards(ctx); err != nil {
 		return err
 	}
-	return j.Publish(ctx, j.toPublish(), j.in.classes.names)
+	return j.Publish(ctx, j.toPublish(), j.in.Classes.Names)
 }
 
 // lock comes after the source is listed, since only then can a part tell the other parts of its job from strangers.
@@ -112,7 +114,7 @@ func (j *job) lock(ctx context.Context, allParts string) error {
 // isDone reports whether the dataset already is, or for an append ends in, exactly these shards. So a pack that was
 // killed as it ended can be run again like any other, and an append is not made twice.
 func (j *job) isDone(ctx context.Context) (bool, error) {
-	listed, areAlike := j.Lookalikes(j.toPublish(), j.in.classes.names)
+	listed, areAlike := j.Lookalikes(j.toPublish(), j.in.Classes.Names)
 	if !areAlike {
 		return false, nil
 	}
@@ -160,8 +162,8 @@ func (j *job) encode(ctx context.Context, s *shard, out io.Writer) ([]byte, erro
 		return nil, err
 	}
 	before := j.packed
-	if err := j.ledger.contents(ctx, s.entries, func(e entry, sample tarshard.Sample) error {
-		j.packed += e.tarSize
+	if err := j.spool.Contents(ctx, s.entries, func(e spool.Entry, sample tarshard.Sample) error {
+		j.packed += e.TarSize
 		defer j.opts.Progress(j.packed, j.total)
 		return w.Write(sample)
 	}); err != nil {

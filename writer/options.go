@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/table"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
@@ -124,7 +125,7 @@ const (
 )
 
 // ErrOptions wraps the errors that are in Options, and not in the source.
-var ErrOptions = errors.New("bad setting")
+var ErrOptions = source.ErrOptions
 
 const (
 	maxResize         = 8192
@@ -151,8 +152,14 @@ func (o *Options) complete() error {
 	return nil
 }
 
-func (o *Options) namesColumns() bool {
-	return o.KeyColumn+o.ClassColumn+o.CaptionColumn+o.LabelsRoot+o.Delimiter+o.Quotes != "" || o.Header != nil
+func (o *Options) forSource() *source.Options {
+	return &source.Options{
+		Logger: o.Logger, S3: o.S3, IndexDir: o.IndexDir, TempDir: o.TempDir, DryRun: o.DryRun, Scanning: o.Scanning, Part: o.Part, Parts: o.Parts,
+		From: string(o.From), Stem: string(o.Stem), SeparatePictures: o.SeparatePictures, Classes: o.Classes, ClassesFrom: o.ClassesFrom, Labels: o.Labels, LabelsRoot: o.LabelsRoot,
+		KeyColumn: o.KeyColumn, ClassColumn: o.ClassColumn, CaptionColumn: o.CaptionColumn, Header: o.Header, Delimiter: o.Delimiter, Quotes: o.Quotes, Encoding: o.Encoding,
+		KeepKeys: o.KeepKeys, DropKeys: o.DropKeys, Fields: o.Fields, Incomplete: string(o.Incomplete),
+		Check: o.Check, Resize: o.Resize, Quality: o.Quality, RestartMarkers: o.RestartMarkers, SequenceLength: o.SequenceLength,
+	}
 }
 
 func (o *Options) check() error {

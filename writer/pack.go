@@ -10,6 +10,10 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/source/kinds"
+	"github.com/shardctl/shardctl/internal/source/spool"
+	"github.com/shardctl/shardctl/internal/source/stages"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
@@ -25,14 +29,14 @@ func Pack(ctx context.Context, src, dest string, opts Options) (Result, error) {
 		return Result{}, err
 	}
 	defer publication.Close(ctx)
-	in := newIntake(ctx, &stores, publication)
-	defer in.close()
+	in := source.NewIntake(ctx, &stores, opts.forSource(), publication.Place(), publication.Base.Classes)
+	defer in.Close()
 	job := &job{publication: publication, in: in}
 	if err := job.list(src); err != nil {
 		return Result{}, err
 	}
 	if !opts.NoShuffle {
-		seeded.Shuffle(seeded.New(opts.Seed+uint64(opts.Part)<<32), job.ledger.entries)
+		seeded.Shuffle(seeded.New(opts.Seed+uint64(opts.Part)<<32), job.spool.Entries)
 	}
 	if err := job.run(ctx); err != nil {
 		return Result{}, err
@@ -40,7 +44,7 @@ func Pack(ctx context.Context, src, dest string, opts Options) (Result, error) {
 	return job.result()
 }
 
-// list takes the source through its stages into the ledger.
+// list takes the source through its stages into the spool.
 func (j *job) list(src string) error {
 	in, opts := j.in, j.opts
 	if opts.RestartMarkers {
@@ -48,38 +52,38 @@ func (j *job) list(src string) error {
 			return err
 		}
 	}
-	if err := in.reuseClasses(); err != nil {
+	if err := in.ReuseClasses(); err != nil {
 		return err
 	}
-	found, err := in.openSource(src)
+	found, err := kinds.Open(in, src)
 	if err != nil {
 		return err
 	}
-	selected := newSelection(in, found)
-	samples := source(selected)
+	selected := stages.NewSelection(in, found)
+	samples := source.Source(selected)
 	if opts.SequenceLength > 0 {
-		samples = &tokenSource{intake: in, documents: samples}
+		samples = stages.Tokens(in, samples)
 	}
 	if opts.Check || opts.Resize > 0 || opts.RestartMarkers {
-		samples = &pictureStage{intake: in, from: samples}
+		samples = stages.Pictures(in, samples)
 	}
-	j.ledger = newLedger(in)
-	if err := samples.each(j.ledger.add); err != nil {
+	j.spool = spool.New(in)
+	if err := samples.Each(j.spool.Add); err != nil {
 		return err
 	}
-	if err := in.settleClasses(); err != nil {
+	if err := in.NumberClasses(); err != nil {
 		return err
 	}
-	skipped, err := selected.census.judge(opts)
+	skipped, err := selected.Incomplete()
 	if err != nil {
 		return err
 	}
-	in.skipped += j.ledger.drop(skipped)
-	if len(j.ledger.entries) == 0 && opts.Parts < 2 {
-		return fmt.Errorf("%s: no samples are left to pack", in.name)
+	in.Skipped += j.spool.Drop(skipped)
+	if len(j.spool.Entries) == 0 && opts.Parts < 2 {
+		return fmt.Errorf("%s: no samples are left to pack", in.Name)
 	}
-	if in.files == nil {
-		j.ledger.warnOfRepeatedKeys()
+	if in.Tree == nil {
+		j.spool.WarnOfRepeatedKeys()
 	}
 	return nil
 }
@@ -87,16 +91,16 @@ func (j *job) list(src string) error {
 // warnOfTinyShards catches a size that was meant as a number of samples, or of megabytes.
 func (j *job) warnOfTinyShards() {
 	size, shards := j.opts.ShardSize, len(j.shards)
-	holdOneSample := len(j.ledger.entries) < 2*shards && j.opts.ShardSamples != 1
+	holdOneSample := len(j.spool.Entries) < 2*shards && j.opts.ShardSamples != 1
 	if size > 0 && (size <= 10_000 || (size < 1<<20 && shards > 1 && holdOneSample)) {
-		j.in.warn("--shard-size %d means %d bytes, which makes %s (write %dMB for megabytes, or --shard-samples %d for samples)", size, size, english.Plural(shards, "shard", ""), size, size)
+		j.in.Warn("--shard-size %d means %d bytes, which makes %s (write %dMB for megabytes, or --shard-samples %d for samples)", size, size, english.Plural(shards, "shard", ""), size, size)
 	}
 }
 
 func (j *job) result() (_ Result, err error) {
-	result := j.totals(j.ledger.fieldCounts())
-	result.Classes, result.LeftOut, result.Skipped, result.Broken = j.in.classes.names, j.in.leftOut, j.in.skipped, j.in.broken
-	result.Guesses = j.in.guesses
+	result := j.totals(j.spool.FieldCounts())
+	result.Classes, result.LeftOut, result.Skipped, result.Broken = j.in.Classes.Names, j.in.LeftOut, j.in.Skipped, j.in.Broken
+	result.Guesses = j.in.Guesses
 	if j.opts.DryRun {
 		result.Bytes = 0
 		result.Preview, err = j.preview()
@@ -110,16 +114,16 @@ func (j *job) preview() (*Preview, error) {
 	for _, s := range j.shards {
 		preview.Shards = append(preview.Shards, PreviewShard{s.Name, s.count, s.TarSize})
 	}
-	for _, e := range j.ledger.entries[:min(shown, len(j.ledger.entries))] {
-		s, err := j.ledger.read(e)
+	for _, e := range j.spool.Entries[:min(shown, len(j.spool.Entries))] {
+		s, err := j.spool.Read(e)
 		if err != nil {
 			return nil, err
 		}
 		sizes := map[string]int64{}
-		for _, f := range s.fields {
-			sizes[f.name] = f.size
+		for _, f := range s.Fields {
+			sizes[f.Name] = f.Size
 		}
-		preview.Samples = append(preview.Samples, PreviewSample{s.key, sizes})
+		preview.Samples = append(preview.Samples, PreviewSample{s.Key, sizes})
 	}
 	return preview, nil
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/publish"
+	"github.com/shardctl/shardctl/internal/source/filename"
+	"github.com/shardctl/shardctl/internal/source/spool"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -22,7 +24,7 @@ type publication struct {
 
 type shard struct {
 	publish.Shard
-	entries []entry // for Pack
+	entries []spool.Entry // for Pack
 	count   int
 }
 
@@ -36,7 +38,7 @@ func newPublication(ctx context.Context, stores *dataset.Stores, dest string, op
 		return nil, err
 	}
 	opened, err := publish.Open(ctx, place, publish.Options{
-		Append: opts.Append, Overwrite: opts.Overwrite, NoFsync: opts.NoFsync, Part: opts.Part, Parts: opts.Parts, IsClutter: isClutter,
+		Append: opts.Append, Overwrite: opts.Overwrite, NoFsync: opts.NoFsync, Part: opts.Part, Parts: opts.Parts, IsClutter: filename.IsClutter,
 	}, opts.Logger)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,100 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/shardctl/shardctl/internal/codec/text"
+	"github.com/shardctl/shardctl/internal/dataset"
+)
+
+// Intake is the state of reading one source: the options, what is open, and what the summary will report.
+type Intake struct {
+	Ctx         context.Context
+	Opts        *Options
+	Stores      *dataset.Stores
+	Destination dataset.Place
+
+	Name     string // of the source, without secrets
+	Tree     Tree   // that fields may point into
+	IsRemote bool   // those files are in a bucket
+	Version  string // of an archive, whose files' stamps do not cover their content
+	Classes  classList
+	Closers  []io.Closer
+
+	WholeDigest *xxhash.Digest // of the entire source, by which parts know that they belong together
+	IsSharedOut bool           // the source gives only this part's samples
+
+	LeftOut, Skipped int
+	Broken, Guesses  []string
+}
+
+// NewIntake starts from the classes that the destination has, if it is appended to.
+func NewIntake(ctx context.Context, stores *dataset.Stores, opts *Options, destination dataset.Place, classes []string) *Intake {
+	in := &Intake{Ctx: ctx, Opts: opts, Stores: stores, Destination: destination, WholeDigest: xxhash.New(), Classes: classList{Values: map[string][]byte{}}}
+	in.Classes.set(classes)
+	return in
+}
+
+// Close closes all that was opened.
+func (in *Intake) Close() {
+	for _, closer := range slices.Backward(in.Closers) {
+		_ = closer.Close() // all were only read, or are scratch
+	}
+}
+
+// Warn logs a warning.
+func (in *Intake) Warn(format string, args ...any) { in.Opts.Logger.Warn(fmt.Sprintf(format, args...)) }
+
+// Guess notes, for the summary, what was not stated and had one reading only.
+func (in *Intake) Guess(format string, args ...any) {
+	const most = 20 // there may be thousands of tables
+	if guess := fmt.Sprintf(format, args...); len(in.Guesses) < most && !slices.Contains(in.Guesses, guess) {
+		in.Guesses = append(in.Guesses, guess)
+	}
+}
+
+// Decoder returns the decoder for a text file, which follows --encoding.
+func (in *Intake) Decoder(url string) text.Decoder {
+	encoding, _ := text.Lookup(in.Opts.Encoding) // the options were checked
+	return text.Decoder{Encoding: encoding, Warn: func(message string) { in.Warn("%s: %s", url, message) }}
+}
+
+// ShareOf returns the files that this part reads. With enough of them, each part reads only its own.
+func ShareOf[T any](in *Intake, files []T, describe func(T) (name string, size int64)) (own []T) {
+	if in.IsSharedOut = in.Opts.Parts > 1 && len(files) >= in.Opts.Parts; !in.IsSharedOut {
+		return files
+	}
+	for i, f := range files {
+		name, size := describe(f)
+		if fmt.Fprintln(in.WholeDigest, name, size); i%in.Opts.Parts == in.Opts.Part {
+			own = append(own, f)
+		}
+	}
+	return own
+}
+
+// Tally counts one kind of trouble, and keeps its first examples.
+type Tally struct {
+	Count    int
+	examples []string
+}
+
+// Add counts one more, and describes it.
+func (t *Tally) Add(format string, args ...any) {
+	const shown = 3
+	if t.Count++; t.Count <= shown {
+		t.examples = append(t.examples, fmt.Sprintf(format, args...))
+	}
+}
+
+func (t *Tally) String() string { return strings.Join(t.examples, ", ") }
+
+// Counted gives "1 row has" or "2 rows have". many may be empty for a regular plural.
+func (t *Tally) Counted(one, many string) string { return english.Plural(t.Count, one, many) }

@@ -1,0 +1,56 @@
+package kinds
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/source/table"
+)
+
+var (
+	tableEndings   = []string{"jsonl", "ndjson", "parquet", "json", "csv", "tsv"}
+	archiveEndings = []string{"zip", "tar", "tgz", "tzst", "tbz2", "txz", "npy"}
+	// sidecarEndings are those of the notes, counts and indexes that lie beside shards and tables.
+	sidecarEndings = []string{"md", "txt", "json", "yaml", "yml", "py", "csv", "tsv", "idx", "index", "log", "md5", "sha256"}
+)
+
+func isTable(name string) bool { return slices.Contains(tableEndings, table.Ending(name)) }
+
+// location is what the user named as the source.
+type location struct {
+	*source.Intake
+	given    string
+	expanded []string
+	// place and base are the first one's.
+	place  dataset.Place
+	base   string
+	isFile bool
+}
+
+func isDestination(in *source.Intake, place dataset.Place) bool {
+	if place.IsRemote() || in.Destination.IsRemote() {
+		return place == in.Destination
+	}
+	from, _ := os.Stat(place.URL(""))
+	destination, _ := os.Stat(in.Destination.URL(""))
+	return os.SameFile(from, destination)
+}
+
+// relative is a location's path under a folder, or "" if it lies elsewhere.
+func relative(in *source.Intake, folder dataset.Place, location string) string {
+	place, name, err := in.Stores.File(in.Ctx, location)
+	if err != nil {
+		return ""
+	}
+	return pathUnder(folder, place.URL(name))
+}
+
+func pathUnder(folder dataset.Place, url string) string {
+	if rest, isUnder := strings.CutPrefix(url, strings.TrimSuffix(folder.URL(""), "/")+"/"); isUnder {
+		return rest
+	}
+	return ""
+}

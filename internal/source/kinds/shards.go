@@ -1,0 +1,124 @@
+package kinds
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+// shardSource gives the samples of existing shards as they are, but for classes that need other numbers.
+type shardSource struct {
+	*source.Intake
+	fetcher *fetch.Fetcher
+	shards  dataset.Dataset
+	numbers map[*dataset.Shard][]int // each class's new number, where any changes
+}
+
+func openShards(l location) (source.Source, error) {
+	in := l.Intake
+	if o := in.Opts; o.Classes || o.SeparatePictures || o.NamesColumns() || o.Labels+o.Stem != "" {
+		return nil, fmt.Errorf("%w: %s holds shards, which take no --classes, --labels, --stem, --separate-pictures or columns", source.ErrOptions, in.Name)
+	}
+	fetcher, err := fetch.New(fetch.Config{S3: in.Opts.S3, IndexDir: in.Opts.IndexDir, CacheDir: fetch.CacheOff, Log: in.Opts.Logger})
+	if err != nil {
+		return nil, err
+	}
+	in.Closers = append(in.Closers, fetcher)
+	found, err := fetcher.Open(in.Ctx, l.given)
+	if err != nil {
+		return nil, err
+	}
+	s := &shardSource{Intake: in, fetcher: fetcher, shards: *found.Dataset, numbers: map[*dataset.Shard][]int{}}
+	if err := s.mergeClasses(); err != nil {
+		return nil, err
+	}
+	s.shards.Shards = source.ShareOf(in, s.shards.Shards, func(shard *dataset.Shard) (string, int64) { return shard.Name, shard.Size })
+	return s, nil
+}
+
+// mergeClasses joins the sets' classes by name, since one number may mean a cat in one and a dog in another.
+func (s *shardSource) mergeClasses() (err error) {
+	lists, places := map[int][]int{}, map[string]bool{}
+	for _, shard := range s.shards.Shards {
+		if url := shard.Place.URL(""); !places[url] {
+			if places[url] = true; url == s.Destination.URL("") || isDestination(s.Intake, shard.Place) {
+				return fmt.Errorf("%s is both the source and the destination", url)
+			}
+		}
+		numbers, isKnown := lists[shard.ClassList]
+		if !isKnown {
+			if numbers, err = s.Classes.Adopt(s.shards.StoredClasses(shard)); err != nil {
+				return err
+			}
+			if isIdentity(numbers) {
+				numbers = nil
+			}
+			lists[shard.ClassList] = numbers
+		}
+		s.numbers[shard] = numbers
+	}
+	// With names in the source too, opening it has warned already.
+	if s.shards.UnnamedClasses != "" && s.shards.Classes == nil && s.Classes.Names != nil && s.Opts.ClassesFrom == "" {
+		s.Warn("%s has no names for its classes, so its numbers are kept and may not mean what the others' do", s.shards.UnnamedClasses)
+	}
+	return nil
+}
+
+func isIdentity(numbers []int) bool {
+	return slices.IsSorted(numbers) && (len(numbers) == 0 || numbers[len(numbers)-1] == len(numbers)-1)
+}
+
+// parts reads local shards a stretch at a time, as they need none of the read-ahead that a store's latency does.
+func (s *shardSource) parts(yield func(*fetch.Part, error) bool) {
+	const stretchChunks = 64
+	if !s.shards.Indexed || slices.ContainsFunc(s.shards.Shards, func(shard *dataset.Shard) bool { return shard.Place.IsRemote() }) {
+		s.fetcher.Parts(s.Ctx, &s.shards)(yield)
+		return
+	}
+	for _, shard := range s.shards.Shards {
+		for wants := range slices.Chunk(slices.Collect(fetch.AllChunks(fetch.ForSamples, shard)), stretchChunks) {
+			for part, err := range s.fetcher.Walk(s.Ctx, slices.Values(wants)) {
+				if !yield(part, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (s *shardSource) Each(visit func(*source.Sample) error) error {
+	var current source.Sample
+	var stored []tarshard.Field
+	for part, err := range s.parts {
+		if err != nil {
+			return err
+		}
+		for n := range int32(part.Len()) {
+			current = source.Sample{Fields: current.Fields[:0]}
+			if current.Key, stored, err = part.AppendFields(stored[:0], n); err != nil {
+				return err
+			}
+			for _, f := range stored {
+				current.Fields = append(current.Fields, source.Inline(f.Name, f.Data))
+			}
+			if numbers, i := s.numbers[part.Shard], current.Index("cls"); numbers != nil && i >= 0 {
+				class, err := fields.ParseInteger(current.Fields[i].Data)
+				if err != nil || class >= int64(len(numbers)) {
+					return fmt.Errorf("%s: sample %q: its cls %.20q is none of the manifest's %d classes", part.Shard.URL(), current.Key, current.Fields[i].Data, len(numbers))
+				}
+				if class >= 0 { // a negative one means no class
+					current.Fields[i] = source.ClassField(numbers[class])
+				}
+			}
+			if err := visit(&current); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

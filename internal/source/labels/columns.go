@@ -1,0 +1,150 @@
+package labels
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/source/table"
+)
+
+// captionColumns hold text, even where all of it looks like numbers.
+var captionColumns = []string{"caption", "text", "txt", "prompt", "sentence", "transcript", "description"}
+
+// Label is what a row gives its sample. Each part may be empty.
+type Label struct{ JSON, caption, class string }
+
+// Columns turns the rows of one table into labels.
+type Columns struct {
+	class, caption string
+	// numbers are ours for the classes of a ClassLabel column, which holds their places.
+	numbers []int
+
+	hasClass, hasCaption bool
+	firstColumns         string
+}
+
+// ReadTable opens a table for as long as use runs, and puts its address into errors.
+func ReadTable(in *source.Intake, place dataset.Place, name string, keyColumns []string, use func(*table.Table) error) error {
+	content, err := in.Open(place, name)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	opts, decoder := in.Opts, in.Decoder(place.URL(name))
+	opened, err := table.Open(name, content.SectionReader, table.Options{
+		KeyColumns: keyColumns, Columns: []string{opts.ClassColumn, opts.CaptionColumn}, TextColumns: append([]string{opts.CaptionColumn}, captionColumns...),
+		NeedsNoKey: opts.Labels+opts.KeyColumn == "",
+		Header:     opts.Header, Delimiter: opts.Delimiter, Quotes: opts.Quotes, Encoding: decoder.Encoding,
+		Warn: decoder.Warn, Guess: func(guess string) { in.Guess("%s", guess) },
+	})
+	if err == nil {
+		err = use(opened)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", place.URL(name), err)
+	}
+	return nil
+}
+
+// AtRow puts a row's place into an error.
+func AtRow(row table.Row, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%v: %w", row.Place, err)
+}
+
+// ColumnsOf prepares to read a table's labels. With mayGuess, its only ClassLabel column is the class unless one is named.
+func ColumnsOf(in *source.Intake, t *table.Table, mayGuess bool) (c Columns, err error) {
+	c = Columns{class: in.Opts.ClassColumn, caption: in.Opts.CaptionColumn}
+	for _, name := range slices.Sorted(maps.Keys(t.ClassNames)) {
+		if table.SameName(name, c.class) || (mayGuess && c.class == "" && len(t.ClassNames) == 1) {
+			if c.class == "" {
+				in.Guess("the column %q has the classes (--class-column)", name)
+			}
+			c.class = name
+			c.numbers, err = in.Classes.Adopt(t.ClassNames[name])
+			break
+		}
+	}
+	return c, err
+}
+
+// Label returns a row's label. A row that is a sample by itself keeps its caption out of the JSON, which would double its size.
+func (c *Columns) Label(row table.Row, isAlone bool) (l Label, err error) {
+	if c.firstColumns == "" {
+		c.firstColumns = row.Columns()
+	}
+	without := -1
+	if i := row.Index(c.caption); c.caption != "" && i >= 0 {
+		if l.caption, c.hasCaption = row.Cells[i].Text(), true; isAlone {
+			without = i
+		}
+	}
+	if i := row.Index(c.class); c.class != "" && i >= 0 {
+		c.hasClass = true
+		l.class, err = c.classOf(row.Cells[i])
+	}
+	l.JSON = string(row.AppendJSON(nil, without))
+	return l, err
+}
+
+func (c *Columns) classOf(cell table.Cell) (string, error) {
+	value := strings.TrimSpace(cell.Text())
+	switch {
+	case strings.ContainsAny(cell.JSON[:1], "[{"):
+		return "", fmt.Errorf("the class %.40s is not one name or number", cell.JSON)
+	case cell.JSON[0] != '"':
+		value = strings.TrimSuffix(value, ".0") // pandas makes floats of a column with a gap
+	}
+	if c.numbers == nil || value == "" {
+		return value, nil
+	}
+	place, err := strconv.Atoi(value)
+	switch {
+	case err != nil || place < -1 || place >= len(c.numbers):
+		return "", fmt.Errorf("the class %s is none of the table's %d", value, len(c.numbers))
+	case place == -1: // Hugging Face's mark of a hidden label
+		return "", nil
+	}
+	return settledMark + strconv.Itoa(c.numbers[place]), nil
+}
+
+// settledMark begins a label's class where that is its number already. Values are trimmed, so none begins so.
+const settledMark = " "
+
+// CheckSeen refuses a table in which no row had the class column or the caption column.
+func (c *Columns) CheckSeen() error {
+	for _, wanted := range []struct {
+		name   string
+		isSeen bool
+	}{{c.class, c.hasClass}, {c.caption, c.hasCaption}} {
+		if wanted.name != "" && !wanted.isSeen && c.firstColumns != "" {
+			return fmt.Errorf("it has no column %q (its columns are %s; --header a,b names those of a CSV file without a header)", wanted.name, c.firstColumns)
+		}
+	}
+	return nil
+}
+
+// AddTo adds the fields json, txt and cls.
+func (l Label) AddTo(s *source.Sample, opts *source.Options) (err error) {
+	if l.JSON == "" {
+		return nil
+	}
+	if opts.CaptionColumn != "" && l.caption != "" {
+		err = s.Add(source.Inline("txt", []byte(l.caption)), "--caption-column")
+	}
+	if l.class != "" {
+		number, isSettled := strings.CutPrefix(l.class, settledMark)
+		class := source.Inline("cls", []byte(number))
+		class.IsClass = !isSettled
+		err = cmp.Or(err, s.Add(class, "--class-column"))
+	}
+	return cmp.Or(err, s.Add(source.Inline("json", []byte(l.JSON)), "--labels"))
+}

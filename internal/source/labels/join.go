@@ -1,0 +1,177 @@
+// Package labels turns a table's rows into the fields json, txt and cls, and joins a label file to loose files.
+package labels
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/codec/compressed"
+	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/source/filename"
+	"github.com/shardctl/shardctl/internal/source/table"
+)
+
+// Join returns each sample's label, which is empty where it has no row.
+func Join(in *source.Intake, samples filename.Groups, isArchive bool) (labels []Label, err error) {
+	opts := in.Opts
+	place, name, err := in.Stores.File(in.Ctx, opts.Labels)
+	if err != nil {
+		return nil, err
+	}
+	keyColumns := usualKeyColumns
+	if opts.KeyColumn != "" {
+		keyColumns = []string{opts.KeyColumn}
+	}
+	roots := []string{cmp.Or(opts.LabelsRoot, in.Name)}
+	if isArchive && opts.LabelsRoot == "" { // it is extracted into a folder of its name, or where it lies
+		stem, _ := filename.CutLast(compressed.TrimEnding(in.Name))
+		roots = []string{stem, path.Dir(stem)}
+	}
+	j := &joiner{Intake: in, finder: newFinder(samples, roots, opts.LabelsRoot != ""), labels: make([]Label, samples.Count())}
+	j.key = keyColumn{finder: j.finder, given: opts.KeyColumn, candidates: map[string]*candidate{}, labels: append([]string{opts.ClassColumn, opts.CaptionColumn}, labelColumns...)}
+	return j.labels, ReadTable(in, place, name, keyColumns, func(t *table.Table) error {
+		if err := j.key.choose(t, in.Ctx.Err); err != nil {
+			return err
+		}
+		if j.Columns, err = ColumnsOf(in, t, false); err != nil {
+			return err
+		}
+		if err := t.Rows(func(row table.Row) error { return AtRow(row, j.add(row)) }); err != nil {
+			return err
+		}
+		if err := cmp.Or(j.key.checkRivals(), j.CheckSeen()); err != nil {
+			return err
+		}
+		j.addConverted()
+		return j.report(place.URL(name))
+	})
+}
+
+// joiner gives the rows of a label file to the samples.
+type joiner struct {
+	*source.Intake
+	Columns
+	finder *finder
+	key    keyColumn
+	labels []Label
+
+	converted []matchedRow // wait until every row that names its file exactly has been seen
+	folder    match        // of the first row that has folders before its file's path
+
+	withoutFile, elsewhere, byStem, repeated, conflicting source.Tally
+}
+
+type matchedRow struct {
+	name   string
+	place  table.Place
+	sample int
+	label  Label
+}
+
+func (j *joiner) add(row table.Row) error {
+	name, at := "", row.Index(j.key.name)
+	if at >= 0 {
+		name = row.Cells[at].AsTyped()
+	}
+	m := j.finder.find(name)
+	j.key.observe(row, m.sample)
+	if at >= 0 && !table.SameName(j.key.name, j.class) && !table.SameName(j.key.name, j.caption) {
+		row.Cells = slices.Concat(row.Cells[:at], row.Cells[at+1:])
+	}
+	if i := slices.IndexFunc(row.Cells, func(c table.Cell) bool { return c.File != nil }); i >= 0 {
+		return fmt.Errorf("the column %q holds files, which JSON cannot (pack the table alone)", row.Cells[i].Column)
+	}
+	read, err := j.Label(row, false)
+	if err != nil {
+		return err
+	}
+	if m.sample != noSample && j.folder.folder == "" {
+		j.folder = m
+	}
+	switch matched := (matchedRow{name, row.Place, m.sample, read}); {
+	case m.fit == contradicts:
+		j.elsewhere.Add("%q (%v)", name, row.Place)
+	case m.sample == noSample:
+		j.withoutFile.Add("%q (%v)", name, row.Place)
+	case m.other != noSample:
+		return fmt.Errorf("%q may be %s or %s (give its folder too)", name, j.finder.At(m.sample)[0].Path, j.finder.At(m.other)[0].Path)
+	case m.folder != "" && m.folder != j.folder.folder && (m.fit == mayBeMoved || j.folder.fit == mayBeMoved):
+		return fmt.Errorf("the source may be the folder %q or %q of the rows (choose one with --labels-root)", j.folder.folder, m.folder)
+	case m.hasOtherEnding:
+		j.converted = append(j.converted, matched)
+	default:
+		j.assign(matched)
+	}
+	return j.Ctx.Err()
+}
+
+func (j *joiner) assign(row matchedRow) {
+	switch known := &j.labels[row.sample]; {
+	case known.JSON == "":
+		*known = row.label
+	case *known != row.label:
+		j.conflicting.Add("%q (%v)", row.name, row.place)
+	default:
+		j.repeated.Add("%q (%v)", row.name, row.place)
+	}
+}
+
+// addConverted lets a row for a.png label a.jpg, unless a.jpg has a row of its own.
+func (j *joiner) addConverted() {
+	j.converted = slices.DeleteFunc(j.converted, func(row matchedRow) bool {
+		isTaken := j.labels[row.sample].JSON != ""
+		if isTaken {
+			j.withoutFile.Add("%q (%v)", row.name, row.place)
+		}
+		return isTaken
+	})
+	for _, row := range j.converted {
+		j.byStem.Add("%q for %s", row.name, j.finder.At(row.sample)[0].Path)
+		j.assign(row)
+	}
+}
+
+func (j *joiner) report(url string) error {
+	if j.Opts.KeyColumn == "" {
+		j.Guess("the column %q names the files (--key-column)", j.key.name)
+	}
+	if j.folder.fit == mayBeMoved {
+		j.Guess("the folder %q of the rows is the source (--labels-root)", j.folder.folder)
+	}
+	if j.byStem.Count > 0 {
+		j.Guess("%s matched by stem, as the file has another ending, such as %v", j.byStem.Counted("row is", "rows are"), &j.byStem)
+	}
+	var withoutRow source.Tally
+	for i, l := range j.labels {
+		if l.JSON == "" {
+			withoutRow.Add("%q", j.finder.At(i)[0].Path)
+		}
+	}
+	var faults []string
+	for _, trouble := range []struct {
+		*source.Tally
+		one, many, what string
+		isFault         bool
+	}{
+		{&j.withoutFile, "row has", "rows have", "no file", true},
+		{&j.elsewhere, "row names", "rows name", "another folder than the source (see --labels-root)", true},
+		{&withoutRow, "file has", "files have", "no row", true},
+		{&j.repeated, "row is", "rows are", "repeated", false},
+		{&j.conflicting, "row is", "rows are", "repeated with other values, and the first is used", true},
+	} {
+		text := fmt.Sprintf("%s %s, such as %v", trouble.Counted(trouble.one, trouble.many), trouble.what, trouble.Tally)
+		if trouble.Count > 0 && trouble.isFault && j.Opts.Incomplete == source.Fail {
+			faults = append(faults, text)
+		} else if trouble.Count > 0 {
+			j.Warn("%s: %s", url, text)
+		}
+	}
+	if faults != nil {
+		return errors.New(strings.Join(faults, "; "))
+	}
+	return nil
+}

@@ -1,0 +1,36 @@
+package source
+
+import (
+	"errors"
+	"log/slog"
+
+	"github.com/shardctl/shardctl/s3"
+)
+
+// Options are those of writer.Options that concern reading. They are checked and documented there.
+type Options struct {
+	Logger   *slog.Logger
+	S3       s3.Options
+	Scanning func(found int64)
+
+	From, Stem, Incomplete, IndexDir, TempDir, ClassesFrom, Labels, LabelsRoot string
+	KeyColumn, ClassColumn, CaptionColumn, Delimiter, Quotes, Encoding         string
+	Header, KeepKeys, DropKeys, Fields                                         []string
+	DryRun, SeparatePictures, Classes, Check, RestartMarkers                   bool
+	Part, Parts, Resize, Quality, SequenceLength                               int
+}
+
+// The values of From, Stem and Incomplete that sources act on.
+const (
+	Shards, Rows     = "shards", "rows"
+	FirstDot         = "first-dot"
+	Keep, Skip, Fail = "keep", "skip", "fail"
+)
+
+// ErrOptions marks an error in the options, and not in the source.
+var ErrOptions = errors.New("bad setting")
+
+// NamesColumns reports whether any option is set that only a table can use.
+func (o *Options) NamesColumns() bool {
+	return o.KeyColumn+o.ClassColumn+o.CaptionColumn+o.LabelsRoot+o.Delimiter+o.Quotes != "" || o.Header != nil
+}
