@@ -8,9 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardctl/shardctl/gpuupload"
-	"github.com/shardctl/shardctl/internal/plan/order"
-	"github.com/shardctl/shardctl/tarshard"
+	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/pipeline"
 )
 
 // Batch is one rank's samples for one step. The bytes of its fields and tensors belong to the reader, and must not be
@@ -21,35 +20,73 @@ type Batch struct {
 	// Samples has one entry for each row of the tensors. Padding comes last.
 	Samples []Sample
 	// Tensors holds "image" and "mask", and each of the samples' values that is numbers, with a row for each sample.
-	// Arrays are padded with zeros along their first axis, and the tensor NAME.lengths gives its length in each.
+	// Arrays are padded along their first axis, and the tensor NAME.lengths gives its length in each.
 	Tensors map[string]Tensor
 	// Waited is how long the loop waited for this batch.
 	Waited time.Duration
 
-	end    order.Position
-	tally  tally
-	faults []error
-	damage error // of a chunk, even where every sample that this batch takes of it is sound
-
+	made    *pipeline.Batch
 	holders atomic.Int32
 	detach  sync.Once
-	items   []item
-	buffers []gpuupload.Buffer
-	pool    *tensorPool
-	freed   func()
 }
 
-// Sample is a sample and where it came from.
-type Sample struct {
-	tarshard.Sample
-	Shard string
-	// Decoded names the field that was the picture, if any. It now holds the sample's row of the Data of "image".
-	Decoded string
-	// Values holds what was made of the fields: see Options.Decode, Decoders and Stages. They belong to the caller.
-	Values map[string]any
-	// Padding marks a place that holds no sample of the epoch: one past its end, or that of a skipped or filtered
-	// sample. It is a copy of another sample, or empty if there was none. Leave it out of losses and metrics.
-	Padding bool
+// Sample is a sample and where it came from. It has these fields:
+//
+//   - tarshard.Sample, embedded, with the Key, the Fields and the method Field;
+//   - Shard, the name of its shard;
+//   - Decoded, the name of the field that was the picture, if any. That now holds the sample's row of the Data of "image";
+//   - Values, a map[string]any of what was made of the fields: see Options.Decode, Decoders and Stages. They belong to
+//     the caller;
+//   - Padding, which marks a place that holds no sample of the epoch: one past its end, or that of a skipped or filtered
+//     sample. It is a copy of another sample, or empty if there was none. Leave it out of losses and metrics.
+type Sample = output.Sample
+
+// Array is one sample's numbers. It has these fields:
+//
+//   - DType, NumPy's name for the type, such as "int32";
+//   - Shape, an []int that is empty for a single number;
+//   - Data, the bytes in row-major order and the machine's byte order.
+type Array = output.Array
+
+// Tensor is a dense array on the reader's device, in row-major order.
+type Tensor struct {
+	// DType is NumPy's name for the type, or "bfloat16".
+	DType string
+	Shape []int
+	// Pointer is the address of the values on the device.
+	Pointer uintptr
+	// Data is the values in host memory. It is nil for pictures that a GPU has converted: see Download.
+	Data []byte
+
+	buffer *output.Buffer
+}
+
+// Download returns Data or, where that is nil, fetches the values from the GPU. They are valid as long as the tensor.
+func (t Tensor) Download() ([]byte, error) {
+	if t.Data != nil || t.buffer == nil {
+		return t.Data, nil
+	}
+	return t.buffer.Result()
+}
+
+// Retain keeps one of a batch's tensors valid until a matching Release, without the rest of the batch.
+func (t Tensor) Retain() { t.buffer.Retain() }
+
+// Release undoes one Retain. It may be called from any goroutine.
+func (t Tensor) Release() { t.buffer.Release() }
+
+// HandOver is Batch.HandOver for one tensor.
+func (t Tensor) HandOver(stream uintptr) error { return t.buffer.HandOver(stream) }
+
+func newBatch(made *pipeline.Batch) *Batch {
+	b := &Batch{Epoch: int(made.Start.Epoch), Step: int(made.Start.Step), Samples: made.Samples, made: made}
+	if b.holders.Store(1); len(made.Tensors) > 0 {
+		b.Tensors = make(map[string]Tensor, len(made.Tensors))
+	}
+	for _, t := range made.Tensors {
+		b.Tensors[t.Name] = Tensor{t.DType, t.Shape, t.Buffer.Pointer(), t.Data, t.Buffer}
+	}
+	return b
 }
 
 // Valid returns the samples that are not padding.
@@ -76,7 +113,7 @@ func (b *Batch) Retain() {
 				}
 			}
 		}
-		b.releaseParts()
+		b.made.ReleaseSamples()
 	})
 }
 
@@ -86,29 +123,16 @@ func (b *Batch) Release() {
 	case holders < 0:
 		panic("reader: a batch was released more often than it was retained")
 	case holders == 0:
-		b.releaseParts()
-		if len(b.buffers) > 0 {
-			b.pool.put(b.buffers)
-		}
-		// Keys stay readable, and a late look at the bytes finds none instead of another batch's.
-		for row := range b.Samples {
-			b.Samples[row].Fields = nil
-		}
-		b.Tensors, b.buffers = nil, nil
+		b.made.Release()
+		b.Tensors = nil
 	}
-}
-
-func (b *Batch) releaseParts() {
-	release(b.items)
-	b.items = nil
-	b.freed()
 }
 
 // HandOver says that the tensors will be used on a CUDA stream other than the default one, given as a CUstream. Their
 // memory is then not reused before the work that is queued there, by the time of the last Release, is done.
 func (b *Batch) HandOver(stream uintptr) (err error) {
-	for _, buffer := range b.buffers {
-		err = errors.Join(err, buffer.HandOver(stream))
+	for _, tensor := range b.Tensors {
+		err = errors.Join(err, tensor.HandOver(stream))
 	}
 	return err
 }

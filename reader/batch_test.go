@@ -168,7 +168,7 @@ func TestOpeningAndClosingLeaksNothing(t *testing.T) {
 			check.NoError(t, err)
 			_, err = tryRead(t, r, nil, 1)
 			check.NoError(t, errors.Join(err, r.Close()))
-			check.Equal(t, r.fetcher.Held(), 0)
+			check.Equal(t, r.source.Fetcher.Held(), 0)
 		}
 		time.Sleep(200 * time.Millisecond) // for the servers to see their connections close
 		descriptors, err := os.ReadDir("/proc/self/fd")

@@ -42,7 +42,7 @@ func open(t cleanupT, source string, opts Options) *Reader {
 	check.NoError(t, err)
 	t.Cleanup(func() {
 		check.NoError(t, r.Close())
-		check.Equal(t, r.fetcher.Held(), 0)
+		check.Equal(t, r.source.Fetcher.Held(), 0)
 	})
 	return r
 }

@@ -13,13 +13,14 @@ import (
 
 	"github.com/shardctl/shardctl/hint"
 	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/internal/testkit/served"
 	"github.com/shardctl/shardctl/writer"
 )
 
-func init() { announceEvery = 20 * time.Millisecond }
+func init() { supply.AnnounceEvery = 20 * time.Millisecond }
 
 const (
 	missedPieces = `pieces_total{from="store"}`
@@ -60,13 +61,14 @@ func TestTheServiceReplaysWhatTheReaderReads(t *testing.T) {
 			s := served.Start(t, root+"/a::"+root+"/b", hint.Options{})
 			c.opts.CacheDir, c.opts.BatchSize, c.opts.Epochs = CacheOff, 10, int(c.at.Epoch)+1
 			r := open(t, strings.ReplaceAll(c.source, "U", s.URL), c.opts)
-			r.moveTo(c.at)
-			check.NoError(t, hint.Send(t.Context(), s.URL, hint.Message{ClientID: "early", Plan: (&pipeline{reader: r}).planAt(c.at)}))
+			at := supply.Position{Epoch: c.at.Epoch, Step: c.at.Offset / 30, Data: c.at}
+			r.moveTo(at)
+			check.NoError(t, hint.Send(t.Context(), s.URL, hint.Message{ClientID: "early", Plan: r.supply.Hint(at)}))
 			s.AwaitIdle()
 			prefetched, _ := s.Metric("prefetched_bytes_total"), readEpoch(t, r, nil)
 			check.Equal(t, s.Metric(missedPieces), 0)
-			_, size := r.datasets[0].Totals()
-			check.True(t, prefetched < size*7/10*int64(len(r.datasets)), "a part of %d bytes took %d", size, prefetched)
+			_, size := r.source.Datasets[0].Totals()
+			check.True(t, prefetched < size*7/10*int64(len(r.source.Datasets)), "a part of %d bytes took %d", size, prefetched)
 		})
 	}
 }
@@ -89,7 +91,7 @@ func TestTheReaderSendsItsPlanByItself(t *testing.T) {
 		log := &fixture.Log{}
 		r := open(t, strings.Replace(form, "HOST", strings.TrimPrefix(front, "http://"), 1), Options{CacheDir: CacheOff, Logger: log.Logger()})
 		isHeld.Store(true)
-		r.pipeline = r.startPipeline()
+		r.running = r.pipeline.Start(r.at)
 		served.Await(t, "the plan to be fetched", func() bool { return s.Metric("prefetched_bytes_total") == size && s.Metric(hintsTaken) > 1 })
 		isHeld.Store(false)
 		check.Equal(t, sortedKeys(readEpoch(t, r, files)), keysUpTo(100))
@@ -111,7 +113,7 @@ func TestThePlanOfShardsWithoutAnIndexIsTheirOrder(t *testing.T) {
 	r := open(t, front+"/shard-{000000..000011}.tar", Options{CacheDir: CacheOff, Memory: 8 << 20, Seed: 5, Epochs: 3})
 	r.SetEpoch(2)
 	readEpoch(t, r, nil)
-	check.Equal(t, (&pipeline{reader: r}).planAt(order.Position{Epoch: 2}).Datasets[0].Shards, asked)
+	check.Equal(t, r.supply.Hint(supply.Position{Epoch: 2}).Datasets[0].Shards, asked)
 }
 
 func TestOtherServersAreToldNothing(t *testing.T) {
@@ -130,7 +132,7 @@ func TestOtherServersAreToldNothing(t *testing.T) {
 		})
 		r := open(t, front, Options{CacheDir: CacheOff})
 		readEpoch(t, r, files)
-		r.pipeline.announcePlan(order.Position{}) // returns at once
+		r.source.Announce(t.Context(), r.supply, nil) // returns at once
 	}
 }
 

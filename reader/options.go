@@ -23,6 +23,8 @@ type Options struct {
 	Rank, WorldSize int
 	// Tail says what becomes of an epoch's last, short batch. The default is TailKeep.
 	Tail Tail
+	// Padding says what takes the place of a skipped or filtered sample. The default is PaddingFill.
+	Padding Padding
 
 	// Seed decides the order and the augmentation.
 	Seed uint64
@@ -44,6 +46,8 @@ type Options struct {
 	Split     Split
 	ValShare  float64
 	SplitSeed uint64
+	// SplitBy says what decides a sample's side. The default is SplitByPosition.
+	SplitBy SplitBy
 
 	// Fields are the fields to deliver, which each sample must have. nil delivers those that it has.
 	Fields []string
@@ -64,6 +68,9 @@ type Options struct {
 	// and txt a string. json and mp are as encoding/json gives them, with json.Number. npy is an Array, and so are
 	// npz.NAME and ten.0, ten.1 and so on. wav is a float32 Array of [frames, channels], beside wav.rate.
 	Decode bool
+	// PadValue fills up the shorter arrays of a batch, but for those whose tensor has a value of its own in PadValues.
+	PadValue  float64
+	PadValues map[string]float64
 	// Decoders parse fields by extension, such as "flac" or "depth.bin", with or without Decode and in place of it.
 	// They run on many samples at once, and own the bytes that they get.
 	Decoders map[string]func(data []byte) (any, error)
@@ -90,8 +97,8 @@ type Options struct {
 	// lies in the cache or, with DecodedMemory, in so many bytes of memory besides Memory. No batch changes by it.
 	CacheDecoded  bool
 	DecodedMemory int64
-	// Memory bounds the reader's buffers, in bytes. The default is 1 GiB, or half of this rank's share of the
-	// container's memory if that is less.
+	// Memory bounds the reader's buffers, in bytes. The default is 1 GiB for every 16 cores, and more if the batches
+	// need it, up to half of this rank's share of the container's memory.
 	Memory int64
 	// Workers is the number of decoders, Connections that of requests at once, and ReadAhead the bytes fetched ahead of
 	// need. Each is tuned while running, unless it is set.
@@ -100,7 +107,8 @@ type Options struct {
 
 	// Epochs, unless 0, says that the run ends after that many epochs, so that nothing is fetched for another.
 	Epochs int
-	// EpochSteps sets the length of an epoch for shards without an index, which several ranks can read only with it.
+	// EpochSteps gives epochs a fixed length, each going on where the last one stopped. Several ranks can read shards
+	// without an index only with it.
 	EpochSteps int
 	// IndexDir is where "shardctl index --out" put the dataset's manifest and indexes.
 	IndexDir string
@@ -135,6 +143,24 @@ const (
 	SplitVal   Split = "val"
 )
 
+// SplitBy says what decides a sample's side of a split.
+type SplitBy string
+
+// The ways to split.
+const (
+	SplitByPosition SplitBy = "position" // its place in its dataset, which gives exact shares
+	SplitByKey      SplitBy = "key"      // its key, so that it keeps its side through appends and repacking
+)
+
+// Padding says what becomes of the rows of a batch that hold no sample.
+type Padding string
+
+// The kinds of padding.
+const (
+	PaddingFill Padding = "fill" // they are copies of other rows, so that every batch has its full size
+	PaddingDrop Padding = "drop" // they are left out, so that a batch may be shorter, or even have no rows
+)
+
 // ErrOptions wraps the errors that Open finds in Options alone.
 var ErrOptions = errors.New("bad setting")
 
@@ -147,14 +173,14 @@ const (
 var tails = map[Tail]order.Tail{TailKeep: order.Keep, TailDrop: order.Drop, TailPad: order.Pad}
 
 // complete fills in the defaults and checks the result.
-func (o *Options) complete(limits machine.Limits) (err error) {
+func (o *Options) complete() (err error) {
 	if o.WorldSize == 0 && o.Rank == 0 {
 		if o.Rank, o.WorldSize, err = machine.RankFromEnv(); err != nil {
 			return err
 		}
 	}
 	o.BatchSize, o.Tail, o.Lanes, o.Window = cmp.Or(o.BatchSize, 64), cmp.Or(o.Tail, TailKeep), cmp.Or(o.Lanes, order.DefaultLanes), cmp.Or(o.Window, 1)
-	o.Memory, o.MaxBadShare, o.ValShare = cmp.Or(o.Memory, defaultMemory(limits)), cmp.Or(o.MaxBadShare, 0.1), cmp.Or(o.ValShare, 0.1)
+	o.MaxBadShare, o.ValShare = cmp.Or(o.MaxBadShare, 0.1), cmp.Or(o.ValShare, 0.1)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	var fields []string
 	for _, field := range o.Fields {
@@ -183,6 +209,14 @@ func (o *Options) complete(limits machine.Limits) (err error) {
 		return errors.New("the window must be from 1 to 1048576 blocks")
 	case o.Split != "" && o.Split != SplitTrain && o.Split != SplitVal:
 		return fmt.Errorf("unknown split %q (use train or val)", o.Split)
+	case o.SplitBy != "" && o.SplitBy != SplitByPosition && o.SplitBy != SplitByKey:
+		return fmt.Errorf("unknown way to split %q (use position or key)", o.SplitBy)
+	case o.Padding != "" && o.Padding != PaddingFill && o.Padding != PaddingDrop:
+		return fmt.Errorf("unknown padding %q (use fill or drop)", o.Padding)
+	case o.Padding == PaddingDrop && o.Tail == TailPad:
+		return errors.New("--tail pad adds the padding that --padding drop leaves out, so give one of them")
+	case o.DecodedMemory > 0 && !o.CacheDecoded:
+		return errors.New("--decoded-memory is the budget of --cache-decoded, so add that")
 	case !(o.ValShare > 0 && o.ValShare < 1):
 		return errors.New("the validation share must lie between 0 and 1")
 	case !(o.MaxBadShare > 0 && o.MaxBadShare <= 1):
@@ -195,8 +229,4 @@ func (o *Options) complete(limits machine.Limits) (err error) {
 		return fmt.Errorf("workers and connections must be from 1 to %d", maxParallel)
 	}
 	return nil
-}
-
-func (o *Options) layout() order.Layout {
-	return order.Layout{Batch: o.BatchSize, Rank: o.Rank, World: o.WorldSize, Tail: tails[o.Tail]}
 }

@@ -10,7 +10,6 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/internal/testkit/s3server"
@@ -75,7 +74,7 @@ func TestOnlyTheOrdersSettingsChangeTheBatches(t *testing.T) {
 			r := open(t, source, opts)
 			defer r.Close()
 			if opts.Memory > 0 {
-				r.budget.bySample = true
+				r.source.BySample = true
 			}
 			return append(readEpoch(t, r, nil), readEpoch(t, r, nil)...)
 		}
@@ -105,10 +104,10 @@ func TestAWindowLargerThanMemoryLiesInTheCache(t *testing.T) {
 	for batch, err := range r.Epoch(t.Context()) {
 		check.NoError(t, err)
 		for _, sample := range batch.Samples {
-			keys, most = append(keys, sample.Key), max(most, r.fetcher.Held())
+			keys, most = append(keys, sample.Key), max(most, r.source.Fetcher.Held())
 		}
 	}
-	check.True(t, r.budget.bySample && most < opts.Memory && proxy.ShardBytes.Load() == size, "held %d, fetched %d of %d", most, proxy.ShardBytes.Load(), size)
+	check.True(t, r.source.BySample && most < opts.Memory && proxy.ShardBytes.Load() == size, "held %d, fetched %d of %d", most, proxy.ShardBytes.Load(), size)
 	opts.Memory = 0
 	check.Equal(t, keys, keysOf(readEpoch(t, open(t, source, opts), files)))
 
@@ -161,7 +160,7 @@ func TestAStateOfAnotherOrderIsRefused(t *testing.T) {
 		check.ErrorContains(t, open(t, source, opts).Restore(state), want)
 	}
 	for want, text := range map[string]string{
-		"not a saved state": "{", "no format": "{}", "upgrade": `{"format":2}`, "limit": strings.Repeat(" ", 1<<20),
+		"not a saved state": "{", "no format": "{}", "upgrade": `{"format":3}`, "limit": strings.Repeat(" ", 1<<20),
 		"no sample 30": strings.Replace(string(state), `"offset":0`, `"offset":30`, 1),
 	} {
 		check.ErrorContains(t, open(t, source, Options{}).Restore([]byte(text)), want)
@@ -175,7 +174,7 @@ func FuzzRestore(f *testing.F) {
 	f.Add(state)
 	f.Fuzz(func(t *testing.T, state []byte) {
 		if r.Restore(state) == nil {
-			left := r.Len() - r.at.Offset
+			left := r.Len() - r.at.Data.Offset
 			check.Equal(t, int64(len(keysOf(readEpoch(t, r, nil)))), left)
 		}
 	})
@@ -193,7 +192,7 @@ func TestSubsets(t *testing.T) {
 
 		var log fixture.Log
 		check.Equal(t, keys(Options{KeepKeys: []string{"00150", "00003", "00004", "typo"}, DropKeys: []string{"00004"}, Logger: log.Logger()}), []string{"00003", "00150"})
-		check.Equal(t, log.Count("1 of the 4 keys to keep are in no sample"), 1)
+		check.Equal(t, log.Count("--keep-keys: no sample matches 1 of its 4 keys"), 1)
 		_, err := Open(t.Context(), source, Options{KeepKeys: []string{}})
 		check.ErrorContains(t, err, "no samples")
 	}
@@ -230,7 +229,7 @@ func TestRanksComeFromTheEnvironment(t *testing.T) {
 	expect := func(rank, world int) {
 		t.Helper()
 		var opts Options
-		check.NoError(t, opts.complete(machine.Read()))
+		check.NoError(t, opts.complete())
 		check.Equal(t, []int{opts.Rank, opts.WorldSize}, []int{rank, world})
 	}
 	for name, value := range map[string]string{"SLURM_JOB_ID": "5", "SLURM_PROCID": "3", "SLURM_NTASKS": "8"} {
@@ -240,7 +239,7 @@ func TestRanksComeFromTheEnvironment(t *testing.T) {
 	t.Setenv("SLURM_STEP_ID", "0")
 	expect(3, 8)
 	t.Setenv("RANK", "1")
-	check.ErrorContains(t, new(Options).complete(machine.Read()), "WORLD_SIZE")
+	check.ErrorContains(t, new(Options).complete(), "WORLD_SIZE")
 	t.Setenv("WORLD_SIZE", "2")
 	expect(1, 2)
 }

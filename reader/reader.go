@@ -15,182 +15,81 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardctl/shardctl/gpuupload"
-	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/fetch/retry"
-	"github.com/shardctl/shardctl/internal/plan/order"
-	"github.com/shardctl/shardctl/internal/sys/machine"
+	"github.com/shardctl/shardctl/internal/pipeline"
+	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/supply/indexed"
 	"github.com/shardctl/shardctl/internal/sys/trace"
-	"github.com/shardctl/shardctl/internal/sys/tuning"
+	"github.com/shardctl/shardctl/store"
 )
 
 // Reader reads one rank's batches. Use it from one goroutine at a time; to stop it from another, cancel the context
 // given to Epoch.
 type Reader struct {
-	opts     Options
-	limits   machine.Limits
-	imaging  *imaging // nil where pictures stay bytes
-	stages   []boundStage
-	keeper   *keeper // nil without a decoded cache
-	required []string
-	fetcher  *fetch.Fetcher
-	datasets []fetch.Dataset // one, unless they are mixed
-	tensors  *tensorPool
-	budget   budget
-	tuner    *tuning.Tuner
-	trace    *trace.Writer
-	metrics  *metrics // nil unless they are served
+	*parts
+	running *pipeline.Pipeline // started by the first Epoch, as the position may change before that
+	lookup  *indexed.Lookup
 
-	// These are for indexed datasets only.
-	order     *order.Order
-	selection string // identifies the subset and the weights
-	version   string // of the datasets, once a state has been asked for
-	lookup    *lookup
-
-	at        order.Position
-	pipeline  *pipeline // started by the first Epoch, as the position may change before that
-	meters    meters
-	stats     Stats
-	watch     waitWatch
-	opening   time.Duration // counts towards the first epoch
-	began     int64         // the offset at which this process entered the epoch
-	lastFault error
-	err       error
-	closing   sync.Once
+	at       supply.Position
+	stats    Stats
+	losses   lossPolicy
+	watch    pipeline.WaitWatch
+	lastStep time.Duration // how long the loop took over its last batch
+	opening  time.Duration // counts towards the first epoch
+	err      error
+	closing  sync.Once
 }
 
-// ErrNoIndex means that the shards need "shardctl index" for what was asked.
-var ErrNoIndex = errors.New("the shards have no index (run shardctl index)")
+var (
+	// ErrNoIndex means that the shards need "shardctl index" for what was asked.
+	ErrNoIndex = supply.ErrNoIndex
+	// ErrNoSample means that Sample or Find was asked for one that the dataset does not have.
+	ErrNoSample = fetch.ErrNoSample
 
-var errClosed = errors.New("the reader is closed")
+	errClosed = errors.New("the reader is closed")
+)
 
 // Open opens a source: a folder, an s3:// or http(s):// URL, one shard, a brace pattern, or several of these joined
 // by "::". It checks that the shards are there. ctx bounds only the opening.
-func Open(ctx context.Context, source string, opts Options) (_ *Reader, err error) {
-	began := time.Now()
-	r := &Reader{opts: opts, limits: machine.Read()}
-	err = r.configure()
-	sources := []string{source}
-	if len(opts.Weights) > 0 {
-		if sources = dataset.Split(source); len(sources) != len(opts.Weights) {
-			err = fmt.Errorf("there are %d weights for %d datasets (join the datasets with ::)", len(opts.Weights), len(sources))
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrOptions, err)
-	}
-	device, err := gpuupload.Open(opts.Device)
-	if err != nil {
+func Open(ctx context.Context, source string, opts Options) (*Reader, error) {
+	began, p := time.Now(), &parts{opts: opts}
+	if err := p.open(ctx, source); err != nil {
+		_ = p.close(func() {}) // the first error says more
 		return nil, err
 	}
-	r.tensors = &tensorPool{device: device}
-	defer func() {
-		if err != nil {
-			_ = r.Close()
-		}
-	}()
-	if err := r.startReporting(); err != nil {
-		return nil, err
-	}
-	if r.fetcher, err = fetch.New(fetch.Config{
-		S3: opts.S3, IndexDir: opts.IndexDir, CacheDir: opts.CacheDir, CacheSize: opts.CacheSize, CacheShared: opts.CacheShared,
-		Fields: r.opts.Fields, Connections: opts.Connections, IdleBytes: idleBytes(r.opts.Memory), Log: r.opts.Logger, Trace: r.trace,
-	}); err != nil {
-		return nil, err
-	}
-	ctx = retry.WithMeter(ctx, &r.meters.opening)
-	for _, source := range sources {
-		d, err := r.fetcher.Open(ctx, source)
-		if err != nil {
-			return nil, err
-		}
-		r.datasets = append(r.datasets, d)
-	}
-	if err := r.prepareOrder(ctx); err != nil {
-		return nil, err
-	}
-	if r.budget, err = r.planMemory(); err != nil {
-		return nil, err
-	}
-	if r.required = r.requiredFields(); r.keeper != nil {
-		if err := r.openKeeper(); err != nil {
-			return nil, err
-		}
-	}
-	r.opening = time.Since(began)
-	return r, nil
+	return &Reader{parts: p, losses: lossPolicy{opts: &p.opts}, opening: time.Since(began)}, nil
 }
 
-// configure works out all that follows from the options alone.
-func (r *Reader) configure() (err error) {
-	o := &r.opts
-	if err = o.complete(r.limits); err == nil {
-		r.imaging, err = o.newImaging()
-	}
-	if err == nil {
-		r.stages, err = o.bindStages()
-	}
-	if err == nil {
-		r.keeper, err = r.newKeeper()
-	}
-	r.tuner = tuning.New(tuning.Settings{Workers: o.Workers, Connections: o.Connections, ReadAhead: o.ReadAhead}, r.limits.CoresPerRank(), r.limits.Ranks)
-	return err
-}
-
-// Close stops the reader and frees what it holds. Retained batches stay valid.
+// Close stops the reader and frees what it holds. Retained batches and tensors stay valid.
 func (r *Reader) Close() (err error) {
-	r.closing.Do(func() {
-		r.stop()
-		if r.err = errClosed; r.fetcher != nil {
-			err = r.fetcher.Close()
-		}
-		// A load may be the last to hold a part, whose results are written as it lets go.
-		if r.keeper != nil && r.keeper.Store != nil {
-			r.keeper.Close()
-		}
-		err = errors.Join(err, r.tensors.close(), r.trace.Close(), r.metrics.close())
-	})
+	r.closing.Do(func() { r.err, err = errClosed, r.close(r.stop) })
 	return err
 }
 
 func (r *Reader) stop() {
-	if r.pipeline != nil {
-		r.pipeline.stop()
-		r.pipeline = nil
+	if r.running != nil {
+		r.running.Stop()
+		r.running = nil
 	}
 }
 
-// Len is the number of samples in an epoch over all ranks, or -1 for shards without an index.
-func (r *Reader) Len() int64 {
-	if r.order == nil {
-		return -1
-	}
-	return r.order.Len()
-}
+// Len is the number of samples in an epoch over all ranks, or -1 for shards without an index. With Options.EpochSteps
+// it is the number in one pass through the data.
+func (r *Reader) Len() int64 { return r.supply.Len() }
 
 // Steps is the number of batches left in the current epoch, which is the same on every rank. It is -1 for shards
 // without an index, unless Options.EpochSteps is set.
-func (r *Reader) Steps() int { return r.stepsFrom(r.at.Offset) }
-
-func (r *Reader) stepsFrom(offset int64) int {
-	switch {
-	case r.order != nil:
-		return int(r.order.Steps(offset, r.opts.layout()))
-	case r.opts.EpochSteps > 0:
-		return r.opts.EpochSteps - int(offset)
-	}
-	return -1
-}
+func (r *Reader) Steps() int { return r.supply.Steps(r.at) }
 
 // StepsPerEpoch is Steps at the start of an epoch.
-func (r *Reader) StepsPerEpoch() int { return r.stepsFrom(0) }
+func (r *Reader) StepsPerEpoch() int { return r.supply.Steps(r.supply.StartOf(r.at.Epoch)) }
 
 // Device is where the tensors go: "cpu" or "cuda:N".
-func (r *Reader) Device() string { return r.tensors.device.Name() }
+func (r *Reader) Device() string { return r.pipeline.Pool.Device.Name() }
 
-// Classes are the names that the field cls counts through, where the dataset was packed with them.
-func (r *Reader) Classes() []string { return r.datasets[0].Classes }
+// Classes are the names that the field cls counts through, where the dataset was packed with them. Joined or mixed
+// datasets share one list.
+func (r *Reader) Classes() []string { return r.source.Datasets[0].Classes }
 
 // CurrentEpoch is the epoch that the next batch belongs to, counted from 0.
 func (r *Reader) CurrentEpoch() int { return int(r.at.Epoch) }
@@ -198,16 +97,40 @@ func (r *Reader) CurrentEpoch() int { return int(r.at.Epoch) }
 // SetEpoch moves to the start of an epoch. It does nothing within that epoch, so that calling it at the top of a
 // loop keeps a restored position.
 func (r *Reader) SetEpoch(epoch int) {
-	if int64(epoch) != r.at.Epoch {
-		r.moveTo(order.Position{Epoch: int64(max(0, epoch))})
+	to := int64(max(0, epoch))
+	if int64(epoch) == r.at.Epoch {
+		return
 	}
+	if to <= r.at.Epoch || !r.supply.SeeksSlowly() {
+		r.stop()
+	}
+	r.moveTo(r.supply.StartOf(to))
 }
 
-func (r *Reader) moveTo(at order.Position) {
-	r.stop()
+func (r *Reader) moveTo(at supply.Position) {
 	if r.at, r.stats = at, (Stats{}); !errors.Is(r.err, errClosed) {
 		r.err = nil
 	}
+}
+
+// State returns the position as a small JSON object, which is the same on every rank. It counts the batches that
+// Epoch has yielded, the current one included.
+func (r *Reader) State() ([]byte, error) { return r.supply.Save(r.at).Encode() }
+
+// Restore moves to a position that State returned, and refuses one from another dataset or order. With an index, the
+// batch size and the world size may have changed. Without one they may not, and the reader gets to the position by
+// reading the samples before it again.
+func (r *Reader) Restore(data []byte) error {
+	saved, err := supply.ParseState(data)
+	if err != nil {
+		return err
+	}
+	r.stop()
+	at, err := r.supply.Restore(saved)
+	if err == nil {
+		r.moveTo(at)
+	}
+	return err
 }
 
 // Epoch yields the batches left in the current epoch. If the loop is left early, the next call goes on from there.
@@ -217,7 +140,7 @@ func (r *Reader) moveTo(at order.Position) {
 func (r *Reader) Epoch(ctx context.Context) iter.Seq2[*Batch, error] {
 	return func(yield func(*Batch, error) bool) {
 		if r.Steps() == 0 { // restored into a tail that is dropped
-			r.moveTo(order.Position{Epoch: r.at.Epoch + 1})
+			r.SetEpoch(int(r.at.Epoch) + 1)
 			return
 		}
 		if r.stats.Batches == 0 || r.stats.Epoch != int(r.at.Epoch) {
@@ -238,9 +161,8 @@ func (r *Reader) Epoch(ctx context.Context) iter.Seq2[*Batch, error] {
 				return
 			}
 			batch.Waited = waited
-			r.trace.Span(trace.Loop, "wait", asked)
-			r.watchWaiting(batch)
-			r.metrics.update(r)
+			r.pipeline.Trace.Span(trace.Loop, "wait", asked)
+			r.report(batch.made)
 			if !r.deliver(batch, yield) {
 				return
 			}
@@ -251,16 +173,16 @@ func (r *Reader) Epoch(ctx context.Context) iter.Seq2[*Batch, error] {
 func (r *Reader) deliver(batch *Batch, yield func(*Batch, error) bool) bool {
 	defer batch.Release()
 	defer func(began time.Time) {
-		r.trace.Span(trace.Loop, "step", began)
-		r.watch.stepping += time.Since(began)
+		r.pipeline.Trace.Span(trace.Loop, "step", began)
+		r.lastStep = time.Since(began)
 	}(time.Now())
 	return yield(batch, nil)
 }
 
 func (r *Reader) beginEpoch() {
 	r.stats = Stats{Epoch: int(r.at.Epoch), Elapsed: r.opening, Waited: r.opening}
-	r.opening, r.began = 0, r.at.Offset
-	r.meters.begin(r.at.Epoch)
+	r.opening, r.losses.isWholeEpoch = 0, r.at.Step == 0
+	r.pipeline.Meters.Begin(r.at.Epoch)
 }
 
 // next takes a batch, and counts it as consumed.
@@ -268,27 +190,104 @@ func (r *Reader) next(ctx context.Context) (*Batch, error) {
 	if r.err != nil {
 		return nil, r.err
 	}
-	if r.pipeline == nil {
-		r.pipeline = r.startPipeline()
+	if r.running == nil {
+		r.running = r.pipeline.Start(r.at)
 	}
-	batch, err := r.pipeline.take(ctx, r.at.Epoch)
+	made, err := r.running.Next(ctx, r.at.Epoch)
 	if err != nil && ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return nil, err
 	}
-	if err == nil {
-		if err = r.judge(batch); err != nil {
-			batch.Release()
-		}
-	}
 	if err != nil {
-		r.stop()
-		r.err = r.explain(ctx, err)
-		return nil, r.err
+		return nil, r.fail(ctx, err)
 	}
-	r.stats.count(batch)
-	r.noteKept(batch)
-	if r.at = batch.end; r.at.Offset == 0 && r.began == 0 {
-		r.fetcher.Settle()
+	batch, stats := newBatch(made), r.stats
+	stats.count(made, len(batch.Valid()))
+	if err = r.losses.apply(made, &stats); err == nil && made.Damage != nil && r.changedSource(ctx) != "" {
+		err = made.Damage
+	}
+	if r.stats.Skipped = stats.Skipped; err != nil {
+		batch.Release()
+		return nil, r.fail(ctx, err)
+	}
+	if r.stats, r.at = stats, made.End; made.CompletesPass {
+		r.source.Fetcher.Settle()
 	}
 	return batch, nil
+}
+
+// fail stops the reader at an error. It names the cause where that came of the dataset being replaced.
+func (r *Reader) fail(ctx context.Context, err error) error {
+	r.stop()
+	if _, isUnreachable := errors.AsType[*store.Transient](err); !isUnreachable {
+		if name := r.changedSource(ctx); name != "" {
+			err = fmt.Errorf("%s has changed since the run began, and versions are never mixed: %w", name, err)
+		}
+	}
+	r.err = err
+	return err
+}
+
+// changedSource names a source whose shards are no longer the ones that were opened. Added ones change nothing.
+func (r *Reader) changedSource(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for _, d := range r.source.Datasets {
+		if d.Source.HasChanged(ctx, d.Dataset) {
+			return d.Source.Name
+		}
+	}
+	return ""
+}
+
+// report tells of a delivered batch whoever wants to know.
+func (r *Reader) report(batch *pipeline.Batch) {
+	if r.stats.Batches > 1 {
+		if warning := r.watch.Observe(&batch.Times, r.lastStep, r.pipeline.Tuner.Workers, r.source.Fetcher.IsRemote()); warning != "" {
+			r.opts.Logger.Warn(warning)
+		}
+	}
+	if r.metrics != nil {
+		r.metrics.Update(r.Stats().measures(), r.stats.Batches == 1)
+	}
+	if r.decoded != nil {
+		r.planDecodedCache(batch)
+	}
+}
+
+// Stats describes the epoch of the latest batch, so far.
+func (r *Reader) Stats() Stats {
+	s, t, tuner := r.stats, r.pipeline.Meters.Traffic(int64(r.stats.Epoch)), r.pipeline.Tuner
+	s.NetworkBytes, s.Requests, s.Retries, s.CacheHits, s.CacheMisses, s.Fetch.Busy = t.Bytes, t.Requests, t.Retries, t.CacheHits, t.CacheMisses, t.Busy
+	s.Workers, s.Connections, s.ReadAhead = tuner.Workers, tuner.Connections, tuner.ReadAhead
+	return s
+}
+
+// Sample returns the sample at a position in stored order, whatever subset is selected. Its fields are not decoded,
+// and belong to the caller.
+func (r *Reader) Sample(ctx context.Context, position int64) (sample Sample, err error) {
+	if err = r.prepareLookup(); err == nil {
+		sample.Sample, sample.Shard, err = r.lookup.At(ctx, position)
+	}
+	return sample, err
+}
+
+// Find is Sample by key. Keys may repeat across shards, and one that does is an error. The first call reads every
+// index, and keeps 16 bytes a sample.
+func (r *Reader) Find(ctx context.Context, key string) (sample Sample, err error) {
+	if err = r.prepareLookup(); err == nil {
+		sample.Sample, sample.Shard, err = r.lookup.Find(ctx, key)
+	}
+	return sample, err
+}
+
+func (r *Reader) prepareLookup() error {
+	switch {
+	case errors.Is(r.err, errClosed):
+		return errClosed
+	case r.Len() < 0:
+		return fmt.Errorf("reading single samples: %w", ErrNoIndex)
+	case r.lookup == nil:
+		r.lookup = indexed.NewLookup(&r.source)
+	}
+	return nil
 }

@@ -6,9 +6,9 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 
+	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/writer"
@@ -26,9 +26,9 @@ type note struct{ Number int }
 
 func valuesOf[T any](t *testing.T, tensor Tensor) []T {
 	t.Helper()
-	values, err := convert[[]T](Array{tensor.DType, tensor.Shape, tensor.Data})
-	check.NoError(t, err)
-	return values
+	values, ok := output.FromArray(Array{DType: tensor.DType, Shape: tensor.Shape, Data: tensor.Data}, reflect.TypeFor[[]T]())
+	check.True(t, ok, "the tensor is %s", tensor.DType)
+	return values.([]T)
 }
 
 func TestStagesKeepTheOrderAndTheSteps(t *testing.T) {
@@ -144,19 +144,5 @@ func TestAStageChangesThePictureBeforeItIsConverted(t *testing.T) {
 			want[row*8*8*3] = 1
 		}
 		check.Equal(t, valuesOf[float32](t, batch.Tensors["image"]), want)
-	}
-}
-
-func TestResultsComeBackAsTheyWentIn(t *testing.T) {
-	for _, value := range []any{
-		"text", "", true, -3, int32(-1 << 31), int64(1<<63 - 1), float32(0.5), 1e300, []byte{1, 2}, []bool{true, false}, []int{-1, 1 << 40},
-		[]int32{}, []uint16{65535}, []float64{-0.25}, Array{"int64", []int{1, 2}, []byte(strings.Repeat("\xff", 16))}, Array{"float16", nil, []byte{1, 2}},
-	} {
-		encoded := appendResult(nil, value)
-		got, err := parseResult(encoded, reflect.TypeOf(value))
-		check.NoError(t, err)
-		check.Equal(t, got, value)
-		_, err = parseResult(encoded[:len(encoded)-1], reflect.TypeOf(value))
-		check.True(t, err != nil, "%v parses when cut short", value)
 	}
 }

@@ -1,11 +1,9 @@
 package reader
 
 import (
-	"maps"
-	"sync"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/pipeline"
 )
 
 // Stats describes this rank's part of one epoch, also where the work was done during the epoch before. The first epoch
@@ -45,104 +43,19 @@ func (s Stats) WaitShare() float64 {
 	return max(0, s.Waited-s.FirstBatch).Seconds() / max(1, s.Elapsed-s.FirstBatch).Seconds()
 }
 
-// tally is what it took to make and deliver one batch.
-type tally struct {
-	filtered, keptHits, keptMisses, keptBytes, uploadedBytes int64
-
-	decoding, reading, uploading, fetchBlocked, decodeBlocked time.Duration
-	waitedForFetch, waitedForDecode, waitedForUpload          time.Duration
-}
-
-// add takes in a worker's part.
-func (t *tally) add(part tally) {
-	t.decoding += part.decoding
-	t.keptHits += part.keptHits
-	t.keptMisses += part.keptMisses
-	t.keptBytes += part.keptBytes
-}
-
-func (s *Stats) count(batch *Batch) {
-	t := &batch.tally
+func (s *Stats) count(batch *pipeline.Batch, valid int) {
+	t := &batch.Times
 	s.Batches++
-	s.Samples += int64(len(batch.Valid()))
-	s.Filtered += t.filtered
-	s.DecodedHits += t.keptHits
-	s.DecodedMisses += t.keptMisses
-	s.UploadedBytes += t.uploadedBytes
-	s.Fetch.add(0, t.fetchBlocked, t.waitedForFetch)
-	s.Decode.add(t.decoding, t.decodeBlocked, t.waitedForDecode)
-	s.Upload.add(t.uploading, 0, t.waitedForUpload)
+	s.Samples += int64(valid)
+	s.Filtered += batch.Filtered
+	s.DecodedHits += batch.Cache.Hits
+	s.DecodedMisses += batch.Cache.Misses
+	s.UploadedBytes += batch.Uploaded.Bytes
+	s.Fetch.add(0, t.FetchBlocked, t.WaitedForFetch)
+	s.Decode.add(t.Decoding, t.DecodeBlocked, t.WaitedForDecode)
+	s.Upload.add(batch.Uploaded.Time, 0, t.WaitedForUpload)
 }
 
 func (s *StageStats) add(busy, blocked, waited time.Duration) {
 	s.Busy, s.Blocked, s.Waited = s.Busy+busy, s.Blocked+blocked, s.Waited+waited
-}
-
-// Stats describes the epoch of the latest batch, so far.
-func (r *Reader) Stats() Stats {
-	stats := r.stats
-	meters := []*retry.Meter{r.meters.of(int64(stats.Epoch))}
-	if r.meters.begun <= 1 {
-		meters = append(meters, &r.meters.opening)
-	}
-	for _, meter := range meters {
-		stats.NetworkBytes += meter.Bytes.Load()
-		stats.Requests += meter.Requests.Load()
-		stats.Retries += meter.Retries.Load()
-		stats.CacheHits += meter.CacheHits.Load()
-		stats.CacheMisses += meter.CacheMisses.Load()
-		stats.Fetch.Busy += time.Duration(meter.Busy.Load())
-	}
-	stats.Workers, stats.Connections, stats.ReadAhead = r.tuner.Workers, r.tuner.Connections, r.tuner.ReadAhead
-	return stats
-}
-
-// meters count the traffic of each epoch.
-type meters struct {
-	opening retry.Meter
-	begun   int
-
-	mu      sync.Mutex
-	byEpoch map[int64]*retry.Meter
-	past    traffic // of the epochs that are no longer in byEpoch
-}
-
-type traffic struct{ bytes, requests, retries int64 }
-
-func (t *traffic) add(meter *retry.Meter) {
-	t.bytes, t.requests, t.retries = t.bytes+meter.Bytes.Load(), t.requests+meter.Requests.Load(), t.retries+meter.Retries.Load()
-}
-
-func (m *meters) total() traffic {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	total := m.past
-	for _, meter := range m.byEpoch {
-		total.add(meter)
-	}
-	return total
-}
-
-func (m *meters) of(epoch int64) *retry.Meter {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.byEpoch == nil {
-		m.byEpoch = map[int64]*retry.Meter{}
-	}
-	if m.byEpoch[epoch] == nil {
-		m.byEpoch[epoch] = &retry.Meter{}
-	}
-	return m.byEpoch[epoch]
-}
-
-func (m *meters) begin(epoch int64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.begun++
-	maps.DeleteFunc(m.byEpoch, func(other int64, meter *retry.Meter) bool {
-		if other < epoch {
-			m.past.add(meter)
-		}
-		return other < epoch
-	})
 }

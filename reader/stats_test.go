@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/pipeline"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/faultproxy"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
@@ -25,8 +26,8 @@ func sleeping(pause time.Duration) []Stage {
 }
 
 func TestTheSlowStageIsNamedOnce(t *testing.T) {
-	defer func(length time.Duration) { spanLength = length }(spanLength)
-	spanLength = 100 * time.Millisecond
+	defer func(length time.Duration) { pipeline.SpanLength = length }(pipeline.SpanLength)
+	pipeline.SpanLength = 100 * time.Millisecond
 	_, proxy := s3server.Fake(t)
 	source, _ := fixture.Random(1, 120, 60<<10).Pack(t, "s3://datasets/d", writer.Options{})
 	for _, c := range []struct {

@@ -30,12 +30,9 @@ func (r *Reader) Sync(ctx context.Context, opts SyncOptions) (total Synced, err 
 	if opts.Progress == nil {
 		opts.Progress = func(int64, int64) {}
 	}
-	var share map[order.ChunkID]bool
-	if r.order != nil {
-		share = r.order.Share(r.opts.layout(), max(1, opts.Ranks))
-	}
-	for source, d := range r.datasets {
-		staged, err := r.fetcher.Stage(ctx, d, func(shard, chunk int) bool {
+	share := r.supply.Share(max(1, opts.Ranks))
+	for source, d := range r.source.Datasets {
+		staged, err := r.source.Fetcher.Stage(ctx, d, func(shard, chunk int) bool {
 			return share == nil || share[order.ChunkID{Source: source, Shard: shard, Chunk: chunk}]
 		}, func(done, all int64) { opts.Progress(total.Fetched+done, total.Fetched+all) })
 		if err != nil {

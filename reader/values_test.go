@@ -40,7 +40,7 @@ func TestEveryKindOfFieldThatWebdatasetWrites(t *testing.T) {
 	check.Equal(t, valuesOf[uint16](t, tensors["ten.0"]), []uint16{0, 0, 0, 0, 1, 2, 0, 1, 0})
 	values := kept.Samples[2].Values
 	check.Equal(t, []any{values["txt.gz"], values["json"], values["pkl"], values["ten.0"]},
-		[]any{"éé", map[string]any{"n": json.Number("2")}, nil, Array{"uint16", []int{2}, []byte{0, 0, 1, 0}}})
+		[]any{"éé", map[string]any{"n": json.Number("2")}, nil, Array{DType: "uint16", Shape: []int{2}, Data: []byte{0, 0, 1, 0}}})
 }
 
 func npyOf(descr, shape string, size int) []byte {

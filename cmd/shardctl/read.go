@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -33,9 +35,8 @@ type readLoop struct {
 	state  []byte // after the last batch that was dealt with whole
 }
 
-func readCommand() *cli.Command {
-	l := &readLoop{}
-	flags := append(readingFlags(&l.opts, &l.stepTime),
+func (l *readLoop) flags() []cli.Flag {
+	return append(readingFlags(&l.opts, &l.stepTime),
 		countFlag("epochs", "stop at the end of epoch `N`", "1", &l.opts.Epochs),
 		countFlag("steps", "stop after `N` more batches", "no limit", &l.steps),
 		textFlag("state", "resume from `FILE` if it exists, and save to it on stopping", &l.stateFile),
@@ -46,8 +47,12 @@ func readCommand() *cli.Command {
 		textFlag("trace", "write a timeline to `FILE`, for Perfetto", &l.opts.Trace),
 		textFlag("metrics", "serve Prometheus metrics at `HOST:PORT`", &l.opts.MetricsAddress),
 	)
+}
+
+func readCommand() *cli.Command {
+	l := &readLoop{}
 	return command("read", "SRC", "run the reader as a training loop would",
-		"read s3://bucket/train --epochs 2 --cache /nvme/cache --image random-resized-crop=224,flip", flags, func(c *cli.Context) error {
+		"read s3://bucket/train --epochs 2 --cache /nvme/cache --image random-resized-crop=224,flip", l.flags(), func(c *cli.Context) error {
 			if err := l.configure(c); err != nil {
 				return err
 			}
@@ -62,6 +67,14 @@ func (l *readLoop) configure(c *cli.Context) error {
 }
 
 func (l *readLoop) run(ctx context.Context, source string) (err error) {
+	if l.stateFile != "" { // a lost terminal or a closed pipe must stop the loop, and not kill it before it has saved
+		signal.Ignore(syscall.SIGPIPE)
+		if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+			var stop context.CancelFunc
+			ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+			defer stop()
+		}
+	}
 	l.reader, err = reader.Open(ctx, source, l.opts)
 	if errors.Is(err, reader.ErrNoIndex) && l.steps > 0 && l.opts.EpochSteps == 0 {
 		l.opts.EpochSteps = l.steps // which is as good for keeping ranks in step
@@ -77,6 +90,9 @@ func (l *readLoop) run(ctx context.Context, source string) (err error) {
 	for err == nil && l.reader.CurrentEpoch() < l.opts.Epochs && (l.steps == 0 || l.taken < l.steps) {
 		err = l.epoch(ctx)
 	}
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
 	if l.stateFile != "" {
 		err = errors.Join(err, l.saveState())
 	}
@@ -86,9 +102,6 @@ func (l *readLoop) run(ctx context.Context, source string) (err error) {
 func (l *readLoop) restore() (err error) {
 	if l.stateFile == "" {
 		return nil
-	}
-	if _, err := l.reader.State(); err != nil {
-		return fmt.Errorf("--state: %w", err)
 	}
 	saved, err := os.ReadFile(l.stateFile)
 	if err == nil {

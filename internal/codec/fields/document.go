@@ -5,38 +5,40 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/tinylib/msgp/msgp"
+
+	"github.com/shardctl/shardctl/internal/codec/text"
 )
+
+// About what Go takes for a map, and for a value in a list or map.
+const mapBytes, valueBytes = 256, 48
 
 var (
 	errLargeDocument = fmt.Errorf("it is longer than the limit of %d MiB", MaxDocument>>20)
 	errDeep          = fmt.Errorf("it is nested deeper than the limit of %d", MaxDepth)
 
 	// Python writes these words where JSON has none. Numbers that no float can hold stand in for them while parsing.
-	standIns     = map[string]string{"NaN": "1e99990", "Infinity": "1e99991", "-Infinity": "-1e99991"}
-	stringOrWord = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?\bInfinity\b|\bNaN\b`)
+	standIns = map[string]string{"NaN": "1e99990", "Infinity": "1e99991", "-Infinity": "-1e99991"}
 )
 
-func parseJSON(data []byte) (any, error) {
+func parseJSON(data []byte, reserve Reserve) (any, error) {
 	if len(data) > MaxDocument {
 		return nil, errLargeDocument
 	}
-	text, err := toUTF8(data)
+	data, err := text.Unicode(data)
+	if err == nil {
+		count := func(mark byte) int64 { return int64(bytes.Count(data, []byte{mark})) }
+		err = reserve(count('{')*mapBytes + (count(',')+count(':')+count('['))*valueBytes)
+	}
 	if err != nil {
 		return nil, err
 	}
-	value, err := strictJSON(text)
-	if err != nil && (bytes.Contains(text, []byte("NaN")) || bytes.Contains(text, []byte("Infinity"))) {
-		value, err = strictJSON(stringOrWord.ReplaceAllFunc(text, func(found []byte) []byte {
-			if number, is := standIns[string(found)]; is {
-				return []byte(" " + number + " ")
-			}
-			return found
-		}))
+	value, err := strictJSON(data)
+	if err != nil && (bytes.Contains(data, []byte("NaN")) || bytes.Contains(data, []byte("Infinity"))) {
+		value, err = strictJSON([]byte(text.ReplaceNonFinite(string(data), func(word string) string { return " " + standIns[word] + " " })))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("not JSON: %w", err)
@@ -44,13 +46,13 @@ func parseJSON(data []byte) (any, error) {
 	return restoreWords(value, 0)
 }
 
-func strictJSON(text []byte) (value any, err error) {
-	if text = bytes.TrimSpace(text); len(text) == 0 {
+func strictJSON(data []byte) (value any, err error) {
+	if data = bytes.TrimSpace(data); len(data) == 0 {
 		return nil, errors.New("it is empty")
 	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
-	if err = decoder.Decode(&value); err == nil && decoder.InputOffset() < int64(len(text)) {
+	if err = decoder.Decode(&value); err == nil && decoder.InputOffset() < int64(len(data)) {
 		err = fmt.Errorf("more follows the value, at byte %d", decoder.InputOffset())
 	}
 	return value, err
@@ -83,7 +85,7 @@ func restoreWords(value any, depth int) (_ any, err error) {
 	return value, err
 }
 
-func parseMessagePack(data []byte) (any, error) {
+func parseMessagePack(data []byte, reserve Reserve) (any, error) {
 	if len(data) > MaxDocument {
 		return nil, errLargeDocument
 	}
@@ -95,24 +97,27 @@ func parseMessagePack(data []byte) (any, error) {
 	if err != nil {
 		return nil, fmt.Errorf("not MessagePack: %w", err)
 	}
-	value, _, err := unpack(data, 0)
+	value, _, err := reserve.unpack(data, 0)
 	return value, err
 }
 
-func unpack(data []byte, depth int) (value any, rest []byte, err error) {
+func (reserve Reserve) unpack(data []byte, depth int) (value any, rest []byte, err error) {
 	if depth > MaxDepth {
 		return nil, nil, errDeep
 	}
 	switch msgp.NextType(data) {
 	case msgp.ArrayType:
 		count, rest, err := msgp.ReadArrayHeaderBytes(data)
+		if err := reserve(int64(count) * valueBytes); err != nil {
+			return nil, nil, err
+		}
 		list := make([]any, count)
 		for i := 0; i < len(list) && err == nil; i++ {
-			list[i], rest, err = unpack(rest, depth+1)
+			list[i], rest, err = reserve.unpack(rest, depth+1)
 		}
 		return list, rest, err
 	case msgp.MapType:
-		return unpackMap(data, depth)
+		return reserve.unpackMap(data, depth)
 	}
 	if value, rest, err = msgp.ReadIntfBytes(data); err != nil {
 		return nil, nil, fmt.Errorf("not MessagePack: %w", err)
@@ -131,17 +136,20 @@ func unpack(data []byte, depth int) (value any, rest []byte, err error) {
 }
 
 // unpackMap turns keys into strings, as Python does when it writes JSON.
-func unpackMap(data []byte, depth int) (any, []byte, error) {
+func (reserve Reserve) unpackMap(data []byte, depth int) (any, []byte, error) {
 	count, rest, err := msgp.ReadMapHeaderBytes(data)
+	if err := reserve(mapBytes + int64(count)*2*valueBytes); err != nil {
+		return nil, nil, err
+	}
 	members := make(map[string]any)
 	for ; count > 0 && err == nil; count-- {
 		var key any
-		if key, rest, err = unpack(rest, depth+1); err != nil {
+		if key, rest, err = reserve.unpack(rest, depth+1); err != nil {
 			break
 		}
 		switch key.(type) {
 		case string, []byte, json.Number:
-			members[fmt.Sprintf("%s", key)], rest, err = unpack(rest, depth+1)
+			members[fmt.Sprintf("%s", key)], rest, err = reserve.unpack(rest, depth+1)
 		default:
 			err = errors.New("a map's key is neither text nor a number")
 		}

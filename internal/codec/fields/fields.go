@@ -2,7 +2,11 @@
 // webdataset does, and does no I/O. Errors give the cause alone: the caller adds the shard, key and field.
 package fields
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/codec/text"
+)
 
 // The limits. Each is checked before memory is taken for what passes it.
 const (
@@ -45,36 +49,53 @@ func Extension(field string) string {
 // KindOf tells a field's kind from its name.
 func KindOf(field string) Kind { return kinds[Extension(field)] }
 
+// IsNumeric reports whether the kind's values go in tensors.
+func (k Kind) IsNumeric() bool { return k == Integer || k == NPY || k == NPZ || k == Ten || k == WAV }
+
+// Reserve is told about how much memory a value is going to take, before it is taken, and may refuse.
+type Reserve func(bytes int64) error
+
+func unlimited(int64) error { return nil }
+
 // Decode inflates a field if its name ends in ".gz", and gives the value that its Kind describes.
 // Bytes and arrays may share memory with data, which is never changed.
-func Decode(field string, data []byte) (value any, err error) {
-	if data, err = Inflate(field, data); err != nil {
+func Decode(field string, data []byte) (any, error) { return Reserve(unlimited).Decode(field, data) }
+
+// Decode is the function Decode within a budget.
+func (reserve Reserve) Decode(field string, data []byte) (value any, err error) {
+	if data, err = reserve.Inflate(field, data); err != nil {
 		return nil, err
 	}
-	if value, err = decode(KindOf(field), data); err != nil {
+	if value, err = decode(KindOf(field), data, reserve); err != nil {
 		return nil, err
 	}
 	return value, nil
 }
 
-func decode(kind Kind, data []byte) (any, error) {
+func decode(kind Kind, data []byte, reserve Reserve) (any, error) {
+	if err := reserve(int64(len(data))); err != nil {
+		return nil, err
+	}
 	switch kind {
 	case Integer:
 		return ParseInteger(data)
 	case Text:
-		text, err := toUTF8(data)
-		return string(text), err
+		utf8, err := text.Unicode(data)
+		return string(utf8), err
 	case JSON:
-		return parseJSON(data)
+		return parseJSON(data, reserve)
 	case MessagePack:
-		return parseMessagePack(data)
+		return parseMessagePack(data, reserve)
 	case NPY:
 		return parseNPY(data)
 	case NPZ:
-		return parseNPZ(data)
+		return parseNPZ(data, reserve)
 	case Ten:
 		return parseTen(data)
 	case WAV:
+		if err := reserve(2 * int64(len(data))); err != nil { // 16 bits become floats
+			return nil, err
+		}
 		return parseWAV(data)
 	}
 	return data, nil

@@ -2,7 +2,6 @@ package fields
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -23,38 +22,44 @@ var (
 
 // Inflate undoes the gzip of a field whose name ends in ".gz". It gives any other field's data back as it is.
 func Inflate(field string, data []byte) ([]byte, error) {
+	return Reserve(unlimited).Inflate(field, data)
+}
+
+// Inflate is the function Inflate within a budget.
+func (reserve Reserve) Inflate(field string, data []byte) ([]byte, error) {
 	if field = strings.ToLower(field); field != gzipSuffix[1:] && !strings.HasSuffix(field, gzipSuffix) {
 		return data, nil
 	}
-	inflated, err := gunzip(data)
-	if err != nil && !errors.Is(err, errInflatesTooFar) {
+	inflated, size, err := gunzip(data, nil)
+	if err == nil && size > MaxInflated {
+		return nil, errInflatesTooFar
+	}
+	if err == nil && size > int64(len(inflated)) {
+		if err := reserve(size); err != nil {
+			return nil, err
+		}
+		inflated, _, err = gunzip(data, make([]byte, size))
+	}
+	if err != nil {
 		return nil, fmt.Errorf("not sound gzip: %w", err)
 	}
-	return inflated, err
+	return inflated, nil
 }
 
-// gunzip reads a large field twice, first to count it: the size that gzip records is modulo 4 GiB, and of one member.
-func gunzip(data []byte) ([]byte, error) {
+// gunzip fills into or, without that, inflates the start of the data and counts the rest. The size that gzip records
+// will not do, as it is modulo 4 GiB, and of one member.
+func gunzip(data, into []byte) (inflated []byte, size int64, err error) {
 	r := gzipReaders.Get().(*gzip.Reader)
 	defer gzipReaders.Put(r)
 	if err := r.Reset(bytes.NewReader(data)); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	inflated, err := io.ReadAll(io.LimitReader(r, onTrust))
-	if err != nil || len(inflated) < onTrust {
-		return inflated, err
+	if into != nil {
+		_, err = io.ReadFull(r, into)
+		return into, int64(len(into)), err
 	}
-	rest, err := io.Copy(io.Discard, io.LimitReader(r, MaxInflated-onTrust+1))
-	if err != nil {
-		return nil, err
+	if inflated, err = io.ReadAll(io.LimitReader(r, onTrust)); err == nil && len(inflated) == onTrust {
+		size, err = io.Copy(io.Discard, io.LimitReader(r, MaxInflated-onTrust+1))
 	}
-	if onTrust+rest > MaxInflated {
-		return nil, errInflatesTooFar
-	}
-	if err := r.Reset(bytes.NewReader(data)); err != nil {
-		return nil, err
-	}
-	inflated = make([]byte, onTrust+rest)
-	_, err = io.ReadFull(r, inflated)
-	return inflated, err
+	return inflated, size + int64(len(inflated)), err
 }

@@ -71,7 +71,7 @@ func parseNPYHeader(header string) (layout, error) {
 	return stored, nil
 }
 
-func parseNPZ(data []byte) (map[string]Array, error) {
+func parseNPZ(data []byte, reserve Reserve) (map[string]Array, error) {
 	archive, err := zip.NewReader(bytes.NewReader(data), int64(len(data)))
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // the names are only keys here
 		return nil, fmt.Errorf("not an npz file: %w", err)
@@ -81,7 +81,11 @@ func parseNPZ(data []byte) (map[string]Array, error) {
 		if member.UncompressedSize64 > left {
 			return nil, errInflatesTooFar
 		}
-		left -= member.UncompressedSize64
+		if left -= member.UncompressedSize64; member.Method != zip.Store {
+			if err := reserve(int64(member.UncompressedSize64)); err != nil {
+				return nil, err
+			}
+		}
 	}
 	arrays := make(map[string]Array, len(archive.File))
 	for _, member := range archive.File {

@@ -12,6 +12,8 @@ const (
 	Pad
 )
 
+func (t Tail) String() string { return [...]string{"keep", "drop", "pad"}[t] }
+
 // Layout says how the order is shared out. It has no effect on the order itself.
 type Layout struct {
 	Batch, Rank, World int
@@ -28,6 +30,20 @@ func (o *Order) Steps(offset int64, layout Layout) int64 {
 		return (o.length - offset) / global
 	}
 	return (o.length - offset + global - 1) / global
+}
+
+// Advance returns the position so many steps after another or, for a negative number, before it.
+func (o *Order) Advance(at Position, steps int64, layout Layout) Position {
+	global, perEpoch := int64(layout.Batch)*int64(layout.World), o.Steps(0, layout)
+	switch left, done := o.Steps(at.Offset, layout), at.Offset/global; {
+	case steps >= left:
+		steps += (at.Epoch+1)*perEpoch - left
+	case steps < -done:
+		steps = max(0, steps+at.Epoch*perEpoch+done)
+	default:
+		return Position{at.Epoch, at.Offset + steps*global}
+	}
+	return Position{steps / perEpoch, steps % perEpoch * global}
 }
 
 // share appends the positions, of a global batch from start to end, that go to the layout's rank.

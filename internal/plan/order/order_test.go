@@ -58,7 +58,7 @@ func drawOrder(t *rapid.T, maxSources int) *Order {
 			sources[i].Shards = append(sources[i].Shards, Shard{Samples: samples, ChunkSamples: rapid.IntRange(1, 30).Draw(t, "chunk"), Bytes: int64(samples) * size})
 		}
 		if rapid.IntRange(0, 3).Draw(t, "split") == 3 {
-			Split(sources[i].Shards, 5, 0.3, rapid.Bool().Draw(t, "rest"))
+			narrow(sources[i].Shards, 5, 0.3, rapid.Bool().Draw(t, "rest"))
 		}
 	}
 	return mustNew(t, config, sources)
@@ -283,8 +283,8 @@ func TestClassOrderedDataIsMixed(t *testing.T) {
 
 func TestSplitIsExactAndDisjoint(t *testing.T) {
 	held, rest := photos(5000), photos(5000)
-	Split(held[0].Shards, 3, 0.1, false)
-	Split(rest[0].Shards, 3, 0.1, true)
+	narrow(held[0].Shards, 3, 0.1, false)
+	narrow(rest[0].Shards, 3, 0.1, true)
 	small, large := newSource(0, held[0]), newSource(0, rest[0])
 	check.Equal(t, small.samples, 500)
 	check.Equal(t, sorted(append(everySample(small, 0), everySample(large, 0)...)), everySample(newSource(0, photos(5000)[0]), 0))
@@ -297,7 +297,7 @@ func billion() []Source {
 // Saved states resume into these orders. A failure here means that the change breaks them.
 func TestTheOrderNeverChanges(t *testing.T) {
 	split := photos(3000)
-	Split(split[0].Shards, 1, 0.25, true)
+	narrow(split[0].Shards, 1, 0.25, true)
 	var listing []byte
 	for _, test := range []struct {
 		name    string
@@ -316,4 +316,12 @@ func TestTheOrderNeverChanges(t *testing.T) {
 		listing = fmt.Appendf(listing, "%s %v %x\n", test.name, steps[0][:3], sha256.Sum256(fmt.Append(nil, steps)))
 	}
 	check.Golden(t, "order/v1.txt", listing)
+}
+
+func narrow(shards []Shard, seed uint64, share float64, isTrain bool) {
+	var all []*Shard
+	for i := range shards {
+		all = append(all, &shards[i])
+	}
+	(&Split{Seed: seed, ValShare: share, IsTrain: isTrain}).Narrow(all)
 }

@@ -1,9 +1,18 @@
 package order
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Shards are those that the order was made of, for one source. They must not be changed.
 func (o *Order) Shards(source int) []Shard { return o.sources[source].shards }
+
+// Has reports whether the sample at a place takes part.
+func (s *Shard) Has(place int32) bool {
+	_, isListed := slices.BinarySearch(s.Keep, place)
+	return isListed || s.Keep == nil
+}
 
 // KeepBits is Keep with a bit for each sample, the lowest first. It is nil where Keep is.
 func (s *Shard) KeepBits() []byte {

@@ -23,6 +23,7 @@ const (
 	forChunk
 	forWindow
 	forSplit
+	forSplitByKey
 )
 
 // span is samples from..to of a shard, counted among those that take part.
@@ -157,28 +158,4 @@ func (l *line) slice(from, to int64) (spans []span) {
 		spans, from = append(spans, run), from+run.len()
 	}
 	return spans
-}
-
-// Split narrows the shards to a random share of their samples, or with rest to all the others. The share is exact to
-// the nearest sample, and depends on the seed and the shards alone.
-func Split(shards []Shard, seed uint64, share float64, rest bool) {
-	left := int64(0)
-	for i := range shards {
-		left += int64(shards[i].count())
-	}
-	wanted := int64(float64(share*float64(left)) + 0.5) // the inner conversion keeps arm64 from fusing the two steps
-	rng := seeded.New(seed, forSplit)
-	for i := range shards {
-		shard, keep := &shards[i], []int32{}
-		for n := range int32(shard.count()) {
-			chosen := rng.Below(left) < wanted
-			if left--; chosen {
-				wanted--
-			}
-			if chosen != rest {
-				keep = append(keep, int32(shard.stored(n)))
-			}
-		}
-		shard.Keep = keep
-	}
 }

@@ -31,16 +31,16 @@ type Writer struct {
 // Track is a row of the timeline, whose spans do not overlap. Viewers sort rows by it.
 type Track int
 
-// The tracks. The number of a decoder or a connection is added to its kind.
+// The tracks. The number of a batch's slot, a decoder or a connection is added to its kind.
 const (
 	Loop   Track = 1
-	Batch  Track = 2
-	Decode Track = 10000
-	Fetch  Track = 20000
+	Batch  Track = 10000
+	Decode Track = 20000
+	Fetch  Track = 30000
 )
 
 func (t Track) String() string {
-	return map[Track]string{Loop: "loop", Batch: "batch", Decode: "decode", Fetch: "fetch"}[cmp.Or(t/Decode*Decode, t)]
+	return map[Track]string{Loop: "loop", Batch: "batch", Decode: "decode", Fetch: "fetch"}[cmp.Or(t/Batch*Batch, t)]
 }
 
 type event struct {

@@ -79,6 +79,9 @@ func New(byHand Settings, cores, ranks int) *Tuner {
 	return t
 }
 
+// IsReadAheadByHand reports whether the user set the read-ahead.
+func (t *Tuner) IsReadAheadByHand() bool { return t.byHand.ReadAhead > 0 }
+
 func (t *Tuner) obeyHand() {
 	t.Workers, t.Connections = cmp.Or(t.byHand.Workers, t.Workers), cmp.Or(t.byHand.Connections, t.Connections)
 	t.ReadAhead = cmp.Or(t.byHand.ReadAhead, t.ReadAhead)

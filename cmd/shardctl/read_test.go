@@ -1,0 +1,69 @@
+package main
+
+import (
+	"bufio"
+	"maps"
+	"os"
+	"os/signal"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/shardctl/shardctl/internal/testkit/check"
+	"github.com/shardctl/shardctl/internal/testkit/fixture"
+	"github.com/shardctl/shardctl/reader"
+	"github.com/shardctl/shardctl/writer"
+)
+
+func TestEverySettingOfTheReaderHasAFlag(t *testing.T) {
+	unset := map[string]bool{}
+	for field := range reflect.TypeFor[reader.Options]().Fields() {
+		unset[field.Name] = true
+	}
+	keys := fixture.Files{"keys": []byte("a")}.Write(t) + "/keys"
+	for _, flag := range new(readLoop).flags() {
+		for _, value := range []string{"1", "a=1", "skip", keys} {
+			l := &readLoop{}
+			app := cli.App{Flags: l.flags(), Action: func(*cli.Context) error { return nil }, OnUsageError: onUsageError}
+			if app.Run([]string{"read", "--" + flag.Names()[0] + "=" + value}) != nil {
+				continue
+			}
+			for field, set := range reflect.ValueOf(l.opts).Fields() {
+				if !set.IsZero() {
+					delete(unset, field.Name)
+				}
+			}
+		}
+	}
+	check.Equal(t, slices.Sorted(maps.Keys(unset)), []string{"Collate", "Decoders", "Logger", "Stages"}) // which take Go values
+}
+
+func TestReadSavesItsStateWhenItsTerminalOrPipeIsGone(t *testing.T) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // or under nohup the command would inherit that it is ignored
+	defer signal.Reset(syscall.SIGHUP)
+	source, _ := fixture.Random(1, 300, 10).Pack(t, "", writer.Options{})
+	for _, hangsUp := range []bool{true, false} {
+		state := filepath.Join(t.TempDir(), "state.json")
+		cmd := exec.CommandContext(t.Context(), "shardctl", "read", source, "--batch", "1", "--keys", "--step-time", "50ms", "--state", state)
+		pipe, err := cmd.StdoutPipe()
+		check.NoError(t, err)
+		check.NoError(t, cmd.Start())
+		_, err = bufio.NewReader(pipe).ReadString('\n')
+		check.NoError(t, err)
+		if hangsUp {
+			check.NoError(t, cmd.Process.Signal(syscall.SIGHUP))
+		} else {
+			check.NoError(t, pipe.Close())
+		}
+		_ = cmd.Wait()
+		_, err = os.Stat(state)
+		check.NoError(t, err)
+		left := shardctl(t, "read", source, "--json", "--state", state)[0].Samples
+		check.True(t, cmd.ProcessState.ExitCode() == 1 && left > 0 && left < 300, "it ended with %v, and left %d samples", cmd.ProcessState, left)
+	}
+}

@@ -1,0 +1,84 @@
+package output
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+)
+
+// chargeEvery is how much a worker may allocate between two reports, so that small values cost no lock.
+const chargeEvery = 64 << 10
+
+// Allowance bounds the memory of parsed values, which can be thousands of times that of their fields. The batch that
+// the consumer needs next may always go on, or the run would hang. Later ones wait while there is no room.
+type Allowance struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	held    int64
+	due     int64 // the number of the batch that the consumer needs next
+}
+
+// NewAllowance returns an allowance in which nobody waits once ctx has ended.
+func NewAllowance(ctx context.Context) *Allowance {
+	a := &Allowance{}
+	a.changed.L = &a.mu
+	context.AfterFunc(ctx, func() { a.SetDue(1 << 62) })
+	return a
+}
+
+// SetDue lets the batches up to that number go on.
+func (a *Allowance) SetDue(number int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.due = max(a.due, number)
+	a.changed.Broadcast()
+}
+
+// Charge is one batch's share of an Allowance.
+type Charge struct {
+	Allowance *Allowance
+	// Number counts the batches in the order in which the consumer takes them.
+	Number int64
+
+	bytes   int64
+	refusal error
+}
+
+// Reserve is called before so many bytes are allocated for a row's values. Its error fails the whole batch.
+func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
+	if w.uncharged += bytes; w.uncharged < chargeEvery {
+		return nil
+	}
+	bytes, w.uncharged = w.uncharged, 0
+	a := b.Allowance
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for b.Number > a.due && a.held+bytes > b.Budget.Memory/8 {
+		a.changed.Wait()
+	}
+	// Two batches are alive at once, and Go's collector lets the heap grow to twice what is alive.
+	const copies = 4
+	if b.refusal == nil && b.bytes+bytes > b.Budget.Ceiling/copies {
+		whole := max(b.bytes+bytes, (b.bytes+bytes)/int64(row+1)*int64(len(b.Items)))
+		what := fmt.Sprintf("batches whose fields decode to about %s (sample %q of %s)", humanize.IBytes(uint64(whole)), b.Samples[row].Key, b.Samples[row].Shard)
+		b.refusal = b.Budget.TooSmall(copies*whole, what, "lower --batch")
+	}
+	if b.refusal == nil {
+		a.held, b.bytes = a.held+bytes, b.bytes+bytes
+	}
+	return b.refusal
+}
+
+// Refusal is the error of Reserve, once the workers are done.
+func (c *Charge) Refusal() error { return c.refusal }
+
+func (c *Charge) refund() {
+	if a := c.Allowance; c.bytes > 0 {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.held, c.bytes = a.held-c.bytes, 0
+		a.changed.Broadcast()
+	}
+}

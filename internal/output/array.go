@@ -1,0 +1,102 @@
+package output
+
+import (
+	"encoding/binary"
+	"fmt"
+	"reflect"
+	"slices"
+	"unsafe"
+
+	"github.com/shardctl/shardctl/internal/codec/fields"
+)
+
+// Array is reader.Array, which describes it.
+type Array struct {
+	DType string
+	Shape []int
+	Data  []byte
+}
+
+func (a Array) String() string { return fmt.Sprintf("%s%v", a.DType, a.Shape) }
+
+// NamedArray is a sample's value that goes in a tensor.
+type NamedArray struct {
+	Name string
+	Array
+	// Stuffing is how much of the first axis, at its end, was stored as padding.
+	Stuffing int
+}
+
+// CheckArray holds an array's data against its type and shape.
+func CheckArray(a Array) error {
+	size := fields.ItemSize(a.DType)
+	if size == 0 {
+		return fmt.Errorf("unknown dtype %q", a.DType)
+	}
+	bytes := float64(size) // which cannot overflow
+	for _, length := range a.Shape {
+		bytes *= float64(length)
+	}
+	if bytes != float64(len(a.Data)) || slices.ContainsFunc(a.Shape, func(length int) bool { return length < 0 }) {
+		return fmt.Errorf("an array of %v cannot have %d bytes", a, len(a.Data))
+	}
+	return nil
+}
+
+// dtypeOf is "" for a type that is no number.
+func dtypeOf(t reflect.Type) string {
+	switch kind := t.Kind(); {
+	case kind == reflect.Int:
+		return fmt.Sprint("int", t.Bits())
+	case kind == reflect.Uint:
+		return fmt.Sprint("uint", t.Bits())
+	case kind >= reflect.Bool && kind <= reflect.Complex128 && kind != reflect.Uintptr:
+		return kind.String()
+	}
+	return ""
+}
+
+func bytesOf(slice reflect.Value) []byte {
+	return unsafe.Slice((*byte)(slice.UnsafePointer()), slice.Len()*int(slice.Type().Elem().Size()))
+}
+
+// AsArray views a number, a slice of numbers or an Array as an Array. A []byte is not taken for numbers.
+func AsArray(value any) (Array, bool) {
+	switch value := value.(type) {
+	case Array:
+		return value, true
+	case int64:
+		return Array{DType: "int64", Data: binary.NativeEndian.AppendUint64(nil, uint64(value))}, true
+	case nil, []byte:
+		return Array{}, false
+	}
+	v := reflect.ValueOf(value)
+	if v.Kind() == reflect.Slice {
+		dtype := dtypeOf(v.Type().Elem())
+		return Array{dtype, []int{v.Len()}, bytesOf(v)}, dtype != ""
+	}
+	if dtype := dtypeOf(v.Type()); dtype != "" {
+		return Array{DType: dtype, Data: bytesOf(reflect.Append(reflect.Zero(reflect.SliceOf(v.Type())), v))}, true
+	}
+	return Array{}, false
+}
+
+// FromArray is the inverse of AsArray, and copies.
+func FromArray(a Array, t reflect.Type) (any, bool) {
+	element, isSlice := t, t.Kind() == reflect.Slice
+	if isSlice {
+		element = t.Elem()
+	}
+	if t == reflect.TypeFor[Array]() {
+		return a, true
+	}
+	if dtypeOf(element) != a.DType || (!isSlice && len(a.Shape) > 0) {
+		return nil, false
+	}
+	count := len(a.Data) / int(element.Size())
+	slice := reflect.MakeSlice(reflect.SliceOf(element), count, count)
+	if copy(bytesOf(slice), a.Data); isSlice {
+		return slice.Convert(t).Interface(), true
+	}
+	return slice.Index(0).Interface(), true
+}

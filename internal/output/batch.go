@@ -1,0 +1,302 @@
+package output
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+// Env is what all the batches of a reader share.
+type Env struct {
+	Pool   *Pool
+	Budget *tuning.Budget
+	// Required are the fields without which a sample is bad before any output sees it.
+	Required []string
+}
+
+// Batch is a batch that is being made. Until Arrange, row n of everything in it belongs to item n of its step.
+type Batch struct {
+	*Env
+	supply.Step
+	Samples []Sample
+	// Faults has an entry for each item, which is nil for a good sample.
+	Faults []error
+	// Arrays, unless nil, collects each item's values that are numbers.
+	Arrays  [][]NamedArray
+	Tensors []*Tensor
+	// Damage is that of a chunk, even where every sample that this batch takes of it is sound.
+	Damage error
+	// Starved is how long the batch waited for bytes, and Arrived is when the last of those came.
+	Starved time.Duration
+	Arrived time.Time
+	// Charge accounts for the memory of the samples' values.
+	Charge
+
+	ctx     context.Context
+	preread int // the rows that were loaded before the workers began
+}
+
+// NewBatch takes over the step's items.
+func NewBatch(ctx context.Context, env *Env, step supply.Step) *Batch {
+	rows := len(step.Items) + step.Padding
+	if step.IsFiller {
+		rows--
+	}
+	return &Batch{Env: env, Step: step, Samples: make([]Sample, rows), Faults: make([]error, len(step.Items)), ctx: ctx}
+}
+
+// NewStandIn returns a batch of padding, to be made from a sample that has been loaded before. If the sample has no
+// fields, the rows are blank.
+func NewStandIn(ctx context.Context, env *Env, rows int, sample *Sample, seed uint64) *Batch {
+	b := NewBatch(ctx, env, supply.Step{Items: []supply.Item{{Seed: seed}}, Padding: rows, IsFiller: true})
+	if b.Samples[0], b.preread = Clone(sample), 1; sample.Fields == nil {
+		b.Faults[0] = ErrFiltered
+	}
+	return b
+}
+
+// IsStandIn reports whether the batch comes from NewStandIn, and so lies in no chunk.
+func (b *Batch) IsStandIn() bool { return b.Items[0].Part == nil }
+
+// Await waits for a row's bytes.
+func (b *Batch) Await(row int) (err error) {
+	if row < b.preread {
+		return nil
+	}
+	part := b.Items[row].Part
+	if part.IsDone() {
+		err = part.Wait(b.ctx)
+	} else {
+		began := time.Now()
+		err = part.Wait(b.ctx)
+		b.Arrived = time.Now()
+		b.Starved += b.Arrived.Sub(began)
+	}
+	if err == nil && b.Damage == nil {
+		b.Damage = part.Damage()
+	}
+	return err
+}
+
+// Load gives the samples of some rows their keys and fields. Await must have returned for those rows.
+func (b *Batch) Load(from, to int) {
+	from = min(max(from, b.preread), to)
+	count := 0
+	for _, item := range b.Items[from:to] {
+		count += item.Part.Touch(item.Sample)
+	}
+	spare := make([]tarshard.Field, count) // one allocation serves all the samples
+	for row := from; row < to; row++ {
+		item, sample := b.Items[row], &b.Samples[row]
+		key, fields, fault := item.Part.AppendFields(spare[:0], item.Sample)
+		if sample.Key, sample.Shard = key, item.Part.Shard.Name; fault != nil {
+			b.Faults[row] = fault
+			continue
+		}
+		sample.Fields, spare = slices.Clip(fields), spare[min(len(fields), len(spare)):]
+		if err := item.Part.Shard.RenumberClass(fields); err != nil {
+			b.Fail(row, err)
+		} else if err := Require(sample, b.Required); err != nil {
+			b.Fail(row, err)
+		}
+	}
+}
+
+// Require returns the fault of a sample that lacks one of the fields.
+func Require(sample *Sample, fields []string) error {
+	for _, name := range fields {
+		if _, has := sample.Field(name); !has {
+			return Missing(name)
+		}
+	}
+	return nil
+}
+
+// Peek yields the sound samples one by one as they arrive, for a Begin that must see one. If their bytes cannot be had
+// it just ends, and Await reports that.
+func (b *Batch) Peek() iter.Seq[*Sample] {
+	return func(yield func(*Sample) bool) {
+		for row := 0; row < len(b.Items) && b.Await(row) == nil; row++ {
+			b.Load(row, row+1)
+			if b.preread = max(b.preread, row+1); b.Faults[row] == nil && !yield(&b.Samples[row]) {
+				return
+			}
+		}
+	}
+}
+
+// Fail makes a row's sample a bad one.
+func (b *Batch) Fail(row int, err error) {
+	sample := &b.Samples[row]
+	b.Faults[row] = fmt.Errorf("%s: sample %q: %w", sample.Shard, sample.Key, err)
+}
+
+// Set gives a sample a value. If it stacks and is numbers, it also goes in a tensor.
+func (b *Batch) Set(row int, name string, value any, stacks bool) {
+	sample := &b.Samples[row]
+	if sample.Values == nil {
+		sample.Values = map[string]any{}
+	}
+	if sample.Values[name] = value; b.Arrays == nil {
+		return
+	}
+	b.Arrays[row] = slices.DeleteFunc(b.Arrays[row], func(a NamedArray) bool { return a.Name == name })
+	if array, ok := AsArray(value); ok && stacks {
+		b.Arrays[row] = append(b.Arrays[row], NamedArray{Name: name, Array: array})
+	}
+}
+
+// Arrange moves the good samples to the front, in their order, and pads the batch with copies of them or else drops
+// the other rows. It returns the number of good samples. With none, the rows are blank.
+func (b *Batch) Arrange(dropsPadding bool) (good int) {
+	for row, fault := range b.Faults {
+		if fault == nil {
+			b.copyRow(good, row)
+			good++
+		}
+	}
+	valid, rows := good, len(b.Samples)
+	if b.IsFiller {
+		valid = 0
+	}
+	if dropsPadding {
+		rows = max(valid, 1) // a device takes no empty upload
+	}
+	for row := good; row < rows; row++ {
+		if good > 0 {
+			b.copyRow(row, row%good)
+		} else {
+			b.clearRow(row)
+		}
+	}
+	for row := valid; row < rows; row++ {
+		b.Samples[row].Padding = true
+	}
+	if dropsPadding {
+		b.Samples = b.Samples[:valid]
+	}
+	return good
+}
+
+func (b *Batch) copyRow(to, from int) {
+	if to == from {
+		return
+	}
+	samples := b.Samples
+	samples[to] = samples[from]
+	samples[to].Fields, samples[to].Values = slices.Clone(samples[from].Fields), maps.Clone(samples[from].Values)
+	for _, t := range b.Tensors {
+		t.copyRow(to, from)
+	}
+}
+
+func (b *Batch) clearRow(row int) {
+	b.Samples[row] = Sample{}
+	for _, t := range b.Tensors {
+		t.clearRow(row)
+	}
+}
+
+// Add gives the batch a tensor, and a plain buffer for it unless it has one.
+func (b *Batch) Add(t *Tensor) (err error) {
+	isTaken := b.Tensor(t.Name) != nil
+	if t.rows = len(b.Samples); t.Buffer == nil {
+		if t.Buffer, err = b.Pool.get(t.RowBytes*t.rows*max(1, t.Views), !t.IsFixed); err != nil {
+			return err
+		}
+	}
+	if b.Tensors = append(b.Tensors, t); isTaken {
+		return fmt.Errorf("two tensors are named %q (leave one out with --fields)", t.Name)
+	}
+	return nil
+}
+
+// Tensor returns the tensor of that name, or nil.
+func (b *Batch) Tensor(name string) *Tensor {
+	if i := slices.IndexFunc(b.Tensors, func(t *Tensor) bool { return t.Name == name }); i >= 0 {
+		return b.Tensors[i]
+	}
+	return nil
+}
+
+// Upload starts the tensors on their way to the device.
+func (b *Batch) Upload() error {
+	for _, t := range b.Tensors {
+		if err := t.upload(len(b.Samples)); err != nil {
+			return err
+		}
+		for row := 0; t.ReplacesField && row < len(b.Samples); row++ {
+			sample, size := &b.Samples[row], len(t.Data)/len(b.Samples)/max(1, t.Views)
+			if i := slices.IndexFunc(sample.Fields, func(f tarshard.Field) bool { return f.Name == sample.Decoded }); i >= 0 {
+				sample.Fields[i].Data = t.Data[row*size:][:size:size]
+			}
+		}
+	}
+	return nil
+}
+
+// AddWhole uploads an array as a tensor of its own shape, which need not have a row for each sample.
+func (b *Batch) AddWhole(name string, array Array) (err error) {
+	t := &Tensor{Name: name, DType: array.DType, RowShape: array.Shape, RowBytes: len(array.Data)}
+	if err = CheckArray(array); err == nil {
+		t.Buffer, err = b.Pool.get(t.RowBytes, true)
+	}
+	if err == nil {
+		copy(t.Row(0), array.Data)
+		err = errors.Join(b.Add(t), t.upload(1))
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	t.Shape = array.Shape
+	return nil
+}
+
+// AwaitUpload returns when the device has the tensors.
+func (b *Batch) AwaitUpload() (total gpuupload.Transfer, err error) {
+	for _, t := range b.Tensors {
+		if err := t.Buffer.Wait(); err != nil {
+			return total, err
+		}
+		transfer, err := t.Buffer.Uploaded()
+		if err != nil {
+			return total, err
+		}
+		total.Bytes, total.Time = total.Bytes+transfer.Bytes, total.Time+transfer.Time
+	}
+	return total, nil
+}
+
+// ReleaseSamples lets go of the chunks that the fields lie in, and takes the values out of the budget.
+func (b *Batch) ReleaseSamples() {
+	if len(b.Items) > 0 && !b.IsStandIn() {
+		supply.Release(b.Items)
+	}
+	b.Items = nil
+	b.refund()
+}
+
+// Release frees all that the batch holds. Keys stay readable, and a late look at the fields finds none instead of
+// another batch's.
+func (b *Batch) Release() {
+	b.ReleaseSamples()
+	if len(b.Tensors) > 0 {
+		b.Pool.keepAtLeast(len(b.Tensors) * int(b.Budget.InFlight()))
+	}
+	for _, t := range b.Tensors {
+		t.Buffer.Release()
+	}
+	for row := range b.Samples {
+		b.Samples[row].Fields = nil
+	}
+	b.Tensors = nil
+}

@@ -1,0 +1,149 @@
+// Package output is the interface between the pipeline and whatever makes tensors of samples. An Output writes into a
+// Batch, and knows nothing of the order, of goroutines or of the other outputs. Each subpackage is one kind of output.
+package output
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+// Output makes some of each batch's values or tensors. For each sample, the outputs run in the order of their list.
+type Output interface {
+	// Cost takes the size of an average sample as it is stored.
+	Cost(sampleBytes int64) Cost
+	// Begin prepares for a batch. It is called for one batch after another, so it should do little.
+	Begin(b *Batch) (Filler, error)
+}
+
+// Media is an Output that decodes one kind of data, such as pictures.
+type Media interface {
+	Output
+	// Tensors names the tensors whose rows stages can read.
+	Tensors() []string
+}
+
+// Filler is an Output at work on one batch. Either function may be nil.
+type Filler struct {
+	// Row does one sample's work, on any worker and beside other rows. Its error makes the sample a bad one.
+	Row func(w *Worker, row int) error
+	// Finish runs after the last Row, while each sample is still in its own row. Its error fails the batch.
+	Finish func() error
+}
+
+// Cost is what an Output takes for each sample.
+type Cost struct {
+	Bytes int64
+	// IsSlow says that one sample is worth handing to a worker by itself.
+	IsSlow bool
+}
+
+// Sample is reader.Sample, which describes it.
+type Sample struct {
+	tarshard.Sample
+	Shard   string
+	Decoded string
+	Values  map[string]any
+	Padding bool
+}
+
+// Source finds the field that a value of that name comes from.
+func Source(s *Sample, name string) (field string, data []byte, has bool) {
+	for _, f := range s.Fields {
+		if IsPartOf(name, f.Name) && len(f.Name) > len(field) {
+			field, data, has = f.Name, f.Data, true
+		}
+	}
+	return field, data, has
+}
+
+// IsPartOf reports whether a value of that name could come from the field, as "npz.depth" does from "npz".
+func IsPartOf(name, field string) bool { return name == field || strings.HasPrefix(name, field+".") }
+
+// Clone returns a sample with its own copy of the fields' bytes.
+func Clone(s *Sample) Sample {
+	clone := *s
+	clone.Fields, clone.Values = slices.Clone(s.Fields), maps.Clone(s.Values)
+	for i, field := range s.Fields {
+		clone.Fields[i].Data = bytes.Clone(field.Data)
+	}
+	return clone
+}
+
+// Worker is what one goroutine keeps from sample to sample.
+type Worker struct {
+	// Scratch may be used for anything within one call of Row.
+	Scratch []byte
+	Tally   Tally
+	locals  map[Output]any
+	// uncharged is the size of the values that the worker has made and not yet reported to their batch.
+	uncharged int64
+}
+
+// Local returns an output's own state on a worker, such as a decoder, which the first call creates.
+func Local[T any](w *Worker, owner Output, create func() T) T {
+	if w.locals == nil {
+		w.locals = map[Output]any{}
+	}
+	if w.locals[owner] == nil {
+		w.locals[owner] = create()
+	}
+	return w.locals[owner].(T)
+}
+
+// Tally counts the use of the decoded cache.
+type Tally struct {
+	Hits, Misses, Bytes int64
+	Reading             time.Duration
+}
+
+// Add takes in another tally.
+func (t *Tally) Add(other Tally) {
+	t.Hits, t.Misses, t.Bytes, t.Reading = t.Hits+other.Hits, t.Misses+other.Misses, t.Bytes+other.Bytes, t.Reading+other.Reading
+}
+
+var (
+	// ErrFiltered turns a sample away without making it a bad one.
+	ErrFiltered = errors.New("a filter turned the sample away")
+	// ErrMissing means that a sample lacks a field.
+	ErrMissing = errors.New("the sample does not have it")
+)
+
+// Mismatch is the fault of a sound sample that does not suit the settings. Its message names the cure, which is not to
+// skip the sample.
+type Mismatch struct{ Err error }
+
+func (m Mismatch) Error() string { return m.Err.Error() }
+func (m Mismatch) Unwrap() error { return m.Err }
+
+// Mismatchf formats a Mismatch.
+func Mismatchf(format string, args ...any) error { return Mismatch{fmt.Errorf(format, args...)} }
+
+// Missing is the fault of a sample that lacks a field which every sample must have.
+func Missing(field string) error {
+	return InField(field, Mismatchf("%w (leave the field out with --fields, or leave such samples out with a filter or --on-error skip)", ErrMissing))
+}
+
+// InField says which field an error is about, if there is either.
+func InField(field string, err error) error {
+	if err == nil || field == "" {
+		return err
+	}
+	return fmt.Errorf("field %s: %w", field, err)
+}
+
+// CallUser turns a panic in the user's own code into an error.
+func CallUser[T any](call func() (T, error)) (value T, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	return call()
+}

@@ -1,0 +1,197 @@
+// Package stack is the output that makes a tensor of each value that is numbers. It pads arrays along their first axis.
+package stack
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/output"
+)
+
+// Output implements output.Output.
+type Output struct {
+	// IsBulk says that the arrays may be most of each sample.
+	IsBulk bool
+	// PadValue fills up the shorter arrays, unless PadValues has a value for their name.
+	PadValue  float64
+	PadValues map[string]float64
+
+	// known holds, by name, the first array that was not empty, since an empty one need not tell its type.
+	known sync.Map
+}
+
+// Cost implements output.Output. It counts the values, and the tensors that they are stacked in.
+func (o *Output) Cost(sampleBytes int64) output.Cost {
+	if !o.IsBulk {
+		return output.Cost{}
+	}
+	return output.Cost{Bytes: 2 * sampleBytes}
+}
+
+// Begin implements output.Output.
+func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
+	b.Arrays = make([][]output.NamedArray, len(b.Items))
+	return output.Filler{Finish: func() error { return o.finish(b) }}, nil
+}
+
+func (o *Output) finish(b *output.Batch) error {
+	var names []string
+	for row, arrays := range b.Arrays {
+		for _, array := range arrays {
+			if err := output.CheckArray(array.Array); err != nil && b.Faults[row] == nil {
+				b.Fail(row, output.InField(array.Name, err))
+			} else if b.Faults[row] == nil && !slices.Contains(names, array.Name) {
+				names = append(names, array.Name)
+			}
+		}
+	}
+	var models []*output.NamedArray
+	for _, name := range names {
+		if model := usualArray(b, name); rejectOthers(b, name, model) {
+			models = append(models, model)
+		}
+	}
+	for _, model := range models {
+		if !isEmpty(model) {
+			if _, isKnown := o.known.Load(model.Name); !isKnown {
+				o.known.Store(model.Name, &output.NamedArray{Name: model.Name, Array: output.Array{DType: model.DType, Shape: model.Shape}})
+			}
+		} else if known, ok := o.known.Load(model.Name); ok {
+			model = known.(*output.NamedArray)
+		}
+		if err := o.stack(b, model); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func find(arrays []output.NamedArray, name string) *output.NamedArray {
+	if i := slices.IndexFunc(arrays, func(a output.NamedArray) bool { return a.Name == name }); i >= 0 {
+		return &arrays[i]
+	}
+	return nil
+}
+
+func isEmpty(a *output.NamedArray) bool { return a != nil && len(a.Shape) > 0 && a.Shape[0] == 0 }
+
+// stacks allows two arrays to differ in their first axis alone. An empty one, such as the boxes of a picture that has
+// none, goes with any: NumPy makes floats of one axis of an empty list. nil is a sample's lack of an array.
+func stacks(a, b *output.NamedArray) bool {
+	switch {
+	case a == nil || b == nil:
+		return a == b
+	case len(a.Shape) == 0 || len(b.Shape) == 0:
+		return a.DType == b.DType && len(a.Shape) == len(b.Shape)
+	}
+	return isEmpty(a) || isEmpty(b) || (a.DType == b.DType && slices.Equal(a.Shape[1:], b.Shape[1:]))
+}
+
+// usualArray returns an array of the kind that most good samples have under a name, or nil if most have none.
+func usualArray(b *output.Batch, name string) *output.NamedArray {
+	var kinds []*output.NamedArray
+	var counts []int
+	usual := 0
+	for row, arrays := range b.Arrays {
+		if b.Faults[row] != nil {
+			continue
+		}
+		array := find(arrays, name)
+		kind := slices.IndexFunc(kinds, func(known *output.NamedArray) bool { return stacks(array, known) })
+		if kind < 0 {
+			kind, kinds, counts = len(kinds), append(kinds, array), append(counts, 0)
+		} else if isEmpty(kinds[kind]) && (!isEmpty(array) || len(array.Shape) > len(kinds[kind].Shape)) {
+			kinds[kind] = array
+		}
+		if counts[kind]++; counts[kind] > counts[usual] || (counts[kind] == counts[usual] && kinds[usual] == nil) {
+			usual = kind
+		}
+	}
+	if kinds == nil {
+		return nil
+	}
+	return kinds[usual]
+}
+
+// rejectOthers makes bad samples of those whose array does not stack with the model, and reports whether there is one.
+func rejectOthers(b *output.Batch, name string, model *output.NamedArray) bool {
+	for row, arrays := range b.Arrays {
+		switch array := find(arrays, name); {
+		case b.Faults[row] != nil || stacks(array, model):
+		case array == nil:
+			b.Fail(row, output.Missing(name))
+		case model == nil:
+			b.Fail(row, output.InField(name, output.Mismatchf("most samples in its batch do not have it (leave it out with --fields, or batch it with a collate function)")))
+		default:
+			b.Fail(row, output.InField(name, output.Mismatchf("%v cannot be batched with the others' %v, as only the first axis is padded (make them alike in a stage, or batch them with a collate function)", array.Array, model.Array)))
+		}
+	}
+	return model != nil
+}
+
+// stack pads arrays to the longest. It always gives their lengths too, so that all batches have the same tensors.
+func (o *Output) stack(b *output.Batch, model *output.NamedArray) error {
+	t := &output.Tensor{Name: model.Name, DType: model.DType, RowShape: slices.Clone(model.Shape), RowBytes: fields.ItemSize(model.DType)}
+	arrays := make([]*output.NamedArray, len(b.Arrays))
+	for row := range arrays {
+		if b.Faults[row] == nil {
+			arrays[row] = find(b.Arrays[row], t.Name)
+		}
+	}
+	var lengths *output.Tensor
+	if len(t.RowShape) > 0 {
+		lengths, t.RowShape[0] = &output.Tensor{Name: t.Name + ".lengths", DType: "int64", RowBytes: 8}, 0
+		for _, array := range arrays {
+			if array != nil {
+				t.RowShape[0] = max(t.RowShape[0], array.Shape[0])
+			}
+		}
+	}
+	size := float64(t.RowBytes * len(b.Samples))
+	for _, length := range t.RowShape {
+		t.RowBytes, size = t.RowBytes*length, size*float64(length)
+	}
+	if size > float64(b.Budget.Ceiling) {
+		return b.Budget.TooSmall(int64(min(2*size, 1<<60)), fmt.Sprintf("two batches of %s, padded to %v", t.Name, t.RowShape), "lower --batch")
+	}
+	err := b.Add(t)
+	if err == nil && lengths != nil {
+		err = b.Add(lengths)
+	}
+	for row := 0; row < len(arrays) && err == nil; row++ {
+		array := arrays[row]
+		if array == nil {
+			continue
+		}
+		data := array.Data[:len(array.Data)-array.Stuffing*fields.ItemSize(t.DType)]
+		if rest := t.Row(row)[copy(t.Row(row), data):]; len(rest) > 0 {
+			err = o.pad(t, rest)
+		}
+		if lengths != nil {
+			binary.NativeEndian.PutUint64(lengths.Row(row), uint64(array.Shape[0]-array.Stuffing))
+		}
+	}
+	return err
+}
+
+func (o *Output) pad(t *output.Tensor, rest []byte) error {
+	value, isNamed := o.PadValues[t.Name]
+	if !isNamed {
+		value = o.PadValue
+	}
+	if value == 0 {
+		clear(rest)
+		return nil
+	}
+	element, ok := fields.EncodeNumber(t.DType, value)
+	if !ok {
+		return fmt.Errorf("%s is %s, which cannot be padded with %v (--pad-value takes a value for each tensor, as in %[1]s=0)", t.Name, t.DType, value)
+	}
+	for filled := copy(rest, element); filled < len(rest); filled *= 2 {
+		copy(rest[filled:], rest[:filled])
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+package output
+
+import "github.com/shardctl/shardctl/gpuupload"
+
+// Tensor is one of a batch's tensors, with a row for each sample.
+type Tensor struct {
+	Name, DType string
+	RowShape    []int
+	RowBytes    int // in the buffer's host memory
+	// Views, unless 0, adds a first axis of that length, before the rows'.
+	Views  int
+	Buffer *Buffer
+	// IsFixed says that every batch has the same RowShape, so that a buffer needs no room to spare.
+	IsFixed bool
+	// HostRow, for a tensor that stages may read, describes a row before any conversion. Its Data is nil.
+	HostRow *Array
+	// Seal, unless nil, is called for each good row once no output will change it any more.
+	Seal func(row int)
+	// ReplacesField makes each sample's decoded field show its row of the result.
+	ReplacesField bool
+
+	// These are set by the upload. Data is nil for pictures that a GPU converts.
+	Shape []int
+	Data  []byte
+
+	rows int
+}
+
+// Row is the host memory of a sample's row.
+func (t *Tensor) Row(row int) []byte {
+	return t.Buffer.Host()[row*t.RowBytes:][:t.RowBytes:t.RowBytes]
+}
+
+// Place is the row that holds one view of a sample.
+func (t *Tensor) Place(view, row int) int { return view*t.rows + row }
+
+func (t *Tensor) copyRow(to, from int) {
+	for view := range max(1, t.Views) {
+		t.move(t.Place(view, to), t.Place(view, from))
+	}
+}
+
+func (t *Tensor) move(to, from int) {
+	if pictures, converts := t.Buffer.Buffer.(gpuupload.PictureBuffer); converts {
+		pictures.CopyRow(to, from)
+	} else {
+		copy(t.Row(to), t.Row(from))
+	}
+}
+
+func (t *Tensor) clearRow(row int) {
+	for view := range max(1, t.Views) {
+		clear(t.Row(t.Place(view, row)))
+		if pictures, converts := t.Buffer.Buffer.(gpuupload.PictureBuffer); converts {
+			pictures.Filled(t.Place(view, row), false)
+		}
+	}
+}
+
+// upload sends the first rows of each view.
+func (t *Tensor) upload(rows int) (err error) {
+	t.Shape = append([]int{rows}, t.RowShape...)
+	if t.Views > 0 {
+		t.Shape = append([]int{t.Views}, t.Shape...)
+	}
+	for place := rows; rows < t.rows && place < t.Views*rows; place++ { // close the gaps that dropped rows leave
+		t.move(place, t.Place(place/rows, place%rows))
+	}
+	size := max(1, t.Views) * rows * t.RowBytes
+	t.Data = t.Buffer.Host()[:size:size]
+	if err := t.Buffer.Upload(max(1, size, min(t.RowBytes, len(t.Buffer.Host())))); err != nil {
+		return err
+	}
+	if _, converts := t.Buffer.Buffer.(gpuupload.PictureBuffer); converts && rows > 0 {
+		if t.Data = nil; t.Buffer.pool.IsHost() {
+			t.Data, err = t.Buffer.Result()
+		}
+	}
+	return err
+}

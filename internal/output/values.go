@@ -1,0 +1,78 @@
+package output
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/codec/fields"
+)
+
+// Decoders are the user's own parsers, by extension. They take the place of the built-in ones.
+type Decoders map[string]func([]byte) (any, error)
+
+// For returns the decoder with the longest extension that fits a field, or nil, and whether the field must be inflated
+// for it.
+func (d Decoders) For(field string) (decoder func([]byte) (any, error), inflates bool) {
+	for rest, more := field, len(d) > 0; more; _, rest, more = strings.Cut(rest, ".") {
+		if decoder := d[rest]; decoder != nil {
+			return decoder, false
+		}
+		if decoder := d[strings.TrimSuffix(rest, ".gz")]; decoder != nil {
+			return decoder, true
+		}
+	}
+	return nil, false
+}
+
+// Has reports whether there is a decoder for a field.
+func (d Decoders) Has(field string) bool {
+	decoder, _ := d.For(field)
+	return decoder != nil
+}
+
+// Parse gives set each value of a field, and whether it may go in a tensor. No value shares the field's memory, which
+// is reused.
+func (d Decoders) Parse(field string, data []byte, reserve fields.Reserve, set func(name string, value any, stacks bool)) (err error) {
+	if decoder, inflates := d.For(field); decoder != nil {
+		if inflates {
+			data, err = reserve.Inflate(field, data)
+		}
+		if err != nil {
+			return err
+		}
+		value, err := CallUser(func() (any, error) { return decoder(bytes.Clone(data)) })
+		if err == nil {
+			set(field, value, true)
+		}
+		return err
+	}
+	kind := fields.KindOf(field)
+	if kind != fields.Integer && kind != fields.Text && kind != fields.JSON {
+		data = bytes.Clone(data)
+	}
+	value, err := reserve.Decode(field, data)
+	if err != nil {
+		return err
+	}
+	switch value := value.(type) {
+	case fields.Array:
+		set(field, Array(value), true)
+	case fields.Audio:
+		set(field, Array(value.Array), true)
+		set(field+".rate", int64(value.SampleRate), true)
+	case []fields.Array:
+		for i, array := range value {
+			set(fmt.Sprint(field, ".", i), Array(array), true)
+		}
+	case map[string]fields.Array:
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			set(field+"."+name, Array(value[name]), true)
+		}
+	default:
+		set(field, value, kind.IsNumeric())
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/sys/routine"
+)
+
+// Batch is an output.Batch, and what it took to make it.
+type Batch struct {
+	*output.Batch
+	// Bad holds the faults of the bad samples, and Filtered counts those that a filter turned away.
+	Bad      []error
+	Filtered int64
+	Cache    output.Tally
+	Uploaded gpuupload.Transfer
+	Times    Times
+
+	fillers []output.Filler
+	working sync.WaitGroup
+	mu      sync.Mutex // for Cache and Times, while workers add to them
+	done    chan struct{}
+	freed   func()
+
+	good         int
+	needsStandIn bool
+	hasLeft      bool // its slot
+}
+
+// Times say where a batch's time went. reader.StageStats explains them.
+type Times struct {
+	Decoding, FetchBlocked, DecodeBlocked            time.Duration
+	WaitedForFetch, WaitedForDecode, WaitedForUpload time.Duration
+}
+
+func (b *Batch) begin(outputs []output.Output) error {
+	for _, o := range outputs {
+		filler, err := o.Begin(b.Batch)
+		if err != nil {
+			return err
+		}
+		b.fillers = append(b.fillers, filler)
+	}
+	return nil
+}
+
+// fill runs the outputs on some rows.
+func (b *Batch) fill(ctx context.Context, w *output.Worker, from, to int) {
+	b.Load(from, to)
+	for row := from; row < to && ctx.Err() == nil; row++ {
+		if b.Faults[row] != nil {
+			continue
+		}
+		// One odd file must not end a run that skips bad samples.
+		if err := routine.Recover(func() error { return b.fillRow(w, row) }); err != nil {
+			b.Fail(row, err)
+		}
+	}
+}
+
+func (b *Batch) fillRow(w *output.Worker, row int) error {
+	for _, filler := range b.fillers {
+		if filler.Row == nil {
+			continue
+		}
+		if err := filler.Row(w, row); err != nil {
+			return err
+		}
+	}
+	for _, tensor := range b.Tensors {
+		if tensor.Seal != nil {
+			tensor.Seal(row)
+		}
+	}
+	return nil
+}
+
+// finish closes the gaps that bad samples left, pads the batch, and starts its upload.
+func (b *Batch) finish(ctx context.Context, dropsPadding bool) error {
+	if err := errors.Join(ctx.Err(), b.Refusal()); err != nil {
+		return err
+	}
+	if len(b.fillers) == 0 { // no worker has seen it
+		b.Load(0, len(b.Items))
+	}
+	for _, filler := range b.fillers {
+		if filler.Finish == nil {
+			continue
+		}
+		if err := filler.Finish(); err != nil {
+			return err
+		}
+	}
+	for _, fault := range b.Faults {
+		switch {
+		case fault == nil || b.IsFiller:
+		case errors.Is(fault, output.ErrFiltered):
+			b.Filtered++
+		default:
+			b.Bad = append(b.Bad, fault)
+		}
+	}
+	if b.good = b.Arrange(dropsPadding); b.IsFiller {
+		b.Damage = nil
+	}
+	return b.Upload()
+}
+
+// standIn is a good sample as it is stored, and its seed.
+type standIn struct {
+	output.Sample
+	seed uint64
+}
+
+// firstGood returns nil if the batch has no good sample.
+func (b *Batch) firstGood() *standIn {
+	if b.good == 0 {
+		return nil
+	}
+	item := b.Items[slices.Index(b.Faults, nil)]
+	stored := output.NewBatch(context.Background(), b.Env, supply.Step{Items: []supply.Item{item}})
+	stored.Load(0, 1)
+	return &standIn{output.Clone(&stored.Samples[0]), item.Seed}
+}
+
+// ReleaseSamples is output.Batch's, and lets the supply use the room.
+func (b *Batch) ReleaseSamples() {
+	b.Batch.ReleaseSamples()
+	b.freed()
+}
+
+// Release is output.Batch's, and lets the supply use the room.
+func (b *Batch) Release() {
+	b.Batch.Release()
+	b.freed()
+}

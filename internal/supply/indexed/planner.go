@@ -1,0 +1,181 @@
+package indexed
+
+import (
+	"context"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
+)
+
+// planner walks the order ahead of the consumer, and starts each fetch as it meets the first sample that needs it.
+type planner struct {
+	*Supply
+	flow     supply.Flow
+	fetching context.Context // counts the traffic of the epoch being planned
+	loading  []*fetch.Part
+	open     map[*order.Piece]bool
+	// whole holds the chunks that were loaded entire, since several lanes may lie in one and can share it.
+	whole map[order.ChunkID]*holding
+}
+
+// holding is a loaded chunk, and the number of open pieces that use it.
+type holding struct {
+	part   *fetch.Part
+	pieces int
+}
+
+// Run implements supply.Supply.
+func (s *Supply) Run(flow supply.Flow, at supply.Position) {
+	pl := &planner{Supply: s, flow: flow, open: map[*order.Piece]bool{}, whole: map[order.ChunkID]*holding{}}
+	defer func() {
+		for piece := range pl.open {
+			pl.close(piece)
+		}
+	}()
+	walker, sawPassBegin := s.order.Walk(at.Data, s.Layout), false
+	for ok := true; ok; {
+		if pl.fetching == nil || at.Step == 0 {
+			if pl.fetching, ok = flow.AwaitEpoch(at.Epoch); !ok {
+				return
+			}
+		}
+		walked := walker.Next()
+		if walked.Start.Offset == 0 {
+			sawPassBegin = true
+			// A load of this pass could overtake one of the last, and fetch what was about to be cached.
+			for _, part := range pl.loading {
+				_ = part.Wait(flow.Context()) // the batch that needs it reports a failure
+			}
+		}
+		step := supply.Step{Start: at, End: s.after(at, walked.End), Padding: walked.Padding, CompletesPass: sawPassBegin && walked.End.Offset == 0}
+		if len(walked.Refs) == 0 {
+			walked.Refs, step.IsFiller = []order.Ref{walked.Filler}, true
+		}
+		if step.Items, ok = pl.items(walked.Refs); !ok {
+			supply.Release(step.Items)
+			return
+		}
+		for _, piece := range walked.Closed {
+			pl.close(piece)
+		}
+		step.Bytes = int64(len(step.Items)) * s.budget.Batch.SampleBytes
+		at, ok = step.End, flow.Send(step)
+	}
+}
+
+func (pl *planner) items(refs []order.Ref) ([]supply.Item, bool) {
+	items := make([]supply.Item, 0, len(refs))
+	for _, ref := range refs {
+		piece := ref.Piece
+		if piece.Held == nil && !pl.fetchAround(piece) {
+			return items, false
+		}
+		part := piece.Held.(*holding).part
+		if pl.BySample {
+			want := fetch.Want{Shard: pl.shardOf(piece), Chunk: piece.Chunk, Purpose: fetch.ForOneSample, Samples: []int32{ref.Sample}, Exact: true, After: part}
+			if !pl.flow.AwaitRoom(want.EstimatedBytes()) {
+				return items, false
+			}
+			part = pl.Fetcher.Start(pl.fetching, want)[0]
+		} else {
+			part.Retain()
+		}
+		item := supply.Item{Part: part, Sample: ref.Sample}
+		if pl.NeedsSeeds {
+			place := int64(piece.Chunk)*part.Shard.ChunkSamples + int64(ref.Sample)
+			item.Seed = seeded.New(pl.Order.Seed, uint64(ref.Pass), uint64(piece.Source), uint64(piece.Shard), uint64(place)).Uint64()
+		}
+		items = append(items, item)
+	}
+	return items, true
+}
+
+func chunkOf(piece *order.Piece) order.ChunkID {
+	return order.ChunkID{Source: piece.Source, Shard: piece.Shard, Chunk: piece.Chunk}
+}
+
+// want says what to fetch for a piece, which is less than its chunk where a lane ends or samples are left out.
+func (pl *planner) want(piece *order.Piece) fetch.Want {
+	want := fetch.Want{Shard: pl.shardOf(piece), Chunk: piece.Chunk}
+	if pl.BySample {
+		want.Purpose = fetch.ForCache
+		return want
+	}
+	if want.Shard.Compression != catalog.None || len(piece.Samples) == want.Shard.SamplesIn(piece.Chunk) {
+		return want
+	}
+	// The rest of the chunk is another lane's. A lone rank with a cache will need that too, and takes it now.
+	want.Exact = pl.Layout.World > 1 || !pl.Fetcher.WillCache(want.Shard)
+	if want.Exact || pl.selection != "" {
+		want.Samples = piece.Samples
+	}
+	return want
+}
+
+// fetchAround starts one load: for a piece, and for its neighbours in its block.
+func (pl *planner) fetchAround(needed *order.Piece) bool {
+	first, limit := needed, pl.requestChunks
+	// The first batch must not wait behind what later ones need. A disk gains nothing from larger reads, which take memory.
+	if !pl.flow.HasBegun() || !pl.Fetcher.IsRemote() {
+		limit = 1
+	}
+	for count := 1; count < limit && first.Previous != nil && first.Previous.Held == nil; count++ {
+		first = first.Previous
+	}
+	var pieces []*order.Piece
+	var wants []fetch.Want
+	var bytes int64
+	for piece := first; piece != nil && piece.Held == nil && limit > 0; piece, limit = piece.Next, limit-1 {
+		want := pl.want(piece)
+		if held := pl.whole[chunkOf(piece)]; held != nil {
+			pl.hold(piece, held)
+			continue
+		}
+		pieces, wants, bytes = append(pieces, piece), append(wants, want), bytes+want.EstimatedBytes()
+	}
+	if len(wants) == 0 {
+		return true
+	}
+	if !pl.flow.AwaitRoom(bytes) {
+		return false
+	}
+	for len(pl.loading) > 0 && pl.loading[0].IsDone() {
+		pl.loading = pl.loading[1:]
+	}
+	for i, part := range pl.Fetcher.Start(pl.fetching, wants...) {
+		pl.loading = append(pl.loading, part)
+		held := &holding{part: part}
+		if pl.hold(pieces[i], held); part.Samples == nil {
+			pl.whole[chunkOf(pieces[i])] = held
+		}
+	}
+	return true
+}
+
+func (pl *planner) hold(piece *order.Piece, held *holding) {
+	piece.Held, pl.open[piece] = held, true
+	held.pieces++
+}
+
+func (pl *planner) close(piece *order.Piece) {
+	if !pl.open[piece] {
+		piece.Held = &holding{} // all its samples were other ranks', so no neighbour may fetch it
+		return
+	}
+	delete(pl.open, piece)
+	held := piece.Held.(*holding)
+	if held.pieces--; held.pieces == 0 {
+		held.part.Release()
+		if pl.whole[chunkOf(piece)] == held {
+			delete(pl.whole, chunkOf(piece))
+		}
+	}
+}
+
+func (pl *planner) shardOf(piece *order.Piece) *dataset.Shard {
+	return pl.Datasets[piece.Source].Shards[piece.Shard]
+}

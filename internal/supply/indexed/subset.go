@@ -1,0 +1,136 @@
+package indexed
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/keylist"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/supply"
+)
+
+// Subset says which samples take part, and how often each dataset is drawn from.
+type Subset struct {
+	Weights []float64
+	// KeepKeys and DropKeys are nil where there is no such list.
+	KeepKeys, DropKeys []string
+	// Split is nil for both sides.
+	Split *order.Split
+
+	// firstRules selects as the first release did, for the states that it saved.
+	firstRules bool
+}
+
+// IsAll reports whether every sample takes part, once.
+func (s *Subset) IsAll() bool {
+	return len(s.Weights) == 0 && s.KeepKeys == nil && s.DropKeys == nil && s.Split == nil
+}
+
+func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.Source, error) {
+	keep, drop := keylist.New(s.KeepKeys), keylist.New(s.DropKeys)
+	isListed := func(sample fetch.Listed) bool {
+		hasField := func(name string) bool {
+			return slices.ContainsFunc(sample.Members, func(m catalog.Member) bool { return m.Field == name })
+		}
+		isKept, isDropped := keep.Has(sample.Key, hasField) || keep == nil, drop.Has(sample.Key, hasField)
+		return isKept && !isDropped
+	}
+	if s.firstRules {
+		keep, drop := slices.Sorted(slices.Values(s.KeepKeys)), slices.Sorted(slices.Values(s.DropKeys))
+		isListed = func(sample fetch.Listed) bool {
+			_, isKept := slices.BinarySearch(keep, sample.Key)
+			_, isDropped := slices.BinarySearch(drop, sample.Key)
+			return (isKept || s.KeepKeys == nil) && !isDropped
+		}
+	}
+	sources := make([]order.Source, len(config.Datasets))
+	for i, d := range config.Datasets {
+		var err error
+		if sources[i].Shards, err = s.selectSamples(ctx, config.Fetcher, d.Dataset, isListed); err != nil {
+			return nil, err
+		}
+		if len(s.Weights) > 0 {
+			sources[i].Weight = s.Weights[i]
+		}
+	}
+	if !s.firstRules {
+		for _, warning := range slices.Concat(keep.Warnings("--keep-keys"), drop.Warnings("--drop-keys")) {
+			config.Log.Warn(warning)
+		}
+	}
+	return sources, nil
+}
+
+func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, isListed func(fetch.Listed) bool) ([]order.Shard, error) {
+	shards := make([]order.Shard, len(d.Shards))
+	for i, shard := range d.Shards {
+		shards[i] = order.Shard{Samples: int(shard.Samples), ChunkSamples: int(shard.ChunkSamples), Bytes: shard.TarSize}
+	}
+	// The split comes first, so that editing a list of keys moves no sample to the other side.
+	byKey := s.Split != nil && s.Split.ByKey
+	if s.Split != nil && !byKey {
+		for _, group := range s.splitTogether(d, shards) {
+			s.Split.Narrow(group)
+		}
+	}
+	if s.KeepKeys == nil && s.DropKeys == nil && !byKey {
+		return shards, nil
+	}
+	kept := make([][]int32, len(shards))
+	for sample, err := range fetcher.List(ctx, d) {
+		if err != nil {
+			return nil, err
+		}
+		inSplit := shards[sample.Shard].Has(int32(sample.Place)) && (!byKey || s.Split.HasKey(sample.Key))
+		if isListed(sample) && inSplit {
+			kept[sample.Shard] = append(kept[sample.Shard], int32(sample.Place))
+		}
+	}
+	for i := range shards {
+		shards[i].Keep = append([]int32{}, kept[i]...)
+	}
+	return shards, nil
+}
+
+// splitTogether groups the shards by the dataset that they belong to: a folder, or a set of shards in one. Each is
+// split by itself, so that a sample is on the same side whatever its dataset is joined with.
+func (s *Subset) splitTogether(d *dataset.Dataset, shards []order.Shard) map[string][]*order.Shard {
+	groups := map[string][]*order.Shard{}
+	for i, shard := range d.Shards {
+		name := shard.Place.URL(catalog.SetOf(shard.Name))
+		if s.firstRules {
+			name = ""
+		} else if shard.InFolder {
+			name = fmt.Sprint(shard.Item)
+		}
+		groups[name] = append(groups[name], &shards[i])
+	}
+	return groups
+}
+
+// selectionID is empty for the whole of one dataset.
+func selectionID(sources []order.Source) string {
+	hash, selects := sha256.New(), len(sources) > 1
+	for _, source := range sources {
+		if len(sources) > 1 {
+			fmt.Fprintln(hash, source.Weight)
+		}
+		for _, shard := range source.Shards {
+			if shard.Keep != nil {
+				selects = true
+				fmt.Fprintln(hash, len(shard.Keep))
+				_ = binary.Write(hash, binary.LittleEndian, shard.Keep) // a hash takes every write
+			}
+		}
+	}
+	if !selects {
+		return ""
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)[:16])
+}

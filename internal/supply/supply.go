@@ -1,0 +1,130 @@
+// Package supply is the interface between the order of a run and the pipeline that decodes it. A Supply says which
+// samples make each step, and starts to fetch them. Its subpackages implement it for shards with and without an index.
+package supply
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/shardctl/shardctl/hint"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
+)
+
+// ErrNoIndex means that the shards need "shardctl index" for what was asked.
+var ErrNoIndex = errors.New("the shards have no index (run shardctl index)")
+
+// Supply gives one rank's steps. Only Hint may be called while Run is running.
+type Supply interface {
+	// Len is the number of samples in one pass through the data, over all ranks, or -1 if that is unknown.
+	Len() int64
+	// Steps is the number of steps left in a position's epoch, or -1 if that is unknown.
+	Steps(at Position) int
+	// StartOf is the position at which an epoch begins.
+	StartOf(epoch int64) Position
+	// SeeksSlowly reports whether going on to a later epoch costs less than starting there.
+	SeeksSlowly() bool
+	// Fit takes the supply's own needs out of budget.Chunks, or refuses a budget that is too small.
+	Fit(budget *tuning.Budget) error
+	// Run sends the steps from a position on, until the flow is stopped or a step carries an error.
+	Run(flow Flow, from Position)
+
+	// Save describes a position, and Restore finds it again or says why it belongs to another order.
+	Save(at Position) State
+	Restore(saved State) (Position, error)
+	// Share returns the chunks that so many ranks, from this one on, will ever read. nil means all.
+	Share(ranks int) map[order.ChunkID]bool
+	// Hint tells a prefetch service what will be read from a position on.
+	Hint(at Position) *hint.Plan
+}
+
+// Flow is the pipeline as a Supply sees it. The methods that wait report false once the pipeline is stopped.
+type Flow interface {
+	// Context ends when the pipeline is stopped. Traffic under it counts towards whichever epoch is being consumed.
+	Context() context.Context
+	// AwaitEpoch waits until an epoch may be fetched, and returns the context that counts that epoch's traffic.
+	AwaitEpoch(epoch int64) (context.Context, bool)
+	// AwaitRoom waits until so many more bytes of chunks fit in memory.
+	AwaitRoom(bytes int64) bool
+	// HasBegun reports whether the first batch's first bytes have come. Until then, nothing should compete with them.
+	HasBegun() bool
+	// Send passes a step on, with its items, and returns when there is room for another.
+	Send(step Step) bool
+}
+
+// Config is what every kind of supply is made from.
+type Config struct {
+	Fetcher  *fetch.Fetcher
+	Datasets []fetch.Dataset // one, unless they are mixed
+	Order    order.Config
+	Layout   order.Layout
+	// Fields are those that are fetched, or nil for all.
+	Fields []string
+	// Epochs, unless 0, is where the run ends. EpochSteps, unless 0, is the fixed length of an epoch.
+	Epochs, EpochSteps int
+	// NeedsSeeds says that something draws random numbers for each sample.
+	NeedsSeeds bool
+	// KeepsResults says that each chunk in memory has results of the decoded cache beside it.
+	KeepsResults bool
+	// BySample is set by Fit where the shuffle window does not fit in memory. It then lies in the cache, and samples are
+	// read from there one by one.
+	BySample bool
+	Log      *slog.Logger
+}
+
+// ShareOfRank estimates the samples that this rank reads in a pass, and their stored bytes. It takes the supply's Len
+// or, where that is unknown, the size of a sample in memory.
+func (c *Config) ShareOfRank(length, sampleBytes int64) (samples, stored int64) {
+	const tarOverhead = 1536 // for two members: a header each, and half a block of padding
+	for _, d := range c.Datasets {
+		n, bytes := d.Totals()
+		samples, stored = samples+n, stored+bytes
+	}
+	if length >= 0 {
+		samples, stored = length, int64(float64(stored)*min(1, float64(length)/float64(samples)))
+	} else {
+		samples = stored / (sampleBytes + tarOverhead)
+	}
+	world := int64(c.Layout.World)
+	return (samples + world - 1) / world, stored / world
+}
+
+// Position is a place in a run: between two steps.
+type Position struct {
+	// Epoch is the epoch of the next step, and Step its number there.
+	Epoch, Step int64
+	// Data is the place in the order. Its Epoch counts passes through the data, and so differs from the one above only
+	// where epochs have a fixed length.
+	Data order.Position
+}
+
+// Step is what one rank's batch is made of. Whoever has it must Release its items.
+type Step struct {
+	Start, End Position
+	Items      []Item
+	// Padding is the number of rows that hold no sample of the epoch.
+	Padding int
+	// IsFiller says that the rank has no sample in this step, and its one item is only there to pad with.
+	IsFiller bool
+	// Bytes is about the size of the items.
+	Bytes int64
+	// CompletesPass says that with this step the run has read all of its share.
+	CompletesPass bool
+	Err           error
+}
+
+// Item is one sample, whose bytes may still be on their way.
+type Item struct {
+	Part   *fetch.Part
+	Sample int32  // its place in the chunk
+	Seed   uint64 // for its augmentation
+}
+
+// Release lets go of the items' bytes.
+func Release(items []Item) {
+	for _, item := range items {
+		item.Part.Release()
+	}
+}

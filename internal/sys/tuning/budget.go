@@ -1,0 +1,78 @@
+package tuning
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/shardctl/shardctl/internal/sys/machine"
+)
+
+// Budget is how a reader's memory is spent. Nothing in it changes the batches of an indexed dataset.
+type Budget struct {
+	// Memory is what the reader plans to use. Ceiling is the most that it may use if a batch needs that, which is more
+	// than Memory only if the user set no limit.
+	Memory, Ceiling int64
+	// Prefetch is the number of batches that are being made, or are ready, ahead of the consumer.
+	Prefetch int
+	// Chunks is what is left for the shuffle window and for reading ahead.
+	Chunks int64
+	Batch  BatchSize
+
+	cores int
+}
+
+// BatchSize estimates the memory that one batch takes.
+type BatchSize struct {
+	Rows int64
+	// SampleBytes is an average sample as it is stored, and RowBytes what is decoded of it.
+	SampleBytes, RowBytes int64
+}
+
+// Stored is the size of a batch's samples before they are decoded.
+func (b BatchSize) Stored() int64 { return b.Rows * b.SampleBytes }
+
+// Total is the size of a batch's samples and tensors.
+func (b BatchSize) Total() int64 { return b.Rows * (b.SampleBytes + b.RowBytes) }
+
+// NewBudget takes the user's limit, or 0. The default is 1 GiB for every 16 cores, and never more than half of this
+// rank's share of the machine, since the training needs memory too.
+func NewBudget(limit int64, host machine.Limits) Budget {
+	const least, unit = 64 << 20, 1 << 30
+	b := Budget{Memory: limit, Ceiling: limit, cores: host.CoresPerRank()}
+	if limit == 0 {
+		b.Memory = max(unit, unit*int64(b.cores)/16)
+		if b.Ceiling = max(host.MemoryPerRank()/2, least); host.Memory == 0 {
+			b.Ceiling = 4 * b.Memory
+		}
+		b.Memory = min(b.Memory, b.Ceiling)
+	}
+	return b
+}
+
+// IdleBytes bounds the buffers that are kept for reuse, and likewise the indexes in memory.
+func (b *Budget) IdleBytes() int64 { return min(b.Memory/32, 64<<20) + 1 }
+
+// InFlight counts the batches that are in memory at once: those ahead, and the consumer's.
+func (b *Budget) InFlight() int64 { return int64(b.Prefetch + 1) }
+
+// Plan decides how many batches are made at once, and what that leaves for chunks.
+func (b *Budget) Plan(batch BatchSize) error {
+	// Every core needs a few rows to work on, and each batch ends with some work that only one core can do.
+	b.Batch, b.Prefetch = batch, min(max(3+b.cores/8, 2+4*b.cores/int(batch.Rows)), 32)
+	overhead, forChunks := 3*b.IdleBytes(), min(b.Memory*2/3, 1<<30)
+	for b.Prefetch > 1 && b.InFlight()*batch.Total() > b.Ceiling-forChunks {
+		b.Prefetch--
+	}
+	batches := b.InFlight() * batch.Total()
+	if b.Memory = min(max(b.Memory, forChunks+batches), b.Ceiling); batches > b.Memory-overhead {
+		return b.TooSmall(batches, "two batches", "lower --batch")
+	}
+	b.Chunks = b.Memory - overhead - b.InFlight()*batch.Rows*batch.RowBytes
+	return nil
+}
+
+// TooSmall is the refusal of something that needs so many bytes. otherCure is what would help besides more memory.
+func (b *Budget) TooSmall(needed int64, what, otherCure string) error {
+	return fmt.Errorf("--memory %s is %w for %s: raise it to %s, or %s", humanize.IBytes(uint64(b.Memory)), ErrTooSmall, what, humanize.IBytes(uint64(needed*6/5)), otherCure)
+}

@@ -1,0 +1,224 @@
+package reader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/pipeline"
+	"github.com/shardctl/shardctl/internal/pipeline/metrics"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/supply/indexed"
+	"github.com/shardctl/shardctl/internal/supply/streamed"
+	"github.com/shardctl/shardctl/internal/sys/machine"
+	"github.com/shardctl/shardctl/internal/sys/trace"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
+)
+
+// parts are what Open wires together from the options.
+type parts struct {
+	opts     Options
+	source   supply.Config
+	supply   supply.Supply
+	pipeline pipeline.Config
+	metrics  *metrics.Server // nil unless they are served
+
+	decoded          *output.DecodedCache // nil unless there is one
+	stopDecodedWaits context.CancelFunc
+	hasAnnouncedSize bool
+}
+
+func (p *parts) open(ctx context.Context, source string) error {
+	o, host := &p.opts, machine.Read()
+	sources := []string{source}
+	err := o.complete()
+	if len(o.Weights) > 0 {
+		if sources = dataset.Split(source); len(sources) != len(o.Weights) {
+			err = fmt.Errorf("there are %d weights for %d datasets (join the datasets with ::)", len(o.Weights), len(sources))
+		}
+	}
+	var outputs *outputs
+	if err == nil {
+		outputs, err = newOutputs(o)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrOptions, err)
+	}
+	device, err := gpuupload.Open(o.Device)
+	if err != nil {
+		return err
+	}
+	budget := tuning.NewBudget(o.Memory, host)
+	p.pipeline = pipeline.Config{
+		Env: output.Env{Pool: &output.Pool{Device: device}, Budget: &budget}, Outputs: outputs.list,
+		Announce:  func(ctx context.Context, planned func() supply.Position) { p.source.Announce(ctx, p.supply, planned) },
+		LosesRows: o.SkipBad || outputs.stages.HasFilter(), DropsPadding: o.Padding == PaddingDrop, Epochs: o.Epochs, Host: host, Log: o.Logger,
+		Tuner: tuning.New(tuning.Settings{Workers: o.Workers, Connections: o.Connections, ReadAhead: o.ReadAhead}, host.CoresPerRank(), host.Ranks),
+	}
+	if o.Collate != nil {
+		p.pipeline.Collate = o.collate
+	}
+	if err := p.startReporting(); err != nil {
+		return err
+	}
+	ctx = retry.WithMeter(ctx, &p.pipeline.Meters.Unassigned)
+	if err := p.openDatasets(ctx, sources, outputs); err != nil {
+		return err
+	}
+	if err := p.openSupply(ctx, outputs); err != nil {
+		return err
+	}
+	p.pipeline.Supply, p.pipeline.Link, p.pipeline.Required = p.supply, p.source.Fetcher, outputs.require(p.source.Datasets)
+	if err := p.planMemory(); err != nil {
+		return err
+	}
+	return p.openDecodedCache(outputs.cached)
+}
+
+// startReporting opens the trace and the metrics' port, where they are asked for.
+func (p *parts) startReporting() (err error) {
+	o := &p.opts
+	if path := o.Trace; path != "" {
+		if extension := filepath.Ext(path); o.WorldSize > 1 {
+			path = fmt.Sprintf("%s.rank%d%s", strings.TrimSuffix(path, extension), o.Rank, extension)
+		}
+		if p.pipeline.Trace, err = trace.Create(path, o.Rank); err != nil {
+			return err
+		}
+	}
+	if o.MetricsAddress == "" {
+		return nil
+	}
+	if p.metrics, err = metrics.Serve(o.MetricsAddress, o.Rank, p.pipeline.Host.LocalRank); errors.Is(err, metrics.ErrAddress) {
+		return fmt.Errorf("%w: %w", ErrOptions, err)
+	} else if err == nil {
+		p.metrics.Update(Stats{}.measures(), false)
+	}
+	return err
+}
+
+func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *outputs) (err error) {
+	o, budget := &p.opts, p.pipeline.Budget
+	p.source = supply.Config{
+		Order:  order.Config{Seed: o.Seed, NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal},
+		Layout: order.Layout{Batch: o.BatchSize, Rank: o.Rank, World: o.WorldSize, Tail: tails[o.Tail]},
+		Fields: o.Fields, Epochs: o.Epochs, EpochSteps: o.EpochSteps, NeedsSeeds: len(outputs.list) > 0, Log: o.Logger,
+	}
+	if p.source.Fetcher, err = fetch.New(fetch.Config{
+		S3: o.S3, IndexDir: o.IndexDir, CacheDir: o.CacheDir, CacheSize: o.CacheSize, CacheShared: o.CacheShared, Fields: outputs.fetched,
+		Connections: o.Connections, IdleBytes: budget.IdleBytes(), Memory: budget.Ceiling, Log: o.Logger, Trace: p.pipeline.Trace,
+	}); err != nil {
+		return err
+	}
+	var opened []*dataset.Dataset
+	for _, source := range sources {
+		d, err := p.source.Fetcher.Open(ctx, source)
+		if err != nil {
+			return err
+		}
+		p.source.Datasets, opened = append(p.source.Datasets, d), append(opened, d.Dataset)
+	}
+	if len(opened) > 1 {
+		dataset.JoinClasses(o.Logger, opened...)
+	}
+	return nil
+}
+
+// openSupply is the one place that tells shards with an index from those without.
+func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
+	o := &p.opts
+	subset := indexed.Subset{Weights: o.Weights, KeepKeys: o.KeepKeys, DropKeys: o.DropKeys}
+	if o.Split != "" {
+		subset.Split = &order.Split{Seed: o.SplitSeed, ValShare: o.ValShare, IsTrain: o.Split == SplitTrain, ByKey: o.SplitBy == SplitByKey}
+	}
+	switch {
+	case !slices.ContainsFunc(p.source.Datasets, func(d fetch.Dataset) bool { return !d.Indexed }):
+		p.source.KeepsResults = slices.ContainsFunc(outputs.cached, func(c cachedOutput) bool { return c.Cacher == outputs.stages })
+		p.supply, err = indexed.New(ctx, &p.source, subset)
+	case subset.IsAll():
+		p.supply, err = streamed.New(&p.source)
+	default:
+		err = fmt.Errorf("weights, key lists and splits need an exact order: %w", ErrNoIndex)
+	}
+	return err
+}
+
+func (p *parts) planMemory() error {
+	batch := tuning.BatchSize{Rows: int64(p.opts.BatchSize)}
+	if samples := p.supply.Len(); samples > 0 && p.opts.Tail != TailPad {
+		batch.Rows = min(batch.Rows, samples)
+	}
+	for _, d := range p.source.Datasets {
+		var samples, bytes int64
+		for _, shard := range d.Shards {
+			samples, bytes = samples+shard.Samples, bytes+shard.TarSize
+		}
+		batch.SampleBytes = max(batch.SampleBytes, bytes/max(1, samples))
+	}
+	for _, o := range p.pipeline.Outputs {
+		batch.RowBytes += o.Cost(batch.SampleBytes).Bytes
+	}
+	if err := p.pipeline.Budget.Plan(batch); err != nil {
+		return err
+	}
+	return p.supply.Fit(p.pipeline.Budget)
+}
+
+func (p *parts) openDecodedCache(outputs []cachedOutput) error {
+	if len(outputs) == 0 {
+		return nil
+	}
+	if p.opts.DecodedMemory == 0 && p.source.Fetcher.Cache() == nil {
+		return errors.New("--cache-decoded needs --cache DIR, or --decoded-memory SIZE")
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	p.decoded, p.stopDecodedWaits = output.NewDecodedCache(ctx, &p.source, p.opts.DecodedMemory), cancel
+	for _, o := range outputs {
+		o.UseCache(p.decoded.Open(o.work, o.version))
+	}
+	return nil
+}
+
+// planDecodedCache leaves the shards their room in the cache during the first epoch. It also says once how much the
+// decoded cache will need, as soon as a batch shows that.
+func (p *parts) planDecodedCache(batch *pipeline.Batch) {
+	samples, stored := p.source.ShareOfRank(p.supply.Len(), batch.Bytes/int64(len(batch.Faults)))
+	var unfetched int64
+	if meter := p.pipeline.Meters.Traffic(batch.Start.Epoch); p.pipeline.Meters.IsFirst() && meter.CacheMisses > 0 {
+		left := stored*33/32 - meter.Bytes // with the indexes
+		unfetched = left * 9 / 8 /* in whole disk blocks */ * int64(min(p.pipeline.Host.Ranks, p.opts.WorldSize))
+	}
+	if p.decoded.Unfetched.Store(unfetched); !p.hasAnnouncedSize && batch.Cache.Bytes > 0 {
+		p.hasAnnouncedSize = true
+		p.decoded.Announce(float64(batch.Cache.Bytes)/float64(len(batch.Faults)), samples, p.supply.Len() >= 0)
+	}
+}
+
+// close calls stop first, which must end the pipeline.
+func (p *parts) close(stop func()) (err error) {
+	if p.decoded != nil { // results are still written while closing, but another process must not hold that up
+		time.AfterFunc(250*time.Millisecond, p.stopDecodedWaits)
+	}
+	stop()
+	// Wait for the downloads first: one may still have results to write to the decoded cache.
+	if p.source.Fetcher != nil {
+		err = p.source.Fetcher.Close()
+	}
+	if p.decoded != nil {
+		p.decoded.Close()
+	}
+	if p.pipeline.Pool != nil {
+		err = errors.Join(err, p.pipeline.Pool.Close())
+	}
+	return errors.Join(err, p.pipeline.Trace.Close(), p.metrics.Close())
+}
