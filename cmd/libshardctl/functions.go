@@ -50,16 +50,6 @@ func connect(id int64, functions []function, opts *reader.Options) {
 		switch {
 		case f.Kind == "decoder":
 			opts.Decoders[f.Source] = func(data []byte) (any, error) { return ask[any](s, number, data) }
-		case f.Kind == "collate":
-			opts.Collate = func(samples []reader.Sample) (map[string]reader.Array, error) {
-				var list []any
-				for _, sample := range samples {
-					dict := sampleAsDict(sample, opts)
-					dict["__padding__"] = sample.Padding
-					list = append(list, dict)
-				}
-				return ask[map[string]reader.Array](s, number, list)
-			}
 		case f.Kind == "map" && f.Source == f.Target && isPicture(f.Source, opts):
 			opts.Stages = append(opts.Stages, s.repaint(number, f))
 		case f.Source == "" && f.Kind != "deterministic":

@@ -15,20 +15,17 @@ type loader struct {
 	reader *reader.Reader
 	opts   *reader.Options
 	gpu    int // -1 for the host
-	// bySample leaves arrays unstacked, as Python takes the samples one by one.
-	bySample bool
 
-	pull   func() (*reader.Batch, error, bool)
-	stop   func()
-	cancel context.CancelFunc
-	// Python copies a batch's raw fields before its next request, so both of these last until then.
-	current *reader.Batch
-	fields  fieldBuffer
+	isMidEpoch bool // or may be
+	pull       func() (*reader.Batch, error, bool)
+	stop       func()
+	cancel     context.CancelFunc
+	fields     fieldBuffer // Python copies a batch's raw fields before its next request, so this lasts until then
 }
 
 type position struct {
 	Epoch int             `json:"epoch"`
-	State json.RawMessage `json:"state"` // null without an index
+	State json.RawMessage `json:"state"`
 }
 
 type batchReply struct {
@@ -36,6 +33,8 @@ type batchReply struct {
 	Valid    int                    `json:"valid"`
 	Tensors  map[string]tensorReply `json:"tensors"`
 	Position position               `json:"position"`
+	IsLast   bool                   `json:"is_last"`
+	Numeric  []string               `json:"numeric"` // the values that are numbers or arrays, and were left unstacked
 	Fields   map[string]uintptr     `json:"fields"`
 	Values   *packed                `json:"values"`
 }
@@ -45,16 +44,8 @@ func (l *loader) position() position {
 	return position{l.reader.CurrentEpoch(), state}
 }
 
-// moveOn comes before the loop lets go of a batch.
-func (l *loader) moveOn() {
-	if l.current != nil {
-		loans.keep(l.current)
-		l.current = nil
-	}
-}
-
 func (l *loader) endLoop() {
-	if l.moveOn(); l.pull != nil {
+	if l.pull != nil {
 		l.stop()
 		l.cancel()
 		l.pull = nil
@@ -64,23 +55,28 @@ func (l *loader) endLoop() {
 func (l *loader) move(state json.RawMessage, epoch int) (position, error) {
 	l.endLoop()
 	if len(state) > 0 {
+		l.isMidEpoch = true
 		err := l.reader.Restore(state)
 		return l.position(), err
 	}
-	l.reader.SetEpoch(epoch + 1) // or it would keep its place within the epoch
+	if epoch == l.reader.CurrentEpoch() && l.isMidEpoch {
+		l.reader.SetEpoch(epoch + 1) // or it would keep its place within the epoch
+	}
 	l.reader.SetEpoch(epoch)
+	l.isMidEpoch = false
 	return l.position(), nil
 }
 
 // next returns nil where all that was left of an epoch is a tail that is dropped.
 func (l *loader) next(ctx context.Context) (*batchReply, error) {
-	loans.collect()
-	if l.moveOn(); l.pull == nil {
+	loans.collect(true)
+	if l.pull == nil {
 		var looping context.Context
 		looping, l.cancel = context.WithCancel(context.Background())
 		l.pull, l.stop = iter.Pull2(l.reader.Epoch(looping))
 	}
 	defer context.AfterFunc(ctx, l.cancel)()
+	l.isMidEpoch = true
 	batch, err, more := l.pull()
 	if !more || err != nil {
 		l.endLoop()
@@ -90,16 +86,18 @@ func (l *loader) next(ctx context.Context) (*batchReply, error) {
 	for row := range batch.Samples {
 		reply.Keys[row] = batch.Samples[row].Key
 	}
-	isLast := reply.Position.Epoch != batch.Epoch
-	if reply.Fields, err = l.fields.place(batch, l.opts, isLast); err != nil {
+	reply.IsLast = reply.Position.Epoch != batch.Epoch
+	if reply.Fields, err = l.fields.place(batch, l.opts, reply.IsLast); err != nil {
 		return nil, err
 	}
-	if columns := l.valueColumns(batch); len(columns) > 0 {
+	var columns map[string]any
+	if columns, reply.Numeric = valueColumns(batch); len(columns) > 0 {
 		if reply.Values, err = pack(columns); err != nil {
 			return nil, err
 		}
 	}
-	if reply.Tensors, l.current = loans.lend(batch, l.gpu), batch; isLast {
+	if reply.Tensors = loans.lend(batch, l.gpu); reply.IsLast {
+		l.isMidEpoch = false
 		l.endLoop() // a caller who counts batches never asks for the end
 	}
 	return reply, nil
@@ -108,6 +106,6 @@ func (l *loader) next(ctx context.Context) (*batchReply, error) {
 func (l *loader) close() error {
 	l.endLoop()
 	l.fields.free()
-	loans.collect()
+	loans.collect(true)
 	return l.reader.Close()
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/shardctl/shardctl/reader"
 )
 
-// loans keeps each batch for as long as Python holds one of its tensors.
+// loans retains each tensor for as long as Python holds it.
 var loans loanBook
 
 type loanBook struct {
@@ -28,9 +28,9 @@ type loanBook struct {
 }
 
 type loan struct {
-	batch      *reader.Batch
-	tensor     *C.lent_tensor
-	isRetained bool
+	reader.Tensor
+	lent    *C.lent_tensor
+	isOnGPU bool
 }
 
 type tensorReply struct {
@@ -40,40 +40,24 @@ type tensorReply struct {
 	Shape   []int   `json:"shape"`
 }
 
-// lend must be followed by keep before the loop lets go of the batch.
+// lend takes the number of the GPU, or -1 for the host.
 func (b *loanBook) lend(batch *reader.Batch, gpu int) map[string]tensorReply {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	replies := map[string]tensorReply{}
 	for name, tensor := range batch.Tensors {
 		lent := describe(tensor, gpu)
-		b.open = append(b.open, loan{batch: batch, tensor: lent})
+		tensor.Retain()
+		b.open = append(b.open, loan{tensor, lent, gpu >= 0})
 		replies[name] = tensorReply{uintptr(unsafe.Pointer(lent)), tensor.Pointer, tensor.DType, tensor.Shape}
 	}
 	b.watch()
 	return replies
 }
 
-// keep retains a batch for the tensors that Python still holds. It has its own copy of the fields by now, so they are
-// dropped, or Retain would make another.
-func (b *loanBook) keep(batch *reader.Batch) {
-	for row := range batch.Samples {
-		batch.Samples[row].Fields = nil
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for i := range b.open {
-		if l := &b.open[i]; l.batch == batch {
-			batch.Retain()
-			l.isRetained = true
-		}
-	}
-}
-
 // typeCodes are DLPack's, by a type's name without its bits.
 var typeCodes = map[string]C.uint8_t{"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 
-// describe takes the number of the GPU, or -1 for the host.
 func describe(tensor reader.Tensor, gpu int) *C.lent_tensor {
 	const cpuDevice, cudaDevice = 1, 2
 	dimensions := len(tensor.Shape)
@@ -95,15 +79,16 @@ func describe(tensor reader.Tensor, gpu int) *C.lent_tensor {
 func (b *loanBook) handOver(tensor unsafe.Pointer, stream uintptr) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.open[slices.IndexFunc(b.open, func(l loan) bool { return unsafe.Pointer(l.tensor) == tensor })].batch.HandOver(stream)
+	return b.open[slices.IndexFunc(b.open, func(l loan) bool { return unsafe.Pointer(l.lent) == tensor })].HandOver(stream)
 }
 
-// watch collects by the clock too, for tensors that Python drops after its last call.
+// watch collects by the clock too, for tensors that Python drops after its last call. It leaves a GPU's alone: releasing
+// one records an event on the loop's stream, which at an arbitrary moment may be capturing a graph.
 func (b *loanBook) watch() {
-	if len(b.open) > 0 && !b.isWatched {
+	if !b.isWatched && slices.ContainsFunc(b.open, func(l loan) bool { return !l.isOnGPU }) {
 		b.isWatched = true
 		time.AfterFunc(time.Second, func() {
-			b.collect()
+			b.collect(false)
 			b.mu.Lock()
 			defer b.mu.Unlock()
 			b.isWatched = false
@@ -112,17 +97,16 @@ func (b *loanBook) watch() {
 	}
 }
 
-func (b *loanBook) collect() {
+// collect releases the tensors that Python has dropped.
+func (b *loanBook) collect(onGPUsToo bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.open = slices.DeleteFunc(b.open, func(l loan) bool {
-		if C.shardctl_is_returned(l.tensor) == 0 {
+		if (l.isOnGPU && !onGPUsToo) || C.shardctl_is_returned(l.lent) == 0 {
 			return false
 		}
-		C.free(unsafe.Pointer(l.tensor))
-		if l.isRetained {
-			l.batch.Release()
-		}
+		C.free(unsafe.Pointer(l.lent))
+		l.Release()
 		return true
 	})
 }

@@ -35,11 +35,11 @@ type task struct {
 }
 
 type reply struct {
-	Done    bool      `json:"done"`
-	Result  any       `json:"result"`
-	Error   string    `json:"error,omitempty"`
-	IsUsage bool      `json:"is_usage,omitempty"`
-	Logs    []logLine `json:"logs,omitempty"`
+	Done   bool      `json:"done"`
+	Result any       `json:"result"`
+	Error  string    `json:"error,omitempty"`
+	Kind   string    `json:"error_kind,omitempty"`
+	Logs   []logLine `json:"logs,omitempty"`
 }
 
 //export shardctlStart
@@ -66,8 +66,7 @@ func shardctlWait(handle C.uintptr_t, milliseconds C.int) *C.char {
 	select {
 	case <-t.done:
 		if r.Done, r.Result = true, t.result; t.err != nil {
-			r.Error, r.Result = t.err.Error(), nil
-			r.IsUsage = errors.Is(t.err, reader.ErrOptions) || errors.Is(t.err, writer.ErrOptions) || errors.Is(t.err, gpuupload.ErrUnknownDevice)
+			r.Error, r.Kind, r.Result = t.err.Error(), kindOf(t.err), nil
 		}
 	case <-time.After(time.Duration(milliseconds) * time.Millisecond):
 	}
@@ -79,6 +78,17 @@ func shardctlWait(handle C.uintptr_t, milliseconds C.int) *C.char {
 	C.free(unsafe.Pointer(t.reply))
 	t.reply = C.CString(string(text))
 	return t.reply
+}
+
+// kindOf chooses the class of Python's exception.
+func kindOf(err error) string {
+	switch {
+	case errors.Is(err, reader.ErrOptions), errors.Is(err, writer.ErrOptions), errors.Is(err, gpuupload.ErrUnknownDevice):
+		return "usage"
+	case errors.Is(err, gpuupload.ErrOutOfMemory):
+		return "gpu_memory"
+	}
+	return ""
 }
 
 // shardctlEnd forgets a task, and cancels it if it is still running.

@@ -46,25 +46,24 @@ func values(sample *reader.Sample) iter.Seq2[string, any] {
 	}
 }
 
-// valueColumns has a list for each value that is in no tensor, with nil where a sample lacks it.
-func (l *loader) valueColumns(batch *reader.Batch) map[string]any {
-	columns := map[string]any{}
+// valueColumns has a list for each value that is in no tensor, with nil where a sample lacks it. It also names the lists
+// that hold numbers or arrays.
+func valueColumns(batch *reader.Batch) (columns map[string]any, numeric []string) {
+	columns = map[string]any{}
 	for row := range batch.Samples {
 		for name, value := range values(&batch.Samples[row]) {
 			if _, isTensor := batch.Tensors[name]; isTensor {
 				continue
 			}
-			switch value.(type) {
-			case reader.Array, int64:
-				if !l.bySample {
-					continue // the collate function left it out
-				}
-			}
 			if columns[name] == nil {
 				columns[name] = make([]any, len(batch.Samples))
+				switch value.(type) {
+				case reader.Array, int64:
+					numeric = append(numeric, name)
+				}
 			}
 			columns[name].([]any)[row] = value
 		}
 	}
-	return columns
+	return columns, numeric
 }

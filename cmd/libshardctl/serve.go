@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,7 +27,7 @@ type request struct {
 	ID           int64
 	Reader       reader.Options
 	Functions    []function
-	BySample     bool
+	Unstacked    bool
 	Answer       answer
 	Writer       writer.Options
 	State        json.RawMessage
@@ -51,7 +52,9 @@ var objects sync.Map
 
 func serve(ctx context.Context, message, payload []byte) (any, error) {
 	var req request
-	if err := json.Unmarshal(message, &req); err != nil {
+	decoder := json.NewDecoder(bytes.NewReader(message))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&req); err != nil {
 		return nil, fmt.Errorf("%w: %w", reader.ErrOptions, err)
 	}
 	if req.Environment != nil {
@@ -115,14 +118,14 @@ var isSetting = regexp.MustCompile(`^(AWS_.*|SLURM_.*|SHARDCTL_.*|(LOCAL_)?(RANK
 func (o *object) open(ctx context.Context, req *request) (any, error) {
 	req.Reader.Logger = logger
 	connect(req.ID, req.Functions, &req.Reader)
-	if req.BySample {
+	if req.Unstacked {
 		req.Reader.Collate = func([]reader.Sample) (map[string]reader.Array, error) { return nil, nil }
 	}
 	r, err := reader.Open(ctx, req.Location, req.Reader)
 	if err != nil {
 		return nil, err
 	}
-	o.loader = &loader{reader: r, opts: &req.Reader, gpu: -1, bySample: req.BySample}
+	o.loader = &loader{reader: r, opts: &req.Reader, gpu: -1}
 	if number, isCUDA := strings.CutPrefix(r.Device(), "cuda:"); isCUDA {
 		o.loader.gpu, err = strconv.Atoi(number)
 	}

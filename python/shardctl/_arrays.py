@@ -1,10 +1,12 @@
 """Memory that Go lends, and values that Python makes, as torch tensors or NumPy arrays."""
 
+import contextlib
 import ctypes
 import importlib
 import importlib.util
 import math
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -51,7 +53,7 @@ class Loan:
 class Arrays:
     """Makes arrays of one kind: "torch", "numpy", or by default torch where it is installed."""
 
-    def __init__(self, kind: str | None, device: str, dtype: str | None) -> None:
+    def __init__(self, kind: str | None, device: str, dtype: str) -> None:
         if kind not in (None, "torch", "numpy"):
             raise ValueError(f"arrays is {kind!r}, and must be 'torch' or 'numpy'")
         use_torch = kind == "torch" or (kind is None and importlib.util.find_spec("torch") is not None)
@@ -92,12 +94,49 @@ class Arrays:
             return tensor
         return tensor.pin_memory().to(self.device, non_blocking=True)
 
-    def collate(self, values: list[Any]) -> Any:
-        """Stacks numbers, and arrays of one shape. Anything else stays a list."""
-        if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-            return self._adopt(np.asarray(values))
-        if all(hasattr(value, "shape") and value.shape == values[0].shape for value in values):
-            if self.torch and all(isinstance(value, self.torch.Tensor) for value in values):
-                return self._on_device(self.torch.stack(values))
-            return self._adopt(np.stack(values))
-        return values
+    def stack(self, values: list[Any], pad_value: float = 0) -> Any:
+        """Stacks numbers, or arrays that differ in their first axis at most."""
+        is_torch = self.torch and all(isinstance(value, self.torch.Tensor) for value in values)
+        if is_number(values[0]) or all(value.shape == values[0].shape for value in values):
+            return self._on_device(self.torch.stack(values)) if is_torch else self._adopt(np.asarray(values))
+        longest = max(values, key=len)
+        shape = (len(values), *longest.shape)
+        padded = (
+            longest.new_full(shape, pad_value) if is_torch else np.full(shape, pad_value, np.asarray(longest).dtype)
+        )
+        for row, value in enumerate(values):
+            if len(value):
+                padded[row, : len(value)] = value
+        return self._on_device(padded) if is_torch else self._adopt(padded)
+
+    def tensor_of(self, value: Any) -> Any:
+        """Converts an array, a number or nested lists of numbers. Anything else gives None."""
+        if self.torch and isinstance(value, self.torch.Tensor):
+            return self._on_device(value)
+        array = as_array(value)
+        return None if array is None else self._adopt(np.array(array))
+
+    @staticmethod
+    def blank_like(value: Any, rows: int) -> Any:
+        """Zeros or Nones in place of value, in so many rows. It holds on to none of value's memory."""
+        if not is_array(value):
+            return [None] * rows
+        shape = (rows, *value.shape[1:]) if value.ndim else ()
+        return value.new_zeros(shape) if hasattr(value, "new_zeros") else np.zeros(shape, value.dtype)
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "shape") and hasattr(value, "ndim")
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or (is_array(value) and value.ndim == 0)
+
+
+def as_array(value: Any) -> "np.ndarray[Any, Any] | None":
+    if isinstance(value, list | tuple) and not value:
+        return np.zeros(0, np.int64)  # like the token ids of other texts
+    with contextlib.suppress(ValueError):  # lists of unequal length
+        if not isinstance(value, Mapping) and (array := np.asarray(value)).dtype.kind in "biufc":
+            return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return None

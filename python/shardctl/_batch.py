@@ -1,8 +1,9 @@
-"""One of Go's replies as the dict that a training loop takes."""
+"""Go's replies as the dicts that a training loop takes."""
 
 import ctypes
 import struct
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from . import _wire
 from ._arrays import Arrays, Loan
@@ -11,36 +12,69 @@ Sample = dict[str, Any]
 
 # Slicing this copies bytes from any address, faster than string_at. It starts at 1, as ctypes refuses NULL.
 _MEMORY: Any = ctypes.cast(1, ctypes.POINTER(ctypes.c_char))
-_SPAN_BYTES = struct.calcsize("PP")  # see cmd/libshardctl/raw_fields.go
+_RANGE_BYTES = struct.calcsize("PP")  # see cmd/libshardctl/raw_fields.go
+
+
+class Batch(NamedTuple):
+    """A batch, but for "__key__" and "__padding__"."""
+
+    values: dict[str, Any]
+    keys: list[str]
+    valid: int  # the rows after these are padding
+    position: dict[str, Any]  # after this batch
+
+    def is_blank(self) -> bool:
+        """Whether it holds no sample, and no copy of one."""
+        return not self.valid and not any(self.keys)
 
 
 class Rows:
-    """A batch before it is collated: Go's tensors, and a list for each other field."""
+    """A batch as Go made it: tensors, and a list for each other field."""
 
     def __init__(self, reply: dict[str, Any], arrays: Arrays, channels_last: str | None, for_threads: bool) -> None:
         loans = {name: Loan(lent, arrays.gpu) for name, lent in reply["tensors"].items()}
         self.tensors = {name: arrays.borrow(loan, name == channels_last, for_threads) for name, loan in loans.items()}
         self.position: dict[str, Any] = reply["position"]
         self.keys: list[str] = reply["keys"]
-        self.valid: int = reply["valid"]  # the rest are padding
-        self._arrays = arrays
+        self.valid: int = reply["valid"]
+        self.is_last: bool = reply["is_last"]
+        self.numeric: list[str] = reply["numeric"] or []  # the lists that would be tensors, had Go stacked them
         self.columns: dict[str, list[Any]] = _wire.unpack(reply["values"]) if reply["values"] else {}
         for field, address in reply["fields"].items():
-            spans = struct.iter_unpack("PP", _MEMORY[address - 1 : address - 1 + _SPAN_BYTES * len(self.keys)])
-            self.columns[field] = [_MEMORY[start - 1 : end - 1] if start else None for start, end in spans]
+            ranges = struct.iter_unpack("PP", _MEMORY[address - 1 : address - 1 + _RANGE_BYTES * len(self.keys)])
+            self.columns[field] = [_MEMORY[start - 1 : end - 1] if start else None for start, end in ranges]
 
-    def samples(self) -> list[Sample]:
-        columns = {**self.columns, **self.tensors}
+    def samples(self, with_tensors: bool = True) -> list[Sample]:
+        columns = {**self.columns, **self.tensors} if with_tensors else self.columns
         return [
             {"__key__": key, **{field: column[row] for field, column in columns.items() if column[row] is not None}}
             for row, key in enumerate(self.keys)
         ]
 
-    def batch(self, transformed: list[Sample] | None = None) -> dict[str, Any]:
-        arrays = self._arrays
-        if transformed is None:
-            batch = {**self.columns, **self.tensors}
-        else:
-            fields = dict.fromkeys(field for sample in transformed for field in sample)
-            batch = {field: arrays.collate([sample.get(field) for sample in transformed]) for field in fields}
-        return {**batch, "__key__": self.keys, "__padding__": arrays.padding(len(self.keys), self.valid)}
+    def batch(self) -> Batch:
+        return Batch({**self.tensors, **self.columns}, self.keys, self.valid, self.position)
+
+
+class UsualKeys:
+    """Gives a batch the keys that earlier ones had: it may hold no sample, or none with a certain field."""
+
+    def __init__(self) -> None:
+        self._empty: dict[str, Any] = {}  # for each key, a value with no rows
+
+    def complete(self, batches: Iterator[Batch], arrays: Arrays) -> Iterator[Batch]:
+        waiting: list[Batch] = []  # blank ones at the very start, until a sample has shown what the keys are
+        for batch in batches:
+            waiting.append(batch)
+            if not batch.is_blank():
+                for name in batch.values.keys() - self._empty.keys():
+                    self._empty[name] = arrays.blank_like(batch.values[name], 0)
+            if self._empty or not batch.is_blank():
+                while waiting:
+                    yield self._completed(waiting.pop(0), arrays)
+        yield from waiting
+
+    def _completed(self, batch: Batch, arrays: Arrays) -> Batch:
+        for name in self._empty.keys() - batch.values.keys():
+            if isinstance(self._empty[name], list) or batch.is_blank():
+                batch.values[name] = arrays.blank_like(self._empty[name], len(batch.keys))
+        return batch

@@ -1,29 +1,52 @@
 """Samples one by one, for a stock DataLoader."""
 
+import functools
+import inspect
 import math
-from collections.abc import Iterator, Sequence
+import multiprocessing
+import os
+import secrets
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from . import _native, _options
+from . import _accelerate, _callers, _native, _ranks
 from ._batch import Sample
-from ._loader import Loader
+from ._loader import Loader, known_length
 from ._options import Location
+from ._ranks import Place
 
 _STEP = 16  # samples that each worker takes at a time
+BATCH_SETTINGS = {"batch_size", "tail", "padding", "pad_value", "transform", "collate", "image", "device", "arrays"}
 
 
 class _SampleLoader(Loader):
-    _by_sample = True
+    _yields_samples = True
 
 
 class Dataset(IterableDataset[Sample]):
     """Yields each sample once over all ranks and workers, as a dict of bytes with "__key__".
 
-    With several ranks, every worker yields the same number of samples, so that DDP cannot hang, and each sample has
-    "__padding__". The settings are Loader's, except those of batches. Call set_epoch before each epoch.
+    Each iteration is the next epoch, unless set_epoch chooses another. With several ranks, every worker yields the same
+    number of samples, so that DDP cannot hang, and each sample has "__padding__". torchdata's StatefulDataLoader saves
+    and restores the position.
+
+    Example:
+        dataset = shardctl.Dataset("s3://bucket/train", seed=0)
+        for batch in DataLoader(dataset, batch_size=64, num_workers=4, collate_fn=my_collate):
+            ...
+
+    Args:
+        source: A folder, an s3:// or http(s):// URL, a shard, a brace pattern, or a list of these.
+        rank: This process's number. By default it comes from torch.distributed, or else from torchrun or Slurm.
+        world_size: The number of ranks, which is found likewise.
+        group: The process group, or the device mesh's dimension, whose ranks take different samples.
+        settings: Any of Loader's but those of batches, which are batch_size, tail, padding, pad_value, transform,
+            collate, image, device and arrays. Here decode is False unless it is given.
     """
 
     def __init__(
@@ -32,46 +55,201 @@ class Dataset(IterableDataset[Sample]):
         *,
         rank: int | None = None,
         world_size: int | None = None,
+        group: object = None,
         **settings: Any,
     ) -> None:
-        if misplaced := settings.keys() & {"batch_size", "tail", "transform", "collate", "image", "device", "arrays"}:
+        if misplaced := settings.keys() & BATCH_SETTINGS:
             raise TypeError(
                 f"{', '.join(sorted(misplaced))}: a Dataset yields raw samples; shardctl.Loader makes batches"
             )
+        inspect.signature(Loader).bind(source, **settings)  # a misspelt setting would otherwise fail in a worker
+        for name in ("keep_keys", "drop_keys"):
+            if isinstance(settings.get(name), Iterator):  # the first epoch would use it up
+                settings[name] = list(settings[name])
         self._source, self._settings = source, {"decode": False, **settings}
-        self._place = _options.place_in_job(rank, world_size)
-        # Shared memory, as persistent workers hold copies of this object: the epoch, and how often it has been set.
-        self._chosen = torch.zeros(2, dtype=torch.int64).share_memory_()  # type: ignore[no-untyped-call]
-        self._epoch, self._choices_seen = 0, 0
+        self._given_place = _ranks.given(rank, world_size, group)
+        self._parents_place: Place | None = None  # for a spawned worker, which has no process group
+        self._epochs = _SharedEpochs()
+        self._iterations = 0  # of this copy
+        self._progress: dict[str, Any] | None = None  # of this copy's latest iteration
+        self._restored: dict[str, Any] | None = None
+        self._counts: dict[Any, tuple[int | None, int]] = {}
+
+    def _known_place(self) -> Place | None:
+        """Leaves the environment to Go, which must not be loaded before the workers are forked."""
+        place = self._given_place or _ranks.in_process_group() or self._parents_place
+        _accelerate.refuse_second_split(place)
+        return place
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_parents_place": self._known_place()}
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the next iteration's epoch."""
-        self._chosen[0] = epoch
-        self._chosen[1] += 1
+        """Chooses the next iteration's epoch. A position that was loaded within that epoch is kept."""
+        if epoch < 0:
+            raise ValueError("the epoch cannot be negative")
+        self._known_place()  # Accelerate calls this on every rank, so all of them refuse it together
+        self._epochs.choose(epoch)
+        self._progress = None
+        if self._restored and self._restored["epoch"] != epoch:
+            self._restored = None
+
+    def __len__(self) -> int:
+        """The samples that this rank yields in an epoch, padding included, when it has at most one worker."""
+        place = self._known_place()
+        job = (place, os.environ.get("RANK"), os.environ.get("WORLD_SIZE"))
+        if job not in self._counts:
+            self._counts[job] = _count_without_loading_go(self._source, self._settings, place)
+        samples, ranks = self._counts[job]
+
+        # A DataLoader divides this by its batch size, and Lightning stops after so many batches. But each worker's last
+        # batch is short, so a DataLoader is told the number that makes its own length right.
+        callers = _callers.methods_of("torch.utils.data.dataloader")
+        asker: Any = next((dataloader for dataloader, method in callers if method == "__len__"), None)
+        workers = 1 if asker is None else max(1, asker.num_workers)
+        if steps := self._settings.get("epoch_steps"):
+            shares = [steps * _STEP] * workers
+        elif ranks > 1:
+            shares = [math.ceil(known_length(samples) / (ranks * workers))] * workers
+        else:
+            shares = [len(range(worker, known_length(samples), workers)) for worker in range(workers)]
+        if workers == 1 or not asker.batch_size:
+            return sum(shares)
+        rounded = math.floor if asker.drop_last else math.ceil
+        return int(asker.batch_size * sum(rounded(share / asker.batch_size) for share in shares))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last sample that this copy yielded. It is the same on every rank."""
+        if self._restored or self._progress:
+            return dict(self._restored or self._progress or {})
+        if self._epochs.has_begun():
+            raise _native.Error("only the workers know their positions: save those with torchdata's StatefulDataLoader")
+        return _start_of(self._epochs.upcoming())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Has the next iteration go on from a saved position, with as many ranks and workers as there were."""
+        if state.keys() != _start_of(0).keys() or state["format"] != 1:
+            raise _native.Error("not a state that this release's shardctl.Dataset saved")
+        self._restored = dict(state)
 
     def __iter__(self) -> Iterator[Sample]:
-        chosen, choices = self._chosen.tolist()
-        if choices != self._choices_seen:
-            self._epoch, self._choices_seen = chosen, choices
-        self._epoch += 1
-        return self._samples(self._epoch - 1)
+        info = get_worker_info()
+        self._iterations += 1
+        # The workers of one iteration have consecutive seeds, and persistent ones have been through as many before it.
+        iteration = (info.seed - info.id + self._iterations) % 2**63 if info else secrets.randbits(63)
+        if self._restored:
+            self._epochs.resume(iteration, self._restored["epoch"])
+        self._progress, self._restored = self._restored or _start_of(self._epochs.epoch_of(iteration)), None
+        return self._samples(self._progress, self._known_place())
 
-    def _samples(self, epoch: int) -> Iterator[Sample]:
+    def _samples(self, progress: dict[str, Any], place: Place | None) -> Iterator[Sample]:
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        rank, ranks = self._place if self._place[1] else _native.call("place", 0)
-        settings = {"memory": max(2**30 // workers, 2**27), "connections": max(64 // workers, 8), **self._settings}
-        place: dict[str, Any] = {"rank": rank * workers + worker, "world_size": ranks * workers}
-        with _SampleLoader(
-            self._source, _STEP, tail="pad", arrays="numpy", epochs=epoch + 1, **place, **settings
-        ) as loader:
-            loader.set_epoch(epoch)
-            left = math.ceil(loader.num_samples / (ranks * workers)) if loader.num_samples else math.inf
-            for rows in loader._iterate(lambda batches: ((each, each) for each in batches)):
-                for row, sample in enumerate(rows.samples()):
-                    is_padding = row >= rows.valid
-                    if ranks > 1 and left > 0:
-                        yield {**sample, "__padding__": is_padding}
-                    elif not is_padding:
+        rank, ranks = place or _ranks.in_environment()
+        if progress["readers"] not in (None, ranks * workers):
+            raise _native.Error(
+                f"the state is of {progress['readers']} workers over all ranks, and there are {ranks * workers}: "
+                "a Dataset resumes only with as many (a shardctl.Loader resumes with any number)"
+            )
+        settings = {
+            **self._settings,
+            "memory": self._settings.get("memory") or max(2**30 // workers, 2**27),
+            "connections": self._settings.get("connections") or max(64 // workers, 8),
+            **({"tail": "pad"} if ranks > 1 else {"padding": "drop"}),
+            "rank": rank * workers + worker,
+            "world_size": ranks * workers,
+            "epochs": progress["epoch"] + 1,
+        }
+        with _SampleLoader(self._source, _STEP, arrays="numpy", **settings) as loader:
+            if progress["before_step"]:
+                loader.load_state_dict(progress["before_step"])
+            else:
+                loader.set_epoch(progress["epoch"])
+            is_whole_pass = loader.num_samples and not settings.get("epoch_steps")
+            share = math.ceil((loader.num_samples or 0) / (ranks * workers)) if is_whole_pass else math.inf
+            progress["readers"] = ranks * workers
+            for rows, _ in loader._iterate(lambda epoch, _: epoch):
+                for row, sample in list(enumerate(rows.samples()))[progress["rows_of_step"] :]:
+                    progress["rows_of_step"] = row + 1
+                    if ranks > 1 and progress["steps"] * _STEP + row < share:
+                        yield {**sample, "__padding__": row >= rows.valid}
+                    elif row < rows.valid:
                         yield sample
-                    left -= 1
+                if not rows.is_last:
+                    progress.update(before_step=loader.state_dict(), steps=progress["steps"] + 1, rows_of_step=0)
+
+
+def _start_of(epoch: int) -> dict[str, Any]:
+    return {"format": 1, "epoch": epoch, "readers": None, "before_step": None, "steps": 0, "rows_of_step": 0}
+
+
+def _count(source: Any, settings: Mapping[str, Any], place: Place | None) -> tuple[int | None, int]:
+    with Loader(source, 1, arrays="numpy", world_size=1, **settings) as loader:
+        return loader.num_samples, (place or _ranks.in_environment()).world_size
+
+
+def _count_without_loading_go(source: Any, settings: Mapping[str, Any], place: Place | None) -> tuple[int | None, int]:
+    """Returns the samples and the ranks. A child counts them, since workers cannot be forked once Go is loaded."""
+    left_out = ("decoders", "stages", "cache_decoded", "decoded_memory", "trace", "metrics")
+    count = functools.partial(_count, source, {k: v for k, v in settings.items() if k not in left_out}, place)
+    if _native.is_loaded() or multiprocessing.current_process().daemon:  # which may have no children
+        return count()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(count).result()
+
+
+class _SharedEpochs:
+    """Numbers a Dataset's iterations. It lies in shared memory, since workers hold copies that may not outlive one."""
+
+    _RECENT = 8  # iterations whose workers may still be starting
+
+    def __init__(self) -> None:
+        # The epoch that was chosen, or -1; the iterations since then; and the latest of those, in a ring.
+        self._adopt(torch.tensor([-1, 0] + [0] * self._RECENT))
+
+    def _adopt(self, numbers: Any) -> None:
+        self._numbers, self._owner = numbers.clone().share_memory_(), os.getpid()
+        _all_epochs.add(self)
+
+    def own(self) -> Any:
+        """Returns the numbers. A rank that was spawned with a Dataset must not share them with the other ranks."""
+        if self._owner != os.getpid() and get_worker_info() is None:
+            self._adopt(self._numbers)
+        return self._numbers
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_numbers": self.own(), "_owner": self._owner}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._numbers.share_memory_()  # plain pickle has copied them
+        _all_epochs.add(self)
+
+    def choose(self, epoch: int) -> None:
+        self.own()[:2] = torch.tensor([epoch, 0])
+
+    def has_begun(self) -> bool:
+        return bool(self.own()[1])
+
+    def upcoming(self) -> int:
+        chosen, count = self.own()[:2].tolist()
+        return int(max(chosen, 0) + count)
+
+    def epoch_of(self, iteration: int) -> int:
+        """Gives all workers of an iteration the same answer. Those that come at once write the same numbers."""
+        chosen, count, *recent = (numbers := self.own()).tolist()
+        known = [n for n in range(max(0, count - self._RECENT), count) if recent[n % self._RECENT] == iteration]
+        if not known:
+            numbers[2 + count % self._RECENT] = iteration
+            numbers[1] = count + 1
+        return int(max(chosen, 0) + (known[0] if known else count))
+
+    def resume(self, iteration: int, epoch: int) -> None:
+        """Counts on from a restored iteration, unless set_epoch has chosen a later epoch for the next."""
+        chosen, count = (numbers := self.own())[:2].tolist()
+        if count or chosen <= epoch:
+            numbers[:3] = torch.tensor([epoch, 1, iteration])
+
+
+_all_epochs: "weakref.WeakSet[_SharedEpochs]" = weakref.WeakSet()
+os.register_at_fork(before=lambda: [epochs.own() for epochs in list(_all_epochs)])

@@ -1,27 +1,90 @@
 """The loader that takes a DataLoader's place."""
 
-import functools
+import inspect
 import os
-import weakref
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from . import _native, _options, _stages, _transform
-from ._arrays import Arrays
-from ._batch import Rows, Sample
+from . import _callers, _native, _ranks, _transform
+from ._accelerate import Preparable
+from ._batch import Batch, Rows, Sample, UsualKeys
+from ._native import Error
 from ._options import Location, Size
+from ._ranks import Place
+from ._reader import Position, Reader
 from ._stages import Stage
 
-_NO_INDEX = "the shards have no index (run shardctl index)"
 
-
-class Loader:
-    """Yields one rank's batches, an epoch for each iteration. docs/python.md describes the settings.
+class Loader(Preparable):
+    """Yields one rank's batches as dicts, an epoch for each iteration.
 
     It runs on threads outside the GIL, and needs no worker processes. Use it from one thread at a time.
+
+    Example:
+        loader = shardctl.Loader("s3://bucket/train", 256, image="random-resized-crop=224,flip,normalize")
+        for epoch in range(10):
+            for batch in loader:
+                images, labels = batch["image"], batch["cls"]
+
+    Args:
+        source: A folder, an s3:// or http(s):// URL, a shard, a brace pattern, or a list of these.
+        batch_size: The samples that each rank takes in a step.
+        seed: Decides the order and the augmentation.
+        shuffle: False reads in stored order.
+        tail: An epoch's last samples are shared out among the ranks, left out, or padded to whole batches.
+        padding: A filtered or skipped sample gives way to a copy of another, marked in "__padding__", or is dropped.
+        pad_value: What short arrays are padded with: one number, or a dict with a number for each tensor.
+        rank: This process's number. By default it comes from torch.distributed, or else from torchrun or Slurm.
+        world_size: The number of ranks, which is found likewise.
+        group: The process group, or the device mesh's dimension, whose ranks take different batches.
+        lanes: The places in the data that all ranks together read at once. The default is 64.
+        window: How far samples are shuffled within a lane, in blocks of about 4 MiB. The default is 1.
+        redeal: Gives each rank other data in each epoch, at the price of fetching it.
+        weights: Mixes the sources in these proportions, in place of joining them.
+        keep_keys: Reads only the samples with these keys.
+        drop_keys: Leaves out the samples with these keys.
+        split: Reads one side of a random split.
+        val_share: The share of the samples that are on the side "val".
+        split_seed: Decides the split, which seed does not change.
+        split_by: With "key", a sample's side follows from its key, and stays when the dataset grows or is repacked.
+        fields: The fields to deliver, which each sample must have. By default it is all that it has.
+        image: The steps that decode each picture into the tensor "image", such as "resize=256,center-crop=224".
+        mask: A field that follows the picture's crops and flips into the tensor "mask".
+        dtype: That of "image": uint8, float32, float16 or bfloat16. The default is uint8, or float32 with normalize.
+        channels_first: Lays "image" out as NCHW in memory too. Otherwise only its shape is, and it is channels-last.
+        mean: What the step normalize subtracts. The default is ImageNet's.
+        std: What the step normalize divides by. The default is ImageNet's.
+        decode: False leaves fields as bytes, in place of parsing them by their extension.
+        decoders: Your own functions that parse fields, by extension.
+        stages: Your own Map, Filter and Deterministic functions, which run on each sample.
+        collate: Makes a dict of arrays or lists out of a batch's samples, in place of the usual stacking.
+        transform: Changes each finished sample, as a dict.
+        arrays: The kind of tensors. The default is torch's where it is installed.
+        device: Where tensors go: "cpu", "cuda:N", or "cuda" for torch's current device.
+        on_error: With "skip", a bad sample becomes padding and the run goes on.
+        max_bad_share: The share of bad samples past which even a run that skips them fails.
+        cache: A folder for downloaded shards, or False for none. The default is in the user's cache folder.
+        cache_size: The most that the cache may hold, such as "500GB".
+        cache_shared: Lets other users of the machine share the cache.
+        cache_decoded: Keeps the results of the image steps before the first random one, and of Deterministic stages.
+        decoded_memory: Keeps those results in so much memory, and not on the disk.
+        memory: The limit on the loader's buffers.
+        workers: The threads that decode, and those that run your functions. By default it follows the cores.
+        connections: The requests under way at once. By default it is tuned while running.
+        read_ahead: The bytes fetched ahead of need. By default it is tuned while running.
+        epochs: How many epochs the run has. It only keeps the loader from prefetching past the last.
+        epoch_steps: Gives epochs so many steps, whatever the size of the dataset.
+        index: Where `shardctl index --out` put the dataset's index.
+        endpoint: The URL of an S3-compatible service.
+        anonymous: Sends requests without credentials, for public buckets.
+        requester_pays: Agrees to be billed for the requests, which some buckets demand.
+        trace: A file to write a timeline to, which Perfetto opens.
+        metrics: A HOST:PORT at which to serve Prometheus metrics.
     """
 
-    _by_sample = False  # whether arrays stay unstacked even without a transform
+    batch_sampler = None  # Lightning reads it wherever there is a sampler
+    _yields_samples = False  # as a Dataset's loader does
 
     def __init__(
         self,
@@ -31,8 +94,11 @@ class Loader:
         seed: int = 0,
         shuffle: bool = True,
         tail: Literal["keep", "drop", "pad"] = "keep",
+        padding: Literal["fill", "drop"] = "fill",
+        pad_value: float | Mapping[str, float] = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        group: object = None,
         lanes: int | None = None,
         window: int | None = None,
         redeal: bool = False,
@@ -42,6 +108,7 @@ class Loader:
         split: Literal["train", "val"] | None = None,
         val_share: float = 0.1,
         split_seed: int = 0,
+        split_by: Literal["key"] | None = None,
         fields: Sequence[str] | str | None = None,
         image: str | None = None,
         mask: str | None = None,
@@ -72,9 +139,11 @@ class Loader:
         index: Location | None = None,
         endpoint: str | None = None,
         anonymous: bool = False,
+        requester_pays: bool = False,
         trace: Location | None = None,
         metrics: str | None = None,
     ) -> None:
+        settings = {name: value for name, value in locals().items() if name != "self"}
         if on_error not in ("fail", "skip"):
             raise ValueError(f"on_error is {on_error!r}, and must be 'fail' or 'skip'")
         if min(batch_size, val_share, max_bad_share) <= 0:
@@ -83,114 +152,127 @@ class Loader:
             raise ValueError("keep_keys and drop_keys take lists of keys, and not one string")
         if collate and transform:
             raise ValueError("collate runs before transform could, so give one of them (stages run before collate)")
-        self.batch_size, self._transform = batch_size, transform
-        self._arrays = Arrays(arrays, str(device), _options.dtype_name(dtype))
-        self._channels_last = "image" if image and not channels_first else None
-        self._threads = workers or min(os.cpu_count() or 1, 16)
-        functions = _stages.functions(decoders or {}, stages, collate)
-        self._id = _native.new_id()
-        self._close = weakref.finalize(self, _native.close, self._id)
-        self._close.atexit = trace is not None  # which must be finished. The kernel frees all else
-        rank, world_size = _options.place_in_job(rank, world_size)
+        self._given_place = _ranks.given(rank, world_size, group)
+        # The reader may be opened again, so nothing here may be an iterator that one opening uses up.
         sources = [source] if isinstance(source, str | os.PathLike) else source
-        options = {
-            "BatchSize": batch_size,
-            "Seed": seed,
-            "NoShuffle": not shuffle,
-            "Tail": tail,
-            "Rank": rank,
-            "WorldSize": world_size,
-            "Lanes": lanes,
-            "Window": window,
-            "Redeal": redeal,
-            "Weights": _options.numbers(weights),
-            "KeepKeys": None if keep_keys is None else list(keep_keys),
-            "DropKeys": None if drop_keys is None else list(drop_keys),
-            "Split": split,
-            "ValShare": val_share,
-            "SplitSeed": split_seed,
-            "Fields": fields.split(",") if isinstance(fields, str) else fields,
-            "Image": image,
-            "Mask": mask,
-            "DType": _options.dtype_name(dtype),
-            "ChannelsFirst": channels_first,
-            "Mean": _options.numbers(mean),
-            "Std": _options.numbers(std),
-            "Decode": decode,
-            "Device": _options.device_name(device),
-            "SkipBad": on_error == "skip",
-            "MaxBadShare": max_bad_share,
-            "CacheDir": "off" if cache is False else cache and os.path.expanduser(cache),
-            "CacheSize": _options.size_in_bytes(cache_size),
-            "CacheShared": cache_shared,
-            "CacheDecoded": cache_decoded,
-            "DecodedMemory": _options.size_in_bytes(decoded_memory),
-            "Memory": _options.size_in_bytes(memory),
-            "Workers": workers,
-            "Connections": connections,
-            "ReadAhead": _options.size_in_bytes(read_ahead),
-            "Epochs": epochs,
-            "EpochSteps": epoch_steps,
-            "IndexDir": index and os.fspath(index),
-            "S3": _options.store(endpoint, anonymous),
-            "Trace": trace and os.fspath(trace),
-            "MetricsAddress": metrics,
-        }
+        settings |= {"source": "::".join(os.fspath(one) for one in sources), "device": str(device), "group": None}
+        for name in ("keep_keys", "drop_keys", "stages"):
+            settings[name] = None if settings[name] is None else list(settings[name])
+        self._start(settings)
+
+        # Opening now reports a bad setting or source at once, though the job and the GPU may not be set up yet.
         try:
-            opened = self._call(
-                "open",
-                location="::".join(os.fspath(one) for one in sources),
-                reader=options,
-                functions=[function.description for function in functions],
-                bySample=self._by_sample or transform is not None,
+            place = self._place()
+        except Error:
+            place = _ranks.ALONE
+        cuda = sys.modules.get("torch.cuda")
+        is_gpu_unknown = str(device) == "cuda" and cuda and cuda.is_available() and not cuda.is_initialized()
+        self._open(place, "cpu" if is_gpu_unknown and arrays != "numpy" else self._device())
+
+    def _start(self, settings: dict[str, Any]) -> None:
+        self._settings, self.batch_size = settings, settings["batch_size"]
+        self._reader: Reader | None = None
+        self._is_closed = False
+        self._usual_keys = UsualKeys()
+        self._function = _transform.function_of(settings)
+        self._checks_randomness = bool(self._function or settings["stages"] or settings["decoders"])
+        self._told_length: int | None = None
+
+        # The position counts what the loop was given. The reader's can be further on, after Ctrl-C or with a transform.
+        self._position: Position = {"epoch": 0, "state": None}
+        self._unfinished_epoch: int | None = None  # that of an iteration that has begun and not ended
+        self._repeats_epoch = False  # set_epoch has named the unfinished epoch
+        self._restored_last_batch_of: int | None = None  # the state was saved inside the loop, at this epoch's end
+        self._next_iteration_is_empty = False
+        self._consumer_reads_ahead = False  # by one batch, which the position then leaves out
+        self._moves = 0  # a loop that sees this change can no longer go on
+
+    # The rank and the device.
+
+    def _place(self) -> Place:
+        return self._given_place or _ranks.in_process_group() or _ranks.in_environment()
+
+    def _device(self) -> str:
+        device: str = self._settings["device"]
+        return _ranks.gpu_of_this_rank() if device == "cuda" else device
+
+    def _open(self, place: Place, device: str) -> Reader:
+        if self._reader:
+            self._reader.close()
+        self._reader = None
+        self._reader = reader = Reader(self._settings, place, device, self._yields_samples or bool(self._function))
+        if self._unfinished_epoch is not None:
+            self._moves += 1
+        elif not self._is_restored:
+            self._position = reader.move(epoch=self._position["epoch"])
+        if self._told_length not in (None, reader.steps):
+            _native.log.warning(
+                f"len(loader) was {self._told_length} and is now {reader.steps}, as this has become rank {place.rank} "
+                f"of {place.world_size}: work out schedules once the process group exists"
             )
-            self._arrays.move_to(opened["device"])
-        except BaseException:
-            self.close()
-            raise
-        _stages.serve(self._id, functions, self._threads)
-        self.device: str = opened["device"]
-        self.classes: list[str] | None = opened["classes"]
-        self.num_samples: int | None = opened["samples"] if opened["samples"] >= 0 else None
-        self._steps: int = opened["steps"]
+            self._told_length = None
+        return reader
 
-        # The position counts what the loop was given. Go's can be a batch further, after Ctrl-C or with a transform.
-        self._position: dict[str, Any] = opened["position"]
-        self._go_is_there = True
-        self._iterating: int | None = None  # the epoch of an iteration that has begun and not ended
-        self._only_the_end_is_left = False
-        self._turn = 0  # of the one iteration that may go on
+    def _current_reader(self, needs_device: bool = False) -> Reader:
+        """The reader for the rank that this process has now."""
+        if self._is_closed:
+            raise Error("the loader is closed")
+        reader, place = self._reader, self._place()
+        device = reader.asked_device if reader and not needs_device else self._device()
+        if reader and reader.place == place and device in (reader.asked_device, reader.device):
+            return reader
+        return self._open(place, device)
 
-    def _call(self, op: str, **request: Any) -> Any:
-        if not self._close.alive:
-            raise _native.Error("the loader is closed")
-        return _native.call(op, self._id, **request)
+    def _any_reader(self) -> Reader:
+        return self._reader or self._current_reader()
 
-    def close(self) -> None:
-        """Stops the loader. Tensors that are still held stay valid."""
-        self._close()
+    def _join(self, place: Place, even_batches: bool) -> None:
+        self._given_place, self._told_length = self._given_place or place, None
+        if even_batches and self._settings["tail"] == "keep" and self._settings["padding"] != "drop":
+            self._settings["tail"] = "pad"
+            self._open(self._given_place, self._any_reader().asked_device)
 
-    def __enter__(self) -> "Loader":
-        return self
+    @property
+    def device(self) -> str:
+        """Where the tensors go: "cpu" or "cuda:N"."""
+        return (self._any_reader() if self._is_closed else self._current_reader(needs_device=True)).device
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    # The dataset.
 
-    def __reduce__(self) -> Any:
-        raise TypeError("a Loader cannot be pickled or copied; save its state_dict(), or use shardctl.Dataset")
+    @property
+    def classes(self) -> list[str] | None:
+        """The names that "cls" counts through, where the dataset was packed with them."""
+        return self._any_reader().classes
+
+    @property
+    def num_samples(self) -> int | None:
+        """The samples of all ranks together, or None for shards without an index."""
+        return self._any_reader().num_samples
+
+    @property
+    def dataset(self) -> "_SampleCount":
+        """Serves len(loader.dataset), as with a DataLoader."""
+        return _SampleCount(self.num_samples)
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch, which is the same on every rank."""
-        if self._steps < 0:
-            raise TypeError(f"the length is unknown: {_NO_INDEX}")
-        return self._steps
+        self._told_length = (self._any_reader() if self._is_closed else self._current_reader()).steps
+        return known_length(self._told_length)
+
+    def stats(self) -> dict[str, Any]:
+        """Figures of the latest epoch so far, under the names that `shardctl read --json` prints."""
+        stats = self._any_reader().stats()
+        skipped = self._function.skipped if self._function else 0
+        return {**stats, "samples": stats["samples"] - skipped, "skipped": stats["skipped"] + skipped}
+
+    # The position.
 
     @property
     def epoch(self) -> int:
         """The epoch that is being iterated, or else the one that the next iteration is of."""
-        if self._iterating is not None:
-            return self._iterating
-        return int(self._position["epoch"]) - self._only_the_end_is_left
+        if self._unfinished_epoch is not None:
+            return self._unfinished_epoch
+        return int(self._position["epoch"]) - self._next_iteration_is_empty
 
     @property
     def sampler(self) -> "Loader":
@@ -201,68 +283,127 @@ class Loader:
         """Chooses the next iteration's epoch. A position that was loaded within that epoch is kept."""
         if epoch < 0:
             raise ValueError("the epoch cannot be negative")
-        if self._iterating is not None or epoch != self.epoch:
+        if epoch == self._unfinished_epoch:  # the loop may yet go on: Lightning takes a batch before it calls this
+            self._repeats_epoch = True
+        elif epoch == self._restored_last_batch_of:
+            self._next_iteration_is_empty = True
+        elif epoch != self.epoch:
             self._begin(epoch)
 
     def _begin(self, epoch: int) -> None:
+        reader = self._current_reader()
         has_just_ended_the_last = self._position["epoch"] == epoch and self.epoch == epoch - 1
-        if not (has_just_ended_the_last and self._go_is_there):  # moving would drop what is prefetched
-            self._move(epoch=epoch)
-        self._iterating, self._only_the_end_is_left, self._turn = None, False, self._turn + 1
+        if has_just_ended_the_last and reader.position == self._position:  # moving would drop what is prefetched
+            self._moved_to(self._position)
+        else:
+            self._moved_to(reader.move(epoch=epoch))
 
-    def _move(self, **to: Any) -> None:
-        self._go_is_there = False
-        self._position = self._call("move", **to)
-        self._go_is_there = True
+    def _moved_to(self, position: Position) -> None:
+        self._position, self._moves = position, self._moves + 1
+        self._unfinished_epoch = self._restored_last_batch_of = None
+        self._repeats_epoch = self._next_iteration_is_empty = self._is_restored = False
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that the loop was given. It is the same on every rank."""
-        if self._position["state"] is None:
-            raise _native.Error(f"a position can be saved only in an exact order: {_NO_INDEX}")
+        self._any_reader()  # a copy has no state until it has opened the source
+        if self._repeats_epoch and not self._consumer_reads_ahead:
+            self._begin(self.epoch)
         return {**self._position["state"], "loop_is_open": self.epoch < self._position["epoch"]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Has the next iteration go on from a saved position, at any batch size and world size."""
-        self._move(state=dict(state))
-        # A state saved at an epoch's last batch must not run into the next epoch under the old one's number.
-        self._iterating, self._only_the_end_is_left = None, bool(state.get("loop_is_open"))
-        self._turn += 1
+        """Has the next iteration go on from a saved position. With an index, any batch size and world size will do."""
+        self._moved_to(self._current_reader().move(state=dict(state)))
+        self._is_restored = True
+        if state.get("loop_is_open"):
+            # A loop that resumes in the saved epoch must not get the next one under the old one's number. Scripts for
+            # Accelerate resume in the next, unless they say otherwise with set_epoch.
+            self._restored_last_batch_of = self._position["epoch"] - 1
+            self._next_iteration_is_empty = self._accelerator is None
 
-    def stats(self) -> dict[str, Any]:
-        """Figures of the latest epoch so far, under the names that `shardctl read --json` prints."""
-        return dict(self._call("stats"))
+    # Iterating.
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yields an epoch. Leaving the loop early gives the rest of it up, as with a DataLoader."""
-        if self._transform:
-            return self._iterate(functools.partial(_transform.transformed, self._transform, self._threads))
-        return self._iterate(lambda batches: ((rows, rows.batch()) for rows in batches))
+        with self._as_active_dataloader():
+            for batch, reader in self._iterate(self._batches):
+                padding = reader.arrays.padding(len(batch.keys), batch.valid)
+                result = {**batch.values, "__key__": batch.keys, "__padding__": padding}
+                if self._accelerator:
+                    result = self._for_accelerator(result, batch.valid, batch.position["epoch"] > self.epoch)
+                yield result
 
-    def _iterate(self, finish: Callable[[Iterator[Rows]], Iterator[tuple[Rows, Any]]]) -> Iterator[Any]:
-        if self._iterating is not None:
-            self._begin(self._iterating + 1)
-        if self._only_the_end_is_left:
-            self._only_the_end_is_left = False
+    def _batches(self, epoch: Iterator[Rows], reader: Reader) -> Iterator[Batch]:
+        if self._function:
+            batches = self._function.batches(epoch, reader.arrays, reader.threads)
+        else:
+            batches = map(Rows.batch, epoch)
+        if self._checks_randomness:
+            batches, self._checks_randomness = _transform.warn_of_global_randomness(batches), False
+        return self._usual_keys.complete(batches, reader.arrays)
+
+    def _iterate(self, finish: Callable[[Iterator[Rows], Reader], Iterator[Any]]) -> Iterator[tuple[Any, Reader]]:
+        """Keeps the position while it yields what finish makes of the next epoch's rows."""
+        reader = self._current_reader(needs_device=True)
+        self._settings["device"] = reader.device  # torch's current device is each thread's own, so ask only once
+        if self._unfinished_epoch is not None:
+            self._begin(self._unfinished_epoch + (not self._repeats_epoch))
+        trainers_epoch = None if reader.steps else _callers.epoch_that_lightning_reads_ahead()
+        self._consumer_reads_ahead = trainers_epoch is not None
+        if trainers_epoch is not None and (trainers_epoch > self.epoch or self._next_iteration_is_empty):
+            self._begin(max(trainers_epoch, self._position["epoch"]))
+        is_empty = self._next_iteration_is_empty
+        self._moved_to(self._position)
+        if is_empty:
             return
-        if not self._go_is_there:
-            self._move(**({"state": self._position["state"]} if self._position["state"] else {"epoch": self.epoch}))
-        self._iterating = epoch = self.epoch
-        self._turn = turn = self._turn + 1
-        for rows, result in finish(self._rows(epoch)):
-            self._position = rows.position
-            self._go_is_there = self._transform is None or rows.position["epoch"] > epoch
-            yield result
-            if self._turn != turn:
-                raise _native.Error("the loader was moved, or iterated again, in the middle of this loop")
-        if self._position["epoch"] == epoch:  # all that was left is a tail that is dropped
-            self._move(epoch=epoch + 1)
-        self._iterating, self._go_is_there = None, True
+        latest, moves = self._position, self._moves
+        self._unfinished_epoch = epoch = self.epoch
+        for batch in finish(reader.epoch_from(latest), reader):
+            self._position, latest = latest if self._consumer_reads_ahead else batch.position, batch.position
+            yield batch, reader
+            if self._moves != moves:
+                raise Error("the loader was moved, or iterated again, in the middle of this loop")
+            self._repeats_epoch = False
+        # The position is still in this epoch if all that was left of it is a tail that is dropped.
+        self._position = latest if latest["epoch"] > epoch else reader.move(epoch=epoch + 1)
+        if not self._consumer_reads_ahead:  # or else it has yet to train on the last batch
+            self._unfinished_epoch = None
 
-    def _rows(self, epoch: int) -> Iterator[Rows]:
-        while True:
-            self._go_is_there = False
-            if (reply := self._call("next")) is None:
-                return
-            yield Rows(reply, self._arrays, self._channels_last, self._transform is not None)
-            if reply["position"]["epoch"] != epoch:
-                return
+    # Closing and copying.
+
+    def close(self) -> None:
+        """Stops the loader. Tensors that are still held stay valid."""
+        self._is_closed = True
+        if self._reader:
+            self._reader.close()
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the same settings and position. It opens the source when it is first used, as its own rank."""
+        return {name: value for name, value in vars(self).items() if name not in _NOT_COPIED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._start(dict(state["_settings"]))
+        vars(self).update(state, _settings=self._settings)
+
+
+_NOT_COPIED = ("_reader", "_function", "_usual_keys", "_accelerator", "_is_closed", "_checks_randomness")
+_native.ARGUMENTS.update(inspect.signature(Loader).parameters)
+
+
+def known_length(length: int | None) -> int:
+    if length is None:
+        raise TypeError("the length is unknown: the shards have no index (run shardctl index)")
+    return length
+
+
+class _SampleCount:
+    def __init__(self, samples: int | None) -> None:
+        self._samples = samples
+
+    def __len__(self) -> int:
+        return known_length(self._samples)

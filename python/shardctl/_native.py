@@ -14,9 +14,10 @@ from typing import Any
 BINARIES = Path(__file__).parent / "_bin"
 POLL_MILLISECONDS = 100  # how long Ctrl-C may go unheard
 
-_FLAGS = re.compile(
-    r"--(anonymous|append|cache(?:-decoded|-size)?|connections|decoded-memory|device|dtype|endpoint|epoch-steps|fields"
-    r"|image|lanes|mask|max-bad-share|mean|memory|overwrite|read-ahead|std|tail|window|workers)\b"
+# The arguments of Loader and Writer, which enter themselves here. Go's advice names them as flags.
+ARGUMENTS: set[str] = set()
+_COMMAND_OR_FLAG = re.compile(
+    r"\b(?:shardctl \w+|pack)(?: [A-Z]+)?(?: --[\w-]+)+|--([a-z-]+)(?: (skip|drop|pad|keep|key|off)\b)?"
 )
 
 log = logging.getLogger("shardctl")
@@ -24,6 +25,13 @@ log = logging.getLogger("shardctl")
 
 class Error(RuntimeError):
     """A failure to read or write. Where a sample is the cause, the message names its shard and key."""
+
+
+class OutOfGPUMemory(Error):
+    """The GPU had no room for a batch."""
+
+
+_ERRORS = {"usage": ValueError, "gpu_memory": OutOfGPUMemory}
 
 
 def environment() -> dict[str, str]:
@@ -35,6 +43,10 @@ def environment() -> dict[str, str]:
 _loaded: tuple[int, ctypes.CDLL] | None = None  # and by which process
 _ids = itertools.count(1)
 _encode = json.JSONEncoder(default=operator.index).encode
+
+
+def is_loaded() -> bool:
+    return _loaded is not None
 
 
 def library() -> ctypes.CDLL:
@@ -55,16 +67,20 @@ def library() -> ctypes.CDLL:
         _loaded = os.getpid(), loaded
     if _loaded[0] != os.getpid():
         raise Error(
-            "shardctl cannot run in a fork of a process that has used it: "
-            'pass multiprocessing_context="spawn" to the DataLoader, or use shardctl.Loader, which needs no workers'
+            "shardctl cannot run in a fork of a process that has used it: make the first Loader after the fork, or "
+            'spawn the processes (for a DataLoader, pass multiprocessing_context="spawn")'
         )
     return _loaded[1]
 
 
 def _in_python(message: str) -> str:
-    """Go's advice names the command line's flags."""
-    message = message.replace("--on-error skip", 'on_error="skip"').replace("--batch", "batch_size")
-    return _FLAGS.sub(lambda flag: flag[1].replace("-", "_"), message.replace("--cache off", "cache=False"))
+    def as_argument(match: re.Match[str]) -> str:
+        name = "batch_size" if match[1] == "batch" else (match[1] or "").replace("-", "_")
+        if name not in ARGUMENTS:
+            return match[0]
+        return name if not match[2] else f"{name}=False" if match[2] == "off" else f'{name}="{match[2]}"'
+
+    return _COMMAND_OR_FLAG.sub(as_argument, message)
 
 
 def _report(level: int, text: str) -> None:
@@ -90,7 +106,7 @@ def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
             for line in reply.get("logs", ()):
                 _report(getattr(logging, line["level"]), _in_python(line["text"]))
             if "error" in reply:
-                raise (ValueError if reply.get("is_usage") else Error)(_in_python(reply["error"]))
+                raise _ERRORS.get(reply.get("error_kind"), Error)(_in_python(reply["error"]))
             if reply["done"]:
                 return reply["result"]
     finally:

@@ -1,9 +1,12 @@
-"""Python's settings, in the terms of the Go library."""
+"""The arguments of Loader and Writer, as the fields of Go's reader.Options and writer.Options.
+
+An argument sets the field of the same name (cache_size sets CacheSize), so a new setting needs only a place in a
+signature. The tables here list the arguments whose name or value differs.
+"""
 
 import os
 import re
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +15,8 @@ Location = str | os.PathLike[str]
 Size = int | str
 
 
-def size_in_bytes(size: Size | None) -> int:
-    """Reads 64MB, 1GiB or 500B. None becomes 0, which means the default."""
-    if size is None:
-        return 0
+def size_in_bytes(size: Size) -> int:
+    """Reads 64MB, 1GiB or 500B."""
     match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgtp])(i?))?b?", str(size).strip().lower())
     if not match or float(match[1]) == 0:
         raise ValueError(f"{size!r} is not a size above zero, such as 64MB, 1GiB or 500B")
@@ -23,41 +24,44 @@ def size_in_bytes(size: Size | None) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def store(endpoint: str | None, anonymous: bool) -> dict[str, Any]:
-    return {"Endpoint": endpoint, "Anonymous": anonymous}
-
-
-def dtype_name(dtype: Any) -> str | None:
+def dtype_name(dtype: Any) -> str:
     """Takes a name, or torch's or NumPy's type."""
-    if dtype is None:
-        return None
     return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
 
 
-def numbers(values: float | Sequence[float] | None) -> list[float] | None:
-    return None if values is None else [float(value) for value in np.asarray(values).flat]
+def _numbers(values: float | Sequence[float]) -> list[float]:
+    return [float(value) for value in np.asarray(values).flat]
 
 
-def device_name(device: object) -> str:
-    """Plain "cuda" follows LOCAL_RANK, which Go reads. Without that it is torch's current device, if one is in use."""
-    cuda = sys.modules.get("torch.cuda")
-    if str(device) == "cuda" and not os.environ.get("LOCAL_RANK") and cuda and cuda.is_initialized():
-        return f"cuda:{cuda.current_device()}"
-    return str(device)
+_VALUES: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(["cache_size", "decoded_memory", "memory", "read_ahead", "shard_size"], size_in_bytes),
+    **dict.fromkeys(["weights", "mean", "std"], _numbers),
+    "cache": lambda cache: "off" if cache is False else os.path.expanduser(cache),
+    "dtype": dtype_name,
+    "fields": lambda fields: fields.split(",") if isinstance(fields, str) else fields,
+    "on_error": lambda on_error: on_error == "skip",
+    "pad_value": float,
+    "shuffle": lambda shuffle: not shuffle,
+}
+_FIELDS = {
+    "cache": "CacheDir",
+    "compress": "Compression",
+    "index": "IndexDir",
+    "metrics": "MetricsAddress",
+    "on_error": "SkipBad",
+    "shuffle": "NoShuffle",
+}
+_S3_ARGUMENTS = ("endpoint", "anonymous", "requester_pays")
 
 
-def place_in_job(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """Asks torch.distributed what was not given. (0, 0) leaves it to torchrun's or Slurm's variables."""
-    distributed = sys.modules.get("torch.distributed")
-    if (
-        distributed
-        and distributed.is_available()
-        and distributed.is_initialized()
-        and world_size in (None, distributed.get_world_size())
-    ):
-        return distributed.get_rank() if rank is None else rank, distributed.get_world_size()
-    if world_size == 1 and rank is None:
-        return 0, 1
-    if (rank is None) != (world_size is None):
-        raise ValueError("give rank and world_size together")
-    return rank or 0, world_size or 0
+def for_go(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """None leaves a field at Go's default. Go matches names in any case, and refuses those that it does not know."""
+    options: dict[str, Any] = {"S3": {}}
+    for name, value in arguments.items():
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if value is not None and name in _VALUES:
+            value = _VALUES[name](value)
+        group = options["S3"] if name in _S3_ARGUMENTS else options
+        group[_FIELDS.get(name, name.replace("_", ""))] = value
+    return options

@@ -1,7 +1,12 @@
 """Python functions as steps of the reader. They run on many samples at once, ahead of the loop."""
 
+import atexit
+import concurrent.futures
+import os
 import threading
+import time
 import traceback
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -9,6 +14,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import _native, _wire
+
+_EXIT_WAIT_SECONDS = 30  # for calls under way, so that a function that is stuck cannot keep the process alive
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,10 @@ class Map:
 
 @dataclass(frozen=True)
 class Filter:
-    """Turns a sample into padding unless function(value of source, rng) is true, so that ranks keep in step."""
+    """Turns a sample into padding unless function(value of source, rng) is true, so that ranks keep in step.
+
+    The value is None where the sample lacks the field. With padding="drop" the batch is shorter instead.
+    """
 
     source: str | None
     function: Callable[[Any, np.random.Generator], Any]
@@ -50,13 +60,26 @@ class Function(NamedTuple):
     call: Callable[..., _wire.Answer]
 
 
-def functions(
-    decoders: Mapping[str, Callable[[bytes], Any]], stages: Sequence[Stage], collate: Callable[[Any], Any] | None
-) -> list[Function]:
-    found = [_decoder(extension, decode) for extension, decode in decoders.items()] + [_stage(s) for s in stages]
-    if collate:
-        found.append(Function({"Kind": "collate"}, lambda samples: _wire.pack_tensors(collate(samples))))
-    return found
+class Functions:
+    """A loader's decoders and stages, and the threads that answer Go's calls of them."""
+
+    def __init__(self, decoders: Mapping[str, Callable[[bytes], Any]], stages: Sequence[Stage]) -> None:
+        self._all = [_decoder(extension, decode) for extension, decode in decoders.items()] + list(map(_stage, stages))
+        self.descriptions = [function.description for function in self._all]
+
+    def serve(self, id: int, threads: int) -> None:
+        """Starts the threads, which end when the reader is closed."""
+        for _ in range(threads if self._all else 0):
+            # A function may be a method of the loader's owner, which a strong reference would keep alive for good.
+            thread = threading.Thread(target=_answer_calls, args=(id, weakref.ref(self)), name="shardctl", daemon=True)
+            _threads[thread] = id
+            thread.start()
+
+    def answer(self, call: dict[str, Any]) -> _wire.Answer:
+        try:
+            return self._all[call["function"]].call(*_wire.unpack(call["arguments"]))
+        except BaseException as error:  # whatever it is, the reader is waiting to hear of it
+            return {"Error": describe(error)}, b""
 
 
 def _decoder(extension: str, decode: Callable[[bytes], Any]) -> Function:
@@ -79,25 +102,34 @@ def _stage(stage: Stage) -> Function:
     return Function({"Kind": "map" if isinstance(stage, Map) else "filter", **described}, call)
 
 
-def serve(id: int, functions: list[Function], threads: int) -> None:
-    """Starts the threads that answer a loader's calls until it is closed."""
-    for _ in range(threads if functions else 0):
-        threading.Thread(target=_answer_calls, args=(id, functions), name="shardctl", daemon=True).start()
+_threads: "weakref.WeakKeyDictionary[threading.Thread, int]" = weakref.WeakKeyDictionary()  # and their readers' ids
 
 
-def _answer_calls(id: int, functions: list[Function]) -> None:
+def _answer_calls(id: int, find_functions: Callable[[], Functions | None]) -> None:
     answer: dict[str, Any] = {}
     payload = b""
-    while call := _native.call("exchange", id, payload, answer=answer):
-        try:
-            answer, payload = functions[call["function"]].call(*_wire.unpack(call["arguments"]))
-        except BaseException as error:  # whatever it is, the reader is waiting to hear of it
-            answer, payload = {"Error": _describe(error)}, b""
+    while (call := _native.call("exchange", id, payload, answer=answer)) and (functions := find_functions()):
+        answer, payload = functions.answer(call)
         answer["Ticket"] = call["ticket"]
+        del functions
 
 
-def _describe(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if frame.filename not in (__file__, _wire.__file__)]
+@atexit.register
+def _end_threads() -> None:
+    """Python kills the threads that are left when it exits, and killing one inside torch aborts the process."""
+    running = {thread: id for thread, id in _threads.items() if thread.is_alive()}
+    for id in set(running.values()):
+        _native.close(id)
+    deadline = time.monotonic() + _EXIT_WAIT_SECONDS
+    for thread in running:
+        thread.join(deadline - time.monotonic())
+
+
+def describe(error: BaseException) -> str:
+    """Names an exception, and the line of the user's function that it came from."""
+    ours = (os.path.dirname(__file__), os.path.dirname(concurrent.futures.__file__))
+    theirs = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if os.path.dirname(frame.filename) not in ours
+    ]
     place = f" (at {theirs[0].filename}:{theirs[0].lineno})" if theirs else ""
     return traceback.format_exception_only(error)[0].strip() + place

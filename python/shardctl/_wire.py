@@ -1,6 +1,5 @@
 """Values on their way from and to Go: see cmd/libshardctl/wire.go."""
 
-import contextlib
 import ctypes
 import datetime
 import json
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _fields, _native
+from ._arrays import as_array
 
 Answer = tuple[dict[str, Any], bytes]
 
@@ -40,29 +40,9 @@ def pack(value: Any) -> Answer:
         return {"Kind": "bytes"}, bytes(value)
     if isinstance(value, str):
         return {"Kind": "str"}, value.encode()
-    if (array := _as_array(value)) is not None:
+    if (array := as_array(value)) is not None:
         return _pack_arrays("array", {"": array})
     return {"Kind": "json"}, _fields.encode("json", value)
-
-
-def pack_tensors(values: Mapping[str, Any]) -> Answer:
-    if not isinstance(values, Mapping):
-        raise TypeError(f"collate returned a {type(values).__name__}, and must return a dict of arrays")
-    arrays = {}
-    for name, value in values.items():
-        if (array := _as_array(value)) is None:
-            raise TypeError(f"collate returned a {type(value).__name__} as {name!r}, which is not an array of numbers")
-        arrays[name] = array
-    return _pack_arrays("arrays", arrays)
-
-
-def _as_array(value: Any) -> "np.ndarray[Any, Any] | None":
-    if isinstance(value, list | tuple) and not value:
-        return np.zeros(0, np.int64)  # like the token ids of other texts
-    with contextlib.suppress(ValueError):  # lists of unequal length
-        if not isinstance(value, Mapping) and (array := np.asarray(value)).dtype.kind in "biufc":
-            return array.astype(array.dtype.newbyteorder("="), copy=False)
-    return None
 
 
 def _pack_arrays(kind: str, arrays: Mapping[str, "np.ndarray[Any, Any]"]) -> Answer:

@@ -1,5 +1,6 @@
 """Packing samples that Python makes."""
 
+import inspect
 import os
 import weakref
 from collections.abc import Mapping
@@ -10,9 +11,26 @@ from ._options import Location, Size
 
 
 class Writer:
-    """Writes samples to a folder or s3://bucket/prefix, in the order in which they come.
+    """Writes samples to shards, in the order in which they come.
 
     Readers see none of them until close(), or the end of a with block that raised nothing.
+
+    Example:
+        with shardctl.Writer("s3://bucket/train") as writer:
+            for name, image, label in photos:
+                writer.write({"__key__": name, "jpg": image, "cls": label})
+
+    Args:
+        dest: A folder, or s3://bucket/prefix.
+        shard_size: The most bytes in a shard, such as "256MiB", which is the default.
+        shard_samples: The most samples in a shard.
+        compress: How shards are compressed.
+        append: Adds to the dataset at dest.
+        overwrite: Replaces the dataset at dest.
+        no_fsync: Does not wait for a local disk. The shards may be damaged if the machine goes down soon after.
+        endpoint: The URL of an S3-compatible service.
+        anonymous: Sends requests without credentials.
+        requester_pays: Agrees to be billed for the requests, which some buckets demand.
     """
 
     def __init__(
@@ -24,29 +42,24 @@ class Writer:
         compress: Literal["none", "gzip", "zstd"] = "none",
         append: bool = False,
         overwrite: bool = False,
+        no_fsync: bool = False,
         endpoint: str | None = None,
         anonymous: bool = False,
+        requester_pays: bool = False,
     ) -> None:
+        options = _options.for_go({name: value for name, value in locals().items() if name not in ("self", "dest")})
         self._id, self._count = _native.new_id(), 0
-        options = {
-            "ShardSize": _options.size_in_bytes(shard_size),
-            "ShardSamples": shard_samples,
-            "Compression": compress,
-            "Append": append,
-            "Overwrite": overwrite,
-            "S3": _options.store(endpoint, anonymous),
-        }
         self._appends = append
         try:
             _native.call("create", self._id, location=os.fspath(dest), writer=options)
         except BaseException:
             _native.close(self._id)
             raise
-        self._forgotten = weakref.finalize(self, _give_up, self._id, os.getpid())
+        self._unless_closed = weakref.finalize(self, _give_up, self._id, os.getpid())
 
     def write(self, sample: Mapping[str, Any]) -> None:
         """Adds a sample: its fields by name, and "__key__", which by default is its number."""
-        if not self._forgotten.alive:
+        if not self._unless_closed.alive:
             raise _native.Error("the writer is closed")
         if self._appends and "__key__" not in sample:
             raise ValueError('a sample needs a "__key__" when appending, as its number would repeat an earlier key')
@@ -64,7 +77,7 @@ class Writer:
 
     def close(self) -> None:
         """Finishes the shards and publishes the dataset."""
-        if self._forgotten.alive:
+        if self._unless_closed.alive:
             try:
                 _native.call("commit", self._id)
             finally:
@@ -72,7 +85,7 @@ class Writer:
 
     def abort(self) -> None:
         """Stops without publishing. It does nothing after close()."""
-        if self._forgotten.detach():
+        if self._unless_closed.detach():
             _native.close(self._id)
 
     def __enter__(self) -> "Writer":
@@ -83,6 +96,9 @@ class Writer:
             self.close()
         else:
             self.abort()
+
+
+_native.ARGUMENTS.update(inspect.signature(Writer).parameters)
 
 
 def _give_up(id: int, owner: int) -> None:

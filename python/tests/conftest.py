@@ -1,10 +1,13 @@
 import io
+import json
 import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +41,9 @@ def isolated(tmp_path_factory):
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        patch.setenv("MASTER_ADDR", "127.0.0.1")
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         yield patch
 
 
@@ -89,3 +95,33 @@ def pictures(tmp_path_factory):
             fields = {"png": png.getvalue(), "cls": number, "txt": f"é{number}", "json": {"n": [number]}}
             writer.write({"__key__": number, **fields})
     return dest
+
+
+@pytest.fixture(scope="session")
+def counting(tmp_path_factory):
+    """63 small samples, whose key is their class."""
+    dest = tmp_path_factory.mktemp("counting")
+    with shardctl.Writer(dest, shard_samples=16) as writer:
+        for number in range(63):
+            writer.write({"__key__": number, "cls": number, "txt": str(number)})
+    return dest
+
+
+@pytest.fixture(scope="session")
+def unindexed(counting, tmp_path_factory):
+    dest = tmp_path_factory.mktemp("unindexed")
+    return shutil.copytree(counting, dest, ignore=shutil.ignore_patterns(".shardctl"), dirs_exist_ok=True)
+
+
+def on_two_ranks(script, folder, *arguments, launcher=()):
+    """Runs a script of jobs/, whose ranks each leave FOLDER/RANK.json. Returns {name: [each rank's result]}."""
+    command = [sys.executable, *launcher, Path(__file__).parent / "jobs" / script, folder, *arguments]
+    environment = {**os.environ, "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-6000:]
+    ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+    return {name: [results[name] for results in ranks] for name in ranks[0]}
+
+
+def flat(lists):
+    return [item for each in lists for item in each]

@@ -82,6 +82,33 @@ call("cuCtxPushCurrent_v2", context)
 print("default stream", run(sys.argv[1]))
 call("cuStreamCreate", byref(stream), 1)
 print("own stream", run(sys.argv[1]))
+
+
+def gpu_of(current, reserved):
+    """The loader is made before the framework has chosen a GPU, and LOCAL_RANK is 1."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "is_available", lambda: True)
+        loader = shardctl.Loader(sys.argv[1], device="cuda")
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)
+        patch.setattr(torch.cuda, "device_count", lambda: 3)
+        patch.setattr(torch.cuda, "current_device", lambda: current)
+        patch.setattr(torch.cuda, "memory_reserved", reserved.__getitem__)
+        with loader:
+            return loader.device
+
+
+print("chosen", gpu_of(2, [0, 0, 9]), gpu_of(0, [9, 0, 0]), gpu_of(0, [0, 9, 0]))
+
+cached, emptied = [], []  # torch's cache holds all of the GPU's memory
+for size in (2**power for power in range(26, 7, -1)):
+    while driver.cuMemAlloc_v2(byref(block := c_void_p()), c_size_t(size)) == 0:
+        cached.append(block)
+torch.cuda.empty_cache = lambda: emptied.append(True)
+with pytest.raises(shardctl.Error, match=r"out of GPU memory.*batch_size"):
+    run(sys.argv[1])
+torch.cuda.empty_cache = lambda: [call("cuMemFree_v2", cached.pop()) for _ in list(cached)]
+print("full cache", run(sys.argv[1]), emptied, cached)
+
 shardctl._native.hand_over = lambda tensor, stream: None
 try:
     print("no hand-over", run(sys.argv[1]))

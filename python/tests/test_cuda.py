@@ -10,13 +10,20 @@ from conftest import missing
 import shardctl
 
 
-def test_the_stream_is_handed_over(pictures):
+def test_streams_devices_and_memory_with_the_driver_double(pictures):
     if not (double := os.environ.get("SHARDCTL_CUDA_DOUBLE")):
         missing("the driver double (SHARDCTL_CUDA_DOUBLE)")
     command = [sys.executable, Path(__file__).with_name("cuda_consumer.py"), pictures]
-    environment = {**os.environ, "LD_LIBRARY_PATH": double, "CUDA_DOUBLE_DEVICES": "2", "LOCAL_RANK": "1"}
+    environment = {**os.environ, "LD_LIBRARY_PATH": double, "CUDA_DOUBLE_DEVICES": "3", "LOCAL_RANK": "1"}
+    environment["CUDA_DOUBLE_MEMORY"] = "20000000"
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert done.stdout.splitlines() == ["default stream True", "own stream True", "no hand-over False"], done.stderr
+    assert done.stdout.splitlines() == [
+        "default stream True",
+        "own stream True",
+        "chosen cuda:2 cuda:0 cuda:1",
+        "full cache True [True] []",
+        "no hand-over False",
+    ], done.stderr
 
 
 def test_errors_say_what_is_missing(pictures):

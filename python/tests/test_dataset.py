@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from itertools import islice
+from pathlib import Path
 
 import pytest
 from torch.utils.data import DataLoader
@@ -37,3 +39,42 @@ def test_ranks_yield_equal_counts(pictures):
     shares = [list(shardctl.Dataset(pictures, rank=rank, world_size=6)) for rank in range(6)]
     assert {len(share) for share in shares} == {17}
     assert sorted(int(s["cls"]) for share in shares for s in share if not s["__padding__"]) == list(range(101))
+
+
+def test_workers_follow_epochs_lengths_and_saved_states(pictures):
+    """It needs a process that has not loaded Go, for its workers to be forked."""
+    done = subprocess.run(
+        [sys.executable, Path(__file__).parent / "jobs/with_workers.py", pictures], capture_output=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def test_a_state_serves_every_rank_and_no_other_number_of_them(pictures):
+    def keys(samples):
+        return [sample["__key__"] for sample in samples]
+
+    saving = shardctl.Dataset(pictures, rank=0, world_size=2)
+    list(islice(saving, 20))
+    whole, resumed = (shardctl.Dataset(pictures, rank=1, world_size=2) for _ in range(2))
+    resumed.load_state_dict(saving.state_dict())
+    resumed.set_epoch(0)
+    assert len(whole) == 51 and keys(resumed) == keys(whole)[20:]
+    assert keys(resumed) == keys(whole)
+    alone = shardctl.Dataset(pictures)
+    alone.load_state_dict(saving.state_dict())
+    with pytest.raises(shardctl.Error, match="only with as many"):
+        list(alone)
+    with pytest.raises(shardctl.Error, match="not a state"):
+        alone.load_state_dict(shardctl.Loader(pictures).state_dict())
+
+
+def test_the_saved_form_of_a_state(counting):
+    dataset = shardctl.Dataset(counting, shuffle=False)
+    dataset.load_state_dict({"format": 1, "epoch": 2, "readers": 1, "before_step": None, "steps": 0, "rows_of_step": 5})
+    assert [int(sample["cls"]) for sample in dataset] == list(range(5, 63))
+
+
+def test_a_dataset_without_an_index_has_no_length(unindexed):
+    with pytest.raises(TypeError, match="shardctl index"):
+        len(shardctl.Dataset(unindexed))
+    assert len(list(shardctl.Dataset(unindexed))) == 63

@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 import shutil
 import signal
 import socket
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from conftest import pixels_of
+from conftest import pixels_of, write
 
 import shardctl
 from shardctl import _native
@@ -222,3 +223,61 @@ def test_raw_fields_of_any_size_stay_whole(tmp_path, decode):
         batches = [batch for _ in range(3) for batch in loader]
     got = [pair for batch in batches for pair in zip(batch["cls"], batch.get("bin", [None] * 16), strict=False)]
     assert len(got) == 630 and all(blob == blobs[int(n)] for n, blob in got)
+
+
+def test_a_held_tensor_keeps_no_other(pictures):
+    held, addresses = [], set()
+    for batch in shardctl.Loader(pictures, 1, image="decode"):
+        held.append(batch["cls"])
+        addresses.add(batch["image"].data_ptr())
+    assert sorted(torch.cat(held).tolist()) == ALL
+    assert len(addresses) < 30
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_epoch_steps_and_states_with_and_without_an_index(counting, unindexed, has_index):
+    loader, resumed = (shardctl.Loader(counting if has_index else unindexed, 10, epoch_steps=4) for _ in range(2))
+    first, batches = list(loader), iter(loader)
+    assert len(first) == len(loader) == 4 and len(set(numbers(first))) == 40
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert numbers(resumed) == numbers(batches) and numbers(resumed) == numbers(loader)
+
+
+def test_a_split_by_key_survives_repacking(counting, tmp_path):
+    def side(source):
+        return sorted(numbers(shardctl.Loader(source, split="val", val_share=0.3, split_by="key")))
+
+    write(tmp_path, ({"__key__": number, "cls": number} for number in range(99, -1, -1)))
+    assert side(counting) == [number for number in side(tmp_path) if number < 63] != []
+
+
+def test_a_copy_goes_on_from_the_same_position(pictures):
+    loader = shardctl.Loader(pictures, 10, keep_keys=map(str, range(50)))
+    batches = iter(loader)
+    next(batches)
+    loader.load_state_dict(loader.state_dict())
+    copy = pickle.loads(pickle.dumps(loader))
+    rest = numbers(copy)
+    assert rest == numbers(loader) and len(rest) == 40 and numbers(copy) == numbers(loader)
+
+
+def test_the_rank_is_checked_at_each_iteration(counting, monkeypatch, caplog):
+    loader = shardctl.Loader(counting, 8)
+    assert len(loader) == 8
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(shardctl.Error, match="RANK"):
+        next(iter(shardctl.Loader(counting)))
+    monkeypatch.setenv("RANK", "1")
+    assert numbers(loader) == numbers(shardctl.Loader(counting, 8, rank=1, world_size=2))
+    assert "len(loader) was 8 and is now 4" in caplog.text
+
+
+def test_set_epoch_may_name_the_epoch_that_is_under_way(counting):
+    loader, whole = shardctl.Loader(counting, 8), numbers(shardctl.Loader(counting, 8))
+    next(iter(loader))
+    loader.set_epoch(0)
+    batches = iter(loader)
+    first = next(batches)
+    loader.set_epoch(0)
+    assert numbers([first, *batches]) == whole != numbers(loader)

@@ -1,7 +1,11 @@
 import gc
+import random
+import re
 import subprocess
 import sys
 import threading
+import time
+import weakref
 
 import numpy as np
 import pytest
@@ -127,3 +131,93 @@ next(iter(loader))
     done = subprocess.run([sys.executable, "-c", script, pictures], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0
     assert done.stderr.startswith("shardctl: the decoded cache will need") and done.stderr.count("\n") == 1
+
+
+def test_an_exception_in_a_transform_makes_a_bad_sample(counting, caplog):
+    def transform(sample):
+        return {"cls": sample["cls"], "inverse": 1 / (sample["cls"] % 21)}
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(shardctl.Loader(counting, shuffle=False, transform=transform))
+    assert isinstance(caught.value, shardctl.Error)
+    assert re.match(r'sample "0": transform: ZeroDivisionError.*test_stages.py:\d+.*on_error="skip"', str(caught.value))
+    for batch_size, padding, rows in [(10, "fill", 63), (1, "fill", 63), (10, "drop", 60)]:
+        loader = shardctl.Loader(counting, batch_size, transform=transform, on_error="skip", padding=padding)
+        batches = list(loader)
+        kept = [number for batch in batches for number in batch["cls"][~batch["__padding__"]].tolist()]
+        assert sorted(kept) == [number for number in range(63) if number % 21]
+        assert [int(key) for batch in batches for key in batch["__key__"]] == [n for b in batches for n in b["cls"]]
+        assert sum(len(batch["inverse"]) for batch in batches) == rows
+        assert loader.stats().items() >= {"samples": 60, "skipped": 3}.items()
+    assert 'skipped sample "42": transform: ZeroDivisionError' in caplog.text
+    with pytest.raises(shardctl.Error, match=r"32 of 63 samples are bad, .*max_bad_share"):
+        list(shardctl.Loader(counting, 10, transform=lambda s: {"x": 1 / (s["cls"] % 2)}, on_error="skip"))
+
+
+def test_collate_may_return_lists(counting):
+    def collate(samples):
+        boxes = [np.ones((s["cls"] // 3, 4)) for s in samples]
+        return {"boxes": boxes, "about": [{"text": s["txt"]} for s in samples], "cls": [s["cls"] for s in samples]}
+
+    first, second, *_ = shardctl.Loader(counting, 2, shuffle=False, collate=collate)
+    assert [[len(boxes) for boxes in batch["boxes"]] for batch in (first, second)] == [[0, 0], [0, 1]]
+    assert isinstance(first["boxes"], list) and first["about"] == [{"text": "0"}, {"text": "1"}]
+    assert torch.equal(second["cls"], torch.tensor([2, 3]))
+
+
+def test_a_global_random_generator_is_warned_of_once(pictures, caplog):
+    from torchvision.transforms import RandomHorizontalFlip
+
+    def warnings(**settings):
+        caplog.clear()
+        loader = shardctl.Loader(pictures, 50, image="decode", **settings)
+        for _ in (*loader, *loader):
+            torch.rand(1)
+        return [re.search(r"generator of (.*)\. It", record.message)[1] for record in caplog.records]
+
+    assert warnings(transform=lambda sample: {"image": RandomHorizontalFlip()(sample["image"])}) == ["torch"]
+    assert warnings(stages=[Map("cls", "x", lambda *_: random.random() + np.random.rand())]) == [
+        "numpy.random and random"
+    ]
+    assert warnings(stages=[Map("cls", "x", lambda _, rng: rng.random())], transform=lambda sample: sample) == []
+
+
+@pytest.mark.parametrize("kind", ["stages", "collate", "transform"])
+def test_a_loader_is_freed_with_the_owner_of_its_function(counting, kind):
+    class Owner:
+        def __init__(self):
+            self.loader = shardctl.Loader(
+                counting, **{kind: [Filter("cls", self.run)] if kind == "stages" else self.run}
+            )
+
+        def run(self, *_):
+            return {"x": 1}
+
+    before, owner = set(threading.enumerate()), Owner()
+    list(owner.loader)
+    threads, alive = set(threading.enumerate()) - before, weakref.ref(owner)
+    del owner
+    for _ in range(600):  # a call for the next epoch may still be under way
+        gc.collect()
+        if not alive():
+            break
+        time.sleep(0.1)
+    assert not alive()
+    for thread in threads:
+        thread.join(60)
+        assert not thread.is_alive()
+
+
+def test_python_may_exit_while_a_stage_is_inside_torch(counting):
+    script = """
+import shardctl, sys, torch
+matrix = torch.ones(300, 300)
+def work(number, rng):
+    for _ in range(100 if number > 1 else 0):
+        matrix @ matrix
+    return number
+loader = shardctl.Loader(sys.argv[1], 2, shuffle=False, workers=4, stages=[shardctl.Map("cls", "x", work)])
+next(iter(loader))
+"""
+    done = subprocess.run([sys.executable, "-c", script, counting], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")

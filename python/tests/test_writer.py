@@ -1,9 +1,12 @@
+import io
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import webdataset as wds
+from conftest import pixels_of
+from PIL import Image
 
 import shardctl
 
@@ -45,3 +48,18 @@ def test_an_exception_publishes_nothing(bucket):
 def test_a_writer_that_is_never_closed_says_so(tmp_path):
     script = "import shardctl, sys; writer = shardctl.Writer(sys.argv[1]); writer.write({'txt': ''})"
     assert b"never closed" in subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True).stderr
+
+
+def test_pil_images(tmp_path):
+    image = Image.fromarray(pixels_of(1))
+    with shardctl.Writer(tmp_path) as writer:
+        with pytest.raises(TypeError, match=r'field jpg: .*RGBA.*convert\("RGB"\)'):
+            writer.write({"jpg": image.convert("RGBA")})
+        with pytest.raises(TypeError, match="field bin: a PIL image goes in"):
+            writer.write({"bin": image})
+        writer.write({"seg.png": image, "jpg": image, "webp": image})
+    (batch,) = shardctl.Loader(tmp_path)
+    read = {field: Image.open(io.BytesIO(batch[field][0])) for field in ("seg.png", "jpg", "webp")}
+    assert [each.format for each in read.values()] == ["PNG", "JPEG", "WEBP"]
+    assert np.array_equal(read["seg.png"], image)
+    assert batch["jpg"][0] == wds.writer.imageencoder(image, "jpg")

@@ -1,0 +1,72 @@
+"""This process's place in a distributed job, and its GPU. Frameworks often settle both after the loader is made."""
+
+import os
+import sys
+from typing import Any, NamedTuple
+
+from . import _native
+
+
+class Place(NamedTuple):
+    rank: int
+    world_size: int
+
+
+ALONE = Place(0, 1)
+
+
+def given(rank: int | None, world_size: int | None, group: Any) -> Place | None:
+    """The place that the arguments fix, if they do."""
+    if group is not None:
+        if rank is not None or world_size is not None:
+            raise ValueError("give either group, or rank and world_size")
+        return _in_group(group)
+    if rank is None and world_size is None:
+        return None
+    job = in_process_group()
+    if job and world_size in (None, job.world_size):
+        return Place(job.rank if rank is None else rank, job.world_size)
+    if rank is None and world_size == 1:
+        return ALONE
+    if rank is None or world_size is None:
+        raise ValueError("give rank and world_size together")
+    return Place(rank, world_size)
+
+
+def _in_group(group: Any) -> Place:
+    if hasattr(group, "get_local_rank"):  # a DeviceMesh
+        if group.ndim != 1:
+            raise ValueError(f'group is a mesh of {group.ndim} dimensions: give its data dimension, such as mesh["dp"]')
+        return Place(group.get_local_rank(), group.size())
+    if not hasattr(group, "rank"):  # new_group gives the ranks outside it a number
+        raise ValueError(f"group is {group!r}, and must be a process group or a device mesh that holds this rank")
+    return Place(group.rank(), group.size())
+
+
+def in_process_group() -> Place | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return Place(distributed.get_rank(), distributed.get_world_size())
+    return None
+
+
+def in_environment() -> Place:
+    """Reads torchrun's or Slurm's variables. This loads the Go library."""
+    # Lightning runs the script again for each further rank, with these variables and no RANK. Until the process group
+    # exists, those runs must do the same as the first, which had none of them.
+    if "RANK" not in os.environ and {"WORLD_SIZE", "NODE_RANK", "LOCAL_RANK"} <= os.environ.keys():
+        return ALONE
+    return Place(*_native.call("place", 0))
+
+
+def gpu_of_this_rank() -> str:
+    """What device="cuda" stands for: torch's current device. Plain "cuda" leaves it to Go, which follows LOCAL_RANK."""
+    cuda = sys.modules.get("torch.cuda")
+    if not (cuda and cuda.is_initialized()):
+        return "cuda"
+    current, local_rank = cuda.current_device(), os.environ.get("LOCAL_RANK", "")
+    # A script may put its model on cuda:LOCAL_RANK and never call set_device, which leaves the current device at 0.
+    is_a_gpu = local_rank.isdecimal() and int(local_rank) < cuda.device_count()
+    if current == 0 and is_a_gpu and cuda.memory_reserved(int(local_rank)) > cuda.memory_reserved(0):
+        return f"cuda:{local_rank}"
+    return f"cuda:{current}"

@@ -1,0 +1,93 @@
+"""One open reader of the Go library. A Loader opens another when its rank or its device changes."""
+
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from . import _native, _options, _stages
+from ._arrays import Arrays
+from ._batch import Rows
+from ._ranks import Place
+
+Position = dict[str, Any]  # "epoch", and the "state" that Go can restore
+
+# Loader's arguments that are not fields of reader.Options.
+PYTHON_ONLY = ("source", "group", "arrays", "decoders", "stages", "collate", "transform")
+
+
+def reader_options(settings: Mapping[str, Any], place: Place, device: str) -> dict[str, Any]:
+    arguments = {name: value for name, value in settings.items() if name not in PYTHON_ONLY}
+    if isinstance(pad_value := arguments["pad_value"], Mapping):
+        arguments |= {"pad_value": 0, "pad_values": {name: float(value) for name, value in pad_value.items()}}
+    return _options.for_go({**arguments, **place._asdict(), "device": device})
+
+
+class Reader:
+    def __init__(self, settings: Mapping[str, Any], place: Place, device: str, unstacked: bool) -> None:
+        """With unstacked, each sample's arrays come by themselves, and not in tensors."""
+        self.place, self.asked_device = place, device
+        self.arrays = Arrays(settings["arrays"], device, _options.dtype_name(settings["dtype"]))
+        self.threads: int = settings["workers"] or min(os.cpu_count() or 1, 16)
+        self._channels_last = "image" if settings["image"] and not settings["channels_first"] else None
+        self._for_threads = settings["transform"] is not None
+        self._functions = _stages.Functions(settings["decoders"] or {}, settings["stages"] or ())
+        self._id = _native.new_id()
+        self.close = weakref.finalize(self, _native.close, self._id)
+        self.close.atexit = settings["trace"] is not None  # which must be finished. The kernel frees all else
+        try:
+            opened = self._call(
+                "open",
+                location=settings["source"],
+                reader=reader_options(settings, place, device),
+                functions=self._functions.descriptions,
+                unstacked=unstacked,
+            )
+            self.arrays.move_to(opened["device"])
+        except BaseException:
+            self.close()
+            raise
+        self._functions.serve(self._id, self.threads)
+        self.device: str = opened["device"]
+        self.classes: list[str] | None = opened["classes"]
+        self.num_samples: int | None = opened["samples"] if opened["samples"] >= 0 else None
+        self.steps: int | None = opened["steps"] if opened["steps"] >= 0 else None
+        self.position: Position | None = opened["position"]  # None after a call that failed or was interrupted
+
+    def _call(self, op: str, **request: Any) -> Any:
+        if not self.close.alive:
+            raise _native.Error("the loader is closed")
+        return _native.call(op, self._id, **request)
+
+    def stats(self) -> dict[str, Any]:
+        return dict(self._call("stats"))
+
+    def move(self, **to: Any) -> Position:
+        """Moves to the start of epoch=, or to state=."""
+        self.position = None
+        position: Position = self._call("move", **to)
+        self.position = position
+        return position
+
+    def return_to(self, position: Position) -> None:
+        if self.position != position:
+            self.move(state=position["state"])
+
+    def epoch_from(self, position: Position) -> Iterator[Rows]:
+        """Yields the batches from a position to the end of its epoch."""
+        epoch = position["epoch"]
+        while position["epoch"] == epoch:
+            try:
+                reply = self._next(position)
+            except _native.OutOfGPUMemory:  # our buffers lie outside torch's cache, which may hold gigabytes idle
+                self.arrays.torch.cuda.empty_cache()
+                reply = self._next(position)
+            if reply is None:
+                return
+            self.position = position = reply["position"]
+            yield Rows(reply, self.arrays, self._channels_last, self._for_threads)
+
+    def _next(self, position: Position) -> Any:
+        self.return_to(position)
+        self.position = None
+        return self._call("next")

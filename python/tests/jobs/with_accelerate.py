@@ -1,0 +1,86 @@
+"""Trains, validates and resumes under Accelerate, on the ranks that torchrun starts."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from torch.distributed.device_mesh import init_device_mesh
+from torch.utils.data import DataLoader
+
+import shardctl
+
+folder, source = sys.argv[1:]
+results = {}
+
+
+def train(loader, resume=None):
+    """Returns each step's samples, and whether the optimizer stepped."""
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
+    model = torch.nn.Linear(1, 1)
+    model, optimizer, loader = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 1e-6), loader)
+    steps, first_epoch, skipped = [], 0, 0
+    if resume:
+        accelerator.load_state(f"{folder}/{resume}")
+        first_epoch, skipped = divmod(resume, len(loader))
+    for epoch in range(first_epoch, 2):
+        for batch in accelerator.skip_first_batches(loader, skipped) if epoch == first_epoch else loader:
+            with accelerator.accumulate(model):
+                loss = model(batch["cls"][:, None].float()).mean()
+                accelerator.backward(loss)
+                optimizer.step()
+                optimizer.zero_grad()
+            assert len(accelerator.gather(batch["cls"])) == 16
+            steps.append([batch["cls"][~batch["__padding__"]].tolist(), accelerator.sync_gradients])
+            if not resume:
+                accelerator.save_state(f"{folder}/{len(steps)}")
+    accelerator.wait_for_everyone()
+    return steps
+
+
+results["trained"] = train(shardctl.Loader(source, 8))  # made before the process group
+results["resumed"] = {step: train(shardctl.Loader(source, 8), step) for step in (3, 4, 7)}
+
+accelerator = Accelerator(cpu=True)
+odd = [shardctl.Filter("cls", lambda number, _: number % 2)]
+results["gathered"] = {}
+for name, batch_size, settings in [
+    ("8", 8, {}),
+    ("20", 20, {}),
+    ("31", 31, {}),
+    ("filtered", 8, {"stages": odd}),
+    ("dropped", 2, {"stages": odd, "padding": "drop"}),
+]:
+    loader, labels, texts, means = accelerator.prepare(shardctl.Loader(source, batch_size, **settings)), [], [], []
+    for batch in loader:
+        gathered, mean = accelerator.gather_for_metrics((batch["cls"], torch.tensor(1.0)))
+        labels, means = labels + gathered.tolist(), mean.tolist()
+        texts += accelerator.gather_for_metrics(batch["txt"])
+    results["gathered"][name] = [labels, texts, means, len(loader.dataset)]
+
+stock = accelerator.prepare(DataLoader(range(63), 8))
+results["stock"] = [number for batch in stock for number in accelerator.gather_for_metrics(batch).tolist()]
+
+
+def labels_of(samples):
+    return torch.tensor([int(sample["cls"]) for sample in samples])
+
+
+results["refusals"], results["left to Accelerate"] = [], []
+for dispatches in (True, False):
+    accelerator.dataloader_config.dispatch_batches = dispatches
+    try:
+        next(iter(accelerator.prepare(DataLoader(shardctl.Dataset(source), 8, collate_fn=labels_of))))
+    except shardctl.Error as error:
+        results["refusals"].append(str(error))
+    whole = accelerator.prepare(DataLoader(shardctl.Dataset(source, world_size=1), 8, collate_fn=labels_of))
+    results["left to Accelerate"].append([number for batch in whole for number in batch.tolist()])
+
+accelerator.state.device_mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("tp",))
+shared = accelerator.prepare_data_loader(shardctl.Loader(source, 8))
+results["tensor parallel"] = [number for batch in shared for number in batch["cls"].tolist()]
+
+Path(folder, f"{accelerator.process_index}.json").write_text(json.dumps(results))
+accelerator.wait_for_everyone()
+accelerator.end_training()
