@@ -3,6 +3,7 @@
 
 // These are the methods of vectors that colors.go and warp.go call. Those that return a size have done that many bytes.
 
+size_t shardctl_map_levels(uint8_t *pixels, size_t size, uint8_t keeps, int inverts_from, uint8_t adds_to_dark);
 size_t shardctl_blend(uint8_t *pixels, size_t size, int base, float factor);
 size_t shardctl_sum_greys(const uint8_t *pixels, size_t size, int64_t *sum);
 size_t shardctl_saturate(uint8_t *pixels, size_t size, float factor);

@@ -3,6 +3,8 @@
 package decode
 
 /*
+#cgo noescape shardctl_map_levels
+#cgo nocallback shardctl_map_levels
 #cgo noescape shardctl_blend
 #cgo nocallback shardctl_blend
 #cgo noescape shardctl_sum_greys
@@ -18,6 +20,13 @@ package decode
 #include "augment.h"
 */
 import "C"
+
+func (v vectors) mapLevels(pixels []byte, m levelMap) int {
+	if v == noVectors {
+		return 0
+	}
+	return int(C.shardctl_map_levels(bytePointer(pixels), C.size_t(len(pixels)), C.uint8_t(m.keeps), C.int(m.invertsFrom), C.uint8_t(m.addsToDark)))
+}
 
 func (v vectors) blend(pixels []byte, base byte, factor float32) int {
 	if v == noVectors {

@@ -29,6 +29,17 @@ INLINE __m256i to_bytes(ints a, ints b, ints c, ints d) {
 	return _mm256_packus_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b), _mm256_packs_epi32((__m256i)c, (__m256i)d));
 }
 
+AVX2 size_t shardctl_map_levels(uint8_t *pixels, size_t size, uint8_t keeps, int inverts_from, uint8_t adds_to_dark) {
+	typedef uint8_t bytes __attribute__((vector_size(32), aligned(1), may_alias));
+	const uint8_t threshold = (uint8_t)inverts_from, inverts = inverts_from > 255 ? 0 : 0xff;
+	size_t done = 0;
+	for (; done + 32 <= size; done += 32) {
+		bytes levels = *(bytes *)(pixels + done);
+		*(bytes *)(pixels + done) = ((levels & keeps) ^ ((bytes)(levels >= threshold) & inverts)) + ((bytes)(levels < 128) & adds_to_dark);
+	}
+	return done;
+}
+
 INLINE ints blend(ints base, ints level, float factor) { return truncate(to_floats(base) + factor * to_floats(level - base)); }
 
 AVX2 size_t shardctl_blend(uint8_t *pixels, size_t size, int base, float factor) {

@@ -1,6 +1,8 @@
 package decode
 
 import (
+	"math"
+
 	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/steps"
 )
@@ -27,25 +29,36 @@ func adjustColors(pixels []byte, channels int, op *steps.Op, v vectors) {
 		mapByHistogram(pixels, channels, stretchLevels)
 	case steps.Equalize:
 		mapByHistogram(pixels, channels, equalizeLevels)
-	default:
-		var table [256]byte
-		for level := range table {
-			table[level] = mapLevel(byte(level), op)
-		}
-		lookUp(pixels, &table)
+	case steps.Posterize:
+		levelMap{keeps: ^byte(0xff >> int(op.Amount)), invertsFrom: 256}.apply(pixels, v)
+	case steps.Solarize:
+		levelMap{keeps: 0xff, invertsFrom: int(math.Ceil(op.Amount))}.apply(pixels, v)
+	case steps.SolarizeAdd:
+		levelMap{keeps: 0xff, invertsFrom: 256, addsToDark: byte(op.Amount)}.apply(pixels, v)
 	}
 }
 
-func mapLevel(level byte, op *steps.Op) byte {
-	switch {
-	case op.Kind == steps.Posterize:
-		return level &^ (0xff >> int(op.Amount))
-	case op.Kind == steps.Solarize && float64(level) >= op.Amount:
-		return 0xff - level
-	case op.Kind == steps.SolarizeAdd && level < 128:
-		return level + byte(op.Amount)
+// levelMap is posterizing and both ways of solarizing in one.
+type levelMap struct {
+	keeps       byte // these bits
+	invertsFrom int
+	addsToDark  byte // to the levels below 128
+}
+
+func (m levelMap) apply(pixels []byte, v vectors) {
+	if pixels = pixels[v.mapLevels(pixels, m):]; len(pixels) == 0 {
+		return
 	}
-	return level
+	var table [256]byte
+	for level := range table {
+		if table[level] = byte(level) & m.keeps; level >= m.invertsFrom {
+			table[level] ^= 0xff
+		}
+		if level < 128 {
+			table[level] += m.addsToDark
+		}
+	}
+	lookUp(pixels, &table)
 }
 
 func lookUp(pixels []byte, table *[256]byte) {

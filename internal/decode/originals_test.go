@@ -90,7 +90,7 @@ func TestAugmentationsAreTheSameWithoutVectors(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		shape, seed := Shape{Width: rapid.IntRange(1, 70).Draw(t, "width"), Height: rapid.IntRange(1, 40).Draw(t, "height")}, rapid.Uint64().Draw(t, "seed")
 		data := asPNG(t, noise(seed, shape.Width*shape.Height*rgb), shape)
-		for _, last := range augmentations {
+		for _, last := range append([]string{"posterize=0..8", "solarize=0..256", "solarize=256", "solarize-add=0..128"}, augmentations...) {
 			list := rapid.SampledFrom(append([]string{"decode", "grey"}, augmentations...)).Draw(t, "first") + "," + last
 			d := decoder(t, list)
 			d.renderer.vectors = noVectors

@@ -34,6 +34,8 @@ func (r *renderer) run(j *job, src picture.Pixels, channels int) {
 		size := s.x.out * s.y.out * channels
 		out := r.output(j.dst, size, i == last && !transposes)
 		switch {
+		case s.op == nil && s.isPlainCrop() && !s.x.mirrored && !s.y.mirrored && !transposes:
+			copyRows(out, src, s, channels)
 		case i == 0:
 			r.resizer.run(src, out)
 		case s.op == nil:
@@ -57,6 +59,13 @@ func (r *renderer) run(j *job, src picture.Pixels, channels int) {
 			transpose(out, stored, s.shape(), channels)
 		}
 		src = picture.Pixels{Data: out, Stride: s.x.out * channels}
+	}
+}
+
+func copyRows(dst []byte, src picture.Pixels, s *stage, channels int) {
+	first := (s.y.start+s.y.offset-src.Y)*src.Stride + (s.x.start+s.x.offset-src.X)*channels
+	for y := range s.y.out {
+		copy(dst[y*s.x.out*channels:][:s.x.out*channels], src.Data[first+y*src.Stride:])
 	}
 }
 

@@ -8,6 +8,7 @@ func bestVectors() vectors { return noVectors }
 
 func (*resizer) runVectorized(picture.Pixels, []byte) bool { return false }
 
+func (vectors) mapLevels([]byte, levelMap) int                                       { return 0 }
 func (vectors) blend([]byte, byte, float32) int                                      { return 0 }
 func (vectors) sumGreys([]byte, *int) int                                            { return 0 }
 func (vectors) saturate([]byte, float32) int                                         { return 0 }
