@@ -75,6 +75,8 @@ var warnOfSlowJPEG sync.Once
 func (d *Decoder) Decode(data []byte, header Header, area image.Rectangle, reduction int, colors Colors) (Pixels, error) {
 	want := request{data, header, area, colors}
 	switch {
+	case header.unsupported != "":
+		return Pixels{}, failure(header.format, header.unsupported)
 	case d.usesTurbo(header) && d.Engine == LibrariesOnly:
 		return d.turbo.decodeWith(false, want, reduction, &d.area)
 	case d.usesTurbo(header):

@@ -2,6 +2,7 @@ package picture
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"image"
 	"image/jpeg"
@@ -88,6 +89,27 @@ func TestEncodeJPEG(t *testing.T) {
 		for want, quality := range map[string]int{"quality": 0, fmt.Sprint(len(pixels)-1, " bytes"): 90} {
 			_, err := EncodeJPEG(pixels[1:], shape, quality)
 			check.ErrorContains(t, err, want)
+		}
+	}
+}
+
+func TestSoundFilesOfOtherKindsAreNotCalledBroken(t *testing.T) {
+	dir, good := t.TempDir(), pictures.JPEG(1, 8, 8)
+	check.Python(t, "internal/codec/picture/testdata/unsupported.py", dir)
+	withFrame := func(frame string) []byte {
+		return bytes.Replace(good, []byte("\xff\xc0\x00\x11\x08"), []byte(frame), 1)
+	}
+	files := append(corpus.Read(t, corpus.Glob(t, dir, "*")), withFrame("\xff\xc1\x00\x11\x0c"), withFrame("\xff\xc3\x00\x11\x08"))
+	for _, engine := range []Engine{Fastest, GoOnly} {
+		for _, data := range files {
+			header, err := ReadHeader(data)
+			check.NoError(t, err)
+			d := Decoder{Engine: engine, Log: slog.New(slog.DiscardHandler)}
+			_, err = d.Decode(data, header, header.Bounds(), 1, Colors{Channels: rgb})
+			_, maskErr := d.DecodeMask(data, header)
+			t.Log(err)
+			check.ErrorContains(t, err, "unsupported kind of "+header.format, "8-bit PNG")
+			check.True(t, errors.Is(err, ErrUnsupported) && errors.Is(maskErr, ErrUnsupported), "%v, and as a mask %v", err, maskErr)
 		}
 	}
 }

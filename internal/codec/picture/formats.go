@@ -29,7 +29,7 @@ func (d *Decoder) decodeWhole(data []byte, picture Header) (whole raster, err er
 	case "JPEG":
 		decoded, err = jpeg.Decode(bytes.NewReader(data))
 		if _, isRare := errors.AsType[jpeg.UnsupportedError](err); isRare && !HasTurbo() {
-			return whole, fmt.Errorf("%w; %s", err, slowReason)
+			err = fmt.Errorf("%w, and %s", err, slowReason)
 		}
 	case "PNG":
 		if hasCgo && d.Engine != GoOnly {
@@ -49,11 +49,11 @@ func (d *Decoder) decodeWhole(data []byte, picture Header) (whole raster, err er
 	}
 	switch {
 	case err != nil:
-		return whole, broken(picture.format, err)
+		return whole, failure(picture.format, err)
 	case decoded == nil:
 		return whole, nil
 	case decoded.Bounds() != picture.Bounds():
-		return whole, broken(picture.format, errors.New("its headers disagree about its size"))
+		return whole, failure(picture.format, errors.New("its headers disagree about its size"))
 	}
 	return d.rasterOf(decoded), nil
 }

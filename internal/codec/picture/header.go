@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"image"
 	"image/gif"
+	"image/jpeg"
+	"image/png"
 	"io"
 
 	"github.com/jsummers/gobmp"
+	"golang.org/x/image/tiff"
 )
 
 // MaxPixels bounds a picture, and each size that the steps give it.
@@ -50,6 +53,8 @@ type Header struct {
 	components    int // of a JPEG
 	isProgressive bool
 	sampling      int // the largest of a JPEG's factors
+	// unsupported waits for a decode, so that such a picture's size can still be told.
+	unsupported unsupportedKind
 }
 
 // Bounds is the whole picture as it is stored.
@@ -96,12 +101,27 @@ func ReadHeader(data []byte) (picture Header, err error) {
 func readConfig(data []byte, format string, read func(io.Reader) (image.Config, error)) (Header, error) {
 	config, err := read(bytes.NewReader(data))
 	if err != nil {
-		return Header{}, broken(format, err)
+		return Header{}, failure(format, err)
 	}
 	return Header{Origin: Origin{Shape: Shape{config.Width, config.Height}}, format: format}, nil
 }
 
-func broken(format string, err error) error { return fmt.Errorf("broken %s: %w", format, err) }
+// ErrUnsupported is in the error for a file that may be sound, but is of a kind that cannot be decoded here.
+var ErrUnsupported = errors.New("unsupported")
+
+// unsupportedKind says what a file has that cannot be decoded.
+type unsupportedKind string
+
+func (k unsupportedKind) Error() string { return string(k) }
+
+// failure tells a decoder's refusal of a kind of file from its finding damage.
+func failure(format string, err error) error {
+	if errors.As(err, new(unsupportedKind)) || errors.As(err, new(jpeg.UnsupportedError)) || errors.As(err, new(png.UnsupportedError)) ||
+		errors.As(err, new(tiff.UnsupportedError)) || errors.As(err, new(gobmp.UnsupportedError)) {
+		return fmt.Errorf("%w kind of %s: %w; save it as an 8-bit PNG or JPEG", ErrUnsupported, format, err)
+	}
+	return fmt.Errorf("broken %s: %w", format, err)
+}
 
 var errTruncatedJPEG = errors.New("truncated JPEG")
 
@@ -136,6 +156,11 @@ func readJPEGHeader(data []byte) (Header, error) {
 		case isFrame && len(body) >= 6 && picture.components == 0:
 			picture.Height, picture.Width = int(binary.BigEndian.Uint16(body[1:])), int(binary.BigEndian.Uint16(body[3:]))
 			picture.components, picture.isProgressive = max(1, min(4, int(body[5]))), marker&3 == 2
+			if body[0] != 8 && body[0] > 1 && body[0] <= 16 {
+				picture.unsupported = unsupportedKind(fmt.Sprintf("it has %d bits a sample", body[0]))
+			} else if marker&3 == 3 || marker&4 != 0 {
+				picture.unsupported = "its coding is lossless or hierarchical"
+			}
 			for i := 7; i < len(body); i += 3 {
 				picture.sampling = max(picture.sampling, int(body[i]>>4), int(body[i]&15))
 			}

@@ -75,7 +75,11 @@ func libtiffDecode(data []byte, picture Header, rgba []byte) error {
 	var message [C.TIFF_MESSAGE_BYTES]C.char
 	orientation := C.int(max(1, exifOrientation(data)))
 	if C.shardctl_tiff_decode(bytePointer(data), C.size_t(len(data)), C.uint32_t(picture.Width), C.uint32_t(picture.Height), orientation, bytePointer(rgba), &message[0]) == 0 {
-		return errors.New(cmp.Or(strings.TrimPrefix(C.GoString(&message[0]), "Sorry, "), damagedData))
+		text, isRefusal := strings.CutPrefix(C.GoString(&message[0]), "Sorry, ")
+		if isRefusal {
+			return unsupportedKind("libtiff " + text)
+		}
+		return errors.New(cmp.Or(text, damagedData))
 	}
 	return nil
 }

@@ -39,7 +39,7 @@ func nextPNGChunk(data []byte) (chunk pngChunk, rest []byte) {
 func readPNGHeader(data []byte) (Header, error) {
 	chunk, rest := nextPNGChunk(data[len(pngMagic):])
 	if len(chunk) != pngHeaderEnd-len(pngMagic) || !chunk.is("IHDR") {
-		return Header{}, broken("PNG", errors.New("it does not begin with its header"))
+		return Header{}, failure("PNG", errors.New("it does not begin with its header"))
 	}
 	picture := Header{format: "PNG"}
 	picture.Shape = Shape{int(binary.BigEndian.Uint32(data[pngWidthAt:])), int(binary.BigEndian.Uint32(data[pngHeightAt:]))}

@@ -64,7 +64,7 @@ func exifOrientation(exif []byte) int {
 func readTIFFHeader(data []byte) (Header, error) {
 	picture := Header{Origin: Origin{Shape{tiffTag(data, tagWidth), tiffTag(data, tagHeight)}, exifOrientation(data)}, format: "TIFF"}
 	if picture.Width == 0 || picture.Height == 0 {
-		return Header{}, broken("TIFF", errors.New("it does not give its size, or is cut before it does"))
+		return Header{}, failure("TIFF", errors.New("it does not give its size, or is cut before it does"))
 	}
 	return picture, CheckSize(Shape{max(1, tiffTag(data, tagTileWidth)), max(1, tiffTag(data, tagTileHeight))})
 }

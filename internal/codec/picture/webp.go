@@ -33,7 +33,7 @@ func parseWebP(data []byte) (file webpFile, err error) {
 		file.frame = file.Bounds()
 	}
 	if file.colors == nil || !file.frame.In(file.Bounds()) {
-		return file, broken("WebP", errors.New("it has no frame within its canvas"))
+		return file, failure("WebP", errors.New("it has no frame within its canvas"))
 	}
 	return file, nil
 }

@@ -53,7 +53,7 @@ func compareKernel(device gpuupload.Device) error {
 	for _, dtype := range []string{"uint8", "float32", "float16", "bfloat16"} {
 		for kind := range 8 {
 			for _, width := range []int{1, 31, 224, 1025} {
-				p := gpuupload.Pictures{Rows: 5, Height: 37, Width: width, Channels: 1 + kind&2, DType: dtype, ChannelsFirst: kind&1 == 1}
+				p := gpuupload.Pictures{Rows: 5, Height: 37, Width: width, Channels: 1 + kind&2, DType: dtype, ChannelsFirst: kind&1 == 1, Erasures: 2}
 				if kind >= 4 && dtype == "uint8" {
 					continue
 				} else if kind >= 4 {
@@ -93,6 +93,12 @@ func filled(device gpuupload.Device, p gpuupload.Pictures) (gpuupload.PictureBuf
 	_, _ = rand.NewChaCha8([32]byte{}).Read(buffer.Host()) // it cannot fail
 	for row := range p.Rows {
 		buffer.Filled(row, row%2 == 1)
+		for number := range min(row, p.Erasures) {
+			box := gpuupload.Erasure{Y: int32(9 * number), Width: int32(p.Width+1) / 2, Height: 20, Value: [3]float32{-1, 0.3, 300}, NoiseSeed: uint32(row % 3), IsOneColor: row == 4}
+			if err := gpuupload.Erase(buffer, row, number, box); err != nil {
+				return nil, errors.Join(err, buffer.Free())
+			}
+		}
 	}
 	return buffer, nil
 }
