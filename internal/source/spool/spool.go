@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/sys/scratch"
@@ -185,6 +186,6 @@ func (l *Spool) WarnOfRepeatedKeys() {
 	if repeats > 0 {
 		e := l.Entries[slices.IndexFunc(l.Entries, func(e Entry) bool { return e.KeyHash == example })]
 		s, _ := l.Read(e) // a failure comes again when it is packed
-		l.Warn("%d samples have the key of another, such as %q; all are packed, each by itself", repeats, s.Key)
+		l.Warn("%s the key of another, such as %q; all are packed, each by itself", english.Plural(repeats, "sample has", "samples have"), s.Key)
 	}
 }

@@ -85,7 +85,7 @@ func (d *delimited) checkHeader() error {
 	if i := slices.IndexFunc(header.cells, func(cell string) bool { return number.MatchString(cell) || sentence.MatchString(cell) }); i >= 0 && !isKnown {
 		d.Warn(fmt.Sprintf("line %d is taken for the header, but %.60q looks like data (%s)", header.line, header.cells[i], cure))
 	}
-	guess := fmt.Sprintf("line %d is the header, with %s between the cells", header.line, delimiterNames[d.delimiter])
+	guess := fmt.Sprintf("line %d is the header, with %s between the cells: %.60q (--header)", header.line, delimiterNames[d.delimiter], strings.Join(header.cells, ", "))
 	if len(d.above) > 0 {
 		last := d.above[len(d.above)-1]
 		if last.line == header.line-1 && len(last.cells) >= len(header.cells) {
