@@ -24,7 +24,7 @@ demo:
 
 test:
 	$(GO) test -race ./...
-	CGO_ENABLED=0 $(GO) test ./internal/decode -run 'Folded|Normalize'
+	CGO_ENABLED=0 $(GO) test ./internal/decode -run 'Folded|Normalize|Released|KeepTheirPixels'
 
 test-cuda: cuda-libs
 	scripts/cuda-kernel "$(TOOLS)/cuda"

@@ -4,9 +4,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
-
-	"github.com/shardctl/shardctl/internal/decode"
-	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 const (
@@ -75,13 +72,7 @@ func (b *bench) decoding() error {
 // bareDecode has the photos in memory already, and neither resizes nor batches them.
 func (b *bench) bareDecode(int) (figure, error) {
 	each := photoSet.size() / 2 / cores
-	return onAllCores(rand.Perm(cores), each*cores, func(thread int) (err error) {
-		var pixels []byte
-		for i := thread * each; i < (thread+1)*each && err == nil; i++ {
-			err = decode.BareCrop(b.photos[i%len(b.photos)], seeded.New(uint64(i)), &pixels)
-		}
-		return err
-	})
+	return onAllCores(rand.Perm(cores), each*cores, func(thread int) error { return bareCrops(b.photos, thread*each, each) })
 }
 
 func (b *bench) decodedCache() error {

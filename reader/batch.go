@@ -34,7 +34,8 @@ type Batch struct {
 //
 //   - tarshard.Sample, embedded, with the Key, the Fields and the method Field;
 //   - Shard, the name of its shard;
-//   - Decoded, the name of the field that was the picture, if any. That now holds the sample's row of the Data of "image";
+//   - Decoded, the name of the field that was the picture, if any. That now holds the sample's row of the Data of "image",
+//     or else of the first view;
 //   - Values, a map[string]any of what was made of the fields: see Options.Decode, Decoders and Stages. They belong to
 //     the caller;
 //   - Padding, which marks a place that holds no sample of the epoch: one past its end, or that of a skipped or filtered

@@ -36,6 +36,8 @@ type Options struct {
 	Window int
 	// Redeal gives each rank other data in each epoch, at the price of fetching it.
 	Redeal bool
+	// Repeats delivers each sample so many times in an epoch, close together and each with its own augmentation.
+	Repeats int
 	// Weights mixes the parts of a source "a::b" in these proportions, in place of joining them.
 	Weights []float64
 
@@ -54,7 +56,12 @@ type Options struct {
 	// Image lists the steps that decode each sample's picture into the tensor "image", such as
 	// "random-resized-crop=224,flip". The field cls then becomes the tensor "cls". Without it, fields stay bytes.
 	Image string
-	// Mask names a field that follows the picture's crops and flips into the tensor "mask".
+	// Views are more tensors of the same picture, which is decoded once for them all.
+	Views []View
+	// Geometry adds the tensors "image.geometry" and "image.matrix", and likewise for each view, which say where in the
+	// picture the pixels came from. docs/pictures.md describes them.
+	Geometry bool
+	// Mask names a field that follows the picture's crops and flips into the tensor "mask", and a view's into "NAME.mask".
 	Mask string
 	// DType is that of "image": "uint8", "float32", "float16" or "bfloat16". Floats run from 0 to 1, unless normalized.
 	// The default is "uint8", or "float32" with the step normalize.
@@ -119,6 +126,15 @@ type Options struct {
 	Trace string
 	// MetricsAddress is a HOST:PORT at which to serve Prometheus metrics. Each rank of a node adds its number to the port.
 	MetricsAddress string
+}
+
+// View is a tensor of pictures besides "image".
+type View struct {
+	Name string
+	// Steps has a list like Options.Image for each picture that is made of a sample. They must give one size.
+	Steps []string
+	// Stacked gives the tensor a first axis for those pictures, before that of the samples. Several always have one.
+	Stacked bool
 }
 
 // CacheOff as Options.CacheDir reads without a cache.
@@ -205,6 +221,8 @@ func (o *Options) complete() (err error) {
 		return fmt.Errorf("unknown tail %q (use keep, drop or pad)", o.Tail)
 	case o.Lanes < 1 || o.Lanes > order.MaxLanes:
 		return fmt.Errorf("lanes must be from 1 to %d", order.MaxLanes)
+	case o.Repeats < 0 || o.Repeats > order.MaxRepeats:
+		return fmt.Errorf("repeats must be from 1 to %d", order.MaxRepeats)
 	case o.Window < 1 || o.Window > 1<<20:
 		return errors.New("the window must be from 1 to 1048576 blocks")
 	case o.Split != "" && o.Split != SplitTrain && o.Split != SplitVal:

@@ -22,22 +22,21 @@ type outputs struct {
 	list    []output.Output // in the order in which they run
 	fields  *field.Output
 	stages  *stage.Output
-	cached  []cachedOutput
+	cached  []output.Cacher
 	fetched []string // the fields, or nil for all
 	// decodesMedia says that an output decodes the bulk of each sample. The class then comes with it.
 	decodesMedia bool
 }
 
-type cachedOutput struct {
-	output.Cacher
-	work, version string
-}
-
 // media are the outputs that decode one kind of data. Each function returns nil if the options do not ask for it.
 var media = []func(o *Options) (output.Media, error){
 	func(o *Options) (output.Media, error) {
+		var views []picture.View
+		for _, view := range o.Views {
+			views = append(views, picture.View(view))
+		}
 		return picture.New(picture.Config{
-			Image: o.Image, Mask: o.Mask, DType: o.DType, ChannelsFirst: o.ChannelsFirst, Mean: o.Mean, Std: o.Std,
+			Image: o.Image, Views: views, Geometry: o.Geometry, Mask: o.Mask, DType: o.DType, ChannelsFirst: o.ChannelsFirst, Mean: o.Mean, Std: o.Std,
 			IsSeen: o.stageReads, OnHost: o.Device == "" || o.Device == "cpu", Log: o.Logger,
 		})
 	},
@@ -84,9 +83,9 @@ func (out *outputs) findCached() error {
 	var refusal error
 	for _, each := range out.list {
 		if cacher, ok := each.(output.Cacher); ok {
-			work, version, err := cacher.Recipe()
-			if refusal = errors.Join(refusal, err); work != "" {
-				out.cached = append(out.cached, cachedOutput{cacher, work, version})
+			can, err := cacher.CanCache()
+			if refusal = errors.Join(refusal, err); can {
+				out.cached = append(out.cached, cacher)
 			}
 		}
 	}

@@ -110,7 +110,7 @@ func (p *parts) startReporting() (err error) {
 func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *outputs) (err error) {
 	o, budget := &p.opts, p.pipeline.Budget
 	p.source = supply.Config{
-		Order:  order.Config{Seed: o.Seed, NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal},
+		Order:  order.Config{Seed: o.Seed, NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal, Repeats: o.Repeats},
 		Layout: order.Layout{Batch: o.BatchSize, Rank: o.Rank, World: o.WorldSize, Tail: tails[o.Tail]},
 		Fields: o.Fields, Epochs: o.Epochs, EpochSteps: o.EpochSteps, NeedsSeeds: len(outputs.list) > 0, Log: o.Logger,
 	}
@@ -143,7 +143,7 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 	}
 	switch {
 	case !slices.ContainsFunc(p.source.Datasets, func(d fetch.Dataset) bool { return !d.Indexed }):
-		p.source.KeepsResults = slices.ContainsFunc(outputs.cached, func(c cachedOutput) bool { return c.Cacher == outputs.stages })
+		p.source.KeepsResults = slices.Contains(outputs.cached, output.Cacher(outputs.stages))
 		p.supply, err = indexed.New(ctx, &p.source, subset)
 	case subset.IsAll():
 		p.supply, err = streamed.New(&p.source)
@@ -174,7 +174,7 @@ func (p *parts) planMemory() error {
 	return p.supply.Fit(p.pipeline.Budget)
 }
 
-func (p *parts) openDecodedCache(outputs []cachedOutput) error {
+func (p *parts) openDecodedCache(outputs []output.Cacher) error {
 	if len(outputs) == 0 {
 		return nil
 	}
@@ -184,7 +184,7 @@ func (p *parts) openDecodedCache(outputs []cachedOutput) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	p.decoded, p.stopDecodedWaits = output.NewDecodedCache(ctx, &p.source, p.opts.DecodedMemory), cancel
 	for _, o := range outputs {
-		o.UseCache(p.decoded.Open(o.work, o.version))
+		o.UseCache(p.decoded)
 	}
 	return nil
 }

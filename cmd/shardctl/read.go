@@ -189,23 +189,34 @@ func (l *readLoop) printKeys(batch *reader.Batch) (err error) {
 	if l.digest {
 		line.Digests = []string{}
 	}
-	var image []byte
-	if l.digest {
-		if image, err = batch.Tensors["image"].Download(); err != nil {
-			return err
+	var pictures []byte // of "image" and then of each view, as [view, row, pixels]
+	var sizes []int     // of a row, for each of those
+	for _, view := range slices.Concat([]reader.View{{Name: "image", Steps: []string{l.opts.Image}}}, l.opts.Views) {
+		if tensor, has := batch.Tensors[view.Name]; has && l.digest && len(batch.Samples) > 0 {
+			data, err := tensor.Download()
+			if err != nil {
+				return err
+			}
+			pictures, sizes = append(pictures, data...), append(sizes, slices.Repeat([]int{len(data) / len(view.Steps) / len(batch.Samples)}, len(view.Steps))...)
 		}
 	}
 	for row, sample := range batch.Valid() {
-		if line.Keys = append(line.Keys, sample.Key); l.digest {
-			hash := sha256.New()
-			for _, field := range slices.SortedFunc(slices.Values(sample.Fields), func(a, b tarshard.Field) int { return cmp.Compare(a.Name, b.Name) }) {
-				if size := len(image) / len(batch.Samples); field.Name == sample.Decoded {
-					field.Data = image[row*size:][:size]
-				}
-				hash.Write(field.Data)
-			}
-			line.Digests = append(line.Digests, fmt.Sprintf("%x", hash.Sum(nil)))
+		if line.Keys = append(line.Keys, sample.Key); !l.digest {
+			continue
 		}
+		hash := sha256.New()
+		for _, field := range slices.SortedFunc(slices.Values(sample.Fields), func(a, b tarshard.Field) int { return cmp.Compare(a.Name, b.Name) }) {
+			if field.Name != sample.Decoded {
+				hash.Write(field.Data)
+				continue
+			}
+			rest := pictures
+			for _, size := range sizes {
+				hash.Write(rest[row*size:][:size])
+				rest = rest[len(batch.Samples)*size:]
+			}
+		}
+		line.Digests = append(line.Digests, fmt.Sprintf("%x", hash.Sum(nil)))
 	}
 	return printJSON(line)
 }

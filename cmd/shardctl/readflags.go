@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"log/slog"
 	"math"
 	"reflect"
@@ -38,6 +39,7 @@ func readerFlags(opts *reader.Options) []cli.Flag {
 		&cli.IntFlag{Name: "rank", Usage: "this process's rank `R`", DefaultText: "RANK, or Slurm's", Destination: &opts.Rank, Base: 10},
 		countFlag("world-size", "the number `W` of ranks", "WORLD_SIZE, or Slurm's", &opts.WorldSize),
 		textFlag("tail", "`keep`, drop or pad an epoch's last, short batch", (*string)(&opts.Tail)),
+		countFlag("repeats", "deliver each sample `N` times an epoch, each with its own augmentation", "1", &opts.Repeats),
 		countFlag("epoch-steps", "an epoch is `N` steps, and goes on where the last one stopped", "each sample once", &opts.EpochSteps),
 	), inTopic(topicSubset,
 		numbersFlag("weights", "mix the datasets of a::b in the proportions `3,1`", "numbers above 0, such as 3,1", 0, &opts.Weights),
@@ -72,6 +74,8 @@ func readingFlags(opts *reader.Options, stepTime *time.Duration) []cli.Flag {
 		textFlag("padding", "`fill` the place of a skipped sample with a copy of another, or drop it", (*string)(&opts.Padding)),
 	), inTopic(topicPictures,
 		textFlag("image", "decode pictures by `STEPS`, such as random-resized-crop=224,flip,normalize", &opts.Image),
+		viewsFlag(&opts.Views),
+		switchFlag("geometry", "add the tensors image.geometry and image.matrix, which say where each crop lies", &opts.Geometry),
 		textFlag("mask", "a `FIELD` that follows the picture's crop and flip", &opts.Mask),
 		textFlag("dtype", "pictures come as `uint8`, float32, float16 or bfloat16", &opts.DType),
 		switchFlag("channels-first", "pictures come as NCHW", &opts.ChannelsFirst),
@@ -110,6 +114,29 @@ func keysFlag(name, usage string, keys *[]string) cli.Flag {
 		*keys, err = readKeys(path)
 		return err
 	})
+}
+
+func viewsFlag(views *[]reader.View) cli.Flag {
+	return &cli.GenericFlag{Name: "view", Usage: "`NAME*K=STEPS` makes the tensor NAME of K views of each picture; *K is optional, and the flag repeats", Value: viewList{views}}
+}
+
+type viewList struct{ views *[]reader.View }
+
+func (viewList) String() string { return "" }
+
+func (v viewList) Set(text string) (err error) {
+	const most = 1024
+	head, steps, hasSteps := strings.Cut(text, "=")
+	name, times, isStacked := strings.Cut(head, "*")
+	count := 1
+	if isStacked {
+		count, err = strconv.Atoi(times)
+	}
+	if !hasSteps || err != nil || count < 1 || count > most {
+		return fmt.Errorf("not NAME=STEPS or NAME*K=STEPS with K from 1 to %d, as in 'local*8=random-resized-crop=96,flip'", most)
+	}
+	*v.views = append(*v.views, reader.View{Name: name, Steps: slices.Repeat([]string{steps}, count), Stacked: isStacked})
+	return nil
 }
 
 func parsePadValues(text string, opts *reader.Options) error {

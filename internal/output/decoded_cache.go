@@ -20,11 +20,10 @@ const leastTableBytes = 512 << 10
 
 // Cacher is an Output with work whose result is the same in every epoch.
 type Cacher interface {
-	// Recipe says all that decides such a result besides its input: the work, and the version of the code that does it.
-	// It is empty where there is nothing to keep, and the error then may say why.
-	Recipe() (work, version string, err error)
+	// CanCache reports whether it has such work. If it has not, the error may say why.
+	CanCache() (bool, error)
 	// UseCache is called before the first batch.
-	UseCache(results *Results)
+	UseCache(cache *DecodedCache)
 }
 
 // DecodedCache keeps outputs' results beside the shards in the disk cache, or in memory.
@@ -67,7 +66,8 @@ type Results struct {
 	groups map[*dataset.Shard]string
 }
 
-// Open registers a recipe's results for the datasets.
+// Open registers a recipe: all that decides a result besides its input. That is the work, and the version of the code
+// that does it.
 func (c *DecodedCache) Open(work, version string) *Results {
 	r := &Results{cache: c, groups: map[*dataset.Shard]string{}}
 	for _, d := range c.source.Datasets {
@@ -109,14 +109,14 @@ func (e Entry) key() localcache.Key {
 	return decoded.SampleKey(e.results.groups[e.item.Part.Shard], e.item.Part.Chunk, e.item.Sample, e.origin)
 }
 
-// Get returns the result, or nil. It may lie in the worker's scratch, and must not be changed.
-func (e Entry) Get(w *Worker) (result []byte) {
+// Get returns the result, or nil. It may lie in scratch, and must not be changed.
+func (e Entry) Get(w *Worker, scratch *[]byte) (result []byte) {
 	if e.table != nil {
 		result = e.table.Get(e.origin)
 	}
 	if result == nil {
 		began := time.Now()
-		result = e.results.cache.Get(e.key(), &w.Scratch)
+		result = e.results.cache.Get(e.key(), scratch)
 		w.Tally.Reading += time.Since(began)
 	}
 	if result != nil {

@@ -29,10 +29,12 @@ type Media interface {
 	Tensors() []string
 }
 
-// Filler is an Output at work on one batch. Either function may be nil.
+// Filler is an Output at work on one batch. Any function may be nil.
 type Filler struct {
 	// Row does one sample's work, on any worker and beside other rows. Its error makes the sample a bad one.
 	Row func(w *Worker, row int) error
+	// Seal follows on the same worker, if the sample is still good when every output's Row has run.
+	Seal func(w *Worker, row int) error
 	// Finish runs after the last Row, while each sample is still in its own row. Its error fails the batch.
 	Finish func() error
 }

@@ -14,8 +14,6 @@ type Tensor struct {
 	IsFixed bool
 	// HostRow, for a tensor that stages may read, describes a row before any conversion. Its Data is nil.
 	HostRow *Array
-	// Seal, unless nil, is called for each good row once no output will change it any more.
-	Seal func(row int)
 	// ReplacesField makes each sample's decoded field show its row of the result.
 	ReplacesField bool
 

@@ -65,21 +65,18 @@ func (b *Batch) fill(ctx context.Context, w *output.Worker, from, to int) {
 	}
 }
 
-func (b *Batch) fillRow(w *output.Worker, row int) error {
+func (b *Batch) fillRow(w *output.Worker, row int) (err error) {
 	for _, filler := range b.fillers {
-		if filler.Row == nil {
-			continue
-		}
-		if err := filler.Row(w, row); err != nil {
-			return err
+		if err == nil && filler.Row != nil {
+			err = filler.Row(w, row)
 		}
 	}
-	for _, tensor := range b.Tensors {
-		if tensor.Seal != nil {
-			tensor.Seal(row)
+	for _, filler := range b.fillers {
+		if err == nil && filler.Seal != nil {
+			err = filler.Seal(w, row)
 		}
 	}
-	return nil
+	return err
 }
 
 // finish closes the gaps that bad samples left, pads the batch, and starts its upload.

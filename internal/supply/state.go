@@ -31,8 +31,10 @@ type State struct {
 
 // Additions are what format 2 adds. A state that needs none of them is saved in format 1, which every release reads.
 type Additions struct {
-	EpochSteps int   `json:"epoch_steps,omitempty"`
-	Step       int64 `json:"step,omitempty"`
+	EpochSteps int `json:"epoch_steps,omitempty"`
+	// Repeats is 0 for 1.
+	Repeats int   `json:"repeats,omitempty"`
+	Step    int64 `json:"step,omitempty"`
 	// Pass is the pass through the data that Offset lies in, where epochs have a fixed length.
 	Pass int64 `json:"pass,omitempty"`
 
@@ -50,7 +52,10 @@ func (c *Config) NewState() State {
 		versions = append(versions, d.Version())
 	}
 	o := c.Order
-	return State{Dataset: strings.Join(versions, "+"), Seed: o.Seed, Shuffle: !o.NoShuffle, Additions: Additions{EpochSteps: c.EpochSteps}}
+	if o.Repeats == 1 {
+		o.Repeats = 0
+	}
+	return State{Dataset: strings.Join(versions, "+"), Seed: o.Seed, Shuffle: !o.NoShuffle, Additions: Additions{EpochSteps: c.EpochSteps, Repeats: o.Repeats}}
 }
 
 // Encode returns the state as JSON.
@@ -94,7 +99,7 @@ func (s State) CheckAgainst(current State) error {
 		saved, current any
 	}{
 		{"seed", s.Seed, current.Seed}, {"shuffle", s.Shuffle, current.Shuffle}, {"lanes", s.Lanes, current.Lanes},
-		{"window", s.Window, current.Window}, {"redeal", s.Redeal, current.Redeal},
+		{"window", s.Window, current.Window}, {"redeal", s.Redeal, current.Redeal}, {"repeats", max(1, s.Repeats), max(1, current.Repeats)},
 	} {
 		if setting.saved != setting.current {
 			return fmt.Errorf("the state was saved with %[1]s %[2]v, and this run has %[1]s %[3]v, which is another order", setting.name, setting.saved, setting.current)

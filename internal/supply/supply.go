@@ -10,6 +10,7 @@ import (
 	"github.com/shardctl/shardctl/hint"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
 )
 
@@ -120,6 +121,15 @@ type Item struct {
 	Part   *fetch.Part
 	Sample int32  // its place in the chunk
 	Seed   uint64 // for its augmentation
+}
+
+// SeedOfCopy gives each repeat of a sample its own augmentation. The first keeps the one that it has without repeats.
+func SeedOfCopy(seed uint64, number int) uint64 {
+	if number == 0 {
+		return seed
+	}
+	const forCopy = 1 << 40 // apart from the numbers that stages and views derive their seeds with
+	return seeded.New(seed, forCopy, uint64(number)).Uint64()
 }
 
 // Release lets go of the items' bytes.

@@ -89,18 +89,21 @@ func (o *Output) FilterSees(field string) bool {
 	})
 }
 
-// Recipe implements output.Cacher.
-func (o *Output) Recipe() (work, version string, err error) {
+// CanCache implements output.Cacher.
+func (o *Output) CanCache() (bool, error) {
+	return slices.ContainsFunc(o.stages, func(s Stage) bool { return s.Kind == Deterministic }), nil
+}
+
+// UseCache implements output.Cacher.
+func (o *Output) UseCache(cache *output.DecodedCache) {
+	work := ""
 	for i, s := range o.stages {
 		if s.Kind == Deterministic {
 			work += fmt.Sprintf("stage %d: %q (%s) to %q (%s), version %q; ", i, s.From, typeName(s.in), s.To, typeName(s.out), s.Version)
 		}
 	}
-	return work, "", nil
+	o.cache = cache.Open(work, "")
 }
-
-// UseCache implements output.Cacher.
-func (o *Output) UseCache(results *output.Results) { o.cache = results }
 
 // Cost implements output.Output.
 func (o *Output) Cost(int64) output.Cost { return output.Cost{} }
@@ -138,7 +141,7 @@ func (o *Output) cachedResult(w *output.Worker, b *output.Batch, row, number int
 		return o.result(w, b, row, number)
 	}
 	entry := o.cache.Entry(b.Items[row], number, field, data, true)
-	result, err := parseResult(entry.Get(w), s.out)
+	result, err := parseResult(entry.Get(w, &w.Scratch), s.out)
 	if err == nil {
 		return result, nil
 	}

@@ -27,6 +27,7 @@ type Ref struct {
 	Piece  *Piece
 	Sample int32 // its place within the chunk
 	Pass   int64 // how often its source has been gone through before: the epoch, unless sources are mixed
+	Copy   int32 // which of its repeats this is, from 0
 }
 
 func (s *source) newPiece(chunk span) *Piece {
@@ -145,7 +146,7 @@ func (l *lane) take(n int64) Ref {
 			l.closed(next.piece)
 		}
 		if l.taken++; l.taken > n {
-			return Ref{next.piece, next.sample, l.pass}
+			return Ref{Piece: next.piece, Sample: next.sample, Pass: l.pass}
 		}
 	}
 }

@@ -27,9 +27,9 @@ type Position struct{ Epoch, Offset int64 }
 func (o *Order) Steps(offset int64, layout Layout) int64 {
 	global := int64(layout.Batch) * int64(layout.World)
 	if layout.Tail == Drop {
-		return (o.length - offset) / global
+		return (o.Len() - offset) / global
 	}
-	return (o.length - offset + global - 1) / global
+	return (o.Len() - offset + global - 1) / global
 }
 
 // Advance returns the position so many steps after another or, for a negative number, before it.
@@ -99,7 +99,7 @@ func (o *Order) Traffic(layout Layout) float64 {
 	for i := range sampled {
 		layout.Rank = int(i * world / sampled)
 		lanes := map[int64]bool{}
-		for step := range min(o.length/global+1, 4*o.lanes/int64(layout.Batch)+4) {
+		for step := range min(o.Len()/global+1, 4*o.lanes/int64(layout.Batch)+4) {
 			positions = o.share(positions[:0], step*global, (step+1)*global, layout)
 			for _, p := range positions {
 				lanes[p%o.lanes] = true

@@ -17,6 +17,8 @@ const (
 	DefaultLanes = 64
 	// MaxLanes bounds the memory that lanes take before any data is read.
 	MaxLanes = 1 << 16
+	// MaxRepeats bounds Config.Repeats.
+	MaxRepeats = 1 << 10
 	// minLaneSamples makes a small dataset use fewer lanes: a lane of one sample would be the same in every epoch.
 	minLaneSamples = 8
 )
@@ -28,6 +30,7 @@ type Config struct {
 	Lanes     int  // 0 means DefaultLanes
 	Window    int  // how far a sample moves within its lane, in blocks; 0 means 1
 	Redeal    bool // deal the data to the lanes anew in each epoch
+	Repeats   int  // how often each sample comes in an epoch; 0 means 1
 }
 
 // Source is one dataset.
@@ -49,8 +52,8 @@ type Order struct {
 	config  Config
 	lanes   int64
 	sources []*source
-	length  int64
-	mix     *mix // nil for one source
+	length  int64 // without repeats
+	mix     *mix  // nil for one source
 	// segment is the place of each lane along the line of blocks. It is the lane's number with the bits reversed, so
 	// that the lanes of one rank lie together.
 	segment []int64
@@ -61,7 +64,7 @@ func New(config Config, sources []Source) (*Order, error) {
 	if config.Lanes == 0 {
 		config.Lanes = DefaultLanes
 	}
-	config.Window = max(1, config.Window)
+	config.Window, config.Repeats = max(1, config.Window), max(1, config.Repeats)
 	if config.Lanes < 1 || config.Lanes > MaxLanes {
 		return nil, fmt.Errorf("lanes must be between 1 and %d", MaxLanes)
 	}
@@ -102,8 +105,8 @@ func LanesFor(asked int, samples int64) int {
 	return asked
 }
 
-// Len is the number of samples in an epoch, over all ranks.
-func (o *Order) Len() int64 { return o.length }
+// Len is the number of samples in an epoch, over all ranks and with their repeats.
+func (o *Order) Len() int64 { return o.length * int64(o.config.Repeats) }
 
 // Lanes is the number of lanes in use, which is less than was asked for on a small dataset.
 func (o *Order) Lanes() int { return int(o.lanes) }

@@ -21,8 +21,11 @@ func (o *Order) Share(layout Layout, ranks int) map[ChunkID]bool {
 	lanes := make([]bool, o.lanes)
 	var positions []int64
 	for last := min(layout.Rank+ranks, layout.World); layout.Rank < last; layout.Rank++ {
-		for start := int64(0); start < o.length; start += global {
-			positions = o.share(positions[:0], start, min(start+global, o.length), layout)
+		for start := int64(0); start < o.Len(); start += global {
+			positions = o.share(positions[:0], start, min(start+global, o.Len()), layout)
+			for i := range positions {
+				positions[i], _ = o.original(positions[i])
+			}
 			switch {
 			case len(positions) == 0:
 				add(stored.slice(0, 1)) // what Walker pads with

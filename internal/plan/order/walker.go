@@ -25,6 +25,7 @@ type Walker struct {
 	positions []int64
 	refs      []Ref
 	closed    []*Piece
+	repeated  repeated
 }
 
 // pass is one way through a source.
@@ -52,16 +53,19 @@ func (o *Order) Walk(at Position, layout Layout) *Walker {
 func (w *Walker) Next() Step {
 	o, layout := w.order, w.layout
 	step := Step{Start: w.at}
-	end := min(w.at.Offset+int64(layout.Batch)*int64(layout.World), o.length)
+	end := min(w.at.Offset+int64(layout.Batch)*int64(layout.World), o.Len())
 	base := int64(0)
 	if o.mix != nil { // the sources run on across epochs
 		base = w.at.Epoch * o.length
 	}
 	w.positions = o.share(w.positions[:0], base+w.at.Offset, base+end, layout)
 	step.Refs = slices.Grow(w.refs[:0], len(w.positions))
-	if w.refs = step.Refs; o.config.NoShuffle {
-		w.takeStored(&step)
-	} else {
+	switch w.refs = step.Refs; {
+	case o.config.Repeats > 1:
+		step.Refs = w.takeRepeated(step.Refs, base)
+	case o.config.NoShuffle:
+		step.Refs = w.takeStored(step.Refs, w.positions)
+	default:
 		for _, position := range w.positions {
 			step.Refs = append(step.Refs, w.take(position))
 		}
@@ -73,7 +77,7 @@ func (w *Walker) Next() Step {
 	if len(step.Refs) == 0 {
 		first := o.sources[0].runs[0]
 		piece := o.sources[0].newPiece(span{first.shard, first.from, first.from + 1})
-		step.Padding, step.Filler = max(1, step.Padding), Ref{piece, piece.Samples[0], w.at.Epoch}
+		step.Padding, step.Filler = max(1, step.Padding), Ref{Piece: piece, Sample: piece.Samples[0], Pass: w.at.Epoch}
 		w.close(piece)
 	}
 
@@ -88,6 +92,7 @@ func (w *Walker) Next() Step {
 func (w *Walker) close(piece *Piece) { w.closed = append(w.closed, piece) }
 
 func (w *Walker) endEpoch() {
+	w.closed, w.repeated = append(w.closed, w.repeated.closed...), repeated{}
 	if w.order.mix == nil && w.passes[0] != nil {
 		w.passes[0].abandon()
 	}
@@ -162,21 +167,22 @@ func (w *Walker) beginPass(s *source, position int64) *pass {
 
 // takeStored gives a step its run of the stored order. A lone rank opens a block at a time; one of several opens only
 // what this step uses, as the samples after those are another rank's.
-func (w *Walker) takeStored(step *Step) {
+func (w *Walker) takeStored(refs []Ref, positions []int64) []Ref {
 	s := w.order.sources[0]
-	for _, position := range w.positions {
+	for _, position := range positions {
 		if w.open == nil {
 			run := w.stored.runFrom(position)
 			if w.layout.World > 1 {
-				run.to = run.from + int32(min(run.len(), w.positions[len(w.positions)-1]+1-position))
+				run.to = run.from + int32(min(run.len(), positions[len(positions)-1]+1-position))
 			}
 			w.open = s.linkPieces(s.cut(s.firstGroup(run, s.shards[run.shard].blockChunks()), 1))
 		}
 		piece := w.open
-		step.Refs = append(step.Refs, Ref{piece, piece.Samples[len(piece.Samples)-piece.left], w.at.Epoch})
+		refs = append(refs, Ref{Piece: piece, Sample: piece.Samples[len(piece.Samples)-piece.left], Pass: w.at.Epoch})
 		if piece.left--; piece.left == 0 {
 			w.close(piece)
 			w.open = piece.Next
 		}
 	}
+	return refs
 }

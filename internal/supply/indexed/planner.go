@@ -88,6 +88,7 @@ func (pl *planner) items(refs []order.Ref) ([]supply.Item, bool) {
 		if pl.NeedsSeeds {
 			place := int64(piece.Chunk)*part.Shard.ChunkSamples + int64(ref.Sample)
 			item.Seed = seeded.New(pl.Order.Seed, uint64(ref.Pass), uint64(piece.Source), uint64(piece.Shard), uint64(place)).Uint64()
+			item.Seed = supply.SeedOfCopy(item.Seed, int(ref.Copy))
 		}
 		items = append(items, item)
 	}

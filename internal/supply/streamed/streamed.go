@@ -161,9 +161,18 @@ func (s *Supply) items(ctx context.Context, flow supply.Flow, pass, skip int64) 
 		}
 		count := int64(0)
 		for item, err := range newPass(s.Config, s.budget, pass).items(ctx, flow, s.memory) {
-			if count++; err == nil && count <= skip {
-				item.Part.Release()
-			} else if !yield(item, err) || err != nil {
+			if err != nil {
+				yield(item, err)
+				return
+			}
+			more := true
+			for number := 0; more && number < max(1, s.Order.Repeats); number++ {
+				if count++; count > skip {
+					item.Part.Retain()
+					more = yield(supply.Item{Part: item.Part, Sample: item.Sample, Seed: supply.SeedOfCopy(item.Seed, number)}, nil)
+				}
+			}
+			if item.Part.Release(); !more {
 				return
 			}
 		}

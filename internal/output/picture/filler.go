@@ -1,0 +1,228 @@
+package picture
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/decoded"
+	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+// filler is the output's state for one batch.
+type filler struct {
+	*Output
+	batch *output.Batch
+	slots []slot // for each view
+}
+
+// slot is where one view of each sample goes.
+type slot struct {
+	*tensors
+	steps *decode.Steps
+	view  int // among its target's
+}
+
+// tensors are a target's, in one batch.
+type tensors struct {
+	*target
+	shape                         decode.Shape
+	image, mask, geometry, matrix *output.Tensor
+}
+
+// Begin implements output.Output.
+func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
+	f := &filler{Output: o, batch: b}
+	for _, t := range o.targets {
+		made, err := f.addTensors(t)
+		if err != nil {
+			return output.Filler{}, err
+		}
+		for view, steps := range t.steps {
+			f.slots = append(f.slots, slot{made, steps, view})
+		}
+	}
+	f.slots[0].image.ReplacesField = true
+	return output.Filler{Row: f.decode, Seal: f.convert}, nil
+}
+
+// shapeOf is the shape that the steps fix, or else that of the batch's first sound picture.
+func (f *filler) shapeOf(steps *decode.Steps) decode.Shape {
+	if shape, isFixed := steps.FixedShape(); isFixed {
+		return shape
+	}
+	for sample := range f.batch.Peek() {
+		if picture, err := f.pictureFor(steps, sample); err == nil {
+			if shape, err := steps.ShapeOf(picture.Data); err == nil {
+				return shape
+			}
+		}
+	}
+	return decode.Shape{Width: 1, Height: 1}
+}
+
+func (f *filler) addTensors(t *target) (_ *tensors, err error) {
+	b, shape := f.batch, f.shapeOf(t.steps[0])
+	if size := t.sampleBytes(&f.Config, shape) * int64(len(b.Samples)); size > b.Budget.Ceiling {
+		return nil, b.Budget.TooSmall(2*size, fmt.Sprintf("two batches of %v pictures", shape), "lower --batch")
+	}
+	add := func(tensor output.Tensor) *output.Tensor {
+		if tensor.IsFixed = true; t.stacked {
+			tensor.Views = len(t.steps)
+		}
+		if err == nil {
+			err = b.Add(&tensor)
+		}
+		return &tensor
+	}
+	result, made := t.result, &tensors{target: t, shape: shape}
+	result.Rows, result.Height, result.Width = len(b.Samples)*len(t.steps), shape.Height, shape.Width
+	pixels := &output.Array{DType: "uint8", Shape: []int{shape.Height, shape.Width, result.Channels}}
+	image := output.Tensor{Name: t.name, DType: result.DType, RowShape: pixels.Shape, RowBytes: result.RowBytes(), HostRow: pixels}
+	if result.ChannelsFirst {
+		image.RowShape = []int{result.Channels, shape.Height, shape.Width}
+	}
+	if t.converts {
+		image.Buffer, err = b.Pool.GetPictures(result)
+	}
+	if made.image = add(image); f.Mask != "" {
+		levels := &output.Array{DType: "uint8", Shape: []int{shape.Height, shape.Width}}
+		made.mask = add(output.Tensor{Name: t.maskName(), DType: "uint8", RowShape: levels.Shape, RowBytes: shape.Width * shape.Height, HostRow: levels})
+	}
+	if f.Geometry {
+		made.geometry = add(output.Tensor{Name: t.name + ".geometry", DType: "int32", RowShape: []int{7}, RowBytes: 7 * 4})
+		made.matrix = add(output.Tensor{Name: t.name + ".matrix", DType: "float32", RowShape: []int{2, 3}, RowBytes: 6 * 4})
+	}
+	return made, err
+}
+
+// pictureFor picks the field that the steps name. Otherwise it takes "jpg" before "png", which may be its mask, and
+// either before "seg.png". Where no name tells, the content does.
+func (o *Output) pictureFor(steps *decode.Steps, sample *output.Sample) (decode.File, error) {
+	if steps.Field != "" {
+		data, has := sample.Field(steps.Field)
+		if !has {
+			return decode.File{}, output.InField(steps.Field, output.ErrMissing)
+		}
+		return decode.File{Name: steps.Field, Data: data}, nil
+	}
+	var best *tarshard.Field
+	rank := func(field *tarshard.Field) int {
+		if strings.HasPrefix(field.Name, "jp") {
+			return -1
+		}
+		return strings.Count(field.Name, ".")
+	}
+	for i := range sample.Fields {
+		if field := &sample.Fields[i]; field.Name != o.Mask && decode.IsImageField(field.Name) && (best == nil || rank(field) < rank(best)) {
+			best = field
+		}
+	}
+	for i := 0; best == nil && i < len(sample.Fields); i++ {
+		if _, err := steps.OriginOf(sample.Fields[i].Data); err == nil && sample.Fields[i].Name != o.Mask {
+			best = &sample.Fields[i]
+		}
+	}
+	if best == nil {
+		return decode.File{}, errors.New("it has no picture for --image (a field such as jpg, png or webp)")
+	}
+	return decode.File{Name: best.Name, Data: best.Data}, nil
+}
+
+// worker is what a goroutine keeps between samples. It implements decode.Cache for the sample at hand.
+type worker struct {
+	*output.Worker
+	decoder *decode.Decoder
+	rows    []decode.Row
+
+	results []*output.Results
+	item    supply.Item
+	entries []output.Entry // for each of results
+	scratch [][]byte       // likewise
+}
+
+func (f *filler) workerOf(w *output.Worker) *worker {
+	return output.Local(w, f.Output, func() *worker {
+		return &worker{
+			Worker: w, decoder: f.views.NewDecoder(f.Log), rows: make([]decode.Row, len(f.slots)),
+			results: f.cache, entries: make([]output.Entry, len(f.cache)), scratch: make([][]byte, len(f.cache)),
+		}
+	})
+}
+
+func (w *worker) Get(number int, file []byte, size int) (pixels []byte, isFound bool) {
+	w.entries[number] = w.results[number].Entry(w.item, 0, "", file, false)
+	if kept := w.entries[number].Get(w.Worker, &w.scratch[number]); len(kept) == size {
+		return kept, true
+	}
+	w.scratch[number] = slices.Grow(w.scratch[number][:0], size+decoded.TrailerBytes)[:size]
+	return w.scratch[number], false
+}
+
+func (w *worker) Put(number int, pixels []byte) { w.entries[number].Put(w.Worker, pixels) }
+
+func (f *filler) decode(shared *output.Worker, row int) error {
+	w, sample := f.workerOf(shared), &f.batch.Samples[row]
+	mask, hasMask := sample.Field(f.Mask)
+	for i, s := range f.slots {
+		picture, err := f.pictureFor(s.steps, sample)
+		if err != nil {
+			return err
+		}
+		view, place := &w.rows[i], s.image.Place(s.view, row)
+		view.Picture, view.Shape, view.Pixels, view.LeavesFlip = picture, s.shape, s.image.Row(place), s.leavesFlip
+		if s.mask != nil {
+			view.Mask, view.MaskPixels = decode.File{Name: f.Mask, Data: mask}, s.mask.Row(place)
+		}
+	}
+	if sample.Decoded = w.rows[0].Picture.Name; f.Mask != "" && !hasMask {
+		return output.InField(f.Mask, output.ErrMissing)
+	}
+	var cache decode.Cache
+	if w.item = f.batch.Items[row]; f.cache != nil && !f.batch.IsStandIn() {
+		cache = w
+	}
+	if field, err := w.decoder.DecodeViews(w.rows, w.item.Seed, cache); err != nil {
+		return output.InField(field, f.markMismatch(w, err))
+	}
+	for i := 0; f.Geometry && i < len(f.slots); i++ {
+		s, geometry := f.slots[i], w.rows[i].Geometry()
+		_, _ = binary.Encode(s.geometry.Row(s.geometry.Place(s.view, row)), binary.NativeEndian, geometry.Crop[:]) // the rows have their size
+		_, _ = binary.Encode(s.matrix.Row(s.matrix.Place(s.view, row)), binary.NativeEndian, geometry.Matrix[:])
+	}
+	return nil
+}
+
+// markMismatch tells a picture that only has another size than its batch from a broken one.
+func (f *filler) markMismatch(w *worker, err error) error {
+	for i, s := range f.slots {
+		if shape, headerErr := s.steps.ShapeOf(w.rows[i].Picture.Data); headerErr == nil && shape != s.shape {
+			return output.Mismatch{Err: err}
+		}
+	}
+	return err
+}
+
+// convert hands a sample's pictures to the conversion, with the flips and erasures that were left to it.
+func (f *filler) convert(shared *output.Worker, row int) error {
+	w := f.workerOf(shared)
+	for i, s := range f.slots {
+		if !s.converts {
+			continue
+		}
+		buffer, place := s.image.Buffer.Buffer.(gpuupload.PictureBuffer), s.image.Place(s.view, row)
+		buffer.Filled(place, w.rows[i].OwesFlip)
+		for number, box := range w.rows[i].Erasures {
+			if err := gpuupload.Erase(buffer, place, number, gpuupload.Erasure(box)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
