@@ -20,6 +20,8 @@ const (
 	// maxJobBytes is the most that is compressed at once. A chunk with a large sample takes several jobs, so that it
 	// is never held whole, and all cores work on it.
 	maxJobBytes = 4 << 20
+	// largeBufferBytes has room for a job that does not compress.
+	largeBufferBytes = maxJobBytes + 64<<10
 	// maxQueuedBytes bounds the jobs that wait on a machine with many cores.
 	maxQueuedBytes = 128 << 20
 )
@@ -28,7 +30,10 @@ var (
 	// gzipHeader has no name and no time.
 	gzipHeader = []byte{0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255}
 
-	buffers   = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+	// Large jobs have a pool of their own, or in time they would make all the many small buffers large.
+	smallBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+	largeBuffers = sync.Pool{New: func() any { return bytes.NewBuffer(make([]byte, 0, largeBufferBytes)) }}
+
 	deflaters = sync.Pool{New: func() any {
 		deflater, _ := flate.NewWriter(nil, flate.DefaultCompression) // fails only for a bad level
 		return deflater
@@ -71,9 +76,13 @@ func (w *chunkWriter) Write(p []byte) (int, error) {
 			}
 		}
 		if w.open == nil {
-			w.open = emptyBuffer()
+			w.open = emptyBuffer(len(rest))
 		}
-		n, _ := w.open.Write(rest[:min(len(rest), maxJobBytes-w.open.Len())]) // never fails
+		n := min(len(rest), maxJobBytes-w.open.Len())
+		if size := w.open.Len() + n; size > w.open.Cap() {
+			w.open = moveIfLarge(w.open, size)
+		}
+		w.open.Write(rest[:n])
 		rest = rest[n:]
 	}
 	return len(p), nil
@@ -93,10 +102,32 @@ func (w *chunkWriter) addToIndex(table *catalog.Table) {
 	w.stored = catalog.Chunk{Offset: w.stored.Offset + w.stored.Size}
 }
 
-func emptyBuffer() *bytes.Buffer {
-	buffer := buffers.Get().(*bytes.Buffer)
+func isLarge(size int) bool { return size > maxJobBytes/4 }
+
+func emptyBuffer(size int) *bytes.Buffer {
+	if isLarge(size) {
+		return largeBuffers.Get().(*bytes.Buffer)
+	}
+	return smallBuffers.Get().(*bytes.Buffer)
+}
+
+func moveIfLarge(buffer *bytes.Buffer, size int) *bytes.Buffer {
+	if !isLarge(size) {
+		return buffer
+	}
+	defer recycle(buffer)
+	large := emptyBuffer(size)
+	large.Write(buffer.Bytes())
+	return large
+}
+
+func recycle(buffer *bytes.Buffer) {
 	buffer.Reset()
-	return buffer
+	if buffer.Cap() >= largeBufferBytes {
+		largeBuffers.Put(buffer)
+	} else {
+		smallBuffers.Put(buffer)
+	}
 }
 
 func (w *chunkWriter) endChunk(table *catalog.Table, last bool) error {
@@ -121,7 +152,7 @@ func (w *chunkWriter) compress(table *catalog.Table, last bool) error {
 }
 
 func (w *chunkWriter) startJob(table *catalog.Table, last bool) {
-	job := &compressJob{table: table, tar: w.open, stored: emptyBuffer(), done: make(chan error, 1)}
+	job := &compressJob{table: table, tar: w.open, stored: emptyBuffer(w.open.Len()), done: make(chan error, 1)}
 	first := w.stored.Offset+w.stored.Size == 0 && len(w.queue) == 0
 	w.open, w.queue, w.queuedBytes = nil, append(w.queue, job), w.queuedBytes+int64(job.tar.Len())
 	if w.compression == catalog.Zstd {
@@ -146,8 +177,8 @@ func (w *chunkWriter) storeOldest() error {
 	if err := <-job.done; err != nil {
 		return err
 	}
-	defer buffers.Put(job.tar)
-	defer buffers.Put(job.stored)
+	defer recycle(job.tar)
+	defer recycle(job.stored)
 	w.queuedBytes -= int64(job.tar.Len())
 	if err := w.store(job.stored.Bytes(), job.tar.Len()); err != nil || job.table == nil {
 		return err
