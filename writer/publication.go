@@ -77,8 +77,13 @@ func (p *publication) totals(fields map[string]int64) Result {
 
 // settings spells out the options that decide the shards' content.
 func (o *Options) settings() string {
-	return fmt.Sprintf("%v %q", []any{o.ShardSize, o.ShardSamples, o.Seed, o.NoShuffle, o.Check, o.Resize, o.Quality, o.RestartMarkers, o.SequenceLength, o.Parts, o.Incomplete == Skip},
+	settings := fmt.Sprintf("%v %q", []any{o.ShardSize, o.ShardSamples, o.Seed, o.NoShuffle, o.Check, o.Resize, o.Quality, o.RestartMarkers, o.SequenceLength, o.Parts, o.Incomplete == Skip},
 		[]any{o.Compression, o.KeyColumn, o.ClassColumn, o.CaptionColumn, o.KeepKeys, o.DropKeys, o.Fields})
+	// Newer options count only where they are set, so that a pack which an earlier release began still resumes.
+	if o.Header != nil || o.SeparatePictures || o.Delimiter+o.Quotes+o.Encoding+o.LabelsRoot != "" {
+		settings += fmt.Sprintf(" %#v", []any{o.Header, o.Delimiter, o.Quotes, o.Encoding, o.LabelsRoot, o.SeparatePictures})
+	}
+	return settings
 }
 
 func digestOf(values ...any) string {
