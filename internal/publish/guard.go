@@ -38,8 +38,8 @@ var partialName = regexp.MustCompile(fmt.Sprintf(`^\.(.+?)(?:\.([A-Z2-7]{%d}))?\
 // guard makes l.Place. The guard lies beneath the retries, so that each try is checked.
 func (l *Lock) guard(noFsync bool) {
 	wrap := func(inner store.Store) store.Store {
-		l.copier, _ = inner.(copier)
-		return &guardedStore{inner, l.unguarded.Path(l.name.file(lockEnding)), l.name.job != ""}
+		l.guarded = &guardedStore{inner, l.unguarded.Path(l.name.file(lockEnding)), l.name.job != ""}
+		return l.guarded
 	}
 	l.Place = l.unguarded
 	switch s := l.Store.(type) {
@@ -78,6 +78,17 @@ func (g *guardedStore) Delete(ctx context.Context, name string) error {
 		return err
 	}
 	return g.Store.Delete(ctx, name)
+}
+
+func (g *guardedStore) Copy(ctx context.Context, from, to string) error {
+	inner, canCopy := g.Store.(copier)
+	if !canCopy {
+		return store.ErrUnsupported
+	}
+	if err := g.check(ctx); err != nil {
+		return err
+	}
+	return inner.Copy(ctx, from, to)
 }
 
 func (g *guardedStore) Put(ctx context.Context, name string, data []byte) error {

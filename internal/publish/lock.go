@@ -102,11 +102,11 @@ type Lock struct {
 	dataset.Place
 
 	unguarded     dataset.Place // for the lock's own files
+	guarded       *guardedStore // Place.Store without its retries
 	name          lockName
 	log           *slog.Logger
 	emptyFolders  []string // local ones to remove if nothing was written, deepest first
 	stopHeartbeat func()
-	copier        copier // nil if the store cannot copy
 }
 
 // Acquire locks a folder, or fails with ErrLocked. It takes over the lock of a writer that is gone, and deletes the

@@ -118,6 +118,7 @@ func TestASuspendedWriterOfAnotherMachineIsShutOut(t *testing.T) {
 		for _, err := range []error{upload.Commit(ctx), loser.Put(ctx, name, []byte("loser")), loser.Put(ctx, ".shardctl/shard.json", nil), loser.Delete(ctx, []string{name})} {
 			check.True(t, errors.Is(err, publish.ErrLockLost), "%s: got %v", location, err)
 		}
+		check.True(t, errors.Is(loser.Copy(ctx, name, "shard-000001.tar"), publish.ErrLockLost), "%s: it still copies", location)
 		_ = upload.Abort(ctx) // the winner has discarded it
 		loser.Release(ctx)
 		data, err := place.Read(ctx, name, 100)

@@ -75,7 +75,7 @@ func (l *Lock) moveIntoPlace(ctx context.Context, staged *catalog.Manifest) erro
 func (l *Lock) copyShard(ctx context.Context, pool multipart.Pool, from string, to catalog.Shard) error {
 	limited, cancel := context.WithTimeout(ctx, copyTimeout)
 	defer cancel()
-	if l.copier != nil && l.copier.Copy(limited, l.Path(from), l.Path(to.Name)) == nil {
+	if l.guarded.Copy(limited, l.Path(from), l.Path(to.Name)) == nil {
 		// S3 can report a failed copy with the status 200.
 		if object, err := l.Store.Stat(ctx, l.Path(to.Name)); err == nil && object.Size == to.Size {
 			return nil
