@@ -10,7 +10,6 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"sync/atomic"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
@@ -41,42 +40,6 @@ func Open(ctx context.Context, url string, opts Options) (store.Store, error) {
 	}
 	b := &bucket{name: name, prefix: prefix, settings: settings}
 	return b, b.connect(cmp.Or(s3utils.GetRegionFromURL(*settings.endpoint), settings.region))
-}
-
-type bucket struct {
-	name, prefix string
-	settings     *settings
-	client       atomic.Pointer[client]
-	hasWorked    atomic.Bool
-}
-
-type client struct {
-	*minio.Core
-	region string
-}
-
-func (b *bucket) connect(region string) error {
-	core, err := b.newCore(transport{settings: b.settings, region: region})
-	if err == nil {
-		b.client.Store(&client{core, region})
-	}
-	return err
-}
-
-func (b *bucket) newCore(t transport) (*minio.Core, error) {
-	core, err := minio.NewCore(b.settings.endpoint.Host, &minio.Options{
-		Creds:        b.settings.creds,
-		Secure:       b.settings.endpoint.Scheme == "https",
-		Transport:    t,
-		Region:       t.region,
-		BucketLookup: b.settings.lookup,
-		MaxRetries:   1, // its tries would multiply with the caller's
-	})
-	if err != nil {
-		return nil, fmt.Errorf("endpoint %s: %w", b.settings.endpoint.Host, err)
-	}
-	core.SetS3EnableDualstack(b.settings.dualStack) // minio-go rewrites Amazon's hosts, to one kind or the other
-	return core, nil
 }
 
 func (b *bucket) URL(name string) string { return "s3://" + b.name + "/" + b.prefix + name }

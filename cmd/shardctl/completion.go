@@ -10,7 +10,8 @@ import (
 	"github.com/shardctl/shardctl/internal/command/export"
 )
 
-// completeWord is what the shells' scripts call the program with. They hold no list of their own, so they never age.
+// completeWord is what the shells' scripts call the program with. They hold no list of flags, so an upgrade never
+// outdates them.
 const completeWord = "__complete"
 
 // Each script falls back on file names where the program offers nothing.

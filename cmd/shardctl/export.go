@@ -49,7 +49,7 @@ func withExport(config *fetch.Config, index cli.ActionFunc) cli.ActionFunc {
 	}
 }
 
-// isWhollyIndexed is false on any doubt, as indexing then mends the cause or reports it.
+// isWhollyIndexed is false after any error, since indexing then fixes the cause or reports it.
 func isWhollyIndexed(c *cli.Context, config fetch.Config) (whole bool) {
 	config.Log = slog.New(slog.DiscardHandler)
 	_ = withSource(c, config, func(_ *fetch.Fetcher, d fetch.Dataset) error {

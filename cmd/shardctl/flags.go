@@ -146,7 +146,7 @@ func cacheDirFlags(dir *string, shared *bool) []cli.Flag {
 	)
 }
 
-// withSource opens the command's first argument, past any cache, for as long as use runs.
+// withSource opens the command's first argument without a cache, and closes it when use returns.
 func withSource(c *cli.Context, config fetch.Config, use func(*fetch.Fetcher, fetch.Dataset) error) error {
 	config.CacheDir = fetch.CacheOff
 	fetcher, err := fetch.New(config)

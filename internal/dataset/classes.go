@@ -19,17 +19,6 @@ const ClassField = "cls"
 // ErrUnknownClass is the fault of a sample whose class needs another number, and has no name to find that by.
 var ErrUnknownClass = errors.New("its class cannot be joined by name")
 
-// classNames names a dataset's classes. The same number may mean a cat in one set of shards and a dog in another, so the
-// sets' names are joined into one list, and Shard.JoinedClass gives each stored number its place in that list.
-type classNames struct {
-	// Classes is the joined list. The first set keeps its numbers, and the names that later sets add follow.
-	Classes []string
-	// ClassLists are the different lists that the manifests hold.
-	ClassLists [][]string `json:",omitempty"`
-	// UnnamedClasses is the URL of a shard that may have classes and has no names for them, if there is one.
-	UnnamedClasses string `json:",omitempty"`
-}
-
 // addList returns the Shard.ClassList that stands for a manifest's names.
 func (c *classNames) addList(names []string) int {
 	if len(names) == 0 {

@@ -3,18 +3,16 @@
 package dataset
 
 import (
-	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/store"
 )
 
-// Dataset is a run of shards.
+// Dataset is a list of shards, and what their manifests say of them as a whole.
 type Dataset struct {
 	Shards []*Shard
 	// Indexed says that a manifest lists every shard. Otherwise only their names, sizes and versions are known.
@@ -33,7 +31,7 @@ type Shard struct {
 	Place   Place `json:"-"`
 	Index   Place `json:"-"`
 
-	// Item and InFolder say which of the source's locations it came from, and whether that was a folder.
+	// Item and InFolder say which of the source's expanded locations named the shard, and whether that was a folder.
 	Item     int
 	InFolder bool
 
@@ -70,102 +68,38 @@ func (d *Dataset) Totals() (samples, bytes int64) {
 	return samples, bytes
 }
 
-// Source is a parsed source. Parsing sends no request.
-type Source struct {
-	// Name identifies the source, without secrets.
-	Name string
-	// IgnoreManifests takes the shards as they are, with or without an index.
-	IgnoreManifests bool
-
-	stores *Stores
-	log    *slog.Logger
-	items  []string
-	index  *Place // where manifests lie, if not beside the shards
+// classNames names a dataset's classes. The same number may mean a cat in one set of shards and a dog in another, so the
+// sets' names are joined into one list, and Shard.JoinedClass gives each stored number its place in that list.
+type classNames struct {
+	// Classes is the joined list. The first set keeps its numbers, and the names that later sets add follow.
+	Classes []string
+	// ClassLists are the different lists that the manifests hold.
+	ClassLists [][]string `json:",omitempty"`
+	// UnnamedClasses is the URL of a shard that may have classes and has no names for them, if there is one.
+	UnnamedClasses string `json:",omitempty"`
 }
 
-// Parse expands a source. indexDir, unless empty, is where its manifests and indexes were put.
-func Parse(ctx context.Context, stores *Stores, text, indexDir string) (*Source, error) {
-	s := &Source{stores: stores, log: stores.Log}
-	var names []string
-	for _, part := range Split(text) {
-		place, err := stores.Folder(ctx, part)
-		items, expandErr := Expand(part)
-		if expandErr != nil {
-			return nil, expandErr
-		}
-		if err != nil { // the braces may be in the bucket or the host
-			if place, err = stores.Folder(ctx, items[0]); err != nil {
-				return nil, err
-			}
-		}
-		if s.items = append(s.items, items...); len(s.items) > MaxPatternNames {
-			return nil, errPatternTooLarge
-		}
-		names = append(names, place.identity(""))
+// check takes the answer to a Stat of the shard. It records the size and version of a shard without an index, and
+// compares those of an indexed one with the manifest.
+func (s *Shard) check(object store.Object, err error) error {
+	switch {
+	case errors.Is(err, store.ErrNotFound) && s.Digest != "":
+		return fmt.Errorf("%s: %w, though the manifest lists it", s.URL(), err)
+	case errors.Is(err, store.ErrNotFound) && strings.ContainsAny(s.Name, "*?"):
+		return fmt.Errorf("%s: %w (wildcards are not expanded; name the folder, or a range such as {000..146})", s.URL(), err)
+	case err != nil:
+		return fmt.Errorf("%s: %w", s.URL(), err)
+	case s.Digest == "":
+		s.Size, s.Version = object.Size, object.Version
+		return nil
 	}
-	s.Name = strings.Join(names, "::")
-	if indexDir != "" {
-		place, err := stores.Folder(ctx, indexDir)
-		if err != nil {
-			return nil, err
-		}
-		s.index = &place
-	}
-	return s, nil
+	return s.CheckSize(object)
 }
 
-func (s *Source) indexPlace(shards Place) Place {
-	if s.index != nil {
-		return *s.index
+// CheckSize compares the size of an indexed shard in the store with the manifest's.
+func (s *Shard) CheckSize(object store.Object) error {
+	if object.Size >= 0 && object.Size != s.Size {
+		return fmt.Errorf("%s: it has %d bytes and the manifest says %d: it was cut short, or has changed since it was indexed", s.URL(), object.Size, s.Size)
 	}
-	return shards
-}
-
-// note is a dataset as the cache keeps it.
-type note struct {
-	Format  int
-	Dataset *Dataset
-}
-
-// Note describes the dataset for Source.FromNote. It holds no secret.
-func (d *Dataset) Note() ([]byte, error) { return json.Marshal(note{1, d}) }
-
-// FromNote returns the dataset that Resolve found earlier, without a request.
-func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
-	var saved note
-	damaged := errors.New("the cache's description of the dataset is damaged")
-	if err := json.Unmarshal(data, &saved); err != nil || saved.Format != 1 || saved.Dataset == nil {
-		return nil, damaged
-	}
-	for _, shard := range saved.Dataset.Shards {
-		if shard == nil || shard.Item < 0 || shard.Item >= len(s.items) || shard.ClassList < 0 || shard.ClassList > len(saved.Dataset.ClassLists) ||
-			(saved.Dataset.Indexed && shard.Validate() != nil) {
-			return nil, damaged
-		}
-		var err error
-		if shard.Place, _, err = s.stores.locate(ctx, s.items[shard.Item], !shard.InFolder); err != nil {
-			return nil, err
-		}
-		if known, ok := shard.Place.Store.(remote); ok {
-			known.Trust()
-		}
-		shard.Index = s.indexPlace(shard.Place)
-	}
-	s.restoreClasses(saved.Dataset)
-	return saved.Dataset, nil
-}
-
-// restoreClasses joins a note's classes again. Older notes have only the first set's names.
-func (s *Source) restoreClasses(d *Dataset) {
-	if d.ClassLists == nil && d.Classes != nil {
-		list := d.addList(d.Classes)
-		for _, shard := range d.Shards {
-			if first := d.Shards[0]; shard.Place == first.Place && catalog.SetOf(shard.Name) == catalog.SetOf(first.Name) {
-				shard.ClassList = list
-			} else {
-				d.UnnamedClasses = shard.URL()
-			}
-		}
-	}
-	JoinClasses(s.log, d)
+	return nil
 }

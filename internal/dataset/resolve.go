@@ -6,58 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"math"
+	"math/bits"
 	"os"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/store"
 )
-
-// maxCheckedShards bounds the work of holding a manifest against the store. Past it, a missing shard is found when it
-// is first needed.
-const maxCheckedShards = 2000
-
-// UnfinishedError means that a folder is marked as being written.
-type UnfinishedError struct {
-	Place Place
-	Mark  *catalog.Unfinished
-}
-
-func (e *UnfinishedError) Error() string {
-	if e.Mark.Parts > 0 {
-		return fmt.Sprintf("%s: a pack into it in %s is unfinished (shardctl index publishes it once all are done)", e.Place.URL(""), english.Plural(e.Mark.Parts, "part", ""))
-	}
-	return e.Place.URL("") + ": a pack or a copy into it is unfinished: it is still running, or was stopped (run the same command again to finish it)"
-}
-
-// folder is what is known of one folder of the source.
-type folder struct {
-	place, index Place
-	manifests    map[string]*catalog.Manifest // nil for a set that has none
-	listed       map[string]catalog.Shard
-
-	packed   func() (*catalog.Manifest, error) // nil unless it was asked for ahead of need
-	guessing sync.WaitGroup
-
-	listing  errgroup.Group
-	files    map[string]store.Object
-	complete bool
-}
-
-type resolver struct {
-	*Source
-	folders map[Place]*folder
-	dataset Dataset
-
-	partlyIndexed bool
-}
 
 // Resolve finds the source's shards, and checks that they are all there.
 func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
@@ -67,7 +25,7 @@ func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
 		cancel()
 		for _, f := range r.folders {
 			_ = f.listing.Wait() // its error has been reported, if it mattered
-			f.guessing.Wait()
+			f.earlyRequest.Wait()
 		}
 	}()
 	for item, location := range s.items {
@@ -112,150 +70,6 @@ func (s *Source) HasChanged(ctx context.Context, before *Dataset) bool {
 	return now.Indexed == before.Indexed && slices.ContainsFunc(before.Shards, func(shard *Shard) bool { return ids[shard.URL()] != shard.ID() })
 }
 
-// folder starts the listing at once, so that it overlaps the reading of manifests.
-func (r *resolver) folder(ctx context.Context, place Place) *folder {
-	f := r.folders[place]
-	if f == nil {
-		f = &folder{place: place, index: r.indexPlace(place), manifests: map[string]*catalog.Manifest{}, listed: map[string]catalog.Shard{}}
-		r.folders[place] = f
-		f.listing.Go(func() (err error) {
-			f.files, f.complete, err = place.Files(ctx, "", maxCheckedShards)
-			return err
-		})
-	}
-	return f
-}
-
-func cannotList(err error) bool {
-	return errors.Is(err, store.ErrUnsupported) || errors.Is(err, store.ErrDenied)
-}
-
-func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) error {
-	if _, known := f.manifests[set]; known {
-		return nil
-	}
-	load := f.packed
-	if load == nil || set != catalog.PackedSet {
-		load = func() (*catalog.Manifest, error) { return f.index.Manifest(ctx, set) }
-	}
-	manifest, err := load()
-	switch {
-	case errors.Is(err, catalog.ErrDamagedManifest) && r.IgnoreManifests:
-	case errors.Is(err, store.ErrDenied) && f.index.IsRemote() && f.listing.Wait() != nil:
-		// S3 says this of a missing object too, to those who may not list.
-	case err != nil:
-		return err
-	case manifest != nil && manifest.Unfinished != nil:
-		return &UnfinishedError{f.index, manifest.Unfinished}
-	}
-	if f.manifests[set] = manifest; manifest != nil && !r.IgnoreManifests {
-		for _, shard := range manifest.Shards {
-			// While --overwrite runs, the manifest lists hidden names, and a pattern still gives the usual ones.
-			f.listed[shard.Name], f.listed[catalog.UsualName(shard.Name)] = shard, shard
-		}
-	}
-	return nil
-}
-
-func (r *resolver) add(f *folder, name string, item int, inFolder bool) {
-	shard := &Shard{Shard: f.listed[name], Place: f.place, Index: f.index, Item: item, InFolder: inFolder}
-	shard.Name = cmp.Or(shard.Name, name)
-	r.dataset.Shards = append(r.dataset.Shards, shard)
-}
-
-func (r *resolver) addFile(ctx context.Context, item int) error {
-	place, name, err := r.stores.locate(ctx, r.items[item], true)
-	if err != nil {
-		return err
-	}
-	f := r.folder(ctx, place)
-	if err := r.loadManifest(ctx, f, catalog.SetOf(name)); err != nil {
-		return err
-	}
-	r.add(f, name, item, false)
-	return nil
-}
-
-func (r *resolver) addFolder(ctx context.Context, item int) error {
-	place, err := r.stores.Folder(ctx, r.items[item])
-	if err != nil {
-		return err
-	}
-	f := r.folder(ctx, place)
-	if err := r.loadAllManifests(ctx, f); err != nil {
-		return err
-	}
-	var names []string
-	for _, set := range slices.Sorted(maps.Keys(f.manifests)) {
-		if manifest := f.manifests[set]; manifest != nil && !r.IgnoreManifests {
-			for _, shard := range manifest.Shards {
-				names = append(names, shard.Name)
-			}
-		}
-	}
-	err = f.listing.Wait()
-	if err == nil && names == nil && !f.complete {
-		f.files, f.complete, err = place.Files(ctx, "", math.MaxInt)
-	}
-	if err != nil && (names == nil || !cannotList(err)) {
-		if errors.Is(err, store.ErrUnsupported) {
-			return fmt.Errorf("%s: it has no manifest, and a web folder cannot be listed (name the shards, as in train-{000..146}.tar)", place.URL(""))
-		}
-		return err
-	}
-	unlisted := slices.DeleteFunc(slices.Sorted(maps.Keys(f.files)), func(name string) bool { return !catalog.IsShardName(name) || f.listed[name].Name != "" })
-	switch {
-	case names == nil && len(unlisted) == 0:
-		return r.addEmptyFolder(ctx, f, item)
-	case names == nil:
-		names = unlisted
-	case len(unlisted) > 0:
-		r.log.Warn(fmt.Sprintf("%s: %s in no manifest and left out, such as %s (shardctl index adds them)", place.URL(""), english.Plural(len(unlisted), "shard is", "shards are"), unlisted[0]))
-	}
-	r.warnOfSeveralSets(place, names)
-	for _, name := range names {
-		r.add(f, name, item, true)
-	}
-	return nil
-}
-
-func (r *resolver) loadAllManifests(ctx context.Context, f *folder) error {
-	if f.index.IsRemote() && f.packed == nil { // asking for the usual one at once saves a round trip
-		f.packed = sync.OnceValues(func() (*catalog.Manifest, error) { return f.index.Manifest(ctx, catalog.PackedSet) })
-		f.guessing.Go(func() { _, _ = f.packed() })
-	}
-	files, _, err := f.index.Files(ctx, catalog.Dir, math.MaxInt)
-	if cannotList(err) {
-		return r.loadManifest(ctx, f, catalog.PackedSet)
-	}
-	for name := range files {
-		if set, ok := strings.CutSuffix(name, ".json"); ok && !strings.HasPrefix(name, ".") && err == nil {
-			err = r.loadManifest(ctx, f, set)
-		}
-	}
-	return err
-}
-
-// addEmptyFolder takes a location with no shards under it for a shard with an unusual name, if there is such a file.
-func (r *resolver) addEmptyFolder(ctx context.Context, f *folder, item int) error {
-	if len(f.files) == 0 && f.place.Dir != "" {
-		if _, err := f.place.Store.Stat(ctx, f.place.Dir); err == nil {
-			delete(r.folders, f.place)
-			return r.addFile(ctx, item)
-		}
-	}
-	return explainNoShards(ctx, f.place, f.files)
-}
-
-func (r *resolver) warnOfSeveralSets(place Place, names []string) {
-	has := func(word string) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(catalog.SetOf(name), word) })
-	}
-	if !r.IgnoreManifests && catalog.SetOf(names[0]) != catalog.SetOf(names[len(names)-1]) && has("train") && (has("val") || has("test")) {
-		r.log.Warn(fmt.Sprintf("%s holds training and held-out shards, and all are read (name one set, as in train-{000..146}.tar)", place.URL("")))
-	}
-}
-
 // looksLikeFile tells a shard from a folder without a request.
 func looksLikeFile(location string) bool {
 	if strings.HasPrefix(location, "http://") || strings.HasPrefix(location, "https://") {
@@ -264,4 +78,127 @@ func looksLikeFile(location string) bool {
 		return !info.IsDir()
 	}
 	return !strings.HasSuffix(location, "/") && catalog.IsShardName(location)
+}
+
+// spotCheck looks for the 1st, 2nd, 4th, 8th… shard of a long pattern as it is added. A mistyped pattern then fails at
+// once, and not after a million names have been looked up.
+func (r *resolver) spotCheck(ctx context.Context, item int) error {
+	shard := r.dataset.Shards[len(r.dataset.Shards)-1]
+	if len(r.items) <= maxCheckedShards || bits.OnesCount(uint(item+1)) != 1 || shard.Digest != "" {
+		return nil
+	}
+	_, err := shard.Place.Store.Stat(ctx, shard.Place.Path(shard.Name))
+	if err == nil {
+		return nil
+	}
+	return cmp.Or(r.checkShards(ctx), shard.check(store.Object{}, err)) // an earlier shard may be missing too
+}
+
+// checkShards finds a missing shard or a changed size before the first batch, and gets the sizes of unindexed shards.
+func (r *resolver) checkShards(ctx context.Context) error {
+	shards := r.dataset.Shards
+	faults := make([]error, len(shards))
+	group, stop := errgroup.WithContext(ctx)
+	group.SetLimit(32)
+	for i, shard := range shards {
+		f := r.folders[shard.Place]
+		if err := f.listing.Wait(); err != nil && !cannotList(err) {
+			faults[i] = err
+			break
+		}
+		if object, found := f.files[shard.Name]; found && object.Version != "" {
+			faults[i] = shard.check(object, nil)
+		} else if (!r.dataset.Indexed || len(shards) <= maxCheckedShards || f.complete) && stop.Err() == nil {
+			group.Go(func() error {
+				faults[i] = shard.check(shard.Place.Store.Stat(ctx, shard.Place.Path(shard.Name)))
+				return faults[i]
+			})
+		}
+	}
+	_ = group.Wait() // the first in order is reported, whichever came first
+	for _, fault := range faults {
+		if fault != nil {
+			return fault
+		}
+	}
+	if r.partlyIndexed {
+		r.log.Warn("only some of the shards are indexed, so all are streamed without checksums or an exact order (shardctl index mends that)")
+	}
+	return ctx.Err()
+}
+
+// describe fills in what holds for the dataset as a whole.
+func (r *resolver) describe() error {
+	type file struct {
+		place Place
+		name  string
+	}
+	d, seen, selected := &r.dataset, map[file]bool{}, map[*catalog.Manifest]int{}
+	var unindexed []*Shard
+	for _, shard := range d.Shards {
+		if seen[file{shard.Place, shard.Name}] {
+			return fmt.Errorf("%s: the source names it twice, which would repeat its samples (--weights repeats on purpose)", shard.URL())
+		}
+		seen[file{shard.Place, shard.Name}] = true
+		if shard.Digest == "" {
+			unindexed = append(unindexed, shard)
+		} else {
+			selected[r.manifestOf(shard)]++
+		}
+	}
+	if !r.IgnoreManifests {
+		r.describeClasses()
+	}
+	if d.Indexed = len(unindexed) == 0; !d.Indexed {
+		r.partlyIndexed = len(unindexed) < len(d.Shards)
+		for _, shard := range d.Shards {
+			shard.Shard = catalog.Shard{Name: shard.Name}
+		}
+		return nil
+	}
+	d.Fields = map[string]int64{}
+	counted := true
+	for manifest, count := range selected {
+		if counted = counted && manifest != nil && count == len(manifest.Shards); manifest != nil {
+			d.ClassOrdered = d.ClassOrdered || manifest.ClassOrdered
+			for field, samples := range manifest.Fields {
+				d.Fields[field] += samples
+			}
+		}
+	}
+	for field := range d.Fields {
+		if !counted {
+			d.Fields[field] = 0
+		}
+	}
+	return nil
+}
+
+// manifestOf returns the manifest of a shard's set, or nil.
+func (r *resolver) manifestOf(shard *Shard) *catalog.Manifest {
+	manifests := r.folders[shard.Place].manifests
+	if manifest := manifests[catalog.SetOf(shard.Name)]; manifest != nil || shard.Digest == "" {
+		return manifest
+	}
+	return manifests[catalog.PackedSet] // the prefetch service lists every set here, as a web folder cannot be listed
+}
+
+func (r *resolver) describeClasses() {
+	d, lists := &r.dataset, map[*catalog.Manifest]int{}
+	for _, shard := range d.Shards {
+		manifest := r.manifestOf(shard)
+		if _, known := lists[manifest]; !known {
+			var names []string
+			mayHaveClasses := true
+			if manifest != nil {
+				names = manifest.Classes
+				_, mayHaveClasses = manifest.Fields[ClassField]
+			}
+			if lists[manifest] = d.addList(names); len(names) == 0 && mayHaveClasses {
+				d.UnnamedClasses = shard.URL()
+			}
+		}
+		shard.ClassList = lists[manifest]
+	}
+	JoinClasses(r.log, d)
 }

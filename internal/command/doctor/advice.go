@@ -14,22 +14,6 @@ import (
 
 const maxAdvice = 3
 
-// offer adds advice with the rate that it should give, and reports whether that is worth the trouble.
-func (e *exam) offer(advice Advice, changed ceilings) bool {
-	if advice.Rate = cmp.Or(advice.Rate, e.overall(changed)); e.present() > 0 {
-		advice.Gain = advice.Rate / e.present()
-	}
-	e.Advice = append(e.Advice, advice)
-	return advice.Gain > 1+tolerance
-}
-
-// consider is offer for a remedy that was measured, and may have turned out useless.
-func (e *exam) consider(text, command string, changed ceilings) {
-	if !e.offer(Advice{Text: text, Command: command}, changed) || e.overall(changed) <= (1+tolerance)*e.overall(nil) {
-		e.Advice = e.Advice[:len(e.Advice)-1]
-	}
-}
-
 func (e *exam) advise(ctx context.Context) (err error) {
 	switch limit := e.slowest(func(s Stage) bool { return s.Limits }); {
 	case e.Bottleneck == None:
@@ -51,11 +35,11 @@ func (e *exam) advise(ctx context.Context) (err error) {
 	}
 	for _, trial := range e.Compression {
 		if _, changed := e.recompressed(catalog.Compression(trial.Name)); trial.Pays {
-			e.consider(fmt.Sprintf("Store the shards with --compress %s, at %.0f%% of their size.", trial.Name, 100*trial.Size), e.Command("pack", "DEST", "--compress", trial.Name), changed)
+			e.addAdviceIfItHelps(fmt.Sprintf("Store the shards with --compress %s, at %.0f%% of their size.", trial.Name, 100*trial.Size), e.Command("pack", "DEST", "--compress", trial.Name), changed)
 			break // the first is the cheaper to read
 		}
 	}
-	// What was tried comes before what is hoped for. Of like gains, the one that was offered first is less work.
+	// Measured remedies come before estimated ones. Among similar gains, the one that was added first is less work.
 	worth := func(a Advice) float64 { return math.Round(math.Log(a.Rate) / tolerance) }
 	slices.SortStableFunc(e.Advice, func(a, b Advice) int {
 		if a.AtMost != b.AtMost {
@@ -70,34 +54,34 @@ func (e *exam) advise(ctx context.Context) (err error) {
 var raiseTo = regexp.MustCompile(`raise it to ([0-9.]+) (\w+)`)
 
 func (e *exam) adviseOnMemory() {
-	advice, size := Advice{Text: "Give the reader more memory."}, sizeWord(e.roomyBytes)
+	advice, size := Advice{Text: "Give the reader more memory."}, sizeWord(e.moreMemory)
 	if e.tooLittleMemory != nil {
 		if match := raiseTo.FindStringSubmatch(e.tooLittleMemory.Error()); match != nil && match[2] == "GiB" {
 			size = match[1] + match[2]
 		}
 		advice.AtMost = true
 	} else {
-		advice.Rate = min(e.nodeRate(e.roomier), e.overall(nil))
+		advice.Rate = min(e.nodeRate(e.moreMemoryRun), e.allowedRate(nil))
 	}
 	advice.Command = e.Command("read", "--memory", size)
-	if e.roomier != nil && e.Reader.ReadAhead > 0 {
-		advice.Command = e.Command("read", "--memory", size, "--read-ahead", sizeWord(e.roomyBytes/4))
+	if e.moreMemoryRun != nil && e.Reader.ReadAhead > 0 {
+		advice.Command = e.Command("read", "--memory", size, "--read-ahead", sizeWord(e.moreMemory/4))
 	}
-	e.offer(advice, nil)
+	e.addAdvice(advice, nil)
 }
 
 func (e *exam) adviseOnStore(ctx context.Context) error {
 	store := e.stage(storeStage)
-	if !e.dataset.Indexed || (e.Reader.Connections > 0 && e.Reader.Connections < ampleConnections) {
-		rate, err := e.readShards(ctx, ampleConnections, true)
+	if !e.dataset.Indexed || (e.Reader.Connections > 0 && e.Reader.Connections < defaultConnections) {
+		rate, err := e.readShards(ctx, defaultConnections, true)
 		if err != nil {
 			return err
 		}
 		wider := ceilings{storeStage: store.Ceiling * rate / e.Store.Rate}
 		if e.dataset.Indexed {
-			e.consider("Allow more reads at once.", e.Command("read", "--connections", strconv.Itoa(ampleConnections)), wider)
+			e.addAdviceIfItHelps("Allow more reads at once.", e.Command("read", "--connections", strconv.Itoa(defaultConnections)), wider)
 		} else {
-			e.consider("Index the shards, so that many parts of them are read at once.", e.Command("index"), wider)
+			e.addAdviceIfItHelps("Index the shards, so that many parts of them are read at once.", e.Command("index"), wider)
 		}
 	}
 	if e.Store.Remote && e.Fit.CacheRoom > 0 {
@@ -106,13 +90,13 @@ func (e *exam) adviseOnStore(ctx context.Context) error {
 	free := ceilings{storeStage: unlimited}
 	switch {
 	case e.Store.SmallShards:
-		e.offer(Advice{Text: "Join the small shards.", Command: e.Command("pack", "DEST"), AtMost: true}, free)
+		e.addAdvice(Advice{Text: "Join the small shards.", Command: e.Command("pack", "DEST"), AtMost: true}, free)
 	case e.Store.LooksFar:
-		e.offer(Advice{Text: "Copy the data to a bucket in this machine's region.", Command: e.Command("pack", "s3://NEAR-BUCKET/PREFIX"), AtMost: true}, free)
+		e.addAdvice(Advice{Text: "Copy the data to a bucket in this machine's region.", Command: e.Command("pack", "s3://NEAR-BUCKET/PREFIX"), AtMost: true}, free)
 	}
 	if !e.Store.Remote || !e.Fit.OnDisk {
 		text := fmt.Sprintf("Stage the data on a fast local disk with room for %s, and read with the same --cache.", bytesText(float64(e.Fit.Bytes)))
-		e.offer(Advice{Text: text, Command: e.Command("sync", e.staging("FAST-DIR")...), AtMost: true}, free)
+		e.addAdvice(Advice{Text: text, Command: e.Command("sync", e.staging("FAST-DIR")...), AtMost: true}, free)
 	}
 	return nil
 }
@@ -130,7 +114,7 @@ func (e *exam) adviseStaging() {
 		held := float64(fit.CacheRoom) / float64(max(1, fit.Bytes))
 		if held < 1 {
 			text := fmt.Sprintf("Let the cache keep the %.0f%% of the data that fits, which helps from the second epoch on.", 100*held)
-			e.consider(text, e.Command("read", "--cache", fit.CacheDir, "--cache-size", sizeWord(fit.CacheRoom)), ceilings{storeStage: e.Store.Rate / e.sample.fetchedBytes / (1 - held)})
+			e.addAdviceIfItHelps(text, e.Command("read", "--cache", fit.CacheDir, "--cache-size", sizeWord(fit.CacheRoom)), ceilings{storeStage: e.Store.Rate / e.local.fetchedBytes / (1 - held)})
 		}
 		return
 	}
@@ -139,17 +123,17 @@ func (e *exam) adviseStaging() {
 	if e.usesCache() {
 		text += " Otherwise the first epoch fills the cache, and only that one is slow."
 	}
-	e.offer(Advice{Text: text, Command: e.Command("sync", words...)}, ceilings{storeStage: unlimited})
+	e.addAdvice(Advice{Text: text, Command: e.Command("sync", words...)}, ceilings{storeStage: unlimited})
 }
 
 func (e *exam) adviseOnCacheDisk() {
-	e.consider("Read from the store, which is faster than the cache's disk.", e.Command("read", "--cache", "off"),
-		ceilings{cacheStage: unlimited, storeStage: e.Store.Rate / e.sample.fetchedBytes})
-	e.offer(Advice{Text: "Put the cache on a faster disk.", Command: e.Command("read", "--cache", "FAST-DIR"), AtMost: true}, ceilings{cacheStage: unlimited})
+	e.addAdviceIfItHelps("Read from the store, which is faster than the cache's disk.", e.Command("read", "--cache", "off"),
+		ceilings{cacheStage: unlimited, storeStage: e.Store.Rate / e.local.fetchedBytes})
+	e.addAdvice(Advice{Text: "Put the cache on a faster disk.", Command: e.Command("read", "--cache", "FAST-DIR"), AtMost: true}, ceilings{cacheStage: unlimited})
 }
 
 func (e *exam) adviseOnTransfer() {
-	share := e.stage(transferStage).Ceiling / e.overall(ceilings{transferStage: unlimited})
+	share := e.stage(transferStage).Ceiling / e.allowedRate(ceilings{transferStage: unlimited})
 	text := fmt.Sprintf("Check the GPU's link (nvidia-smi -q shows its PCIe generation and width), or send %.0f%% of the bytes: smaller pictures, enlarged on the GPU.", 100*min(1, share))
 	steps := stepSize.ReplaceAllStringFunc(e.Reader.Image, func(match string) string {
 		side, _ := strconv.Atoi(stepSize.FindStringSubmatch(match)[2])
@@ -159,7 +143,5 @@ func (e *exam) adviseOnTransfer() {
 	if steps == e.Reader.Image {
 		command = e.Command("read", "--fields", "FEWER,FIELDS")
 	}
-	e.offer(Advice{Text: text, Command: command, AtMost: true}, ceilings{transferStage: unlimited})
+	e.addAdvice(Advice{Text: text, Command: command, AtMost: true}, ceilings{transferStage: unlimited})
 }
-
-var stepSize = regexp.MustCompile(`((?:resize|crop)=)([0-9]+)`)

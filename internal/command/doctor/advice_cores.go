@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"time"
@@ -16,7 +17,7 @@ import (
 
 // decodingAt is the ceilings with decoding at another rate.
 func (e *exam) decodingAt(rate float64) ceilings {
-	return onCores(e.cores.with(rate, e.sample.compression))
+	return onCores(e.cores.with(rate, e.local.compression))
 }
 
 // adviseOnCores tries each remedy on the copy.
@@ -28,18 +29,18 @@ func (e *exam) adviseOnCores(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		e.consider("Decode on all the cores.", e.Command("read", "--workers", strconv.Itoa(max(1, e.machine.Cores/e.Ranks))), e.decodingAt(rate))
+		e.addAdviceIfItHelps("Decode on all the cores.", e.Command("read", "--workers", strconv.Itoa(max(1, e.machine.Cores/e.Ranks))), e.decodingAt(rate))
 	}
-	if err := e.adviseKeeping(ctx); err != nil {
+	if err := e.adviseDecodedCache(ctx); err != nil {
 		return err
 	}
-	enough := e.overall(onCores(unlimited))
-	cores := int(math.Ceil(float64(e.workers()) * enough / e.present()))
+	enough := e.allowedRate(onCores(unlimited))
+	cores := int(math.Ceil(float64(e.workers()) * enough / e.currentRate()))
 	if e.Needed == 0 || cores <= e.machine.Cores {
-		cores, enough = 2*e.machine.Cores, min(enough, 2*e.present())
+		cores, enough = 2*e.machine.Cores, min(enough, 2*e.currentRate())
 	}
 	text := fmt.Sprintf("Give the job about %d cores where it has %d, and measure again.", cores, e.machine.Cores)
-	e.offer(Advice{Text: text, Command: e.Command("doctor", "--workers", strconv.Itoa(min(4096, max(1, cores/e.Ranks)))), Rate: enough, AtMost: true}, nil)
+	e.addAdvice(Advice{Text: text, Command: e.Command("doctor", "--workers", strconv.Itoa(min(4096, max(1, cores/e.Ranks)))), Rate: enough, AtMost: true}, nil)
 	return nil
 }
 
@@ -59,7 +60,7 @@ func sideFor(text string) int {
 	return side
 }
 
-func keptSteps(text string) (*decode.Steps, error) {
+func cachedSteps(text string) (*decode.Steps, error) {
 	steps, err := decode.ParseSteps(text)
 	if err != nil {
 		return nil, err
@@ -67,18 +68,18 @@ func keptSteps(text string) (*decode.Steps, error) {
 	return steps.Split()
 }
 
-// adviseKeeping tries the decoded cache.
-func (e *exam) adviseKeeping(ctx context.Context) error {
+// adviseDecodedCache tries the decoded cache.
+func (e *exam) adviseDecodedCache(ctx context.Context) error {
 	samples, _ := e.dataset.Totals()
 	if e.Reader.CacheDecoded || e.Reader.Image == "" || e.Reader.Mask != "" || !e.dataset.Indexed {
 		return nil
 	}
 	opts, words, caveat := e.decodingOptions(), []string{"--cache-decoded", "--cache", e.Fit.CacheDir}, ""
-	kept, err := keptSteps(opts.Image)
+	kept, err := cachedSteps(opts.Image)
 	if err != nil { // no step comes before the random ones
 		resize := fmt.Sprintf("resize=%d,", sideFor(opts.Image))
 		opts.Image, words, caveat = resize+opts.Image, append(words, "--image", resize+e.Reader.Image), " Crops are then taken from the smaller pictures."
-		if kept, err = keptSteps(opts.Image); err != nil {
+		if kept, err = cachedSteps(opts.Image); err != nil {
 			return nil
 		}
 	}
@@ -86,18 +87,18 @@ func (e *exam) adviseKeeping(ctx context.Context) error {
 	if bytes > float64(e.Fit.CacheRoom) {
 		return nil
 	}
-	rate, err := e.readKept(ctx, opts)
+	rate, err := e.readDecodedCache(ctx, opts)
 	if err != nil {
 		return err
 	}
 	if bytes > float64(e.Fit.RAM) {
-		caveat += fmt.Sprintf(" The cache's disk must then read %s/s.", bytesText(float64(kept.TypicalBytes())*e.overall(e.decodingAt(rate))))
+		caveat += fmt.Sprintf(" The cache's disk must then read %s/s.", bytesText(float64(kept.TypicalBytes())*e.allowedRate(e.decodingAt(rate))))
 	}
 	text := "Keep the decoded pictures, which helps from the second epoch on."
 	if bytes > 0 {
 		text += fmt.Sprintf(" They take about %s.", bytesText(bytes))
 	}
-	e.consider(text+caveat, e.Command("read", words...), e.decodingAt(rate))
+	e.addAdviceIfItHelps(text+caveat, e.Command("read", words...), e.decodingAt(rate))
 	return nil
 }
 
@@ -115,7 +116,7 @@ func (e *exam) adviseShrinking(ctx context.Context) error {
 	var shrunk []tarshard.Sample
 	var before, after int64
 	decoder, began := decode.NewDecoder(steps, quiet), time.Now()
-	for _, sample := range e.sample.samples {
+	for _, sample := range e.local.samples {
 		if len(shrunk) >= minSamples && time.Since(began) > e.time(probeShare) {
 			break
 		}
@@ -141,7 +142,7 @@ func (e *exam) adviseShrinking(ctx context.Context) error {
 		return err
 	}
 	text := fmt.Sprintf("Shrink the pictures once, to %.0f%% of their bytes. Small crops then have less detail.", 100*size)
-	e.consider(text, e.Command("pack", "DEST", "--resize", strconv.Itoa(side)), e.fetching(size, onCores(rate)))
+	e.addAdviceIfItHelps(text, e.Command("pack", "DEST", "--resize", strconv.Itoa(side)), e.fetching(size, onCores(rate)))
 	return nil
 }
 
@@ -169,3 +170,5 @@ func shrink(steps *decode.Steps, decoder *decode.Decoder, data []byte) []byte {
 	})
 	return data
 }
+
+var stepSize = regexp.MustCompile(`((?:resize|crop)=)([0-9]+)`)

@@ -12,24 +12,6 @@ import (
 	"github.com/shardctl/shardctl/reader"
 )
 
-// coreRates are the rates of reading the copies flat out.
-type coreRates struct {
-	// asBytes delivers the copy in each compression undecoded, and asAsked the plain one with the user's options.
-	asBytes map[catalog.Compression]float64
-	asAsked float64
-	// firstEpoch is the rate before the decoded cache is filled, where there is one.
-	firstEpoch float64
-	// got is the CPU time that decoding had in each second.
-	got float64
-	// uploadBytes is what goes to the device for one sample.
-	uploadBytes int
-}
-
-// with is the rate of decoding at one rate and decompressing on the same cores.
-func (c coreRates) with(decoding float64, compression catalog.Compression) float64 {
-	return 1 / (1/decoding + max(0, 1/c.asBytes[compression]-1/c.asBytes[catalog.None]))
-}
-
 func (e *exam) usesGPU() bool { return strings.HasPrefix(e.Reader.Device, "cuda") }
 
 func (e *exam) workers() int {
@@ -42,7 +24,7 @@ func (e *exam) workers() int {
 // bytesOptions reads a copy whole, in one process, and leaves its fields as they are.
 func (e *exam) bytesOptions() reader.Options {
 	return reader.Options{
-		BatchSize: min(e.Reader.BatchSize, len(e.sample.samples)), WorldSize: 1, Fields: e.Reader.Fields, Workers: e.workers(),
+		BatchSize: min(e.Reader.BatchSize, len(e.local.samples)), WorldSize: 1, Fields: e.Reader.Fields, Workers: e.workers(),
 		CacheDir: reader.CacheOff, SkipBad: true, MaxBadShare: 1, Logger: quiet,
 	}
 }
@@ -75,22 +57,22 @@ func (e *exam) measureCores(ctx context.Context) (err error) {
 	if e.cores.asAsked = e.cores.asBytes[catalog.None]; e.decodes() {
 		began, cpu := time.Now(), cpuSeconds()
 		e.cores.asAsked, err = e.readCopy(ctx, string(catalog.None), e.decodingOptions(), 0)
-		e.cores.got = (cpuSeconds() - cpu) / time.Since(began).Seconds()
+		e.cores.coresUsed = (cpuSeconds() - cpu) / time.Since(began).Seconds()
 	}
 	if err == nil && e.Reader.CacheDecoded {
 		e.cores.firstEpoch = e.cores.asAsked
-		e.cores.asAsked, err = e.readKept(ctx, e.decodingOptions())
+		e.cores.asAsked, err = e.readDecodedCache(ctx, e.decodingOptions())
 	}
 	return err
 }
 
-// readKept is the rate once the decoded cache has been filled.
-func (e *exam) readKept(ctx context.Context, opts reader.Options) (float64, error) {
+// readDecodedCache is the rate once the decoded cache has been filled.
+func (e *exam) readDecodedCache(ctx context.Context, opts reader.Options) (float64, error) {
 	opts.CacheDecoded, opts.DecodedMemory = true, defaultMemory
 	return e.readCopy(ctx, string(catalog.None), opts, 1)
 }
 
-// readCopy returns the rate of reading a copy flat out, after its first batch and so many epochs.
+// readCopy returns the rate of reading a copy at full speed, after its first batch and so many epochs.
 func (e *exam) readCopy(ctx context.Context, name string, opts reader.Options, warmEpochs int) (float64, error) {
 	const minBatches = 8 // well over those that may lie ready when the clock starts
 	r, err := reader.Open(ctx, filepath.Join(e.scratch, name), opts)
@@ -124,7 +106,7 @@ func uploadBytes(batch *reader.Batch) (bytes int) {
 }
 
 func (e *exam) addCoreStages(context.Context) error {
-	compression, cores := e.sample.compression, plural(e.machine.Cores, "core")
+	compression, cores := e.local.compression, plural(e.machine.Cores, "core")
 	decompress := Stage{Name: decompressStage, Kind: CPU, Note: "the shards are not compressed"}
 	if compression != catalog.None {
 		decompress.Ceiling, decompress.Note = e.cores.asBytes[compression], fmt.Sprintf("%s, on %s", compression, cores)
@@ -133,8 +115,8 @@ func (e *exam) addCoreStages(context.Context) error {
 	if e.decodes() {
 		decode.Ceiling, decode.Note = e.cores.asAsked, "with "+plural(e.workers(), "worker")
 	}
-	if e.Reader.Image != "" && e.cores.got < float64(e.workers())/2 {
-		decode.Note += fmt.Sprintf(", which got only %.1f cores (are other processes busy?)", e.cores.got)
+	if e.Reader.Image != "" && e.cores.coresUsed < float64(e.workers())/2 {
+		decode.Note += fmt.Sprintf(", which got only %.1f cores (are other processes busy?)", e.cores.coresUsed)
 	}
 	if e.cores.firstEpoch > 0 {
 		decode.Note += fmt.Sprintf(", from the decoded cache; %s in the epoch that fills it", number(e.cores.firstEpoch))
@@ -150,7 +132,7 @@ func (e *exam) measureTransfer(ctx context.Context) error {
 	stage := Stage{Name: transferStage, Kind: Transfer, Note: "batches stay on the host"}
 	if e.usesGPU() && e.cores.uploadBytes > 0 {
 		const maxCopyBytes = 64 << 20
-		rate, err := uploadFlatOut(ctx, e.Reader.Device, min(e.cores.uploadBytes*e.Reader.BatchSize, maxCopyBytes), e.time(probeShare))
+		rate, err := measureUploadRate(ctx, e.Reader.Device, min(e.cores.uploadBytes*e.Reader.BatchSize, maxCopyBytes), e.time(probeShare))
 		if err != nil {
 			return err
 		}
@@ -161,8 +143,8 @@ func (e *exam) measureTransfer(ctx context.Context) error {
 	return nil
 }
 
-// uploadFlatOut returns the bytes a second of copying a buffer again and again.
-func uploadFlatOut(ctx context.Context, name string, size int, duration time.Duration) (float64, error) {
+// measureUploadRate returns the bytes a second of copying a buffer again and again.
+func measureUploadRate(ctx context.Context, name string, size int, duration time.Duration) (float64, error) {
 	device, err := gpuupload.Open(name)
 	if err != nil {
 		return 0, err

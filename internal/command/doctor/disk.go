@@ -15,29 +15,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/localcache"
 	"github.com/shardctl/shardctl/reader"
 )
 
-// usesCache follows the reader: by default only remote shards are cached.
-func (e *exam) usesCache() bool {
-	isRemote := slices.ContainsFunc(e.dataset.Shards, func(shard *dataset.Shard) bool { return shard.Place.IsRemote() })
-	return e.Fit.CacheDir != "" && e.Reader.CacheDir != reader.CacheOff && (isRemote || e.Reader.CacheDir != "")
-}
-
-func (e *exam) cachedShare() float64 {
-	if !e.usesCache() || e.Fit.Bytes == 0 {
-		return 0
-	}
-	return min(1, float64(e.Fit.Cached)/float64(e.Fit.Bytes))
-}
-
 // measureFit runs before the trial adds to the cache.
 func (e *exam) measureFit() {
 	_, bytes := e.dataset.Totals()
-	share := e.sample.fetchedShare
+	share := e.local.fetchedShare
 	if e.dataset.Indexed && !e.Reader.Redeal { // a rank reads the same part in every epoch
 		share *= float64(e.Ranks) / float64(e.Reader.WorldSize)
 	}
@@ -85,7 +71,7 @@ func (e *exam) measureCacheDisk(ctx context.Context) error {
 		rate, err := readBack(ctx, e.Fit.CacheDir, e.time(probeShare))
 		if stage.Note = fmt.Sprintf("not measured: %v", err); err == nil {
 			held := min(1, float64(max(1, e.Fit.CacheRoom))/float64(max(1, e.Fit.Bytes)))
-			stage.Ceiling, stage.Counts, stage.Note = rate/e.sample.fetchedBytes/held, !e.Fit.InRAM, bytesText(rate)+"/s past the page cache"
+			stage.Ceiling, stage.Counts, stage.Note = rate/e.local.fetchedBytes/held, !e.Fit.InRAM, bytesText(rate)+"/s past the page cache"
 		}
 		if err == nil && e.Fit.InRAM {
 			stage.Note += "; not needed, as the data stays in RAM"
@@ -97,7 +83,7 @@ func (e *exam) measureCacheDisk(ctx context.Context) error {
 
 // readBack writes a file in a folder for a time, and returns the bytes a second of reading it from the disk itself.
 func readBack(ctx context.Context, dir string, duration time.Duration) (float64, error) {
-	const pieceBytes, maxBytes, readsAtOnce = 8 << 20, 128 << 20, 8
+	const bufferBytes, maxBytes, readsAtOnce = 8 << 20, 128 << 20, 8
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return 0, err
 	}
@@ -107,10 +93,10 @@ func readBack(ctx context.Context, dir string, duration time.Duration) (float64,
 	}
 	defer file.Close()
 	err = errors.Join(os.Remove(file.Name()), bypassPageCache(file)) // so that nothing is left, however this ends
-	piece, size := make([]byte, pieceBytes), int64(0)
-	_, _ = rand.Read(piece) // never fails
-	for began := time.Now(); err == nil && (size == 0 || (size < maxBytes && time.Since(began) < duration)); size += pieceBytes {
-		_, err = file.Write(piece)
+	buffer, size := make([]byte, bufferBytes), int64(0)
+	_, _ = rand.Read(buffer) // never fails
+	for began := time.Now(); err == nil && (size == 0 || (size < maxBytes && time.Since(began) < duration)); size += bufferBytes {
+		_, err = file.Write(buffer)
 		err = cmp.Or(err, file.Sync(), bypassPageCache(file), ctx.Err())
 	}
 	if err != nil {
@@ -121,7 +107,7 @@ func readBack(ctx context.Context, dir string, duration time.Duration) (float64,
 	for n := range int64(readsAtOnce) {
 		group.Go(func() (err error) {
 			for at := n * catalog.ChunkBytes; at < size && err == nil; at += readsAtOnce * catalog.ChunkBytes {
-				_, err = file.ReadAt(piece[n*catalog.ChunkBytes:][:catalog.ChunkBytes], at)
+				_, err = file.ReadAt(buffer[n*catalog.ChunkBytes:][:catalog.ChunkBytes], at)
 			}
 			return err
 		})

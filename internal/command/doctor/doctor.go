@@ -1,5 +1,5 @@
 // Package doctor finds out what holds a reader back. It measures each stage alone, runs the reader as a training loop
-// would, and holds both against what the model's step needs.
+// would, and compares both with what the model's step needs.
 package doctor
 
 import (
@@ -10,66 +10,14 @@ import (
 	"log/slog"
 	"math"
 	"os"
-	"time"
+	"slices"
+	"strings"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/sys/machine"
-	"github.com/shardctl/shardctl/internal/sys/tuning"
 	"github.com/shardctl/shardctl/reader"
 )
-
-// The shares of Options.Duration that the measurements get.
-const (
-	sampleShare = 0.10
-	storeShare  = 0.15
-	probeShare  = 0.05 // each of several
-	trialShare  = 0.40
-)
-
-const (
-	defaultDuration = 10 * time.Second
-	defaultBatch    = 64
-	defaultMemory   = 1 << 30
-	// ampleConnections is what the store is measured with, unless the user chose a number.
-	ampleConnections = 64
-)
-
-var quiet = slog.New(slog.DiscardHandler)
-
-// Options describes the run to examine.
-type Options struct {
-	Reader reader.Options
-	// StepTime is that of the model. With 0, the slowest stage is named.
-	StepTime time.Duration
-	Duration time.Duration
-	// Ranks share this node. 0 asks the launcher's variables.
-	Ranks int
-	// Checkpoints is the room to leave on the cache's disk. 0 leaves what the cache would.
-	Checkpoints int64
-	// Command spells a command on the user's source, with those of their flags that the words do not replace.
-	Command func(verb string, words ...string) string
-}
-
-// exam holds what has been measured so far.
-type exam struct {
-	Options
-	Report
-	source   string
-	machine  machine.Limits
-	dataset  fetch.Dataset
-	scratch  string
-	warnings warnings
-
-	// tooLittleMemory is the reader's refusal to run in its budget.
-	tooLittleMemory error
-	sample          sample
-	cores           coreRates
-	// roomier is the trial again, with the budget roomyBytes.
-	roomier    *Run
-	roomyBytes int64
-	cause      string // why the bottleneck is one, where no stage's ceiling shows it
-}
 
 // Examine measures for about Options.Duration. Its trial fills the cache, as reading does.
 func Examine(ctx context.Context, source string, opts Options) (_ *Report, err error) {
@@ -117,17 +65,15 @@ func (e *exam) completeOptions() (err error) {
 	if e.StepTime > 0 {
 		e.Needed = float64(e.Ranks*r.BatchSize) / e.StepTime.Seconds()
 	}
-	e.roomyBytes = max(defaultMemory, 4*r.Memory)
+	e.moreMemory = max(defaultMemory, 4*r.Memory)
 	if r.Memory == 0 {
-		e.roomyBytes = 4 * defaultMemory
+		e.moreMemory = 4 * defaultMemory
 	}
 	if e.machine.Memory > 0 {
-		e.roomyBytes = min(e.roomyBytes, e.machine.Memory/int64(2*e.Ranks)>>20<<20)
+		e.moreMemory = min(e.moreMemory, e.machine.Memory/int64(2*e.Ranks)>>20<<20)
 	}
 	return nil
 }
-
-func (e *exam) time(share float64) time.Duration { return time.Duration(share * float64(e.Duration)) }
 
 // openReader finds bad options and sources before any time is spent.
 func (e *exam) openReader(ctx context.Context) error {
@@ -144,21 +90,12 @@ func (e *exam) openReader(ctx context.Context) error {
 	return r.Close()
 }
 
-// unlessMemory keeps a refusal of the memory budget as a finding, and returns any other error.
-func (e *exam) unlessMemory(err error) error {
-	if errors.Is(err, tuning.ErrTooSmall) {
-		e.tooLittleMemory = err
-		return nil
-	}
-	return err
-}
-
 func (e *exam) examineShards(ctx context.Context, fetcher *fetch.Fetcher) (err error) {
 	if e.dataset, err = fetcher.Open(ctx, e.source); err != nil {
 		return err
 	}
 	e.Source, e.Store.SmallShards = e.dataset.Source.Name, e.dataset.HasSmallShards()
-	if err := e.takeSample(ctx, fetcher); err != nil {
+	if err := e.makeLocalCopy(ctx, fetcher); err != nil {
 		return err
 	}
 	if err := e.measureCores(ctx); err != nil {
@@ -175,4 +112,77 @@ func (e *exam) examineShards(ctx context.Context, fetcher *fetch.Fetcher) (err e
 	e.decide()
 	e.weighCompression()
 	return e.advise(ctx)
+}
+
+func (e *exam) putInWords() {
+	e.Verdict = e.verdict()
+	add := func(topic, text string) { e.Findings = append(e.Findings, Finding{topic, text}) }
+	if e.Run != nil {
+		add("trial", e.Run.words(e.StepTime > 0))
+	}
+	for _, gpu := range e.GPUs {
+		add("gpu", fmt.Sprintf("%s was %.0f%% busy meanwhile, with the work of all processes.", gpu.Name, 100*gpu.Utilization))
+	}
+	switch trip := "A round trip takes " + timeText(e.Store.RoundTrip); {
+	case e.Store.LooksFar:
+		add("store", trip+", so the store looks to be in another region.")
+	case e.Store.Remote:
+		add("store", trip+", so the store looks to be near.")
+	}
+	if e.Store.LooseFiles {
+		add("layout", fmt.Sprintf("The source is loose files, of %s a sample, and each costs a request of its own.", bytesText(e.local.fetchedBytes)))
+		return
+	}
+	warnings := e.dataset.LayoutWarnings()
+	if !e.dataset.Indexed {
+		warnings = append(warnings, "the shards have no index, so each is read from its start, without checksums (shardctl index adds one)")
+	}
+	for _, warning := range warnings {
+		add("layout", strings.ToUpper(warning[:1])+warning[1:]+".")
+	}
+	if len(warnings) == 0 {
+		add("layout", plural(len(e.dataset.Shards), "indexed shard")+", with nothing amiss.")
+	}
+	for _, warning := range e.warnings.texts {
+		add("warning", warning)
+	}
+	if budgets := int64(e.Ranks) * e.Reader.Memory; e.machine.Memory > 0 && budgets > e.machine.Memory {
+		add("warning", fmt.Sprintf("--memory lets the readers take %s, and this node or container has %s.", bytesText(float64(budgets)), bytesText(float64(e.machine.Memory))))
+	}
+	add("room", e.Fit.words())
+	add("compression", e.compressionWords())
+}
+
+func (e *exam) verdict() string {
+	limit := e.slowest(func(s Stage) bool { return s.Limits })
+	switch {
+	case e.cause != "":
+		return e.cause
+	case limit == nil && e.Store.LooseFiles:
+		return fmt.Sprintf("The store gives the %s samples a second that the step needs.", e.Need())
+	case limit == nil:
+		return fmt.Sprintf("The reader keeps up with the %s samples a second that the step needs. If training is slow, the cause is in the step itself.", e.Need())
+	case e.Needed == 0:
+		return fmt.Sprintf("The slowest stage is %q, at %s samples a second. Pass --step-time to learn whether that is enough.", limit.Name, limit.Rate())
+	}
+	text := fmt.Sprintf("The stage %q gives %s samples a second and the step needs %s, so the model waits about %.0f%% of the time.",
+		limit.Name, limit.Rate(), e.Need(), 100*(1-limit.Ceiling/e.Needed))
+	if next := e.slowest(func(s Stage) bool { return s.Counts && s.Kind != limit.Kind }); next != nil && next.Ceiling < e.Needed {
+		text += fmt.Sprintf(" After that, %q is too slow as well, at %s.", next.Name, next.Rate())
+	}
+	return text
+}
+
+func (e *exam) compressionWords() string {
+	var sizes []string
+	outcome := "A change would not make this run faster."
+	for _, trial := range slices.Backward(e.Compression) {
+		sizes = append(sizes, fmt.Sprintf("%.0f%% with %s", 100*trial.Size, trial.Name))
+		if trial.Pays {
+			outcome = fmt.Sprintf("--compress %s would pay: %.1f times the rate, on this link and these cores.", trial.Name, trial.Gain)
+		} else if fit := e.Fit; e.Store.Remote && !fit.OnDisk && fit.Bytes > 0 && trial.Size*float64(fit.Bytes) <= float64(fit.CacheRoom) && !strings.HasPrefix(outcome, "--") {
+			outcome = fmt.Sprintf("With --compress %s the data would fit in the cache.", trial.Name)
+		}
+	}
+	return fmt.Sprintf("Of their present size, %s took %s. %s", plural(len(e.local.samples), "sample"), strings.Join(sizes, " and "), outcome)
 }

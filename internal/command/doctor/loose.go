@@ -36,25 +36,25 @@ func (e *exam) examineLooseFiles(ctx context.Context, stores *dataset.Stores, no
 		return noShards
 	}
 	e.Source, e.Store.LooseFiles = place.URL(""), true
-	e.sample.fetchedBytes = float64(bytes) / float64(len(stems))
+	e.local.fetchedBytes = float64(bytes) / float64(len(stems))
 	if err := e.measureRoundTrip(ctx, place, names[0]); err != nil {
 		return err
 	}
-	connections := cmp.Or(e.Reader.Connections, ampleConnections)
-	if e.Store.Rate, err = readFlatOut(ctx, connections, e.time(trialShare), func() request {
+	connections := cmp.Or(e.Reader.Connections, defaultConnections)
+	if e.Store.Rate, err = measureReadRate(ctx, connections, e.time(trialShare), func() request {
 		return request{place: place, name: names[rand.IntN(len(names))]}
 	}); err != nil {
 		return err
 	}
 	note := fmt.Sprintf("%s/s with %s at once, a file each", bytesText(e.Store.Rate), plural(connections, "read"))
-	e.Stages = []Stage{{Name: storeStage, Kind: e.storeKind(), Ceiling: e.Store.Rate / e.sample.fetchedBytes, Counts: true, Note: note}}
+	e.Stages = []Stage{{Name: storeStage, Kind: e.storeKind(), Ceiling: e.Store.Rate / e.local.fetchedBytes, Counts: true, Note: note}}
 	for _, name := range []string{cacheStage, decompressStage, decodeStage, transferStage} {
 		e.Stages = append(e.Stages, Stage{Name: name, Kind: stageKinds[name], Note: "not measured before the files are packed"})
 	}
 	e.decide()
 	// A request then carries many samples, for as long as the link has room.
 	packed := e.stage(storeStage).Ceiling * max(1, requestBytes*float64(len(names))/float64(bytes))
-	e.offer(Advice{Text: "Pack the files into shards, which the reader needs, and run the doctor on those.", Command: e.Command("pack", "DEST"), AtMost: true}, ceilings{storeStage: packed})
+	e.addAdvice(Advice{Text: "Pack the files into shards, which the reader needs, and run the doctor on those.", Command: e.Command("pack", "DEST"), AtMost: true}, ceilings{storeStage: packed})
 	return nil
 }
 

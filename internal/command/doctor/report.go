@@ -50,7 +50,7 @@ type Report struct {
 type Stage struct {
 	Name string     `json:"name"`
 	Kind Bottleneck `json:"kind"`
-	// Ceiling is 0 for a stage that was not measured. One that was may still be of no account, which Counts tells.
+	// Ceiling is 0 for a stage that was not measured. Counts is false for one that this run does not depend on.
 	Ceiling float64 `json:"ceiling_per_s"`
 	Counts  bool    `json:"counts"`
 	Limits  bool    `json:"limits"`
@@ -70,11 +70,14 @@ type Run struct {
 
 	// neededNoNetwork says that its first epoch came whole from the cache.
 	neededNoNetwork bool
-	// waitedFor is the time that the reader puts down to each of its stages.
+	// waitedFor is the time that the reader waited for each of its stages.
 	waitedFor struct{ fetch, decode, upload time.Duration }
 }
 
-// Tick is a stretch of a Run.
+// ticks is the length of a Run's timeline.
+const ticks = 60
+
+// Tick is one interval of a Run's timeline.
 type Tick struct {
 	End       float64 `json:"end_s"`
 	WaitShare float64 `json:"wait_share"`
@@ -97,7 +100,7 @@ type Store struct {
 	SmallShards bool    `json:"small_shards"`
 }
 
-// Fit holds the node's share of the data against its room, in bytes.
+// Fit compares the node's share of the data with its RAM and disk, in bytes.
 type Fit struct {
 	Bytes     int64  `json:"bytes"`
 	RAM       int64  `json:"ram_bytes"`

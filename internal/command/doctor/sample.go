@@ -25,43 +25,29 @@ import (
 )
 
 const (
-	maxSampleBytes = 12 << 20
-	maxSampleCount = 4000
+	maxCopiedBytes   = 12 << 20
+	maxCopiedSamples = 4000
 )
 
-var compressions = []catalog.Compression{catalog.None, catalog.Zstd, catalog.Gzip}
-
-// sample is some of the dataset's own samples, copied to local shards. Reading those flat out tells what the cores
-// can do with this data, by the reader's own code and with no store in the way.
-type sample struct {
-	samples []tarshard.Sample
-	bytes   int64
-	// compression is the dataset's. sizes has the bytes a sample of the copy in each.
-	compression catalog.Compression
-	sizes       map[catalog.Compression]float64
-	// fetchedBytes is what the reader fetches for one sample of the dataset, and fetchedShare its part of all the bytes.
-	fetchedBytes, fetchedShare float64
+func (s *localCopy) isFull() bool {
+	return s.bytes >= maxCopiedBytes || len(s.samples) >= maxCopiedSamples
 }
 
-func (s *sample) isFull() bool { return s.bytes >= maxSampleBytes || len(s.samples) >= maxSampleCount }
-
-func (s *sample) add(part *fetch.Part) {
-	for n := int32(0); int(n) < part.Len() && !s.isFull(); n++ {
-		listed, data, err := part.Sample(n)
+func (s *localCopy) add(loaded *fetch.Part) {
+	for n := int32(0); int(n) < loaded.Len() && !s.isFull(); n++ {
+		_, fields, err := loaded.AppendFields(nil, n)
 		if err != nil {
-			continue // whether that is an error is for the trial to say
+			continue // the trial decides whether a bad sample is an error
 		}
-		copied := tarshard.Sample{Key: strconv.Itoa(len(s.samples))}
-		for _, member := range listed.Members {
-			copied.Fields = append(copied.Fields, tarshard.Field{Name: member.Field, Data: bytes.Clone(data[member.Offset:][:member.Size])})
-			s.bytes += member.Size
+		for i, field := range fields {
+			fields[i].Data, s.bytes = bytes.Clone(field.Data), s.bytes+int64(len(field.Data))
 		}
-		s.samples = append(s.samples, copied)
+		s.samples = append(s.samples, tarshard.Sample{Key: strconv.Itoa(len(s.samples)), Fields: fields})
 	}
 }
 
-func (e *exam) takeSample(ctx context.Context, fetcher *fetch.Fetcher) (err error) {
-	s, deadline := &e.sample, time.Now().Add(e.time(sampleShare))
+func (e *exam) makeLocalCopy(ctx context.Context, fetcher *fetch.Fetcher) (err error) {
+	s, deadline := &e.local, time.Now().Add(e.time(copyShare))
 	isEnough := func() bool { return s.isFull() || (len(s.samples) > 0 && time.Now().After(deadline)) }
 	if e.dataset.Indexed {
 		err = s.takeChunks(ctx, fetcher, e.dataset.Shards, isEnough)
@@ -91,7 +77,7 @@ func (e *exam) takeSample(ctx context.Context, fetcher *fetch.Fetcher) (err erro
 }
 
 // shareOf is the part of a plain shard that some fields take.
-func (s *sample) shareOf(fields []string) float64 {
+func (s *localCopy) shareOf(fields []string) float64 {
 	if fields == nil {
 		return 1
 	}
@@ -107,7 +93,7 @@ func (s *sample) shareOf(fields []string) float64 {
 }
 
 // takeChunks reads from all over the dataset, a few chunks at a time so that a slow link finishes some.
-func (s *sample) takeChunks(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, isEnough func() bool) error {
+func (s *localCopy) takeChunks(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, isEnough func() bool) error {
 	const chunksAtOnce, maxChunks = 4, 256
 	total := 0
 	for _, shard := range shards {
@@ -134,13 +120,13 @@ func (s *sample) takeChunks(ctx context.Context, fetcher *fetch.Fetcher, shards 
 			if enough {
 				return nil
 			}
-			part := fetcher.Start(ctx, want)[0]
-			defer part.Release()
-			err := part.Wait(ctx)
+			loaded := fetcher.Start(ctx, want)[0]
+			defer loaded.Release()
+			err := loaded.Wait(ctx)
 			if err == nil {
 				mu.Lock()
 				defer mu.Unlock()
-				s.add(part)
+				s.add(loaded)
 			}
 			return err
 		})
@@ -148,22 +134,22 @@ func (s *sample) takeChunks(ctx context.Context, fetcher *fetch.Fetcher, shards 
 	return group.Wait()
 }
 
-func (s *sample) takeStarts(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, isEnough func() bool) (err error) {
-	if s.compression, err = sniff(ctx, shards[0]); err != nil {
+func (s *localCopy) takeStarts(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, isEnough func() bool) (err error) {
+	if s.compression, err = detectCompression(ctx, shards[0]); err != nil {
 		return fmt.Errorf("%s: %w", shards[0].URL(), err)
 	}
-	for part, err := range fetcher.Parts(ctx, &dataset.Dataset{Shards: shards}) {
+	for loaded, err := range fetcher.Parts(ctx, &dataset.Dataset{Shards: shards}) {
 		if err != nil {
 			return err
 		}
-		if s.add(part); isEnough() {
+		if s.add(loaded); isEnough() {
 			break
 		}
 	}
 	return nil
 }
 
-func sniff(ctx context.Context, shard *dataset.Shard) (catalog.Compression, error) {
+func detectCompression(ctx context.Context, shard *dataset.Shard) (catalog.Compression, error) {
 	body, _, err := shard.Place.Store.Get(ctx, shard.Place.Path(shard.Name), store.Range{})
 	if err != nil {
 		return "", err

@@ -38,7 +38,7 @@ type request struct {
 
 // measureStore adds the store's stage.
 func (e *exam) measureStore(ctx context.Context) (err error) {
-	first, connections := e.dataset.Shards[0], cmp.Or(e.Reader.Connections, ampleConnections)
+	first, connections := e.dataset.Shards[0], cmp.Or(e.Reader.Connections, defaultConnections)
 	for _, shard := range e.dataset.Shards { // of a mix, a remote part is the one to know about
 		if !first.Place.IsRemote() && shard.Place.IsRemote() {
 			first = shard
@@ -53,12 +53,12 @@ func (e *exam) measureStore(ctx context.Context) (err error) {
 	if e.Store.Rate, err = e.readShards(ctx, connections, e.dataset.Indexed); err != nil {
 		return err
 	}
-	stage := Stage{Name: storeStage, Kind: e.storeKind(), Ceiling: e.Store.Rate / e.sample.fetchedBytes, Counts: true}
+	stage := Stage{Name: storeStage, Kind: e.storeKind(), Ceiling: e.Store.Rate / e.local.fetchedBytes, Counts: true}
 	stage.Note = fmt.Sprintf("%s/s with %s at once", bytesText(e.Store.Rate), plural(connections, "read"))
 	switch cached := e.cachedShare(); {
 	case cached > 0.98:
 		stage.Counts, stage.Note = false, stage.Note+"; not needed, as the cache has the data"
-	case !e.Store.Remote && e.Fit.InRAM && e.Store.Rate > e.cores.asBytes[catalog.None]*e.sample.sizes[catalog.None]*e.sample.fetchedShare/2:
+	case !e.Store.Remote && e.Fit.InRAM && e.Store.Rate > e.cores.asBytes[catalog.None]*e.local.sizes[catalog.None]*e.local.fetchedShare/2:
 		stage.Counts, stage.Note = false, stage.Note+"; as fast as RAM, so it is up to the cores"
 	case cached > 0.01:
 		stage.Ceiling, stage.Note = stage.Ceiling/(1-cached), fmt.Sprintf("%s; the cache has %.0f%% of the data", stage.Note, 100*cached)
@@ -95,7 +95,7 @@ func (e *exam) measureRoundTrip(ctx context.Context, place dataset.Place, name s
 // readShards returns the bytes a second of reading anywhere in the shards, or only from their starts. As places are
 // drawn from the whole dataset, the page cache helps as much as it would in training.
 func (e *exam) readShards(ctx context.Context, connections int, anywhere bool) (float64, error) {
-	return readFlatOut(ctx, connections, e.time(storeShare), func() request {
+	return measureReadRate(ctx, connections, e.time(storeShare), func() request {
 		shard := e.dataset.Shards[rand.IntN(len(e.dataset.Shards))]
 		r := request{place: shard.Place, name: shard.Name}
 		if anywhere && shard.Size > requestBytes {
@@ -105,8 +105,8 @@ func (e *exam) readShards(ctx context.Context, connections int, anywhere bool) (
 	})
 }
 
-// readFlatOut returns the bytes a second that so many connections read.
-func readFlatOut(ctx context.Context, connections int, duration time.Duration, next func() request) (float64, error) {
+// measureReadRate returns the bytes a second that so many connections read.
+func measureReadRate(ctx context.Context, connections int, duration time.Duration, next func() request) (float64, error) {
 	// The wait for the first byte must be a small part of the time, unless that would take too long.
 	const firstByteTimes, maxExtra = 8, 5 * time.Second
 	reading, stop := context.WithCancel(ctx)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"syscall"
 	"time"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -15,9 +14,8 @@ import (
 )
 
 const (
-	ticks = 60
 	// A trial whose first batch is late goes on waiting for it, up to so many times its length.
-	firstBatchPatience = 2
+	firstBatchWait = 2
 )
 
 // runTrials runs the user's reader. If that falls short of what the stages allow, and its budget is tight, it runs
@@ -29,14 +27,14 @@ func (e *exam) runTrials(ctx context.Context) (err error) {
 	if e.Run, err = e.trial(ctx, e.Reader); err != nil {
 		return e.unlessMemory(err)
 	}
-	if e.Run.WaitShare <= tolerance || e.nodeRate(e.Run) > 0.8*e.overall(nil) || !e.isMemoryTight() {
+	if e.Run.WaitShare <= tolerance || e.nodeRate(e.Run) > 0.8*e.allowedRate(nil) || !e.isMemoryTight() {
 		return nil
 	}
 	opts := e.Reader
-	if opts.Memory, opts.ReadAhead, opts.Logger = e.roomyBytes, 0, quiet; e.Run.NetworkBytes > 0 && !e.Run.neededNoNetwork {
+	if opts.Memory, opts.ReadAhead, opts.Logger = e.moreMemory, 0, quiet; e.Run.NetworkBytes > 0 && !e.Run.neededNoNetwork {
 		opts.CacheDir = reader.CacheOff // or it would gain from what the first has fetched
 	}
-	e.roomier, err = e.trial(ctx, opts)
+	e.moreMemoryRun, err = e.trial(ctx, opts)
 	return err
 }
 
@@ -45,11 +43,11 @@ func (e *exam) isMemoryTight() bool {
 	const blockBytes, readAheadBytes, batches = 5 << 20, 192 << 20, 12
 	r := e.Reader
 	lanes := max(1, cmp.Or(r.Lanes, order.DefaultLanes)/r.WorldSize)
-	sampleBytes := e.sample.sizes[catalog.None]
+	sampleBytes := e.local.sizes[catalog.None]
 	window := float64(lanes*max(1, r.Window)) * max(blockBytes, 4*sampleBytes)
 	wanted := window + readAheadBytes + batches*float64(r.BatchSize)*(sampleBytes+float64(e.cores.uploadBytes))
 	memory := cmp.Or(r.Memory, defaultMemory)
-	return (float64(memory) < wanted && memory < e.roomyBytes) || (r.ReadAhead > 0 && r.ReadAhead < readAheadBytes)
+	return (float64(memory) < wanted && memory < e.moreMemory) || (r.ReadAhead > 0 && r.ReadAhead < readAheadBytes)
 }
 
 // reading is a trial's totals at a moment, in seconds and bytes.
@@ -79,7 +77,7 @@ func (e *exam) trial(ctx context.Context, opts reader.Options) (*Run, error) {
 		return nil, err
 	}
 	defer r.Close()
-	l.reader, l.end = r, time.Now().Add(firstBatchPatience*length)
+	l.reader, l.end = r, time.Now().Add(firstBatchWait*length)
 	for time.Now().Before(l.end) {
 		// The reader's figures can be read only between batches, so a long wait is broken off now and then.
 		tick, cancel := context.WithTimeout(ctx, max(time.Millisecond, length/ticks))
@@ -101,7 +99,7 @@ func (e *exam) trial(ctx context.Context, opts reader.Options) (*Run, error) {
 	}
 	steady := final.at - run.FirstBatch
 	run.Rate, run.WaitShare = float64(l.samples)/steady, min(1, max(0, 1-l.stepping/steady))
-	run.neededNoNetwork = r.CurrentEpoch() > 0 && float64(l.byEpoch[0].NetworkBytes) < 0.02*e.sample.fetchedBytes*float64(l.byEpoch[0].Samples)
+	run.neededNoNetwork = r.CurrentEpoch() > 0 && float64(l.byEpoch[0].NetworkBytes) < 0.02*e.local.fetchedBytes*float64(l.byEpoch[0].Samples)
 	return run, nil
 }
 
@@ -141,8 +139,8 @@ func (l *loop) read() {
 	l.readings = append(l.readings, reading{at, at - l.stepping, float64(l.run.NetworkBytes)})
 }
 
-// timeline cuts the readings into stretches of equal length.
-func timeline(readings []reading) (stretches []Tick) {
+// timeline cuts the readings into intervals of equal length.
+func timeline(readings []reading) (intervals []Tick) {
 	length := readings[len(readings)-1].at / ticks
 	var before reading
 	for n := 1; n <= ticks; n++ {
@@ -153,14 +151,8 @@ func timeline(readings []reading) (stretches []Tick) {
 		from, to := readings[0], readings[1]
 		part := min(1, (at-from.at)/max(1e-9, to.at-from.at))
 		now := reading{at, from.waited + part*(to.waited-from.waited), from.network + part*(to.network-from.network)}
-		stretches = append(stretches, Tick{at, min(1, max(0, now.waited-before.waited)/length), max(0, now.network-before.network) / length})
+		intervals = append(intervals, Tick{at, min(1, max(0, now.waited-before.waited)/length), max(0, now.network-before.network) / length})
 		before = now
 	}
-	return stretches
-}
-
-func cpuSeconds() float64 {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for a bad argument
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
+	return intervals
 }

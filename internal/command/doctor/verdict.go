@@ -18,7 +18,7 @@ const (
 
 var stageKinds = map[string]Bottleneck{cacheStage: Disk, decompressStage: CPU, decodeStage: CPU, coresStage: CPU, transferStage: Transfer}
 
-// ceilings replaces those of some stages, by name.
+// ceilings gives some stages, by name, other top rates than those measured.
 type ceilings map[string]float64
 
 var unlimited = math.Inf(1)
@@ -32,8 +32,8 @@ func (e *exam) stage(name string) *Stage {
 	return &e.Stages[slices.IndexFunc(e.Stages, func(s Stage) bool { return s.Name == name })]
 }
 
-// overall is the rate that the step and the stages allow.
-func (e *exam) overall(changed ceilings) float64 {
+// allowedRate is the rate that the step and the stages allow.
+func (e *exam) allowedRate(changed ceilings) float64 {
 	rate := cmp.Or(e.Needed, unlimited)
 	for _, stage := range e.Stages {
 		if ceiling, isChanged := changed[stage.Name]; isChanged {
@@ -45,18 +45,18 @@ func (e *exam) overall(changed ceilings) float64 {
 	return rate
 }
 
-// nodeRate takes one rank's trial for all of them.
+// nodeRate scales one rank's trial up to all the ranks of the node.
 func (e *exam) nodeRate(run *Run) float64 { return run.Rate * float64(e.Ranks) }
 
-// present is the rate that gains are counted from.
-func (e *exam) present() float64 {
+// currentRate is the rate that gains are counted from.
+func (e *exam) currentRate() float64 {
 	switch {
 	case e.tooLittleMemory != nil:
 		return 0
 	case e.cause != "" && e.Run.WaitShare > tolerance:
-		return min(e.nodeRate(e.Run), e.overall(nil))
+		return min(e.nodeRate(e.Run), e.allowedRate(nil))
 	}
-	return e.overall(nil)
+	return e.allowedRate(nil)
 }
 
 // slowest returns the first stage with the lowest ceiling, of those that are accepted.
@@ -69,8 +69,8 @@ func (e *exam) slowest(accept func(Stage) bool) (slowest *Stage) {
 	return slowest
 }
 
-// heedTrial corrects the ceilings by what the reader was seen to do. A short measurement can come out too low.
-func (e *exam) heedTrial() {
+// correctByTrial corrects the ceilings by what the reader was seen to do. A short measurement can come out too low.
+func (e *exam) correctByTrial() {
 	const manyBatches = 20 // more than can lie ready
 	run := e.Run
 	store := e.stage(storeStage)
@@ -90,28 +90,29 @@ func (e *exam) heedTrial() {
 
 func (e *exam) decide() {
 	if e.Run != nil {
-		e.heedTrial()
+		e.correctByTrial()
 	}
 	slowest := e.slowest(func(s Stage) bool { return s.Counts })
-	// With one rank, a trial that never waited outweighs a ceiling, unless reading ahead or the cache hid the store.
+	// A single rank that never waited shows that the cores are enough, whatever was measured. It does not show that of
+	// the store, since reading ahead or the cache may have hidden it.
 	keptUp := e.Run != nil && e.Ranks == 1 && e.Run.WaitShare <= tolerance && slowest.Kind == CPU && e.Run.Batches > 1
 	switch {
 	case e.tooLittleMemory != nil:
 		e.Bottleneck, e.cause = Memory, fmt.Sprintf("The reader refuses to run: %v.", e.tooLittleMemory)
-	case e.roomier != nil && e.roomier.Rate > memoryGain*e.Run.Rate:
+	case e.moreMemoryRun != nil && e.moreMemoryRun.Rate > memoryGain*e.Run.Rate:
 		e.Bottleneck = Memory
-		e.cause = fmt.Sprintf("The reader's budget is too small to fetch ahead well: it gave %s samples a second, and %s with --memory %s.", number(e.Run.Rate), number(e.roomier.Rate), sizeWord(e.roomyBytes))
+		e.cause = fmt.Sprintf("The reader's budget is too small to fetch ahead well: it gave %s samples a second, and %s with --memory %s.", number(e.Run.Rate), number(e.moreMemoryRun.Rate), sizeWord(e.moreMemory))
 	case e.Needed == 0 || (slowest.Ceiling < (1-tolerance)*e.Needed && !keptUp):
 		e.Bottleneck, slowest.Limits = slowest.Kind, true
 	case e.Run == nil || e.Run.WaitShare <= tolerance:
 		e.Bottleneck = None
 	default:
-		e.blameWaiting()
+		e.explainWaiting()
 	}
 }
 
-// blameWaiting is for a loop that waited though each stage alone is fast enough.
-func (e *exam) blameWaiting() {
+// explainWaiting is for a loop that waited though each stage alone is fast enough.
+func (e *exam) explainWaiting() {
 	blamed, why := e.slowest(func(s Stage) bool { return s.Counts || s.Name == cacheStage }), "and the marked stage has the least to spare"
 	switch waited := e.Run.waitedFor; {
 	case waited.upload > max(waited.fetch, waited.decode) && e.stage(transferStage).Counts:
@@ -127,12 +128,12 @@ func (e *exam) blameWaiting() {
 
 // recompressed is what the stages would give if the data were stored another way.
 func (e *exam) recompressed(compression catalog.Compression) (size float64, changed ceilings) {
-	size = e.sample.sizes[compression] / e.sample.sizes[e.sample.compression]
+	size = e.local.sizes[compression] / e.local.sizes[e.local.compression]
 	fetched := size
 	if compression != catalog.None { // all fields then come together
-		fetched /= e.sample.fetchedShare
+		fetched /= e.local.fetchedShare
 	}
-	cost := e.cores.with(e.cores.asAsked, e.sample.compression) / e.cores.with(e.cores.asAsked, compression)
+	cost := e.cores.with(e.cores.asAsked, e.local.compression) / e.cores.with(e.cores.asAsked, compression)
 	return size, e.fetching(fetched, onCores(e.stage(coresStage).Ceiling/cost))
 }
 
@@ -148,10 +149,26 @@ func (e *exam) fetching(size float64, changed ceilings) ceilings {
 
 func (e *exam) weighCompression() {
 	for _, compression := range compressions {
-		if compression != e.sample.compression {
+		if compression != e.local.compression {
 			size, changed := e.recompressed(compression)
-			gain := e.overall(changed) / e.overall(nil)
+			gain := e.allowedRate(changed) / e.allowedRate(nil)
 			e.Compression = append(e.Compression, Compression{string(compression), size, gain, gain > 1+tolerance && e.Bottleneck != None})
 		}
+	}
+}
+
+// addAdvice adds advice with the rate that it should give, and reports whether that is worth the trouble.
+func (e *exam) addAdvice(advice Advice, changed ceilings) bool {
+	if advice.Rate = cmp.Or(advice.Rate, e.allowedRate(changed)); e.currentRate() > 0 {
+		advice.Gain = advice.Rate / e.currentRate()
+	}
+	e.Advice = append(e.Advice, advice)
+	return advice.Gain > 1+tolerance
+}
+
+// addAdviceIfItHelps is addAdvice for a remedy that was measured, and may have turned out useless.
+func (e *exam) addAdviceIfItHelps(text, command string, changed ceilings) {
+	if !e.addAdvice(Advice{Text: text, Command: command}, changed) || e.allowedRate(changed) <= (1+tolerance)*e.allowedRate(nil) {
+		e.Advice = e.Advice[:len(e.Advice)-1]
 	}
 }

@@ -24,7 +24,7 @@ import (
 	"github.com/shardctl/shardctl/tarshard"
 )
 
-const partsAtOnce = 8
+const chunksAtOnce = 8
 
 // Result counts what the folder now holds of the dataset.
 type Result struct {
@@ -73,16 +73,21 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, di
 		total += shard.TarSize
 	}
 	writing, ctx := errgroup.WithContext(ctx)
-	writing.SetLimit(partsAtOnce)
-	for part, partErr := range fetcher.Parts(ctx, d) {
-		if err = cmp.Or(partErr, ctx.Err()); err != nil {
+	writing.SetLimit(chunksAtOnce)
+	for chunk, chunkErr := range fetcher.Parts(ctx, d) {
+		if err = cmp.Or(chunkErr, ctx.Err()); err != nil {
 			break
 		}
-		files := u.filesOf(part)
-		part.Retain()
+		files := u.filesOf(chunk)
+		chunk.Retain()
 		writing.Go(func() error {
-			defer part.Release()
-			return u.writeAll(files)
+			defer chunk.Release()
+			for _, f := range files {
+				if err := u.write(f); err != nil {
+					return fmt.Errorf("%s: %w", dir, err)
+				}
+			}
+			return nil
 		})
 		progress(u.result.Bytes, total)
 	}
@@ -96,12 +101,12 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, di
 	return u.result, err
 }
 
-func (u *unpacker) filesOf(part *fetch.Part) (files []file) {
-	for n := range int32(part.Len()) {
-		key, fields, err := part.AppendFields(nil, n)
+func (u *unpacker) filesOf(chunk *fetch.Part) (files []file) {
+	for n := range int32(chunk.Len()) {
+		key, fields, err := chunk.AppendFields(nil, n)
 		if err == nil {
-			if err = part.Shard.RenumberClass(fields); err != nil {
-				err = fmt.Errorf("%s: sample %q: %w", part.Shard.URL(), key, err)
+			if err = chunk.Shard.RenumberClass(fields); err != nil {
+				err = fmt.Errorf("%s: sample %q: %w", chunk.Shard.URL(), key, err)
 			}
 		}
 		if err != nil {
@@ -147,15 +152,6 @@ func (u *unpacker) keyFor(sample tarshard.Sample) string {
 		u.result.Renamed, u.renamed = u.result.Renamed+1, cmp.Or(u.renamed, fmt.Sprintf("%q to %q", sample.Key, key))
 	}
 	return key
-}
-
-func (u *unpacker) writeAll(files []file) error {
-	for _, f := range files {
-		if err := u.write(f); err != nil {
-			return fmt.Errorf("%s: %w", u.root.Name(), err)
-		}
-	}
-	return nil
 }
 
 // write gives a file its name only once it is whole, so that a killed run leaves no half file. The hidden name follows

@@ -67,14 +67,14 @@ type fieldSet struct {
 	example string
 }
 
-// sighting is where a key was first seen.
-type sighting struct {
+// firstSeen is where a key was first seen.
+type firstSeen struct {
 	shard  *dataset.Shard
 	fields *fieldSet
 }
 
 type verifier struct {
-	keys map[string]sighting
+	keys map[string]firstSeen
 	sets map[string]*fieldSet
 
 	mu       sync.Mutex
@@ -83,7 +83,7 @@ type verifier struct {
 
 // Dataset checks every byte against the index, where there is one. The fetcher should have no cache.
 func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, opts Options, log *slog.Logger, progress func(done, total int64)) (Report, error) {
-	v := &verifier{keys: map[string]sighting{}, sets: map[string]*fieldSet{}, problems: map[string]*Problem{}}
+	v := &verifier{keys: map[string]firstSeen{}, sets: map[string]*fieldSet{}, problems: map[string]*Problem{}}
 	report := Report{Shards: len(d.Shards), Indexed: d.Indexed, Problems: []*Problem{}}
 	steps, err := decode.ParseSteps("decode")
 	if err != nil {
@@ -95,20 +95,20 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, op
 	_, total := d.Totals()
 	var current *dataset.Shard
 	var done int64
-	for part, err := range fetcher.Parts(ctx, d) {
+	for chunk, err := range fetcher.Parts(ctx, d) {
 		if err != nil {
 			return report, err
 		}
-		if current != nil && part.Shard != current {
+		if current != nil && chunk.Shard != current {
 			done += current.Size
 			progress(done, total)
 		}
-		current = part.Shard
-		if report.Samples += v.checkPart(part); opts.DecodeImages {
-			part.Retain()
+		current = chunk.Shard
+		if report.Samples += v.checkChunk(chunk); opts.DecodeImages {
+			chunk.Retain()
 			decoding.Go(func() error {
-				defer part.Release()
-				v.decodePart(part, steps, decode.NewDecoder(steps, log))
+				defer chunk.Release()
+				v.decodeChunk(chunk, steps, decode.NewDecoder(steps, log))
 				return nil
 			})
 		}
@@ -137,18 +137,18 @@ func (v *verifier) note(kind string, count int64, format string, args ...any) {
 	}
 }
 
-func (v *verifier) checkPart(part *fetch.Part) (sound int64) {
-	for n := range int32(part.Len()) {
-		if sample, data, err := part.Sample(n); err != nil {
+func (v *verifier) checkChunk(chunk *fetch.Part) (sound int64) {
+	for n := range int32(chunk.Len()) {
+		if sample, data, err := chunk.Sample(n); err != nil {
 			v.note(damaged, 1, "%v", err)
 		} else {
-			v.checkKey(part.Shard, sample)
-			v.checkClass(part.Shard, sample, data)
+			v.checkKey(chunk.Shard, sample)
+			v.checkClass(chunk.Shard, sample, data)
 			sound++
 		}
 	}
-	if part.Damage() != nil && sound == int64(part.Len()) { // it struck a header or padding
-		v.note(damaged, 1, "%v", part.Damage())
+	if chunk.Damage() != nil && sound == int64(chunk.Len()) { // the damage is in a tar header or padding
+		v.note(damaged, 1, "%v", chunk.Damage())
 	}
 	return sound
 }
@@ -179,7 +179,7 @@ func (v *verifier) checkKey(shard *dataset.Shard, sample catalog.Sample) {
 	first, seen := v.keys[sample.Key]
 	switch {
 	case !seen:
-		v.keys[sample.Key] = sighting{shard, v.sets[id]}
+		v.keys[sample.Key] = firstSeen{shard, v.sets[id]}
 	case slices.ContainsFunc(fields, func(field string) bool { return slices.Contains(first.fields.fields, field) }):
 		v.note(repeatedKey, 1, "%s: sample %q: the key is also in %s", shard.Name, sample.Key, first.shard.Name)
 	default:
@@ -208,10 +208,10 @@ func (v *verifier) checkFields(samples int64, optional []string) []string {
 	return missing
 }
 
-func (v *verifier) decodePart(part *fetch.Part, steps *decode.Steps, decoder *decode.Decoder) {
+func (v *verifier) decodeChunk(chunk *fetch.Part, steps *decode.Steps, decoder *decode.Decoder) {
 	var pixels []byte
-	for n := range int32(part.Len()) {
-		sample, data, err := part.Sample(n)
+	for n := range int32(chunk.Len()) {
+		sample, data, err := chunk.Sample(n)
 		if err != nil {
 			continue
 		}
@@ -226,7 +226,7 @@ func (v *verifier) decodePart(part *fetch.Part, steps *decode.Steps, decoder *de
 				err = routine.Recover(func() error { return decoder.Decode(pixels, shape, picture, nil) })
 			}
 			if err != nil {
-				v.note(brokenImage, 1, "%s: sample %q: field %s: %v", part.Shard.Name, sample.Key, member.Field, err)
+				v.note(brokenImage, 1, "%s: sample %q: field %s: %v", chunk.Shard.Name, sample.Key, member.Field, err)
 			}
 		}
 	}

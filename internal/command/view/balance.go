@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// maxTallied bounds the indexes that are read, by the samples in them.
-	maxTallied = 2_000_000
-	// Classes below maxGuessed are told from their checksums, and up to maxLookedUp others by reading one sample.
+	// maxCounted bounds the indexes that are read, by the samples in them.
+	maxCounted = 2_000_000
+	// Class numbers below maxGuessed are recognized by their checksums. Up to maxLookedUp other values are read.
 	maxGuessed  = 100_000
 	maxLookedUp = 200
 	// Up to maxBars classes get a bar each. Of more, the outline and the extremes are shown.
@@ -25,8 +25,8 @@ const (
 	extremes = 6
 )
 
-// tally counts the samples of each class.
-type tally struct {
+// classCounts counts the samples of each class.
+type classCounts struct {
 	names   []string
 	counts  map[string]int64 // by the text of the field
 	partial bool
@@ -41,9 +41,9 @@ func classText(field []byte) string {
 	return text
 }
 
-func (t *tally) add(field []byte, samples int64) { t.counts[classText(field)] += samples }
+func (t *classCounts) add(field []byte, samples int64) { t.counts[classText(field)] += samples }
 
-func (t *tally) nameOf(class string) string {
+func (t *classCounts) nameOf(class string) string {
 	switch number, err := strconv.Atoi(class); {
 	case err != nil:
 		return cmp.Or(class, "(empty)")
@@ -59,36 +59,36 @@ func isBadSample(err error) bool {
 
 // addIndexes counts classes without reading the shards: the index has each field's size and checksum, which tell one
 // short text from another.
-func (t *tally) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset) error {
+func (t *classCounts) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset) error {
 	if _, has := d.Fields[dataset.ClassField]; !has {
 		return nil
 	}
-	type mark struct {
+	type fingerprint struct {
 		list int // the shard's ClassList, as one number may mean another class in another set
 		size int64
 		crc  uint32
 	}
 	type group struct {
-		mark
+		fingerprint
 		samples      int64
 		shard, place int // of the first
 	}
 	total, _ := d.Totals()
-	part := &dataset.Dataset{Indexed: true, Shards: spread(d.Shards, max(1, int(int64(len(d.Shards))*maxTallied/max(1, total))))}
-	t.partial = len(part.Shards) < len(d.Shards)
+	counted := &dataset.Dataset{Indexed: true, Shards: spread(d.Shards, max(1, int(int64(len(d.Shards))*maxCounted/max(1, total))))}
+	t.partial = len(counted.Shards) < len(d.Shards)
 	var groups []*group
-	byMark := map[mark]*group{}
-	for sample, err := range fetcher.List(ctx, part) {
+	byFingerprint := map[fingerprint]*group{}
+	for sample, err := range fetcher.List(ctx, counted) {
 		if err != nil {
 			return err
 		}
 		for _, member := range sample.Members {
-			if m := (mark{part.Shards[sample.Shard].ClassList, member.Size, member.CRC}); member.Field == dataset.ClassField {
-				if byMark[m] == nil {
-					byMark[m] = &group{mark: m, shard: sample.Shard, place: sample.Place}
-					groups = append(groups, byMark[m])
+			if m := (fingerprint{counted.Shards[sample.Shard].ClassList, member.Size, member.CRC}); member.Field == dataset.ClassField {
+				if byFingerprint[m] == nil {
+					byFingerprint[m] = &group{fingerprint: m, shard: sample.Shard, place: sample.Place}
+					groups = append(groups, byFingerprint[m])
 				}
-				byMark[m].samples++
+				byFingerprint[m].samples++
 			}
 		}
 	}
@@ -96,8 +96,8 @@ func (t *tally) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 		for _, ending := range []string{"", "\n", "\r\n"} {
 			text := []byte(strconv.Itoa(number) + ending)
 			for list := range len(d.ClassLists) + 1 {
-				if g := byMark[mark{list, int64(len(text)), catalog.Checksum(0, text)}]; g != nil && g.samples > 0 {
-					if class, err := part.Shards[g.shard].JoinedClass(text); err == nil {
+				if g := byFingerprint[fingerprint{list, int64(len(text)), catalog.Checksum(0, text)}]; g != nil && g.samples > 0 {
+					if class, err := counted.Shards[g.shard].JoinedClass(text); err == nil {
 						t.add(class, g.samples)
 					} else {
 						t.partial = true
@@ -111,7 +111,7 @@ func (t *tally) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 	slices.SortStableFunc(groups, func(a, b *group) int { return cmp.Compare(b.samples, a.samples) })
 	t.partial = t.partial || len(groups) > maxLookedUp
 	for _, g := range groups[:min(len(groups), maxLookedUp)] {
-		sample, err := fetcher.Sample(ctx, part.Shards[g.shard], int64(g.place))
+		sample, err := fetcher.Sample(ctx, counted.Shards[g.shard], int64(g.place))
 		if err != nil && !isBadSample(err) {
 			return err
 		}
@@ -138,7 +138,7 @@ type bar struct {
 }
 
 // balance is nil where no sample has a class.
-func (t *tally) balance() *balance {
+func (t *classCounts) balance() *balance {
 	if len(t.counts) == 0 {
 		return nil
 	}

@@ -59,7 +59,7 @@ type picture struct {
 type cardMaker struct {
 	steps   string
 	rng     *seeded.Rand
-	classes *tally
+	classes *classCounts
 	log     *slog.Logger
 }
 

@@ -77,7 +77,7 @@ type pick struct {
 func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts Options, log *slog.Logger) (*Page, error) {
 	p := &Page{Source: d.Source.Name, Image: opts.Image, Shards: int64(len(d.Shards)), Counted: true}
 	p.Samples, p.Bytes = d.Totals()
-	wanted, rng, classes := cmp.Or(opts.Samples, defaultSamples), seeded.New(opts.Seed), &tally{names: d.Classes, counts: map[string]int64{}}
+	wanted, rng, classes := cmp.Or(opts.Samples, defaultSamples), seeded.New(opts.Seed), &classCounts{names: d.Classes, counts: map[string]int64{}}
 	var picks []pick
 	var err error
 	if d.Indexed {
@@ -126,8 +126,8 @@ func pickIndexed(fetcher *fetch.Fetcher, d *dataset.Dataset, wanted int, rng *se
 	return picks
 }
 
-// pickScanned keeps a fair draw of the samples that it reads, and counts the classes of all of them.
-func (p *Page) pickScanned(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, wanted int, rng *seeded.Rand, classes *tally) (picks []pick, err error) {
+// pickScanned draws from the samples that it reads by reservoir sampling, and counts the classes of all of them.
+func (p *Page) pickScanned(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, wanted int, rng *seeded.Rand, classes *classCounts) (picks []pick, err error) {
 	shards, room := d.Shards, int64(maxScannedBytes)
 	if p.Bytes > maxScannedBytes || slices.ContainsFunc(shards, func(shard *dataset.Shard) bool { return shard.Size < 0 }) {
 		shards = spread(shards, maxScannedShards)
@@ -135,17 +135,17 @@ func (p *Page) pickScanned(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 	p.Counted = len(shards) == len(d.Shards)
 	for i, shard := range shards {
 		leave := room - room/int64(min(maxScannedShards, len(shards)-i))
-		for part, err := range fetcher.Scan(ctx, shard) {
+		for chunk, err := range fetcher.Scan(ctx, shard) {
 			if err != nil {
 				return nil, err
 			}
 			if room < leave {
-				part.Release()
+				chunk.Release()
 				p.Counted = false
 				break
 			}
-			for n := range int32(part.Len()) {
-				sample, fault := borrow(part, n)
+			for n := range int32(chunk.Len()) {
+				sample, fault := sampleOf(chunk, n)
 				if class, has := sample.Field(dataset.ClassField); has && fault == nil {
 					classes.add(class, 1)
 				}
@@ -163,7 +163,7 @@ func (p *Page) pickScanned(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 				}
 				p.Samples++
 			}
-			part.Release()
+			chunk.Release()
 		}
 	}
 	classes.partial = !p.Counted
@@ -171,16 +171,16 @@ func (p *Page) pickScanned(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 	return picks, nil
 }
 
-// borrow returns a sample whose bytes are the part's.
-func borrow(part *fetch.Part, n int32) (tarshard.Sample, error) {
-	key, fields, err := part.AppendFields(nil, n)
+// sampleOf returns a sample whose bytes are valid only while the loaded chunk is held.
+func sampleOf(chunk *fetch.Part, n int32) (tarshard.Sample, error) {
+	key, fields, err := chunk.AppendFields(nil, n)
 	if err == nil {
-		err = part.Shard.RenumberClass(fields)
+		err = chunk.Shard.RenumberClass(fields)
 	}
 	return tarshard.Sample{Key: key, Fields: fields}, err
 }
 
-// spread picks up to so many shards, evenly from first to last.
+// spread picks up to limit shards, evenly from first to last.
 func spread(shards []*dataset.Shard, limit int) (picked []*dataset.Shard) {
 	count := min(limit, len(shards))
 	for i := range count {

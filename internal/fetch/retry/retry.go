@@ -21,12 +21,12 @@ import (
 type Policy struct {
 	// Budget is how long one request may go without progress, once the store has answered any.
 	Budget time.Duration
-	// Until then a failure more likely means a wrong setting. Unreachable bounds tries that find nobody there, and
-	// Startup the others.
+	// Before the store's first answer, a failure more likely means a wrong setting, so these shorter limits apply:
+	// Unreachable if no connection can be made, and Startup otherwise.
 	Unreachable, Startup time.Duration
 	// Stall is how long a reply may stay silent.
 	Stall time.Duration
-	// Straggle is how long a body that somebody waits for is watched before it is raced.
+	// Straggle is how long a slow download that somebody waits for runs before a second request is started beside it.
 	Straggle time.Duration
 	// FirstPause doubles with each failure in a row, up to MaxPause.
 	FirstPause, MaxPause time.Duration
@@ -81,10 +81,10 @@ func Wrap(inner store.Store, log *slog.Logger) *Store {
 	return &Store{Store: inner, policy: Default, log: log}
 }
 
-// Trust gives the full budget from the start, for a store that is known to be the right one.
+// Trust allows the full Budget before the first answer, for a store that an earlier run has reached.
 func (s *Store) Trust() { s.hasAnswered.Store(true) }
 
-// streak is a run of failures with no progress between them.
+// streak counts failures in a row, with no progress between them.
 type streak struct {
 	failures int
 	began    time.Time
@@ -131,6 +131,7 @@ func silence(limit time.Duration) error {
 	return &store.Transient{Err: fmt.Errorf("no answer for %s", limit)}
 }
 
+// do repeats a call until it succeeds, fails for good or runs out of time. timeout bounds each try.
 func (s *Store) do(ctx context.Context, name string, timeout time.Duration, call func(context.Context) error) error {
 	k := streak{began: time.Now()}
 	for {

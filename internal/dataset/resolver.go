@@ -1,0 +1,203 @@
+package dataset
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/dustin/go-humanize/english"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/store"
+)
+
+// maxCheckedShards is how many indexed shards are looked for in the store on opening. With more, a missing one is
+// found when it is first needed.
+const maxCheckedShards = 2000
+
+// UnfinishedError means that a folder is marked as being written.
+type UnfinishedError struct {
+	Place Place
+	Mark  *catalog.Unfinished
+}
+
+func (e *UnfinishedError) Error() string {
+	if e.Mark.Parts > 0 {
+		return fmt.Sprintf("%s: a pack into it in %s is unfinished (shardctl index publishes it once all are done)", e.Place.URL(""), english.Plural(e.Mark.Parts, "part", ""))
+	}
+	return e.Place.URL("") + ": a pack or a copy into it is unfinished: it is still running, or was stopped (run the same command again to finish it)"
+}
+
+// folder is what is known of one folder of the source.
+type folder struct {
+	place, index Place
+	manifests    map[string]*catalog.Manifest // nil for a set that has none
+	listed       map[string]catalog.Shard
+
+	packed       func() (*catalog.Manifest, error) // the manifest that pack writes, if it was requested early
+	earlyRequest sync.WaitGroup
+
+	listing  errgroup.Group
+	files    map[string]store.Object
+	complete bool
+}
+
+// resolver gathers the shards of a source, one location after another.
+type resolver struct {
+	*Source
+	folders map[Place]*folder
+	dataset Dataset
+
+	partlyIndexed bool
+}
+
+// folder starts the listing at once, so that it overlaps the reading of manifests.
+func (r *resolver) folder(ctx context.Context, place Place) *folder {
+	f := r.folders[place]
+	if f == nil {
+		f = &folder{place: place, index: r.indexPlace(place), manifests: map[string]*catalog.Manifest{}, listed: map[string]catalog.Shard{}}
+		r.folders[place] = f
+		f.listing.Go(func() (err error) {
+			f.files, f.complete, err = place.Files(ctx, "", maxCheckedShards)
+			return err
+		})
+	}
+	return f
+}
+
+func cannotList(err error) bool {
+	return errors.Is(err, store.ErrUnsupported) || errors.Is(err, store.ErrDenied)
+}
+
+func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) error {
+	if _, known := f.manifests[set]; known {
+		return nil
+	}
+	load := f.packed
+	if load == nil || set != catalog.PackedSet {
+		load = func() (*catalog.Manifest, error) { return f.index.Manifest(ctx, set) }
+	}
+	manifest, err := load()
+	switch {
+	case errors.Is(err, catalog.ErrDamagedManifest) && r.IgnoreManifests:
+	case errors.Is(err, store.ErrDenied) && f.index.IsRemote() && f.listing.Wait() != nil:
+		// S3 denies a missing object to those who may not list, so there may simply be no manifest.
+	case err != nil:
+		return err
+	case manifest != nil && manifest.Unfinished != nil:
+		return &UnfinishedError{f.index, manifest.Unfinished}
+	}
+	if f.manifests[set] = manifest; manifest != nil && !r.IgnoreManifests {
+		for _, shard := range manifest.Shards {
+			// While --overwrite runs, the manifest lists hidden names, and a pattern still gives the usual ones.
+			f.listed[shard.Name], f.listed[catalog.UsualName(shard.Name)] = shard, shard
+		}
+	}
+	return nil
+}
+
+func (r *resolver) add(f *folder, name string, item int, inFolder bool) {
+	shard := &Shard{Shard: f.listed[name], Place: f.place, Index: f.index, Item: item, InFolder: inFolder}
+	shard.Name = cmp.Or(shard.Name, name)
+	r.dataset.Shards = append(r.dataset.Shards, shard)
+}
+
+func (r *resolver) addFile(ctx context.Context, item int) error {
+	place, name, err := r.stores.locate(ctx, r.items[item], true)
+	if err != nil {
+		return err
+	}
+	f := r.folder(ctx, place)
+	if err := r.loadManifest(ctx, f, catalog.SetOf(name)); err != nil {
+		return err
+	}
+	r.add(f, name, item, false)
+	return nil
+}
+
+func (r *resolver) addFolder(ctx context.Context, item int) error {
+	place, err := r.stores.Folder(ctx, r.items[item])
+	if err != nil {
+		return err
+	}
+	f := r.folder(ctx, place)
+	if err := r.loadAllManifests(ctx, f); err != nil {
+		return err
+	}
+	var names []string
+	for _, set := range slices.Sorted(maps.Keys(f.manifests)) {
+		if manifest := f.manifests[set]; manifest != nil && !r.IgnoreManifests {
+			for _, shard := range manifest.Shards {
+				names = append(names, shard.Name)
+			}
+		}
+	}
+	err = f.listing.Wait()
+	if err == nil && names == nil && !f.complete {
+		f.files, f.complete, err = place.Files(ctx, "", math.MaxInt)
+	}
+	if err != nil && (names == nil || !cannotList(err)) {
+		if errors.Is(err, store.ErrUnsupported) {
+			return fmt.Errorf("%s: it has no manifest, and a web folder cannot be listed (name the shards, as in train-{000..146}.tar)", place.URL(""))
+		}
+		return err
+	}
+	unlisted := slices.DeleteFunc(slices.Sorted(maps.Keys(f.files)), func(name string) bool { return !catalog.IsShardName(name) || f.listed[name].Name != "" })
+	switch {
+	case names == nil && len(unlisted) == 0:
+		return r.addWithoutShards(ctx, f, item)
+	case names == nil:
+		names = unlisted
+	case len(unlisted) > 0:
+		r.log.Warn(fmt.Sprintf("%s: %s in no manifest and left out, such as %s (shardctl index adds them)", place.URL(""), english.Plural(len(unlisted), "shard is", "shards are"), unlisted[0]))
+	}
+	r.warnOfSeveralSets(place, names)
+	for _, name := range names {
+		r.add(f, name, item, true)
+	}
+	return nil
+}
+
+func (r *resolver) loadAllManifests(ctx context.Context, f *folder) error {
+	if f.index.IsRemote() && f.packed == nil { // requesting pack's manifest before the listing names it saves a round trip
+		f.packed = sync.OnceValues(func() (*catalog.Manifest, error) { return f.index.Manifest(ctx, catalog.PackedSet) })
+		f.earlyRequest.Go(func() { _, _ = f.packed() })
+	}
+	files, _, err := f.index.Files(ctx, catalog.Dir, math.MaxInt)
+	if cannotList(err) {
+		return r.loadManifest(ctx, f, catalog.PackedSet)
+	}
+	for name := range files {
+		if set, ok := strings.CutSuffix(name, ".json"); ok && !strings.HasPrefix(name, ".") && err == nil {
+			err = r.loadManifest(ctx, f, set)
+		}
+	}
+	return err
+}
+
+// addWithoutShards takes a location with no shards under it for a shard with an unusual name, if there is such a file.
+func (r *resolver) addWithoutShards(ctx context.Context, f *folder, item int) error {
+	if len(f.files) == 0 && f.place.Dir != "" {
+		if _, err := f.place.Store.Stat(ctx, f.place.Dir); err == nil {
+			delete(r.folders, f.place)
+			return r.addFile(ctx, item)
+		}
+	}
+	return explainNoShards(ctx, f.place, f.files)
+}
+
+func (r *resolver) warnOfSeveralSets(place Place, names []string) {
+	has := func(word string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(catalog.SetOf(name), word) })
+	}
+	if !r.IgnoreManifests && catalog.SetOf(names[0]) != catalog.SetOf(names[len(names)-1]) && has("train") && (has("val") || has("test")) {
+		r.log.Warn(fmt.Sprintf("%s holds training and held-out shards, and all are read (name one set, as in train-{000..146}.tar)", place.URL("")))
+	}
+}

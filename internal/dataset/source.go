@@ -1,0 +1,111 @@
+package dataset
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+)
+
+// Source is a parsed source. Parsing sends no request.
+type Source struct {
+	// Name identifies the source, without secrets.
+	Name string
+	// IgnoreManifests takes the shards as they are, with or without an index.
+	IgnoreManifests bool
+
+	stores *Stores
+	log    *slog.Logger
+	items  []string
+	index  *Place // where manifests lie, if not beside the shards
+}
+
+// Parse expands a source. indexDir, unless empty, is where its manifests and indexes were put.
+func Parse(ctx context.Context, stores *Stores, text, indexDir string) (*Source, error) {
+	s := &Source{stores: stores, log: stores.Log}
+	var names []string
+	for _, part := range Split(text) {
+		place, err := stores.Folder(ctx, part)
+		items, expandErr := Expand(part)
+		if expandErr != nil {
+			return nil, expandErr
+		}
+		if err != nil { // the braces may be in the bucket or the host
+			if place, err = stores.Folder(ctx, items[0]); err != nil {
+				return nil, err
+			}
+		}
+		if s.items = append(s.items, items...); len(s.items) > MaxPatternNames {
+			return nil, errPatternTooLarge
+		}
+		names = append(names, place.identity(""))
+	}
+	s.Name = strings.Join(names, "::")
+	if indexDir != "" {
+		place, err := stores.Folder(ctx, indexDir)
+		if err != nil {
+			return nil, err
+		}
+		s.index = &place
+	}
+	return s, nil
+}
+
+func (s *Source) indexPlace(shards Place) Place {
+	if s.index != nil {
+		return *s.index
+	}
+	return shards
+}
+
+// note is a dataset as the cache keeps it.
+type note struct {
+	Format  int
+	Dataset *Dataset
+}
+
+// Note describes the dataset for Source.FromNote. It holds no secret.
+func (d *Dataset) Note() ([]byte, error) { return json.Marshal(note{1, d}) }
+
+// FromNote returns the dataset that Resolve found earlier, without a request.
+func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
+	var saved note
+	damaged := errors.New("the cache's description of the dataset is damaged")
+	if err := json.Unmarshal(data, &saved); err != nil || saved.Format != 1 || saved.Dataset == nil {
+		return nil, damaged
+	}
+	for _, shard := range saved.Dataset.Shards {
+		if shard == nil || shard.Item < 0 || shard.Item >= len(s.items) || shard.ClassList < 0 || shard.ClassList > len(saved.Dataset.ClassLists) ||
+			(saved.Dataset.Indexed && shard.Validate() != nil) {
+			return nil, damaged
+		}
+		var err error
+		if shard.Place, _, err = s.stores.locate(ctx, s.items[shard.Item], !shard.InFolder); err != nil {
+			return nil, err
+		}
+		if known, ok := shard.Place.Store.(remote); ok {
+			known.Trust()
+		}
+		shard.Index = s.indexPlace(shard.Place)
+	}
+	s.restoreClasses(saved.Dataset)
+	return saved.Dataset, nil
+}
+
+// restoreClasses joins a note's classes again. Older notes have only the first set's names.
+func (s *Source) restoreClasses(d *Dataset) {
+	if d.ClassLists == nil && d.Classes != nil {
+		list := d.addList(d.Classes)
+		for _, shard := range d.Shards {
+			if first := d.Shards[0]; shard.Place == first.Place && catalog.SetOf(shard.Name) == catalog.SetOf(first.Name) {
+				shard.ClassList = list
+			} else {
+				d.UnnamedClasses = shard.URL()
+			}
+		}
+	}
+	JoinClasses(s.log, d)
+}
