@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"log/slog"
 	"os"
 	"path"
 	"strings"
@@ -127,7 +126,7 @@ func (p Place) Files(ctx context.Context, folder string, limit int) (files map[s
 }
 
 // Tree yields the objects at any depth under a folder in a bucket, in no order, with the empty ones that stand for folders.
-func (p Place) Tree(ctx context.Context, _ *slog.Logger) iter.Seq2[store.Object, error] {
+func (p Place) Tree(ctx context.Context) iter.Seq2[store.Object, error] {
 	if bucket, ok := p.Store.(remote); ok {
 		return bucket.Entries(ctx, p.Dir, true)
 	}

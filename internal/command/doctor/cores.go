@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/reader"
 )
 
@@ -37,8 +38,8 @@ func (e *exam) decodingOptions() reader.Options {
 	if opts.Image != "" { // small batches, so that a short time holds several
 		opts.BatchSize = min(opts.BatchSize, max(16, 2*opts.Workers))
 	}
-	if e.usesGPU() { // which gets bytes, and converts them itself
-		opts.Image = strings.ReplaceAll(opts.Image, "normalize", "decode")
+	if e.usesGPU() && opts.Image != "" { // which gets bytes, and converts them itself
+		opts.Image = decode.Unnormalized(opts.Image)
 	} else {
 		opts.DType, opts.ChannelsFirst, opts.Mean, opts.Std = asked.DType, asked.ChannelsFirst, asked.Mean, asked.Std
 	}

@@ -69,7 +69,7 @@ func walk(ctx context.Context, place dataset.Place, visit func(store.Object) boo
 			return ctx.Err()
 		})
 	}
-	for object, err := range place.Tree(ctx, quiet) {
+	for object, err := range place.Tree(ctx) {
 		object.Name = strings.TrimPrefix(object.Name, place.Dir+"/")
 		if err != nil || !visit(object) {
 			return err

@@ -57,10 +57,11 @@ type picture struct {
 }
 
 type cardMaker struct {
-	steps   string
-	rng     *seeded.Rand
-	classes *classCounts
-	log     *slog.Logger
+	steps        string
+	pictureField string // that from= names, if the steps have it
+	rng          *seeded.Rand
+	classes      *classCounts
+	log          *slog.Logger
 }
 
 func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card {
@@ -70,11 +71,11 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 		return c
 	}
 	// The picture that the reader decodes comes first.
-	ranked := slices.SortedStableFunc(slices.Values(sample.Fields), func(a, b tarshard.Field) int { return cmp.Compare(rank(a.Name), rank(b.Name)) })
+	ranked := slices.SortedStableFunc(slices.Values(sample.Fields), func(a, b tarshard.Field) int { return cmp.Compare(m.rank(a.Name), m.rank(b.Name)) })
 	for i, f := range ranked[:min(len(ranked), maxFields)] {
 		shown := field{Name: f.Name, Size: int64(len(f.Data))}
 		switch name := strings.TrimSuffix(f.Name, ".gz"); {
-		case decode.IsImageField(f.Name) && i < maxPictures:
+		case (decode.IsImageField(f.Name) || f.Name == m.pictureField) && i < maxPictures:
 			shown.Note = m.addPicture(&c, f, i == 0)
 		case f.Name == dataset.ClassField:
 			shown.Note, c.Label = classText(f.Data), m.classes.nameOf(classText(f.Data))
@@ -100,8 +101,10 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 	return c
 }
 
-func rank(name string) int {
+func (m cardMaker) rank(name string) int {
 	switch {
+	case name == m.pictureField:
+		return math.MinInt
 	case !decode.IsImageField(name):
 		return math.MaxInt
 	case strings.HasPrefix(name, "jp"):
@@ -136,7 +139,7 @@ func clip(text string, limit int) string {
 func (m cardMaker) addPicture(c *card, f tarshard.Field, isMain bool) (size string) {
 	steps := "decode"
 	if isMain { // normalizing changes only the numbers that stand for a picture
-		steps = strings.ReplaceAll(cmp.Or(m.steps, steps), "normalize", "decode")
+		steps = decode.Unnormalized(m.steps)
 	}
 	err := routine.Recover(func() error {
 		_, stored, err := plan("decode", f.Data)

@@ -21,7 +21,7 @@ func TestThumbnailsHaveThePicturesColours(t *testing.T) {
 	draw.Draw(flat, flat.Rect, image.NewUniform(orange), image.Point{}, draw.Src)
 	var file bytes.Buffer
 	check.NoError(t, png.Encode(&file, flat))
-	for steps, want := range map[string]color.Color{"": orange, "flip,normalize": orange, "grey": color.RGBA{146, 146, 146, 0xff}} {
+	for steps, want := range map[string]color.Color{"": orange, "flip,normalize": orange, "normalize:mean=0.5/0.5/0.5,erase:p=1": orange, "grey": color.RGBA{146, 146, 146, 0xff}} {
 		maker := cardMaker{steps: steps, rng: seeded.New(), log: slog.Default()}
 		c := maker.card("shard", tarshard.Sample{Fields: []tarshard.Field{{Name: "png", Data: file.Bytes()}}}, nil)
 		check.Equal(t, c.Faults, nil)

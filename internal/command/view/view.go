@@ -78,8 +78,11 @@ func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts O
 	p := &Page{Source: d.Source.Name, Image: opts.Image, Shards: int64(len(d.Shards)), Counted: true}
 	p.Samples, p.Bytes = d.Totals()
 	wanted, rng, classes := cmp.Or(opts.Samples, defaultSamples), seeded.New(opts.Seed), &classCounts{names: d.Classes, counts: map[string]int64{}}
+	steps, err := decode.ParseSteps(cmp.Or(opts.Image, "decode"))
+	if err != nil {
+		return nil, err
+	}
 	var picks []pick
-	var err error
 	if d.Indexed {
 		picks, err = pickIndexed(fetcher, d.Dataset, wanted, rng), classes.addIndexes(ctx, fetcher, d.Dataset)
 	} else {
@@ -97,7 +100,7 @@ func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts O
 			if err != nil && d.Indexed && !isBadSample(err) {
 				return err
 			}
-			maker := cardMaker{steps: opts.Image, rng: seeded.New(opts.Seed, uint64(pick.position)), classes: classes, log: log}
+			maker := cardMaker{steps: opts.Image, pictureField: steps.Field, rng: seeded.New(opts.Seed, uint64(pick.position)), classes: classes, log: log}
 			p.Cards[i] = maker.card(pick.shard.Name, sample, err)
 			return nil
 		})

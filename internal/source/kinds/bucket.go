@@ -17,7 +17,7 @@ type bucketTree struct{ dataset.Place }
 
 func listBucket(in *source.Intake, place dataset.Place, found *listing) (source.Tree, error) {
 	destination := pathUnder(place, in.Destination.URL(""))
-	for object, err := range place.Tree(in.Ctx, in.Opts.Logger) {
+	for object, err := range place.Tree(in.Ctx) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", in.Name, err)
 		}
