@@ -67,7 +67,7 @@ func (f folder) Stat(_ context.Context, name string) (Object, error) {
 	return describeFile(name, info, err)
 }
 
-func (f folder) Get(ctx context.Context, name string, part Range) (io.ReadCloser, Object, error) {
+func (f folder) Get(ctx context.Context, name string, wanted Range) (io.ReadCloser, Object, error) {
 	// Without O_NONBLOCK, opening a named pipe would hang.
 	file, err := os.OpenFile(f.URL(name), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -75,17 +75,17 @@ func (f folder) Get(ctx context.Context, name string, part Range) (io.ReadCloser
 	}
 	info, err := file.Stat()
 	object, err := describeFile(name, info, err)
-	if err == nil && ((part.Version != "" && part.Version != object.Version) || (part.Offset > 0 && part.Offset >= object.Size)) {
+	if err == nil && ((wanted.Version != "" && wanted.Version != object.Version) || (wanted.Offset > 0 && wanted.Offset >= object.Size)) {
 		err = ErrChanged
 	}
 	if err != nil {
 		_ = file.Close()
 		return nil, Object{}, err
 	}
-	if part.Length == 0 {
-		part.Length = object.Size - part.Offset
+	if wanted.Length == 0 {
+		wanted.Length = object.Size - wanted.Offset
 	}
-	return &fileBody{ctx, io.NewSectionReader(file, part.Offset, part.Length), file}, object, nil
+	return &fileBody{ctx, io.NewSectionReader(file, wanted.Offset, wanted.Length), file}, object, nil
 }
 
 type fileBody struct {

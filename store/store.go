@@ -21,9 +21,9 @@ type Store interface {
 	URL(name string) string
 	// Stat describes an object.
 	Stat(ctx context.Context, name string) (Object, error)
-	// Get reads part of an object, which the result describes whole. The body starts at exactly the offset asked for,
+	// Get reads a range of an object, and describes the whole object. The body starts at exactly the offset asked for,
 	// and may fail or end early; it stops when ctx is cancelled.
-	Get(ctx context.Context, name string, part Range) (io.ReadCloser, Object, error)
+	Get(ctx context.Context, name string, wanted Range) (io.ReadCloser, Object, error)
 	// List yields the objects directly in a folder ("" is the root), by name. A missing folder is empty. A listing that
 	// is cut short ends with an error.
 	List(ctx context.Context, folder string) iter.Seq2[Object, error]

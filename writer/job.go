@@ -39,8 +39,8 @@ func (j *job) plan() {
 	}
 }
 
-// separate sees to it that the first two samples differ in key, or readers would join them. Where it cannot, a shard
-// has to end between them.
+// separate swaps in a later sample if the first two have the same key, since readers would join those into one. It
+// returns false if it cannot, and a shard must then end between them.
 func (j *job) separate(entries []spool.Entry) bool {
 	const reach = 1024
 	if entries[0].KeyHash != entries[1].KeyHash {
@@ -154,7 +154,7 @@ func (j *job) writeShards(ctx context.Context) error {
 }
 
 func (j *job) encode(ctx context.Context, s *shard, out io.Writer) ([]byte, error) {
-	// Each lane ends inside a chunk that two ranks may then fetch, so a small dataset gets small chunks.
+	// Two ranks may both fetch the chunk where their shares meet. A small dataset gets small chunks to keep that cheap.
 	const leastChunks = 2048
 	chunkBytes := min(max(j.total*int64(max(1, j.opts.Parts))/leastChunks, 32<<10), catalog.ChunkBytes)
 	w, err := tarshard.NewWriter(out, tarshard.WriterOptions{Compression: j.opts.Compression, ChunkSamples: catalog.SamplesFilling(chunkBytes, s.TarSize/int64(s.count))})

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"path"
-	"regexp"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -23,7 +21,7 @@ type (
 	retrier interface {
 		Around(func(store.Store) store.Store) store.Store
 	}
-	// localFolder puts a writer's ID into the names of its half-written files, which partialName matches.
+	// localFolder puts a writer's ID into the names of its half-written files.
 	localFolder interface {
 		ForWriter(id string, waitsForDisk bool) store.Store
 	}
@@ -32,8 +30,6 @@ type (
 		Copy(ctx context.Context, from, to string) error
 	}
 )
-
-var partialName = regexp.MustCompile(fmt.Sprintf(`^\.(.+?)(?:\.([A-Z2-7]{%d}))?\.partial$`, idLength))
 
 // guard makes l.Place. The guard lies beneath the retries, so that each try is checked.
 func (l *Lock) guard(noFsync bool) {

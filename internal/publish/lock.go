@@ -11,6 +11,7 @@ import (
 	"math"
 	"os"
 	"path"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -298,6 +299,8 @@ func (l *Lock) deleteAbandonedFiles(ctx context.Context) error {
 	}
 	return l.unguarded.Delete(ctx, abandoned)
 }
+
+var partialName = regexp.MustCompile(fmt.Sprintf(`^\.(.+?)(?:\.([A-Z2-7]{%d}))?\.partial$`, idLength))
 
 // writerOf returns the ID in the name of a heartbeat or of a half-written file. Earlier releases put none in.
 func writerOf(folder, file string) (id string, ok bool) {

@@ -173,8 +173,8 @@ func (x *indexer) soundIndex(ctx context.Context, shard *dataset.Shard) []byte {
 	}
 	x.walking.Lock() // a walk is parallel by itself, and holds much
 	defer x.walking.Unlock()
-	for part, err := range x.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, shard)) {
-		if err != nil || part.Damage() != nil {
+	for loaded, err := range x.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, shard)) {
+		if err != nil || loaded.Damage() != nil {
 			return nil
 		}
 	}

@@ -143,8 +143,8 @@ func (m *mirror) isCurrent(ctx context.Context, shard *dataset.Shard, old *catal
 	local.Place = m.dest
 	current := object.Size == shard.Size
 	if current {
-		for part, err := range m.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, &local)) {
-			if current = err == nil && part.Damage() == nil; !current {
+		for loaded, err := range m.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, &local)) {
+			if current = err == nil && loaded.Damage() == nil; !current {
 				break
 			}
 		}
@@ -179,7 +179,7 @@ func (m *mirror) copyUnindexed(ctx context.Context, shard *dataset.Shard) error 
 	stream, out := m.fetcher.Stream(ctx, shard), m.pool.Create(ctx, m.dest, shard.Name)
 	defer stream.Close()
 	err := scanWhole(io.TeeReader(stream, out))
-	if err == nil { // first, so that a kill cannot leave a shard that looks like somebody else's
+	if err == nil { // stamp it before it appears, or after a kill it would look like somebody else's file
 		err = m.dest.Put(ctx, stampName(shard), nil)
 	}
 	if err != nil {
@@ -259,15 +259,15 @@ func (m *mirror) copyShards(ctx context.Context, shards []*dataset.Shard) error 
 	committing.SetLimit(requestsAtOnce)
 	var out *multipart.Writer
 	var written int64
-	for part, err := range m.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, shards...)) {
+	for loaded, err := range m.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, shards...)) {
 		if err == nil {
-			err = part.Damage()
+			err = loaded.Damage()
 		}
 		if err == nil {
 			if out == nil {
-				out, written = m.pool.Create(ctx, m.dest, part.Shard.Name), 0
+				out, written = m.pool.Create(ctx, m.dest, loaded.Shard.Name), 0
 			}
-			data, offset := part.Stored()
+			data, offset := loaded.Stored()
 			data = data[min(int64(len(data)), max(0, written-offset)):] // chunks of gzip may overlap
 			written, m.copied = written+int64(len(data)), m.copied+int64(len(data))
 			_, err = out.Write(data)
@@ -278,7 +278,7 @@ func (m *mirror) copyShards(ctx context.Context, shards []*dataset.Shard) error 
 			}
 			return cmp.Or(committing.Wait(), err)
 		}
-		if m.progress(m.copied); part.Chunk == part.Shard.Chunks()-1 {
+		if m.progress(m.copied); loaded.Chunk == loaded.Shard.Chunks()-1 {
 			committing.Go(out.Commit)
 			out = nil
 		}

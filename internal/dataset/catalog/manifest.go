@@ -80,7 +80,7 @@ type Shard struct {
 	Samples      int64       `json:"samples"`
 	ChunkSamples int64       `json:"chunk_samples"`
 	IndexSize    int64       `json:"index_size"`
-	// Digest is the SHA-256 of the index's head, which holds the checksums of all else.
+	// Digest is the SHA-256 of the index's head, which holds the checksums of the shard and of the tables.
 	Digest string `json:"digest"`
 }
 
@@ -135,7 +135,7 @@ func (m *Manifest) Files() (files []string) {
 	return files
 }
 
-// IsFileOf reports whether a name can be that of a set's shard or index. Nothing else is deleted on a manifest's word.
+// IsFileOf reports whether a name can be that of a set's shard or index. A manifest can get no other file deleted.
 func IsFileOf(set, name string) bool {
 	return indexName.MatchString(name) || (IsShardName(name) && path.Base(name) == name && SetOf(name) == set)
 }

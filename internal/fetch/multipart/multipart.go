@@ -16,7 +16,7 @@ import (
 
 const (
 	buffersInPool = 12
-	// grace is how long, after a cancellation, the calls may take that keep an upload from being left behind.
+	// grace is how long, after a cancellation, we keep trying to abort an upload.
 	grace = 5 * time.Second
 )
 
@@ -98,8 +98,8 @@ func (w *Writer) Write(data []byte) (_ int, err error) {
 	return len(data), nil
 }
 
-// lingering is a context that ends a little after the writer's.
-func (w *Writer) lingering() (context.Context, func()) {
+// withGrace returns a context that ends a little after the writer's.
+func (w *Writer) withGrace() (context.Context, func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
 	stop := context.AfterFunc(w.ctx, func() { time.AfterFunc(grace, cancel) })
 	return ctx, func() { stop(); cancel() }
@@ -110,7 +110,7 @@ func (w *Writer) sendPart() (err error) {
 		return err
 	}
 	if w.upload == nil {
-		ctx, done := w.lingering() // an upload whose name we never heard could not be aborted
+		ctx, done := w.withGrace() // without the reply, which has the upload's ID, we could not abort it
 		defer done()
 		if w.upload, err = w.place.Store.Begin(ctx, w.place.Path(w.name)); err != nil {
 			return err
