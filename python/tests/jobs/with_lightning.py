@@ -7,6 +7,7 @@ from pathlib import Path
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from torchmetrics import MeanMetric
 
 import shardctl
 
@@ -15,14 +16,15 @@ class Model(lightning.LightningModule):
     def __init__(self, report=None):
         super().__init__()
         self.layer, self.trained, self.means, self.report = torch.nn.Linear(1, 1), [], [], report
+        self.mean = MeanMetric()
 
     def training_step(self, batch, _):
         self.trained.append([self.current_epoch, batch["cls"].tolist()])
         return self.layer(batch["cls"][:, None].float()).mean()
 
     def validation_step(self, batch, _):
-        labels = batch["cls"][~batch["__padding__"]]
-        self.log("mean", labels.sum() / max(1, len(labels)), batch_size=len(labels), sync_dist=True)
+        self.mean.update(batch["cls"][~batch["__padding__"]])
+        self.log("mean", self.mean)
 
     def on_validation_end(self):
         if not self.trainer.sanity_checking:
