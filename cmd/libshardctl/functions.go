@@ -79,8 +79,7 @@ func stage[In any](s *switchboard, number int, f function, view func(In) any) re
 		return reader.Map(f.Source, f.Target, func(in In, rng *rand.Rand) (any, error) { return ask[any](s, number, view(in), rng.Uint64()) })
 	case f.Kind == "filter":
 		return reader.Filter(f.Source, func(in In, rng *rand.Rand) (bool, error) {
-			verdict, err := ask[reader.Array](s, number, view(in), rng.Uint64())
-			return err == nil && verdict.Data[0] != 0, err
+			return ask[bool](s, number, view(in), rng.Uint64())
 		})
 	case f.Returns == "str":
 		return deterministic[string](s, number, f)
@@ -133,36 +132,32 @@ func ask[Out any](s *switchboard, function int, arguments ...any) (out Out, err 
 	return out, nil
 }
 
-type callReply struct {
-	Ticket    int64   `json:"ticket"`
-	Function  int     `json:"function"`
-	Arguments *packed `json:"arguments"`
-}
-
 // exchange takes a thread's last answer, if any, and gives it the next call, or nil once the loader is closed.
-func exchange(ctx context.Context, id int64, last *answer, payload []byte) (*callReply, error) {
+func exchange(ctx context.Context, id int64, ticket int64, failure string, payload []byte) (any, error) {
 	found, isOpen := switchboards.Load(id)
 	if !isOpen {
 		return nil, nil
 	}
 	s := found.(*switchboard)
-	if pending, isPending := s.pending.LoadAndDelete(last.Ticket); isPending {
+	if pending, isPending := s.pending.LoadAndDelete(ticket); isPending {
 		var err error
 		c := pending.(*call)
-		c.result, err = last.value(payload)
+		if c.result, err = unpack(payload); failure != "" {
+			err = errors.New(failure)
+		}
 		c.done <- err
 	}
 	for {
 		select {
 		case c := <-s.calls:
-			arguments, err := pack(c.arguments)
+			arguments, err := pack(nil, c.arguments)
 			if c.done <- nil; err != nil {
 				c.done <- err
 				continue
 			}
-			reply := &callReply{s.tickets.Add(1), c.function, arguments}
-			s.pending.Store(reply.Ticket, c)
-			return reply, nil
+			ticket = s.tickets.Add(1)
+			s.pending.Store(ticket, c)
+			return []any{ticket, c.function, arguments}, nil
 		case <-s.closed:
 			return nil, nil
 		case <-ctx.Done():

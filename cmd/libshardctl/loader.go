@@ -28,17 +28,6 @@ type position struct {
 	State json.RawMessage `json:"state"`
 }
 
-type batchReply struct {
-	Keys     []string               `json:"keys"`
-	Valid    int                    `json:"valid"`
-	Tensors  map[string]tensorReply `json:"tensors"`
-	Position position               `json:"position"`
-	IsLast   bool                   `json:"is_last"`
-	Numeric  []string               `json:"numeric"` // the values that are numbers or arrays, and were left unstacked
-	Fields   map[string]uintptr     `json:"fields"`
-	Values   *packed                `json:"values"`
-}
-
 func (l *loader) position() position {
 	state, _ := l.reader.State()
 	return position{l.reader.CurrentEpoch(), state}
@@ -68,7 +57,7 @@ func (l *loader) move(state json.RawMessage, epoch int) (position, error) {
 }
 
 // next returns nil where all that was left of an epoch is a tail that is dropped.
-func (l *loader) next(ctx context.Context) (*batchReply, error) {
+func (l *loader) next(ctx context.Context) (any, error) {
 	loans.collect(true)
 	if l.pull == nil {
 		var looping context.Context
@@ -82,25 +71,24 @@ func (l *loader) next(ctx context.Context) (*batchReply, error) {
 		l.endLoop()
 		return nil, err
 	}
-	reply := &batchReply{Valid: len(batch.Valid()), Position: l.position(), Keys: make([]string, len(batch.Samples))}
+	position, keys := l.position(), make([]any, len(batch.Samples))
 	for row := range batch.Samples {
-		reply.Keys[row] = batch.Samples[row].Key
+		keys[row] = batch.Samples[row].Key
 	}
-	reply.IsLast = reply.Position.Epoch != batch.Epoch
-	if reply.Fields, err = l.fields.place(batch, l.opts, reply.IsLast); err != nil {
+	isLast := position.Epoch != batch.Epoch
+	if isLast {
+		l.isMidEpoch = false
+		defer l.endLoop() // a caller who counts batches never asks for the end
+	}
+	fields, err := l.fields.place(batch, l.opts, isLast)
+	if err != nil {
 		return nil, err
 	}
-	var columns map[string]any
-	if columns, reply.Numeric = valueColumns(batch); len(columns) > 0 {
-		if reply.Values, err = pack(columns); err != nil {
-			return nil, err
-		}
-	}
-	if reply.Tensors = loans.lend(batch, l.gpu); reply.IsLast {
-		l.isMidEpoch = false
-		l.endLoop() // a caller who counts batches never asks for the end
-	}
-	return reply, nil
+	columns, numeric := valueColumns(batch)
+	return pack(nil, map[string]any{ // now, while the batch is valid
+		"keys": keys, "valid": len(batch.Valid()), "position": position, "is_last": isLast,
+		"fields": fields, "values": columns, "numeric": numeric, "tensors": loans.lend(batch, l.gpu),
+	})
 }
 
 func (l *loader) close() error {

@@ -33,23 +33,18 @@ type loan struct {
 	isOnGPU bool
 }
 
-type tensorReply struct {
-	DLPack  uintptr `json:"dlpack"`
-	Address uintptr `json:"address"`
-	DType   string  `json:"dtype"`
-	Shape   []int   `json:"shape"`
-}
-
 // lend takes the number of the GPU, or -1 for the host.
-func (b *loanBook) lend(batch *reader.Batch, gpu int) map[string]tensorReply {
+func (b *loanBook) lend(batch *reader.Batch, gpu int) map[string]any {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	replies := map[string]tensorReply{}
+	replies := map[string]any{}
 	for name, tensor := range batch.Tensors {
 		lent := describe(tensor, gpu)
 		tensor.Retain()
 		b.open = append(b.open, loan{tensor, lent, gpu >= 0})
-		replies[name] = tensorReply{uintptr(unsafe.Pointer(lent)), tensor.Pointer, tensor.DType, tensor.Shape}
+		replies[name] = map[string]any{
+			"dlpack": uint64(uintptr(unsafe.Pointer(lent))), "address": uint64(tensor.Pointer), "dtype": tensor.DType, "shape": tensor.Shape,
+		}
 	}
 	b.watch()
 	return replies

@@ -13,17 +13,12 @@ var (
 	logger = slog.New(&logs)
 )
 
-type logLine struct {
-	Level string `json:"level"`
-	Text  string `json:"text"`
-}
-
 type logQueue struct {
 	mu    sync.Mutex
-	lines []logLine
+	lines []any // each a level and a text
 }
 
-func (q *logQueue) take() (lines []logLine) {
+func (q *logQueue) take() (lines []any) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	lines, q.lines = q.lines, nil
@@ -31,14 +26,14 @@ func (q *logQueue) take() (lines []logLine) {
 }
 
 func (q *logQueue) Handle(_ context.Context, record slog.Record) error {
-	line := logLine{record.Level.String(), record.Message}
+	text := record.Message
 	record.Attrs(func(attr slog.Attr) bool {
-		line.Text += fmt.Sprint(" ", attr)
+		text += fmt.Sprint(" ", attr)
 		return true
 	})
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.lines = append(q.lines, line)
+	q.lines = append(q.lines, []any{record.Level.String(), text})
 	return nil
 }
 

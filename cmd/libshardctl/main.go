@@ -12,7 +12,6 @@ import "C"
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"runtime/cgo"
 	"time"
@@ -31,17 +30,11 @@ type task struct {
 	done   chan struct{}
 	result any
 	err    error
-	reply  *C.char // the latest
+	reply  unsafe.Pointer // the latest
 }
 
-type reply struct {
-	Done   bool      `json:"done"`
-	Result any       `json:"result"`
-	Error  string    `json:"error,omitempty"`
-	Kind   string    `json:"error_kind,omitempty"`
-	Logs   []logLine `json:"logs,omitempty"`
-}
-
+// shardctlStart takes a request as JSON, and a value that goes with it as MessagePack.
+//
 //export shardctlStart
 func shardctlStart(text *C.char, data unsafe.Pointer, size C.size_t) C.uintptr_t {
 	message, payload := []byte(C.GoString(text)), append([]byte(nil), unsafe.Slice((*byte)(data), size)...)
@@ -57,26 +50,26 @@ func shardctlStart(text *C.char, data unsafe.Pointer, size C.size_t) C.uintptr_t
 	return C.uintptr_t(cgo.NewHandle(t))
 }
 
-// shardctlWait returns a reply as JSON, which lasts until the next call for that task.
+// shardctlWait returns a reply as MessagePack, which lasts until the next call for that task.
 //
 //export shardctlWait
-func shardctlWait(handle C.uintptr_t, milliseconds C.int) *C.char {
+func shardctlWait(handle C.uintptr_t, milliseconds C.int, size *C.size_t) unsafe.Pointer {
 	t := cgo.Handle(handle).Value().(*task)
-	var r reply
+	reply := map[string]any{} // with neither a result nor an error, the task is still running
 	select {
 	case <-t.done:
-		if r.Done, r.Result = true, t.result; t.err != nil {
-			r.Error, r.Kind, r.Result = t.err.Error(), kindOf(t.err), nil
+		if reply["result"] = t.result; t.err != nil {
+			reply = map[string]any{"error": t.err.Error(), "kind": kindOf(t.err)}
 		}
 	case <-time.After(time.Duration(milliseconds) * time.Millisecond):
 	}
-	r.Logs = logs.take()
-	text, err := json.Marshal(r)
+	reply["logs"] = logs.take()
+	packed, err := pack(nil, reply)
 	if err != nil {
-		text, _ = json.Marshal(reply{Done: true, Error: err.Error()})
+		packed, _ = pack(nil, map[string]any{"error": err.Error()})
 	}
-	C.free(unsafe.Pointer(t.reply))
-	t.reply = C.CString(string(text))
+	C.free(t.reply)
+	t.reply, *size = C.CBytes(packed), C.size_t(len(packed))
 	return t.reply
 }
 
@@ -97,7 +90,7 @@ func kindOf(err error) string {
 func shardctlEnd(handle C.uintptr_t) {
 	t := cgo.Handle(handle).Value().(*task)
 	t.cancel()
-	C.free(unsafe.Pointer(t.reply))
+	C.free(t.reply)
 	cgo.Handle(handle).Delete()
 }
 

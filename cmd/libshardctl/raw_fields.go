@@ -9,15 +9,15 @@ import (
 	"github.com/shardctl/shardctl/reader"
 )
 
-// span is where a sample's field lies in memory. Its start is 0 where the sample has none.
-type span struct{ start, end uintptr }
+// byteRange is where a sample's field lies in memory. Its start is 0 where the sample has none.
+type byteRange struct{ start, end uintptr }
 
-// fieldBuffer holds a span for each field of each sample, and copies of the fields that Python cannot read where they are.
+// fieldBuffer holds a range for each field of each sample, and copies of the fields that Python cannot read where they are.
 type fieldBuffer struct{ memory []byte }
 
-// place returns the address of each field's spans. It leaves large fields in the reader's buffers, unless the batch is
+// place returns the address of each field's ranges. It leaves large fields in the reader's buffers, unless the batch is
 // about to be released. Small ones may lie on Go's heap, whose addresses must not leave Go.
-func (b *fieldBuffer) place(batch *reader.Batch, opts *reader.Options, copiesAll bool) (_ map[string]uintptr, err error) {
+func (b *fieldBuffer) place(batch *reader.Batch, opts *reader.Options, copiesAll bool) (_ map[string]any, err error) {
 	type located struct {
 		data        []byte
 		row, column int
@@ -37,26 +37,26 @@ func (b *fieldBuffer) place(batch *reader.Batch, opts *reader.Options, copiesAll
 			}
 		}
 	}
-	spanBytes := len(columns) * rows * int(unsafe.Sizeof(span{}))
-	if size := spanBytes + copied; size > len(b.memory) {
+	rangeBytes := len(columns) * rows * int(unsafe.Sizeof(byteRange{}))
+	if size := rangeBytes + copied; size > len(b.memory) {
 		b.free()
 		if b.memory, err = bufpool.Map(size + size/4); err != nil {
 			return nil, err
 		}
 	}
-	spans, rest := unsafe.Slice((*span)(unsafe.Pointer(&b.memory[0])), len(columns)*rows), b.memory[spanBytes:]
-	clear(spans)
+	ranges, rest := unsafe.Slice((*byteRange)(unsafe.Pointer(&b.memory[0])), len(columns)*rows), b.memory[rangeBytes:]
+	clear(ranges)
 	for _, field := range fields {
 		data := field.data
 		if isCopied(data) {
 			data, rest = rest, rest[copy(rest, data):]
 		}
 		start := uintptr(unsafe.Pointer(&data[0]))
-		spans[field.column*rows+field.row] = span{start, start + uintptr(len(field.data))}
+		ranges[field.column*rows+field.row] = byteRange{start, start + uintptr(len(field.data))}
 	}
-	addresses := make(map[string]uintptr, len(columns))
+	addresses := make(map[string]any, len(columns))
 	for name, column := range columns {
-		addresses[name] = uintptr(unsafe.Pointer(&spans[column*rows]))
+		addresses[name] = uint64(uintptr(unsafe.Pointer(&ranges[column*rows])))
 	}
 	return addresses, nil
 }

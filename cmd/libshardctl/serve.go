@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,16 +29,13 @@ type request struct {
 	Reader       reader.Options
 	Functions    []function
 	Unstacked    bool
-	Answer       answer
+	Ticket       int64 // of the call that is answered, with Failure or the payload
+	Failure      string
 	Writer       writer.Options
 	State        json.RawMessage
 	Environment  map[string]string
 	Epoch        int
 	Key          string
-	Fields       []struct {
-		Name string
-		Size int
-	}
 }
 
 // object is a reader or a writer. Its lock keeps a request from overtaking an interrupted one.
@@ -65,7 +63,7 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 		rank, world, err := machine.RankFromEnv()
 		return []int{rank, world}, err
 	case "exchange":
-		return exchange(ctx, req.ID, &req.Answer, payload)
+		return exchange(ctx, req.ID, req.Ticket, req.Failure, payload)
 	case "close":
 		disconnect(req.ID)
 	}
@@ -147,9 +145,13 @@ func (o *object) write(ctx context.Context, req *request, payload []byte) (_ any
 	case "commit":
 		return o.writer.Close()
 	}
+	fields, err := unpack(payload)
+	if err != nil {
+		return nil, err
+	}
 	sample := tarshard.Sample{Key: req.Key}
-	for _, field := range req.Fields {
-		sample.Fields, payload = append(sample.Fields, tarshard.Field{Name: field.Name, Data: payload[:field.Size]}), payload[field.Size:]
+	for pair := range slices.Chunk(fields.([]any), 2) {
+		sample.Fields = append(sample.Fields, tarshard.Field{Name: pair[0].(string), Data: pair[1].([]byte)})
 	}
 	return nil, o.writer.Write(sample)
 }

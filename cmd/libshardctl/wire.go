@@ -1,105 +1,92 @@
 package main
 
-// #include <stdlib.h>
-import "C"
-
 import (
 	"encoding/json"
-	"errors"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
+
+	"github.com/tinylib/msgp/msgp"
 
 	"github.com/shardctl/shardctl/reader"
 )
 
-// packed is a value for _wire.py, which frees the memory. That holds the value's bytes and then, from Tree on, JSON
-// in which each object has one member, whose name says what it stands for.
-type packed struct {
-	Address uintptr `json:"address"`
-	Size    int     `json:"size"`
-	Tree    int     `json:"tree"`
-}
+// Values go between Go and Python as MessagePack, with these two extensions. python/shardctl/_wire.py is the other side.
+const (
+	jsonExtension  = 1
+	arrayExtension = 2 // the list [dtype, shape, data]
+)
 
 // document is JSON that Python is to parse.
 type document struct{ text []byte }
 
-func pack(value any) (*packed, error) {
-	var p packer
-	tree, err := json.Marshal(p.tree(value))
+// pack appends a value. What MessagePack has no type for, such as a struct, goes as JSON.
+func pack(b []byte, value any) (_ msgp.Raw, err error) {
+	switch value := value.(type) {
+	case nil, bool, int, int64, uint64, string, []string, []byte, []int:
+		return msgp.AppendIntf(b, value)
+	case msgp.Raw:
+		return append(b, value...), nil
+	case time.Time:
+		return msgp.AppendTimeExt(b, value), nil
+	case document:
+		return msgp.AppendExtension(b, &msgp.RawExtension{Type: jsonExtension, Data: value.text})
+	case reader.Array:
+		list, err := pack(nil, []any{value.DType, value.Shape, value.Data})
+		if err != nil {
+			return nil, err
+		}
+		return msgp.AppendExtension(b, &msgp.RawExtension{Type: arrayExtension, Data: list})
+	case json.Number:
+		if _, err := strconv.ParseInt(string(value), 10, 64); err == nil || strings.Contains(string(value), ".") {
+			if packed, err := msgp.AppendJSONNumber(b, value); err == nil {
+				return packed, nil
+			}
+		}
+		return pack(b, document{[]byte(value)}) // it may be an integer of any size, or NaN
+	case []any:
+		b = msgp.AppendArrayHeader(b, uint32(len(value)))
+		for i := 0; i < len(value) && err == nil; i++ {
+			b, err = pack(b, value[i])
+		}
+		return b, err
+	case map[string]any:
+		b = msgp.AppendMapHeader(b, uint32(len(value)))
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			if b, err = pack(msgp.AppendString(b, key), value[key]); err != nil {
+				break
+			}
+		}
+		return b, err
+	}
+	text, err := json.Marshal(value)
 	if err != nil {
 		return nil, err
 	}
-	p.bytes = append(p.bytes, tree...)
-	return &packed{uintptr(C.CBytes(p.bytes)), len(p.bytes), len(p.bytes) - len(tree)}, nil
+	return pack(b, document{text})
 }
 
-type packer struct{ bytes []byte }
-
-func (p *packer) tree(value any) any {
-	switch value := value.(type) {
-	case []byte:
-		return p.span("bytes", value)
-	case document:
-		return p.span("json", value.text)
-	case reader.Array:
-		const alignment = 16
-		p.bytes = append(p.bytes, make([]byte, -len(p.bytes)&(alignment-1))...)
-		return p.span("array", value.Data, value.DType, append([]int{}, value.Shape...))
-	case json.Number:
-		if !json.Valid([]byte(value)) { // NaN or Infinity
-			return p.span("json", []byte(value))
-		}
-	case time.Time:
-		return map[string]int64{"microseconds": value.UnixMicro()}
-	case []any:
-		list := make([]any, len(value))
-		for i, item := range value {
-			list[i] = p.tree(item)
-		}
-		return list
-	case map[string]any:
-		var pairs []any
-		for _, key := range slices.Sorted(maps.Keys(value)) {
-			pairs = append(pairs, []any{key, p.tree(value[key])})
-		}
-		return map[string]any{"map": pairs}
+// unpack reads the value that came with a request.
+func unpack(data []byte) (any, error) {
+	value, _, err := msgp.ReadIntfBytes(data)
+	extension, isExtension := value.(*msgp.RawExtension)
+	switch {
+	case !isExtension:
+		return value, err
+	case extension.Type == jsonExtension:
+		return document{extension.Data}, nil
 	}
-	return value
-}
-
-func (p *packer) span(kind string, data []byte, more ...any) any {
-	p.bytes = append(p.bytes, data...)
-	return map[string][]any{kind: append([]any{len(p.bytes) - len(data), len(p.bytes)}, more...)}
-}
-
-// answer describes what one of Python's functions returned. Its bytes are the request's payload.
-type answer struct {
-	Ticket      int64
-	Error, Kind string
-	Arrays      []struct {
-		Name, DType string
-		Shape       []int
-		Size        int
+	var array reader.Array
+	var count uint32
+	_, data, _ = msgp.ReadArrayHeaderBytes(extension.Data) // after an error, every later read fails too
+	array.DType, data, _ = msgp.ReadStringBytes(data)
+	count, data, _ = msgp.ReadArrayHeaderBytes(data)
+	array.Shape = make([]int, count)
+	for i := range array.Shape {
+		array.Shape[i], data, _ = msgp.ReadIntBytes(data)
 	}
-}
-
-func (a *answer) value(payload []byte) (any, error) {
-	arrays := map[string]reader.Array{}
-	for _, array := range a.Arrays {
-		arrays[array.Name], payload = reader.Array{DType: array.DType, Shape: array.Shape, Data: payload[:array.Size]}, payload[array.Size:]
-	}
-	switch a.Kind {
-	case "bytes":
-		return payload, nil
-	case "str":
-		return string(payload), nil
-	case "json":
-		return document{payload}, nil
-	case "array":
-		return arrays[""], nil
-	case "arrays":
-		return arrays, nil
-	}
-	return nil, errors.New(a.Error)
+	array.Data, _, err = msgp.ReadBytesBytes(data, nil) // a copy, which is aligned
+	return array, err
 }

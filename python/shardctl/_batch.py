@@ -5,7 +5,6 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from . import _wire
 from ._arrays import Arrays, Loan
 
 Sample = dict[str, Any]
@@ -38,8 +37,8 @@ class Rows:
         self.keys: list[str] = reply["keys"]
         self.valid: int = reply["valid"]
         self.is_last: bool = reply["is_last"]
-        self.numeric: list[str] = reply["numeric"] or []  # the lists that would be tensors, had Go stacked them
-        self.columns: dict[str, list[Any]] = _wire.unpack(reply["values"]) if reply["values"] else {}
+        self.numeric: list[str] = reply["numeric"]  # the lists that would be tensors, had Go stacked them
+        self.columns: dict[str, list[Any]] = reply["values"]
         for field, address in reply["fields"].items():
             ranges = struct.iter_unpack("PP", _MEMORY[address - 1 : address - 1 + _RANGE_BYTES * len(self.keys)])
             self.columns[field] = [_MEMORY[start - 1 : end - 1] if start else None for start, end in ranges]

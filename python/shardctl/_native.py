@@ -11,6 +11,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from . import _wire
+
 BINARIES = Path(__file__).parent / "_bin"
 POLL_MILLISECONDS = 100  # how long Ctrl-C may go unheard
 
@@ -56,7 +58,7 @@ def library() -> ctypes.CDLL:
         loaded = ctypes.CDLL(str(BINARIES / "libshardctl.so"))
         for name, result, arguments in [
             ("shardctlStart", ctypes.c_size_t, [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_size_t]),
-            ("shardctlWait", ctypes.c_char_p, [ctypes.c_size_t, ctypes.c_int]),
+            ("shardctlWait", ctypes.c_void_p, [ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]),
             ("shardctlEnd", None, [ctypes.c_size_t]),
             ("shardctlHandOver", ctypes.c_void_p, [ctypes.c_void_p, ctypes.c_size_t]),
             ("shardctlFree", None, [ctypes.c_void_p]),
@@ -96,18 +98,19 @@ def new_id() -> int:
 
 def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
     """Makes a request of the reader or writer with that id. The GIL is free while it waits."""
-    go = library()
+    go, size = library(), ctypes.c_size_t()
     if op in ("open", "create", "place"):
         request["environment"] = environment()
     task = go.shardctlStart(_encode({"op": op, "id": id, **request}).encode(), payload, len(payload))
     try:
         while True:
-            reply = json.loads(go.shardctlWait(task, POLL_MILLISECONDS).decode())
-            for line in reply.get("logs", ()):
-                _report(getattr(logging, line["level"]), _in_python(line["text"]))
+            address = go.shardctlWait(task, POLL_MILLISECONDS, ctypes.byref(size))
+            reply = _wire.unpack(ctypes.string_at(address, size.value))
+            for level, text in reply.get("logs", ()):
+                _report(getattr(logging, level), _in_python(text))
             if "error" in reply:
-                raise _ERRORS.get(reply.get("error_kind"), Error)(_in_python(reply["error"]))
-            if reply["done"]:
+                raise _ERRORS.get(reply.get("kind"), Error)(_in_python(reply["error"]))
+            if "result" in reply:
                 return reply["result"]
     finally:
         go.shardctlEnd(task)

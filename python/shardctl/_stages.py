@@ -13,7 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from . import _native, _wire
+from . import _fields, _native, _wire
+from ._arrays import as_array
 
 _EXIT_WAIT_SECONDS = 30  # for calls under way, so that a function that is stuck cannot keep the process alive
 
@@ -57,7 +58,7 @@ Stage = Map | Filter | Deterministic
 
 class Function(NamedTuple):
     description: dict[str, Any]  # for functions.go
-    call: Callable[..., _wire.Answer]
+    call: Callable[..., Any]
 
 
 class Functions:
@@ -75,15 +76,23 @@ class Functions:
             _threads[thread] = id
             thread.start()
 
-    def answer(self, call: dict[str, Any]) -> _wire.Answer:
+    def answer(self, number: int, arguments: list[Any]) -> tuple[bytes, str]:
+        """Returns a function's packed result, or else how it failed."""
         try:
-            return self._all[call["function"]].call(*_wire.unpack(call["arguments"]))
+            return _wire.pack(self._all[number].call(*arguments)), ""
         except BaseException as error:  # whatever it is, the reader is waiting to hear of it
-            return {"Error": describe(error)}, b""
+            return b"", describe(error)
+
+
+def _for_go(value: Any) -> Any:
+    if isinstance(value, str | bytes | bytearray | memoryview):
+        return value if isinstance(value, str) else bytes(value)
+    array = as_array(value)
+    return _wire.of_json(_fields.encode("json", value)) if array is None else _wire.of_array(array)
 
 
 def _decoder(extension: str, decode: Callable[[bytes], Any]) -> Function:
-    return Function({"Kind": "decoder", "Source": extension}, lambda data: _wire.pack(decode(data)))
+    return Function({"Kind": "decoder", "Source": extension}, lambda data: _for_go(decode(data)))
 
 
 def _stage(stage: Stage) -> Function:
@@ -93,11 +102,11 @@ def _stage(stage: Stage) -> Function:
     if isinstance(stage, Deterministic):
         if stage.returns not in ("array", "str", "bytes"):
             raise ValueError(f"returns is {stage.returns!r}, and must be 'array', 'str' or 'bytes'")
-        return Function({"Kind": "deterministic", **described}, lambda value: _wire.pack(stage.function(value)))
+        return Function({"Kind": "deterministic", **described}, lambda value: _for_go(stage.function(value)))
 
-    def call(value: Any, seed: int) -> _wire.Answer:
+    def call(value: Any, seed: int) -> Any:
         result = stage.function(value, np.random.default_rng(seed))
-        return _wire.pack(result if isinstance(stage, Map) else bool(result))
+        return _for_go(result) if isinstance(stage, Map) else bool(result)
 
     return Function({"Kind": "map" if isinstance(stage, Map) else "filter", **described}, call)
 
@@ -105,12 +114,11 @@ def _stage(stage: Stage) -> Function:
 _threads: "weakref.WeakKeyDictionary[threading.Thread, int]" = weakref.WeakKeyDictionary()  # and their readers' ids
 
 
-def _answer_calls(id: int, find_functions: Callable[[], Functions | None]) -> None:
-    answer: dict[str, Any] = {}
-    payload = b""
-    while (call := _native.call("exchange", id, payload, answer=answer)) and (functions := find_functions()):
-        answer, payload = functions.answer(call)
-        answer["Ticket"] = call["ticket"]
+def _answer_calls(id: int, find: Callable[[], Functions | None]) -> None:
+    ticket, result, failure = 0, b"", ""
+    while (call := _native.call("exchange", id, result, ticket=ticket, failure=failure)) and (functions := find()):
+        ticket, number, arguments = call
+        result, failure = functions.answer(number, arguments)
         del functions
 
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from . import _fields, _native, _options
+from . import _fields, _native, _options, _wire
 from ._options import Location, Size
 
 
@@ -64,15 +64,14 @@ class Writer:
         if self._appends and "__key__" not in sample:
             raise ValueError('a sample needs a "__key__" when appending, as its number would repeat an earlier key')
         key = str(sample.get("__key__", f"{self._count:09d}"))
-        contents = {}
+        fields: list[str | bytes] = []  # each name, and then its contents
         for field in sorted(sample):
             try:
                 if not (field.startswith("__") and field.endswith("__")):
-                    contents[field] = _fields.encode(field, sample[field])
+                    fields += field, _fields.encode(field, sample[field])
             except (TypeError, ValueError) as error:
                 raise TypeError(f'sample "{key}": field {field}: {error}') from None
-        fields = [{"Name": field, "Size": len(data)} for field, data in contents.items()]
-        _native.call("write", self._id, b"".join(contents.values()), key=key, fields=fields)
+        _native.call("write", self._id, _wire.pack(fields), key=key)
         self._count += 1
 
     def close(self) -> None:
