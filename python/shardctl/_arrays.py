@@ -75,11 +75,11 @@ class Arrays:
     def borrow(self, loan: Loan, channels_last: bool, for_threads: bool) -> Any:
         """Wraps one of Go's tensors, which is given back when the last view of it is gone."""
         if not self.torch:
-            return loan.as_numpy().transpose(0, 3, 1, 2) if channels_last else loan.as_numpy()
+            return np.moveaxis(loan.as_numpy(), -1, -3) if channels_last else loan.as_numpy()
         if for_threads:
             loan.hand_over(_DEFAULT_STREAM)  # which is theirs, whatever the loop's is
         tensor = self.torch.from_dlpack(loan)
-        return tensor.permute(0, 3, 1, 2) if channels_last else tensor
+        return tensor.movedim(-1, -3) if channels_last else tensor
 
     def padding(self, rows: int, valid: int) -> Any:
         if self.gpu is None:

@@ -30,9 +30,9 @@ class Batch(NamedTuple):
 class Rows:
     """A batch as Go made it: tensors, and a list for each other field."""
 
-    def __init__(self, reply: dict[str, Any], arrays: Arrays, channels_last: str | None, for_threads: bool) -> None:
+    def __init__(self, reply: dict[str, Any], arrays: Arrays, channels_last: list[str], for_threads: bool) -> None:
         loans = {name: Loan(lent, arrays.gpu) for name, lent in reply["tensors"].items()}
-        self.tensors = {name: arrays.borrow(loan, name == channels_last, for_threads) for name, loan in loans.items()}
+        self.tensors = {name: arrays.borrow(loan, name in channels_last, for_threads) for name, loan in loans.items()}
         self.position: dict[str, Any] = reply["position"]
         self.keys: list[str] = reply["keys"]
         self.valid: int = reply["valid"]

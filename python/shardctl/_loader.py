@@ -1,5 +1,6 @@
 """The loader that takes a DataLoader's place."""
 
+import functools
 import inspect
 import os
 import sys
@@ -41,6 +42,7 @@ class Loader(Preparable):
         lanes: The places in the data that all ranks together read at once. The default is 64.
         window: How far samples are shuffled within a lane, in blocks of about 4 MiB. The default is 1.
         redeal: Gives each rank other data in each epoch, at the price of fetching it.
+        repeats: Delivers each sample so many times in an epoch, each time with its own augmentation.
         weights: Mixes the sources in these proportions, in place of joining them.
         keep_keys: Reads only the samples with these keys.
         drop_keys: Leaves out the samples with these keys.
@@ -50,6 +52,8 @@ class Loader(Preparable):
         split_by: With "key", a sample's side follows from its key, and stays when the dataset grows or is repacked.
         fields: The fields to deliver, which each sample must have. By default it is all that it has.
         image: The steps that decode each picture into the tensor "image", such as "resize=256,center-crop=224".
+            A dict makes a tensor of each name from one decode. A list in it gives that tensor a first axis of views.
+        geometry: Adds "image.geometry" and "image.matrix", which say where in the picture the pixels came from.
         mask: A field that follows the picture's crops and flips into the tensor "mask".
         dtype: That of "image": uint8, float32, float16 or bfloat16. The default is uint8, or float32 with normalize.
         channels_first: Lays "image" out as NCHW in memory too. Otherwise only its shape is, and it is channels-last.
@@ -102,6 +106,7 @@ class Loader(Preparable):
         lanes: int | None = None,
         window: int | None = None,
         redeal: bool = False,
+        repeats: int = 1,
         weights: Sequence[float] | None = None,
         keep_keys: Iterable[str] | None = None,
         drop_keys: Iterable[str] | None = None,
@@ -110,7 +115,8 @@ class Loader(Preparable):
         split_seed: int = 0,
         split_by: Literal["key"] | None = None,
         fields: Sequence[str] | str | None = None,
-        image: str | None = None,
+        image: str | Mapping[str, str | Sequence[str]] | None = None,
+        geometry: bool = False,
         mask: str | None = None,
         dtype: object = None,
         channels_first: bool = False,
@@ -237,19 +243,19 @@ class Loader(Preparable):
         """Where the tensors go: "cpu" or "cuda:N"."""
         return (self._any_reader() if self._is_closed else self._current_reader(needs_device=True)).device
 
-    # The dataset.
+    # The dataset. Training scripts assign to these, as open_clip's does to num_samples.
 
-    @property
+    @functools.cached_property
     def classes(self) -> list[str] | None:
         """The names that "cls" counts through, where the dataset was packed with them."""
         return self._any_reader().classes
 
-    @property
+    @functools.cached_property
     def num_samples(self) -> int | None:
         """The samples of all ranks together, or None for shards without an index."""
         return self._any_reader().num_samples
 
-    @property
+    @functools.cached_property
     def dataset(self) -> "_SampleCount":
         """Serves len(loader.dataset), as with a DataLoader."""
         return _SampleCount(self.num_samples)

@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _native, _options, _stages
@@ -20,7 +20,20 @@ def reader_options(settings: Mapping[str, Any], place: Place, device: str) -> di
     arguments = {name: value for name, value in settings.items() if name not in PYTHON_ONLY}
     if isinstance(pad_value := arguments["pad_value"], Mapping):
         arguments |= {"pad_value": 0, "pad_values": {name: float(value) for name, value in pad_value.items()}}
+    if isinstance(image := arguments["image"], Mapping):
+        arguments |= {"image": None, "views": [_view(name, steps) for name, steps in image.items()]}
+        if settings["transform"] and any(view["Stacked"] for view in arguments["views"]):
+            raise ValueError("transform cannot take a list of views: give each view a name of its own")
+    elif not isinstance(image, str | None):
+        raise ValueError(f'image is a {type(image).__name__}, and must be steps such as "center-crop=224", or a dict')
     return _options.for_go({**arguments, **place._asdict(), "device": device})
+
+
+def _view(name: str, steps: str | Sequence[str]) -> dict[str, Any]:
+    listed = [steps] if isinstance(steps, str) else steps
+    if not isinstance(listed, Sequence) or not all(isinstance(each, str) for each in listed):
+        raise ValueError(f'the view {name!r} must be steps such as "center-crop=224", or a list of them')
+    return {"Name": name, "Steps": listed, "Stacked": not isinstance(steps, str)}
 
 
 class Reader:
@@ -29,7 +42,8 @@ class Reader:
         self.place, self.asked_device = place, device
         self.arrays = Arrays(settings["arrays"], device, _options.dtype_name(settings["dtype"]))
         self.threads: int = settings["workers"] or min(os.cpu_count() or 1, 16)
-        self._channels_last = "image" if settings["image"] and not settings["channels_first"] else None
+        pictures = list(settings["image"]) if isinstance(settings["image"], Mapping) else ["image"]
+        self._channels_last = pictures if settings["image"] and not settings["channels_first"] else []
         self._for_threads = settings["transform"] is not None
         self._functions = _stages.Functions(settings["decoders"] or {}, settings["stages"] or ())
         self._id = _native.new_id()

@@ -106,7 +106,7 @@ class Transform(_Function):
         keys, samples = zip(*(good[row % len(good)] for row in range(size)), strict=True)
         values: dict[str, Any] = {}
         for name in dict.fromkeys(name for sample in samples for name in sample if name != "__key__"):
-            values |= self._collated(name, [sample.get(name) for sample in samples], arrays)
+            values |= self._collated(name, [sample.get(name) for sample in samples], name in rows.tensors, arrays)
         return Batch(values, list(keys), valid, rows.position)
 
     def _reject(self, key: str, error: Exception) -> None:
@@ -125,7 +125,7 @@ class Transform(_Function):
                 f"the last: {self._fault}"
             )
 
-    def _collated(self, name: str, column: list[Any], arrays: Arrays) -> dict[str, Any]:
+    def _collated(self, name: str, column: list[Any], is_of_picture: bool, arrays: Arrays) -> dict[str, Any]:
         """Stacks numbers, and arrays as the reader does: padded along their first axis, with NAME.lengths."""
         shapes = {value.shape[1:] for value in column if is_array(value) and 0 not in value.shape}
         are_numbers = all(is_number(value) for value in column)
@@ -140,7 +140,7 @@ class Transform(_Function):
         column = [value if len(value) else self._empty.get(name, value) for value in column]
         pad_value = self._settings["pad_value"]
         tensor = arrays.stack(column, pad_value.get(name, 0) if isinstance(pad_value, Mapping) else pad_value)
-        if name in ("image", "mask") and len(set(lengths)) == 1:  # their first axis is not a length
+        if (is_of_picture or name == "image") and len(set(lengths)) == 1:  # its first axis is not a length
             return {name: tensor}
         return {name: tensor, f"{name}.lengths": arrays.stack(lengths)}
 

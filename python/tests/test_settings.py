@@ -28,7 +28,7 @@ def names(options):
 
 
 def test_loader_has_every_option_of_the_reader():
-    options = _reader.reader_options({**defaults(shardctl.Loader), "pad_value": {}}, _ranks.ALONE, "cpu")
+    options = _reader.reader_options({**defaults(shardctl.Loader), "pad_value": {}, "image": {}}, _ranks.ALONE, "cpu")
     assert names(options) == go_fields("reader") - {"decoders", "stages", "collate", "logger"}
     assert names(options["S3"]) == go_fields("s3")
 

@@ -111,3 +111,22 @@ def test_statistics_metrics_and_trace(pictures, tmp_path):
         with urllib.request.urlopen(f"http://{address}/metrics") as metrics:
             assert b'shardctl_reader_samples_total{rank="0"} 101' in metrics.read()
     assert '"decode"' in json.dumps(json.loads((tmp_path / "trace.json").read_text()))
+
+
+@pytest.mark.parametrize("arrays", ["torch", "numpy"])
+def test_views_geometry_and_repeats(counting, pictures, arrays):
+    views = {"whole": "decode", "crops": ["center-crop=20", "center-crop=20,flip:p=1"]}
+    batch = only_batch(pictures, image=views, geometry=True, arrays=arrays)
+    pixels = pixels_of(3).transpose(2, 0, 1)
+    assert np.array_equal(batch["whole"][3], pixels) and "png" not in batch
+    assert np.array_equal(batch["crops"][:, 3], [pixels[:, 10:30, 14:34], pixels[:, 10:30, 33:13:-1]])
+    assert batch["crops.geometry"][:, 3].tolist() == [[48, 40, 14, 10, 20, 20, 0], [48, 40, 14, 10, 20, 20, 1]]
+    plain = only_batch(pictures, image={"whole": "decode"}, geometry=True, arrays=arrays)
+    passed = only_batch(pictures, image={"whole": "decode"}, geometry=True, arrays=arrays, transform=lambda s: s)
+    assert passed.keys() == plain.keys() and np.array_equal(passed["whole"], plain["whole"])
+    for settings in ({"image": views, "transform": dict}, {"image": {"a": len}}, {"image": len}):
+        with pytest.raises(ValueError, match=r"view|must be steps"):
+            shardctl.Loader(pictures, **settings)
+    repeated = shardctl.Loader(counting, 16, repeats=3, arrays=arrays)
+    assert sorted(n for each in repeated for n in each["cls"].tolist()) == sorted(3 * list(range(63)))
+    assert len(shardctl.Dataset(counting, repeats=3)) == len(list(shardctl.Dataset(counting, repeats=3))) == 189
