@@ -8,7 +8,7 @@ CUDA_ENV = CGO_CFLAGS="-O2 -g -Wno-deprecated-declarations -I$(TOOLS)/cuda/inclu
 export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache$(CURDIR)
 PHOTOS = $(or $(DATA),$(wildcard ../shared/data/photos))
 
-.PHONY: build cuda cuda-libs demo test test-cuda test-python gpu-check test-arm64 test-install fuzz lint bench
+.PHONY: build cuda cuda-libs demo test test-cuda test-python gpu-check test-arm64 test-install fuzz lint check-api bench
 
 build:
 	$(GO) build -o bin/shardctl ./cmd/shardctl
@@ -55,6 +55,9 @@ lint: cuda-libs
 	ruff check .
 	ruff format --check .
 	mypy
+
+check-api:
+	scripts/check-api
 
 bench: build
 	scripts/bench-tools "$(TOOLS)"

@@ -1,4 +1,4 @@
-// Command bench measures bin/shardctl beside its peers, and writes the tables and the chart of docs/performance.md.
+// Command bench measures bin/shardctl beside its peers, and writes the tables and the chart of docs/benchmarks.md.
 // Run it with make bench, on Linux.
 package main
 

@@ -19,7 +19,7 @@ import (
 const (
 	targetsHeader = "| measurement | result | target |\n|---|---|---|\n"
 	detailsHeader = "| work | who | median (range) | CPU µs a sample | peak MiB | best of those tried |\n|---|---|---|---|---|---|\n"
-	page          = "docs/performance.md"
+	page          = "docs/benchmarks.md"
 	chartFile     = "performance.svg"
 )
 
