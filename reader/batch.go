@@ -7,9 +7,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/pipeline"
+	"github.com/shardctl/shardctl/tarshard"
 )
 
 // Batch is one rank's samples for one step. The bytes of its fields and tensors belong to the reader, and must not be
@@ -30,24 +32,43 @@ type Batch struct {
 	detach  sync.Once
 }
 
-// Sample is a sample and where it came from. It has these fields:
-//
-//   - tarshard.Sample, embedded, with the Key, the Fields and the method Field;
-//   - Shard, the name of its shard;
-//   - Decoded, the name of the field that was the picture, if any. That now holds the sample's row of the Data of "image",
-//     or else of the first view;
-//   - Values, a map[string]any of what was made of the fields: see Options.Decode, Decoders and Stages. They belong to
-//     the caller;
-//   - Padding, which marks a place that holds no sample of the epoch: one past its end, or that of a skipped or filtered
-//     sample. It is a copy of another sample, or empty if there was none. Leave it out of losses and metrics.
-type Sample = output.Sample
+// Sample is a sample and where it came from.
+type Sample struct {
+	tarshard.Sample
+	Shard string
+	// Decoded names the field that was the picture, if any. It now holds the sample's row of the Data of "image", or else
+	// of the first view.
+	Decoded string
+	// Values holds what was made of the fields: see Options.Decode, Decoders and Stages. They belong to the caller.
+	Values map[string]any
+	// Padding marks a place that holds no sample of the epoch: one past its end, or that of a skipped or filtered
+	// sample. It is a copy of another sample, or empty if there was none. Leave it out of losses and metrics.
+	Padding bool
+}
 
-// Array is one sample's numbers. It has these fields:
-//
-//   - DType, NumPy's name for the type, such as "int32";
-//   - Shape, an []int that is empty for a single number;
-//   - Data, the bytes in row-major order and the machine's byte order.
-type Array = output.Array
+// Array is one sample's numbers, in row-major order and the machine's byte order.
+type Array struct {
+	// DType is NumPy's name for the type, such as "int32".
+	DType string
+	// Shape is empty for a single number.
+	Shape []int
+	Data  []byte
+}
+
+func (a Array) String() string { return output.Array(a).String() }
+
+func init() {
+	output.Public = output.Twins{
+		Sample:  func(sample output.Sample) any { return Sample(sample) },
+		Array:   func(array output.Array) any { return Array(array) },
+		AsArray: func(value any) (output.Array, bool) { array, ok := value.(Array); return output.Array(array), ok },
+	}
+}
+
+// publicSamples copies nothing. The conversion of the pointer compiles only while both types have the same fields.
+func publicSamples(samples []output.Sample) []Sample {
+	return unsafe.Slice((*Sample)(unsafe.SliceData(samples)), len(samples))
+}
 
 // Tensor is a dense array on the reader's device, in row-major order.
 type Tensor struct {
@@ -80,7 +101,7 @@ func (t Tensor) Release() { t.buffer.Release() }
 func (t Tensor) HandOver(stream uintptr) error { return t.buffer.HandOver(stream) }
 
 func newBatch(made *pipeline.Batch) *Batch {
-	b := &Batch{Epoch: int(made.Start.Epoch), Step: int(made.Start.Step), Samples: made.Samples, made: made}
+	b := &Batch{Epoch: int(made.Start.Epoch), Step: int(made.Start.Step), Samples: publicSamples(made.Samples), made: made}
 	if b.holders.Store(1); len(made.Tensors) > 0 {
 		b.Tensors = make(map[string]Tensor, len(made.Tensors))
 	}

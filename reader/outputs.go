@@ -134,10 +134,10 @@ func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 
 // collate makes the tensors that Options.Collate returns.
 func (o *Options) collate(b *output.Batch) error {
-	arrays, err := output.CallUser(func() (map[string]Array, error) { return o.Collate(b.Samples) })
+	arrays, err := output.CallUser(func() (map[string]Array, error) { return o.Collate(publicSamples(b.Samples)) })
 	for _, name := range slices.Sorted(maps.Keys(arrays)) {
 		if err == nil {
-			err = b.AddWhole(name, arrays[name])
+			err = b.AddWhole(name, output.Array(arrays[name]))
 		}
 	}
 	if err != nil {

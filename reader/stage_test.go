@@ -26,7 +26,7 @@ type note struct{ Number int }
 
 func valuesOf[T any](t *testing.T, tensor Tensor) []T {
 	t.Helper()
-	values, ok := output.FromArray(Array{DType: tensor.DType, Shape: tensor.Shape, Data: tensor.Data}, reflect.TypeFor[[]T]())
+	values, ok := output.FromArray(output.Array{DType: tensor.DType, Shape: tensor.Shape, Data: tensor.Data}, reflect.TypeFor[[]T]())
 	check.True(t, ok, "the tensor is %s", tensor.DType)
 	return values.([]T)
 }

@@ -19,6 +19,16 @@ type Array struct {
 
 func (a Array) String() string { return fmt.Sprintf("%s%v", a.DType, a.Shape) }
 
+// Twins converts to and from the types of package reader, which users' functions take and return.
+type Twins struct {
+	Sample  func(Sample) any
+	Array   func(Array) any
+	AsArray func(value any) (Array, bool)
+}
+
+// Public is set by package reader, which cannot be imported from here.
+var Public Twins
+
 // NamedArray is a sample's value that goes in a tensor.
 type NamedArray struct {
 	Name string
@@ -63,12 +73,13 @@ func bytesOf(slice reflect.Value) []byte {
 // AsArray views a number, a slice of numbers or an Array as an Array. A []byte is not taken for numbers.
 func AsArray(value any) (Array, bool) {
 	switch value := value.(type) {
-	case Array:
-		return value, true
 	case int64:
 		return Array{DType: "int64", Data: binary.NativeEndian.AppendUint64(nil, uint64(value))}, true
 	case nil, []byte:
 		return Array{}, false
+	}
+	if array, ok := Public.AsArray(value); ok {
+		return array, true
 	}
 	v := reflect.ValueOf(value)
 	if v.Kind() == reflect.Slice {
@@ -87,8 +98,9 @@ func FromArray(a Array, t reflect.Type) (any, bool) {
 	if isSlice {
 		element = t.Elem()
 	}
-	if t == reflect.TypeFor[Array]() {
-		return a, true
+	if t.Kind() == reflect.Struct {
+		public := Public.Array(a)
+		return public, reflect.TypeOf(public) == t
 	}
 	if dtypeOf(element) != a.DType || (!isSlice && len(a.Shape) > 0) {
 		return nil, false

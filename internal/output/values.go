@@ -59,17 +59,17 @@ func (d Decoders) Parse(field string, data []byte, reserve fields.Reserve, set f
 	}
 	switch value := value.(type) {
 	case fields.Array:
-		set(field, Array(value), true)
+		set(field, Public.Array(Array(value)), true)
 	case fields.Audio:
-		set(field, Array(value.Array), true)
+		set(field, Public.Array(Array(value.Array)), true)
 		set(field+".rate", int64(value.SampleRate), true)
 	case []fields.Array:
 		for i, array := range value {
-			set(fmt.Sprint(field, ".", i), Array(array), true)
+			set(fmt.Sprint(field, ".", i), Public.Array(Array(array)), true)
 		}
 	case map[string]fields.Array:
 		for _, name := range slices.Sorted(maps.Keys(value)) {
-			set(field+"."+name, Array(value[name]), true)
+			set(field+"."+name, Public.Array(Array(value[name])), true)
 		}
 	default:
 		set(field, value, kind.IsNumeric())

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"strings"
 
 	"github.com/shardctl/shardctl/internal/output"
 )
@@ -29,14 +28,9 @@ func convert[In any](value any) (in In, err error) {
 		}
 		found = array.String()
 	}
-	return in, output.Mismatchf("it is %s, and the stage takes %s", found, typeName(reflect.TypeFor[In]()))
+	return in, output.Mismatchf("it is %s, and the stage takes %v", found, reflect.TypeFor[In]())
 }
 
 func canBeNil(t reflect.Type) bool {
 	return t.Kind() == reflect.Interface || t.Kind() == reflect.Slice || t.Kind() == reflect.Map || t.Kind() == reflect.Pointer
-}
-
-// typeName is the name that users know a type by. It is also part of the decoded cache's keys, so it must not change.
-func typeName(t reflect.Type) string {
-	return strings.ReplaceAll(t.String(), "output.Array", "reader.Array")
 }

@@ -61,7 +61,7 @@ func (s *Stage) check(inputs Inputs, upstream Kind) error {
 		return errors.New("make it with Map, Filter or Deterministic")
 	case s.Kind != Filter && (s.To == "" || slices.Contains(inputs.Tensors, s.To)):
 		return fmt.Errorf("its result cannot be named %q", s.To)
-	case (s.source == fromSample) != (s.in == reflect.TypeFor[output.Sample]()):
+	case (s.source == fromSample) != (s.in == reflect.TypeOf(output.Public.Sample(output.Sample{}))):
 		return errors.New(`a stage takes a Sample exactly when it reads ""`)
 	case s.source == fromField && inputs.Fields != nil && !slices.ContainsFunc(inputs.Fields, func(field string) bool { return output.IsPartOf(s.From, field) }):
 		return fmt.Errorf("it reads %q, which is not among the fields %v", s.From, inputs.Fields)
@@ -99,7 +99,7 @@ func (o *Output) UseCache(cache *output.DecodedCache) {
 	work := ""
 	for i, s := range o.stages {
 		if s.Kind == Deterministic {
-			work += fmt.Sprintf("stage %d: %q (%s) to %q (%s), version %q; ", i, s.From, typeName(s.in), s.To, typeName(s.out), s.Version)
+			work += fmt.Sprintf("stage %d: %q (%v) to %q (%v), version %q; ", i, s.From, s.in, s.To, s.out, s.Version)
 		}
 	}
 	o.cache = cache.Open(work, "")
@@ -121,9 +121,9 @@ func (o *Output) runStages(w *output.Worker, b *output.Batch, row int) error {
 		case err != nil:
 			return output.InField(s.From, fmt.Errorf("stage %d: %w", i, err))
 		case s.Kind != Filter:
-			if array, ok := result.(output.Array); ok && s.source == fromTensor {
+			if array, ok := output.Public.AsArray(result); ok && s.source == fromTensor {
 				array.Data = bytes.Clone(array.Data) // it may be a view of the row
-				result = array
+				result = output.Public.Array(array)
 			}
 			b.Set(row, s.To, result, true)
 		case !result.(bool) && !b.IsStandIn(): // which was kept once, and must be again
@@ -146,7 +146,7 @@ func (o *Output) cachedResult(w *output.Worker, b *output.Batch, row, number int
 		return result, nil
 	}
 	result, err = o.result(w, b, row, number)
-	if array, ok := result.(output.Array); ok && err == nil {
+	if array, ok := output.Public.AsArray(result); ok && err == nil {
 		err = output.CheckArray(array)
 	}
 	if err == nil {
@@ -172,10 +172,10 @@ func (o *Output) input(w *output.Worker, b *output.Batch, row int, s *Stage) (in
 	case fromStage:
 		return sample.Values[s.From], nil
 	case fromSample:
-		return output.Clone(sample), nil
+		return output.Public.Sample(output.Clone(sample)), nil
 	case fromTensor:
 		t := b.Tensor(s.From)
-		return output.Array{DType: t.HostRow.DType, Shape: slices.Clone(t.HostRow.Shape), Data: t.Row(row)}, nil
+		return output.Public.Array(output.Array{DType: t.HostRow.DType, Shape: slices.Clone(t.HostRow.Shape), Data: t.Row(row)}), nil
 	}
 	field, data, has := output.Source(sample, s.From)
 	value, isParsed := sample.Values[s.From]
