@@ -39,9 +39,9 @@ func plain(text string) string {
 
 func bytesText(bytes int64) string { return humanize.Bytes(uint64(bytes)) }
 
-// countText is "1 shard" or "2 shards".
+// countText is "1 shard" or "2000 shards", without commas, since scripts may read the number.
 func countText[N int | int64](count N, noun string) string {
-	return english.Plural(int(count), noun, "")
+	return fmt.Sprint(count, " ", english.PluralWord(int(count), noun, ""))
 }
 
 var isTerminal = term.IsTerminal(int(os.Stderr.Fd()))
