@@ -61,7 +61,7 @@ func openCUDA(ordinal int) (Device, error) {
 		return nil, fmt.Errorf("opening CUDA device %d: %w", ordinal, explain(err))
 	}
 	d.users.Store(1)
-	if err := d.do("preparing the device", d.prepare); err != nil {
+	if err := d.Do("preparing the device", d.prepare); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
@@ -111,10 +111,10 @@ func (d *cudaDevice) prepare() (err error) {
 	return err
 }
 
-// do makes calls with the context current. That is a property of the thread, which the caller may use for a context
+// Do is also for internal/gpudecode. It makes calls with the context current. That is a property of the thread, which the caller may use for a context
 // of its own, so it is put back afterwards. So is the thread's capture mode: by default, allocating or waiting here
 // would spoil a CUDA graph that the model is capturing meanwhile.
-func (d *cudaDevice) do(what string, calls func() error) error {
+func (d *cudaDevice) Do(what string, calls func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	err := cu.PushCurrentCtx(d.context)
@@ -172,7 +172,7 @@ func (d *cudaDevice) leave() error {
 	if d.users.Add(-1) > 0 {
 		return nil
 	}
-	err := d.do("closing the device", func() (err error) {
+	err := d.Do("closing the device", func() (err error) {
 		for _, stream := range []*cu.Stream{&d.copies, &d.kernels} {
 			if *stream != cu.NoStream {
 				err = errors.Join(err, stream.Destroy())

@@ -31,6 +31,8 @@ type cudaBuffer struct {
 	// result is the target, unless a kernel follows the copy.
 	result cu.DevicePtr
 	sent   int // of Host, by the latest upload
+	// copiedBytes is how many of those crossed the bus, and the header.
+	copiedBytes int
 
 	started, copied, ready cu.Event
 
@@ -50,7 +52,7 @@ func (d *cudaDevice) Alloc(size int) (Buffer, error) {
 func (b *cudaBuffer) allocate(d *cudaDevice, size, resultSize int) error {
 	b.device, b.consumers = d, []cu.Stream{cu.NoStream}
 	d.users.Add(1)
-	err := d.do("allocating a buffer", func() (err error) {
+	err := d.Do("allocating a buffer", func() (err error) {
 		var pinned unsafe.Pointer                                                   // only that kind of memory is copied asynchronously
 		if err := asError(C.allocate_pinned(&pinned, C.size_t(size))); err != nil { //nolint:gocritic // of what cgo generates
 			return lackOf("pinned host memory", size, err)
@@ -105,22 +107,24 @@ func (b *cudaBuffer) Upload(n int) error {
 		return err
 	}
 	stream := b.device.copies
-	return b.device.do("starting a copy", func() error {
+	return b.device.Do("starting a copy", func() error {
 		return inTurn(
 			func() error { return b.awaitConsumers(stream) },
-			func() error { return b.copy(n) },
+			func() error { return b.copy(n, true) },
 			func() error { return b.ready.Record(stream) },
 		)
 	})
 }
 
-func (b *cudaBuffer) copy(n int) error {
+func (b *cudaBuffer) copy(n int, withHost bool) error {
 	stream := b.device.copies
-	b.sent = n
+	if b.sent, b.copiedBytes = n, b.header; withHost {
+		b.copiedBytes += n
+	}
 	return inTurn(
 		func() error { return b.started.Record(stream) },
 		func() error {
-			return cu.MemcpyHtoDAsync(b.target, unsafe.Pointer(&b.pinned[0]), int64(b.header+n), stream)
+			return cu.MemcpyHtoDAsync(b.target, unsafe.Pointer(&b.pinned[0]), int64(b.copiedBytes), stream)
 		},
 		func() error { return b.copied.Record(stream) },
 	)
@@ -145,7 +149,7 @@ func inTurn(calls ...func() error) error {
 	return nil
 }
 
-func (b *cudaBuffer) Wait() error { return b.device.do("waiting for a copy", b.ready.Synchronize) }
+func (b *cudaBuffer) Wait() error { return b.device.Do("waiting for a copy", b.ready.Synchronize) }
 
 func (b *cudaBuffer) HandOver(handle uintptr) error {
 	// 1 is the default stream too. 2 is the one of the caller's thread, which no other thread can name. It keeps in step
@@ -156,7 +160,7 @@ func (b *cudaBuffer) HandOver(handle uintptr) error {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	err := b.device.do("handing a buffer over", func() error { return stream.Wait(b.ready, 0) })
+	err := b.device.Do("handing a buffer over", func() error { return stream.Wait(b.ready, 0) })
 	if err == nil && !slices.Contains(b.consumers, stream) {
 		b.consumers = append(b.consumers, stream)
 	}
@@ -167,19 +171,19 @@ func (b *cudaBuffer) Uploaded() (transfer Transfer, err error) {
 	if b.sent == 0 {
 		return Transfer{}, nil
 	}
-	err = b.device.do("timing a copy", func() error {
+	err = b.device.Do("timing a copy", func() error {
 		if err := b.copied.Synchronize(); err != nil {
 			return err
 		}
 		milliseconds, err := b.started.Elapsed(b.copied)
-		transfer = Transfer{Bytes: int64(b.header + b.sent), Time: time.Duration(milliseconds * float64(time.Millisecond))}
+		transfer = Transfer{Bytes: int64(b.copiedBytes), Time: time.Duration(milliseconds * float64(time.Millisecond))}
 		return err
 	})
 	return transfer, err
 }
 
 func (b *cudaBuffer) Recycle() error {
-	return b.device.do("recycling a buffer", func() error { return inTurn(b.markConsumed, b.copied.Synchronize) })
+	return b.device.Do("recycling a buffer", func() error { return inTurn(b.markConsumed, b.copied.Synchronize) })
 }
 
 func (b *cudaBuffer) markConsumed() error {
@@ -203,7 +207,7 @@ func (b *cudaBuffer) markConsumed() error {
 }
 
 func (b *cudaBuffer) Free() error {
-	err := b.device.do("freeing a buffer", func() error {
+	err := b.device.Do("freeing a buffer", func() error {
 		err := b.markConsumed()
 		for _, event := range append(b.consumed, b.started, b.copied, b.ready) {
 			if event != (cu.Event{}) {

@@ -9,11 +9,18 @@ import (
 	"gorgonia.org/cu"
 )
 
-// cudaPictures keeps each row's erasures in the header, and then a byte for each row's flip, so that one copy takes everything.
+// cudaPictures keeps each row's erasures in the header, and then each row's origin, so that one copy takes everything.
 type cudaPictures struct {
 	cudaBuffer
 	pictures Pictures
+	// isRendered says that kernels write the pictures into the target, so that an upload sends only the header.
+	isRendered bool
 }
+
+// rowOrigin is laid out as in element.h.
+type rowOrigin struct{ source, isFlipped int32 }
+
+const originBytes = int(unsafe.Sizeof(rowOrigin{}))
 
 func (d *cudaDevice) AllocPictures(p Pictures) (PictureBuffer, error) {
 	if err := p.Check(); err != nil {
@@ -21,10 +28,11 @@ func (d *cudaDevice) AllocPictures(p Pictures) (PictureBuffer, error) {
 	}
 	const cacheLine = 64
 	b := &cudaPictures{pictures: p}
-	b.header = (p.Rows*(b.erasureBytes()+1) + cacheLine - 1) / cacheLine * cacheLine
+	b.header = (p.Rows*(b.erasureBytes()+originBytes) + cacheLine - 1) / cacheLine * cacheLine
 	if err := b.allocate(d, b.header+p.Rows*p.RowBytes(), p.Rows*p.ResultRowBytes()); err != nil {
 		return nil, err
 	}
+	clear(b.pinned[:b.header]) // or a row that was never Filled could send the kernel anywhere
 	return b, nil
 }
 
@@ -35,12 +43,15 @@ func (b *cudaPictures) erasureBytes() int { return b.pictures.Erasures * int(uns
 
 func (b *cudaPictures) erasures(row int) []byte { return rowOf(b.pinned, row, b.erasureBytes()) }
 
-func (b *cudaPictures) flips() []byte {
-	return b.pinned[b.pictures.Rows*b.erasureBytes():][:b.pictures.Rows]
+func (b *cudaPictures) origins() []rowOrigin {
+	return unsafe.Slice((*rowOrigin)(unsafe.Pointer(&b.pinned[b.pictures.Rows*b.erasureBytes()])), b.pictures.Rows)
 }
 
 func (b *cudaPictures) Filled(row int, flip bool) {
-	b.flips()[row] = oneIf(flip)
+	b.origins()[row] = rowOrigin{int32(row), int32(oneIf(flip))}
+	if b.isRendered {
+		b.origins()[row].source = -1
+	}
 	clear(b.erasures(row))
 }
 
@@ -56,11 +67,28 @@ func oneIf(condition bool) byte {
 }
 
 func (b *cudaPictures) CopyRow(to, from int) {
-	size := b.pictures.RowBytes()
-	copy(rowOf(b.Host(), to, size), rowOf(b.Host(), from, size))
 	copy(b.erasures(to), b.erasures(from))
-	b.flips()[to] = b.flips()[from]
+	b.origins()[to] = b.origins()[from]
+	if size := b.pictures.RowBytes(); !b.isRendered {
+		copy(rowOf(b.Host(), to, size), rowOf(b.Host(), from, size))
+		b.origins()[to].source = int32(to)
+	}
 }
+
+// The next three methods are for internal/gpudecode, and no part of this package's interface.
+
+// RenderTarget makes the buffer take its pictures from the device's memory at this address, and no longer from Host.
+func (b *cudaPictures) RenderTarget() uintptr {
+	b.isRendered = true
+	return b.target.Uintptr() + uintptr(b.header)
+}
+
+// AwaitTarget makes a stream wait until the last batch there has been read. The caller waits for its own work on the
+// target before Upload.
+func (b *cudaPictures) AwaitTarget(stream cu.Stream) error { return stream.Wait(b.ready, 0) }
+
+// Rendered says that a row which has been Filled will be in the target. Any other row is black.
+func (b *cudaPictures) Rendered(row int) { b.origins()[row].source = int32(row) }
 
 // Upload's copy need not wait for the consumers, which read only what the kernel writes.
 func (b *cudaPictures) Upload(n int) error {
@@ -68,10 +96,10 @@ func (b *cudaPictures) Upload(n int) error {
 		return err
 	}
 	copies, kernels := b.device.copies, b.device.kernels
-	return b.device.do("starting a copy", func() error {
+	return b.device.Do("starting a copy", func() error {
 		return inTurn(
 			func() error { return copies.Wait(b.ready, 0) }, // for the last kernel to have read the target
-			func() error { return b.copy(n) },
+			func() error { return b.copy(n, !b.isRendered) },
 			func() error { return kernels.Wait(b.copied, 0) },
 			func() error { return b.awaitConsumers(kernels) },
 			func() error { return b.launch(n / b.pictures.RowBytes()) },
@@ -104,7 +132,7 @@ func (b *cudaPictures) Result() ([]byte, error) {
 		return nil, nil
 	}
 	// The stream is its own: any other would make it wait for later batches, or for the model.
-	err := b.device.do("downloading pictures", func() error {
+	err := b.device.Do("downloading pictures", func() error {
 		stream, err := cu.MakeStream(cu.NonBlocking)
 		if err != nil {
 			return err

@@ -6,6 +6,11 @@ typedef struct {
 	float mean, deviation;
 } scale;
 
+// What a row of the result is made from: a row of the input, or -1 for black.
+typedef struct {
+	int source, is_flipped;
+} row_origin;
+
 typedef struct {
 	int x, y, width, height;
 	float value[3];

@@ -41,18 +41,20 @@ INLINE float noise(unsigned seed, unsigned place, unsigned element) {
 INLINE float value_of(const unsigned char *pixel, unsigned channel, scale s, const erasure *box, unsigned place, unsigned element) {
 	if (box && box->noise_seed) return noise(box->noise_seed, (box->is_one_color ? 0 : place) + channel, element);
 	if (box) return box->value[channel];
-	return element == AS_UINT8 ? pixel[channel] : __fdiv_rn(__fsub_rn(__fdiv_rn(pixel[channel], 255), s.mean), s.deviation);
+	unsigned char level = pixel ? pixel[channel] : 0;
+	return element == AS_UINT8 ? level : __fdiv_rn(__fsub_rn(__fdiv_rn(level, 255), s.mean), s.deviation);
 }
 
 // A block takes one line of one picture, and its neighbouring threads take neighbouring pixels.
-KERNEL void convert(void *__restrict__ dst, const unsigned char *__restrict__ src, const unsigned char *__restrict__ flips,
+KERNEL void convert(void *__restrict__ dst, const unsigned char *__restrict__ src, const row_origin *__restrict__ origins,
                     const erasure *__restrict__ erasures, wide height, wide width, wide channels, wide element, wide channels_first,
                     wide erasures_per_row, scale first, scale second, scale third) {
 	unsigned row = blockIdx.x / (unsigned)height, y = blockIdx.x % (unsigned)height;
 	wide pixel_step = channels_first ? 1 : channels, channel_step = channels_first ? height * width : 1;
-	const unsigned char *line = src + blockIdx.x * width * channels;
+	const row_origin origin = origins[row];
+	const unsigned char *line = src + ((origin.source < 0 ? 0 : origin.source) * height + y) * width * channels;
 	for (unsigned x = threadIdx.x; x < width; x += blockDim.x) {
-		const unsigned char *pixel = line + (flips[row] ? width - 1 - x : x) * channels;
+		const unsigned char *pixel = origin.source < 0 ? 0 : line + (origin.is_flipped ? width - 1 - x : x) * channels;
 		const erasure *box = 0;
 		for (const erasure *e = erasures + row * erasures_per_row; e < erasures + (row + 1) * erasures_per_row; e++)
 			if (x - e->x < (unsigned)e->width && y - e->y < (unsigned)e->height) box = e;

@@ -7,6 +7,7 @@
 //   CUDA_DOUBLE_BYTES_PER_SECOND  the speed of copies (25e9)
 //   CUDA_DOUBLE_CAPTURING         if 1, another thread is capturing a graph
 //   CUDA_DOUBLE_SKIP_WAIT         ignores the Nth wait after this is set, as if the caller had left it out
+//   CUDA_DOUBLE_IDLE              if 1, kernels and nvJPEG do no work, which leaves the caller's own share of the CPU
 //   CUDA_DOUBLE_QUIET             if set, it does not print why it refuses a call
 
 #include <cuda.h>
@@ -31,6 +32,14 @@ static unsigned short half_bits(float value) { return (union { _Float16 value; u
 
 #include "queue.h"
 
+#define atomicAdd(place, amount) (*(place) += (amount))
+#define MEMORY_AT(address) memory_at(address)
+#include "../../internal/gpudecode/kernel/steps.cu"
+
+// Tests read these.
+struct { long launches, batches, files; } shardctl_double_counts;
+#define counts shardctl_double_counts
+
 struct CUevent_st {
 	CUcontext context; // NULL once destroyed
 	bool is_timed, is_recorded;
@@ -40,6 +49,7 @@ struct CUevent_st {
 struct CUmod_st {
 	CUcontext context; // NULL once unloaded
 	char *ptx;
+	bool runs_tasks; // or else converts
 	size_t launched[MAX_STREAMS];
 };
 
@@ -82,7 +92,8 @@ static CUresult synchronize(moment m) {
 	pthread_mutex_unlock(&mutex);
 	for (double left; (left = m.time - now()) > 0;) nanosleep(&(struct timespec){left, fmod(left, 1) * 1e9}, NULL);
 	pthread_mutex_lock(&mutex);
-	return reach(&m), CUDA_SUCCESS;
+	reach(&m);
+	return has_faulted ? (has_faulted = false, CUDA_ERROR_ILLEGAL_ADDRESS) : CUDA_SUCCESS;
 }
 
 // Devices and contexts
@@ -201,7 +212,7 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
 	return *milliseconds = (end->at.time - start->at.time) * 1e3, CUDA_SUCCESS;
 }
 
-// The kernel
+// The kernels
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 	ENTER;
@@ -219,16 +230,36 @@ CUresult cuModuleUnload(CUmodule module) {
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-	ENTER; OWN(module); REQUIRE(!strcmp(name, "convert") && strstr(module->ptx, ".entry convert("), NOT_FOUND);
+	char entry[64];
+	snprintf(entry, sizeof entry, ".entry %s(", name);
+	ENTER; OWN(module); REQUIRE(strstr(module->ptx, entry), NOT_FOUND);
+	module->runs_tasks = !strcmp(name, "run_tasks");
 	return *function = (CUfunction)module, CUDA_SUCCESS;
 }
 
 static void perform_kernel(const work *w) {
 	const wide *n = w->numbers;
 	blockDim.x = w->threads;
-	for (blockIdx.x = 0; blockIdx.x < w->blocks; blockIdx.x++)
+	for (blockIdx.x = setting("CUDA_DOUBLE_IDLE", 0) ? w->blocks : 0; blockIdx.x < w->blocks; blockIdx.x++)
 		for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++)
-			convert(w->to, (const void *)w->from, (const void *)w->flips, (const void *)w->erasures, n[0], n[1], n[2], n[3], n[4], n[5], w->scales[0], w->scales[1], w->scales[2]);
+			convert(w->to, (const void *)w->from, (const void *)w->origins, (const void *)w->erasures, n[0], n[1], n[2], n[3], n[4], n[5], w->scales[0], w->scales[1], w->scales[2]);
+}
+
+// The blocks run last to first, so that a task which needs an earlier one of the same launch shows it.
+static void perform_tasks(const work *w) {
+	blockDim.x = w->threads;
+	for (blockIdx.x = setting("CUDA_DOUBLE_IDLE", 0) ? 0 : w->blocks; blockIdx.x-- > 0;) {
+		const task *t = (const task *)w->from + blockIdx.x / w->numbers[0];
+		if (!is_free_for_task(t->in, w) || !is_free_for_task(t->out, w) || !is_free_for_task(t->table, w)) return;
+		for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) run_tasks((const task *)w->from, w->numbers[0]);
+	}
+}
+
+static CUresult launch_tasks(CUstream stream, unsigned blocks, unsigned threads, void **arguments) {
+	work w = {.perform = perform_tasks, .blocks = blocks, .threads = threads, .numbers = {*(wide *)arguments[1]}};
+	REQUIRE(w.numbers[0] && blocks % w.numbers[0] == 0 && *(wide *)arguments[0] % _Alignof(task) == 0, INVALID_VALUE);
+	if (!(w.from = use(on_device, stream, *(wide *)arguments[0], blocks / w.numbers[0] * sizeof(task), true))) return CUDA_ERROR_ILLEGAL_ADDRESS;
+	return enqueue(stream, w, 0), counts.launches++, CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
@@ -237,6 +268,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 	ENTER; OWN_STREAM; OWN(module);
 	REQUIRE(grid_x >= 1 && grid_x < 1u << 31 && block_x >= 1 && block_x <= 1024 && arguments && !extra, INVALID_VALUE);
 	REQUIRE(grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1 && !shared_bytes, NOT_SUPPORTED);
+	if (module->runs_tasks) {
+		CUresult result = launch_tasks(stream, grid_x, block_x, arguments);
+		return module->launched[stream - streams] = stream->end.count[stream - streams], result;
+	}
 	work w = {.perform = perform_kernel, .blocks = grid_x, .threads = block_x};
 	for (int i = 0; i < 6; i++) w.numbers[i] = *(wide *)arguments[4 + i];
 	for (int i = 0; i < 3; i++) w.scales[i] = *(scale *)arguments[10 + i];
@@ -244,10 +279,12 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
 	wide rows = (grid_x + height - 1) / height, values = rows * height * w.numbers[1] * w.numbers[2];
 	wide bytes = element == AS_UINT8 ? 1 : element == AS_FLOAT32 ? 4 : 2;
 	REQUIRE(dst % bytes == 0 && *(wide *)arguments[3] % _Alignof(erasure) == 0, MISALIGNED_ADDRESS);
-	if (!(w.from = use(on_device, stream, *(wide *)arguments[1], values, false)) || !(w.flips = use(on_device, stream, *(wide *)arguments[2], rows, false)) ||
+	if (!(w.from = use(on_device, stream, *(wide *)arguments[1], values, false)) || !(w.origins = use(on_device, stream, *(wide *)arguments[2], rows * sizeof(row_origin), false)) ||
 	    (w.numbers[5] && !(w.erasures = use(on_device, stream, *(wide *)arguments[3], rows * w.numbers[5] * sizeof(erasure), false))) ||
 	    !(w.to = use(on_device, stream, dst, values * bytes, true)))
 		return CUDA_ERROR_ILLEGAL_ADDRESS;
 	enqueue(stream, w, 0);
 	return module->launched[stream - streams] = stream->end.count[stream - streams], CUDA_SUCCESS;
 }
+
+#include "nvjpeg_double.h"

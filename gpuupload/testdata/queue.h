@@ -14,7 +14,7 @@ typedef struct work {
 	moment after;
 	void (*perform)(const struct work *);
 	char *to;
-	const char *from, *flips, *erasures;
+	const char *from, *origins, *erasures;
 	size_t size;
 	unsigned blocks, threads;
 	wide numbers[6];
@@ -112,6 +112,31 @@ static char *use(block *list, CUstream stream, uintptr_t address, size_t size, b
 	if (writes && !is_past(b->read, stream)) return refuse(0, "memory is written without a wait for the work that reads it"), NULL;
 	touched[touches++] = &(writes ? b->written : b->read)[stream - streams];
 	return b->data + (address - (uintptr_t)b->address);
+}
+
+// A fault of work that was queued earlier is reported by the next wait.
+static bool has_faulted;
+static bool fault(const char *why) { return refuse(0, why), has_faulted = true, false; }
+
+static block *block_at(wide address) {
+	block *b = on_device;
+	while (b && address - (uintptr_t)b->address >= b->size) b = b->next;
+	return b;
+}
+
+static unsigned char *memory_at(wide address) {
+	block *b = address ? block_at(address) : NULL;
+	return b ? (unsigned char *)b->data + (address - (uintptr_t)b->address) : NULL;
+}
+
+// A task's addresses lie in the device's memory, so they can be checked only when it is performed. No work of another
+// stream may be left on that memory then, since its host waits for the tasks before it queues more.
+static bool is_free_for_task(wide address, const work *w) {
+	block *b = address ? block_at(address) : NULL;
+	if (address && !b) return fault("a task's address is not in the device's memory");
+	for (int s = 0; b && s < MAX_STREAMS; s++)
+		if (streams[s].first != w && (b->read[s] > streams[s].done || b->written[s] > streams[s].done)) return fault("a task uses memory without a wait for other work on it");
+	return true;
 }
 
 static void allocate(block **list, CUcontext context, size_t size) {

@@ -66,12 +66,12 @@ func (v vectors) sharpen(dst, src []byte, from, to, stride, channels int, factor
 	return int(C.shardctl_sharpen(bytePointer(dst[from:]), bytePointer(src[from:]), C.ptrdiff_t(to-from), C.ptrdiff_t(stride), C.int(channels), C.float(factor)))
 }
 
-func (v vectors) warp(dst, bordered []byte, shape Shape, fill []byte, p warpPath, weights *warpWeights) bool {
+func (v vectors) warp(dst, bordered []byte, shape Shape, fill []byte, p WarpPath, weights *WarpWeights) bool {
 	if v == noVectors {
 		return false
 	}
 	_ = dst[shape.Width*shape.Height*len(fill)-1] // C checks no bounds
-	path := C.warp_path{C.int64_t(p.x), C.int64_t(p.y), C.int64_t(p.xAcross), C.int64_t(p.yAcross), C.int64_t(p.xDown), C.int64_t(p.yDown)}
+	path := C.warp_path{C.int64_t(p.X), C.int64_t(p.Y), C.int64_t(p.XAcross), C.int64_t(p.YAcross), C.int64_t(p.XDown), C.int64_t(p.YDown)}
 	C.shardctl_warp(bytePointer(dst), bytePointer(bordered), C.int64_t(shape.Width), C.int64_t(shape.Height), C.int(len(fill)), bytePointer(fill), path, (*C.int16_t)(&weights[0][0]))
 	return true
 }

@@ -163,9 +163,9 @@ func TestVectorResizingEqualsPortableCode(t *testing.T) {
 	}
 	source, result := newFenced(t), newFenced(t)
 	rapid.Check(t, func(rt *rapid.T) {
-		drawAxis := func() axis {
-			a := axis{start: rapid.IntRange(0, 9).Draw(rt, "start"), length: rapid.IntRange(1, 150).Draw(rt, "length"), scaled: rapid.IntRange(1, 70).Draw(rt, "scaled")}
-			a.offset, a.out, a.mirrored = rapid.IntRange(-3, a.scaled-1).Draw(rt, "offset"), rapid.IntRange(1, 70).Draw(rt, "out"), rapid.Bool().Draw(rt, "mirrored")
+		drawAxis := func() Axis {
+			a := Axis{Start: rapid.IntRange(0, 9).Draw(rt, "start"), Length: rapid.IntRange(1, 150).Draw(rt, "length"), Scaled: rapid.IntRange(1, 70).Draw(rt, "scaled")}
+			a.Offset, a.Out, a.Mirrored = rapid.IntRange(-3, a.Scaled-1).Draw(rt, "offset"), rapid.IntRange(1, 70).Draw(rt, "out"), rapid.Bool().Draw(rt, "mirrored")
 			return a
 		}
 		r := resizer{channels: rapid.SampledFrom([]int{1, rgb}).Draw(rt, "channels"), x: new(filter), y: new(filter)}

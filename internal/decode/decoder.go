@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"errors"
 	"fmt"
 	"image"
 	"log/slog"
@@ -20,6 +21,7 @@ type Decoder struct {
 	drawings []drawing    // for each view
 	kept     []keptResult // for each of Views.Kept
 	jobs     []job        // room for one a view
+	plans    []job        // for each view, in PlanViews
 	single   [1]Row       // for Decode
 }
 
@@ -54,7 +56,7 @@ func (d *Decoder) Decode(dst []byte, shape Shape, data []byte, rng *seeded.Rand)
 		d.drawings[0].Rand = *rng
 	}
 	d.single[0] = Row{Picture: File{Data: data}, Shape: shape, Pixels: dst, LeavesFlip: d.single[0].LeavesFlip}
-	_, err := d.decodeGroups(d.single[:], nil)
+	_, err := d.decodeGroups(d.single[:], nil, d.decodePictures)
 	if rng != nil {
 		*rng = d.drawings[0].Rand
 	}
@@ -64,14 +66,31 @@ func (d *Decoder) Decode(dst []byte, shape Shape, data []byte, rng *seeded.Rand)
 // DecodeViews fills a row for each view, with draws that depend only on the seed and the view's number. cache may be nil,
 // and changes no byte. An error comes with the name of the field that is at fault.
 func (d *Decoder) DecodeViews(rows []Row, seed uint64, cache Cache) (field string, err error) {
+	d.seed(seed)
+	return d.decodeGroups(rows, cache, d.decodePictures)
+}
+
+// ErrNeedsHost means that PlanViews cannot leave a sample to another device, and DecodeViews must take it.
+var ErrNeedsHost = errors.New("the picture must be decoded on the host")
+
+// PlanViews is DecodeViews, but sets each row's Plan instead of its Pixels. Masks, and results that the cache lacks, are
+// still made here.
+func (d *Decoder) PlanViews(rows []Row, seed uint64, cache Cache) (field string, err error) {
+	if d.plans == nil {
+		d.plans = make([]job, len(d.drawings))
+	}
+	d.seed(seed)
+	return d.decodeGroups(rows, cache, d.planPictures)
+}
+
+func (d *Decoder) seed(seed uint64) {
 	d.drawings[0].Rand = *seeded.New(seed)
 	for view := 1; view < len(d.drawings); view++ {
 		d.drawings[view].Rand = *seeded.New(seed, uint64(view))
 	}
-	return d.decodeGroups(rows, cache)
 }
 
-func (d *Decoder) decodeGroups(rows []Row, cache Cache) (field string, err error) {
+func (d *Decoder) decodeGroups(rows []Row, cache Cache, makePictures func(group []int, rows []Row, header picture.Header, cache Cache) error) (field string, err error) {
 	defer d.dropLargeBuffers()
 	for _, group := range d.views.groups {
 		file := rows[group[0]].Picture
@@ -80,7 +99,7 @@ func (d *Decoder) decodeGroups(rows []Row, cache Cache) (field string, err error
 			err = d.draw(group[i], header.Origin, &rows[group[i]])
 		}
 		if err == nil {
-			err = d.decodePictures(group, rows, header, cache)
+			err = makePictures(group, rows, header, cache)
 		}
 		if err != nil {
 			return file.Name, err
@@ -122,10 +141,7 @@ func (d *Decoder) keptFor(view int, cache Cache) *keptResult {
 
 func (d *Decoder) decodePictures(group []int, rows []Row, header picture.Header, cache Cache) error {
 	s, data := d.views.steps[group[0]], rows[group[0]].Picture.Data
-	d.jobs = d.jobs[:0]
-	for i := range d.kept {
-		d.kept[i].pixels, d.kept[i].isNew = nil, false
-	}
+	d.forgetSample()
 	keepsAny := false
 	for _, view := range group {
 		if kept := d.keptFor(view, cache); kept == nil {
@@ -147,14 +163,58 @@ func (d *Decoder) decodePictures(group []int, rows []Row, header picture.Header,
 	}
 	for _, view := range group {
 		if kept := d.keptFor(view, cache); kept != nil {
-			if kept.isNew {
-				cache.Put(d.views.keptOf[view], kept.pixels)
-			}
-			kept.isNew = false
+			d.putIfNew(view, cache)
 			d.finish(view, rows[view].Pixels, kept.pixels)
 		}
 	}
 	return err
+}
+
+func (d *Decoder) planPictures(group []int, rows []Row, header picture.Header, cache Cache) error {
+	s, data := d.views.steps[group[0]], rows[group[0]].Picture.Data
+	isKept := func(view int) bool { return cache != nil && d.views.keptOf[view] >= 0 }
+	d.forgetSample()
+	for _, view := range group {
+		if !isKept(view) && !header.IsPlainJPEG() {
+			return ErrNeedsHost
+		}
+	}
+	for _, view := range group {
+		if kept := d.keptFor(view, cache); isKept(view) && kept.pixels == nil {
+			d.findKept(kept, view, data, header.Origin, cache)
+		}
+	}
+	if d.runJobs(data, header, s.colors()) != nil {
+		return ErrNeedsHost // where a crop may yet miss the damage
+	}
+	for _, view := range group {
+		drawn, j, plan := &d.drawings[view], &d.plans[view], Plan{Channels: s.Channels()}
+		if isKept(view) {
+			d.putIfNew(view, cache)
+			plan.Pixels, plan.Shape = d.keptFor(view, cache).pixels, drawn.Ops[drawn.fixed-1].To
+			j.plan(nil, Origin{Shape: picture.Shape(plan.Shape)}, drawn.Ops[drawn.fixed:drawn.end], 0)
+		} else {
+			plan.JPEG, plan.Shape = data, Shape(header.Shape)
+			j.plan(nil, header.Origin, drawn.Ops[:drawn.end], drawn.fixed)
+		}
+		plan.Stages, plan.IsTransposed = j.stages, j.isTransposed
+		rows[view].Plan = plan
+	}
+	return nil
+}
+
+func (d *Decoder) forgetSample() {
+	d.jobs = d.jobs[:0]
+	for i := range d.kept {
+		d.kept[i].pixels, d.kept[i].isNew = nil, false
+	}
+}
+
+func (d *Decoder) putIfNew(view int, cache Cache) {
+	if kept := &d.kept[d.views.keptOf[view]]; kept.isNew {
+		cache.Put(d.views.keptOf[view], kept.pixels)
+		kept.isNew = false
+	}
 }
 
 func (d *Decoder) addJob(dst []byte, origin Origin, ops []steps.Op, fixed int) *job {

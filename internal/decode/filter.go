@@ -13,13 +13,13 @@ const weightBits = 14
 // grow returns a slice of n items with any content, reusing s.
 func grow[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
 
-// axis is what one resampling does along one direction: it takes length source pixels from start, scales them to
-// scaled, and keeps out of those from offset, in reverse if mirrored. What lies outside is black.
-type axis struct {
-	start, length int
-	scaled        int
-	offset, out   int
-	mirrored      bool
+// Axis is what one resampling does along one direction: it takes Length source pixels from Start, scales them to
+// Scaled, and keeps Out of those from Offset, in reverse if Mirrored. What lies outside is black.
+type Axis struct {
+	Start, Length int
+	Scaled        int
+	Offset, Out   int
+	Mirrored      bool
 }
 
 // filter says, for each output pixel along one axis, which source pixels it mixes and with what weights.
@@ -42,27 +42,35 @@ func (f *filter) reset(out, taps int) {
 // radii is how many pixels each kind of filter reaches to either side, where it does not shrink.
 var radii = [...]float64{steps.Nearest: 1, steps.Bilinear: 1, steps.Bicubic: 2, steps.Lanczos: 3}
 
+// Taps is the most source pixels that one output pixel mixes.
+func (a Axis) Taps(kind steps.Filter) int {
+	if kind == steps.Nearest || a.Length == a.Scaled {
+		return 1
+	}
+	return min(a.Length, int(math.Ceil(2*radii[kind]*max(1, float64(a.Length)/float64(a.Scaled)))))
+}
+
 // set makes Pillow's antialiased filter for an axis of a picture that was decoded at 1/reduction of its size.
-func (f *filter) set(a axis, kind steps.Filter, reduction int) {
+func (f *filter) set(a Axis, kind steps.Filter, reduction int) {
 	// Places count from low, so that the weights do not depend on where in a picture the axis begins.
-	start, step := float64(a.start%reduction)/float64(reduction), float64(a.length)/float64(reduction)/float64(a.scaled)
-	low, high := a.start/reduction, (a.start+a.length+reduction-1)/reduction
+	start, step := float64(a.Start%reduction)/float64(reduction), float64(a.Length)/float64(reduction)/float64(a.Scaled)
+	low, high := a.Start/reduction, (a.Start+a.Length+reduction-1)/reduction
 	stretch := max(step, 1)
 	support, copies := radii[kind]*stretch, kind == steps.Nearest || (step == 1 && reduction == 1)
 	if copies {
 		support = 1
 	}
 	if kind == steps.Nearest {
-		f.places = nearestPlaces(grow(f.places, a.scaled), a.length)
+		f.places = nearestPlaces(grow(f.places, a.Scaled), a.Length)
 	}
-	f.reset(a.out, min(int(math.Ceil(2*support)), high-low))
+	f.reset(a.Out, min(int(math.Ceil(2*support)), high-low))
 	f.from, f.to = high-1, low+1
-	for i := range a.out {
-		place := a.offset + i
-		if a.mirrored {
-			place = a.offset + a.out - 1 - i
+	for i := range a.Out {
+		place := a.Offset + i
+		if a.Mirrored {
+			place = a.Offset + a.Out - 1 - i
 		}
-		inside := min(max(place, 0), a.scaled-1)
+		inside := min(max(place, 0), a.Scaled-1)
 		// The conversion keeps arm64 from fusing the two steps, which would round differently.
 		center := start + float64((float64(inside)+0.5)*step)
 		from := max(int(center-support+0.5), 0)
@@ -135,12 +143,12 @@ func quantize(weights []int16, heights []float64) {
 	}
 }
 
-// blurRadius leaves out the taps whose weights would round to nothing.
-func blurRadius(sigma float64, kernel int) int { return min(kernel/2, int(4.5*sigma)) }
+// BlurRadius leaves out the taps whose weights would round to nothing.
+func BlurRadius(sigma float64, kernel int) int { return min(kernel/2, int(4.5*sigma)) }
 
 // setBlur makes a Gaussian filter, which reflects at the ends.
 func (f *filter) setBlur(length int, sigma float64, kernel int) {
-	radius := blurRadius(sigma, kernel)
+	radius := BlurRadius(sigma, kernel)
 	width := 2*radius + 1
 	f.reset(length, min(width, length))
 	f.from, f.to, f.heights = 0, length, grow(f.heights, width)

@@ -6,53 +6,63 @@ import (
 	"github.com/shardctl/shardctl/internal/steps"
 )
 
-func wholeAxis(length int) axis { return axis{length: length, scaled: length, out: length} }
+func wholeAxis(length int) Axis { return Axis{Length: length, Scaled: length, Out: length} }
 
-func (a *axis) crop(from, size int) {
-	if a.mirrored {
-		from = a.out - from - size
+func (a *Axis) crop(from, size int) {
+	if a.Mirrored {
+		from = a.Out - from - size
 	}
-	a.offset, a.out = a.offset+from, size
+	a.Offset, a.Out = a.Offset+from, size
 }
 
-func (a *axis) isPlainCrop() bool {
-	return a.scaled == a.length && a.offset >= 0 && a.offset+a.out <= a.length
+func (a *Axis) isPlainCrop() bool {
+	return a.Scaled == a.Length && a.Offset >= 0 && a.Offset+a.Out <= a.Length
 }
 
-func (a *axis) scale(size int) {
-	*a = axis{start: a.start + a.offset, length: a.out, scaled: size, out: size, mirrored: a.mirrored}
+func (a *Axis) scale(size int) {
+	*a = Axis{Start: a.Start + a.Offset, Length: a.Out, Scaled: size, Out: size, Mirrored: a.Mirrored}
 }
 
 // narrowTo leaves out what the next resampling does not read.
-func (a *axis) narrowTo(next *axis) {
-	a.crop(next.start, next.length)
-	next.start = 0
+func (a *Axis) narrowTo(next *Axis) {
+	a.crop(next.Start, next.Length)
+	next.Start = 0
 }
 
 // absorb takes over the work of a plain crop that follows.
-func (a *axis) absorb(next axis) {
-	a.crop(next.start+next.offset, next.out)
-	a.mirrored = a.mirrored != next.mirrored
+func (a *Axis) absorb(next Axis) {
+	a.crop(next.Start+next.Offset, next.Out)
+	a.Mirrored = a.Mirrored != next.Mirrored
 }
 
 // isUncut reports whether all that was scaled is still there.
-func (a *axis) isUncut() bool { return a.offset <= 0 && a.offset+a.out >= a.scaled }
+func (a *Axis) isUncut() bool { return a.Offset <= 0 && a.Offset+a.Out >= a.Scaled }
 
-// stage is one sweep over the pixels. Most are a resampling, which crops and flips fold into so that only the pixels
+// Stage is one sweep over the pixels. Most are a resampling, which crops and flips fold into so that only the pixels
 // which are kept get decoded. Any other operation is a stage to itself.
-type stage struct {
-	x, y   axis
-	filter steps.Filter
-	op     *steps.Op // nil for a resampling
+type Stage struct {
+	X, Y   Axis
+	Filter steps.Filter
+	Op     *steps.Op // nil for a resampling
 }
 
-func wholeStage(shape Shape) stage {
-	return stage{x: wholeAxis(shape.Width), y: wholeAxis(shape.Height)}
+func wholeStage(shape Shape) Stage {
+	return Stage{X: wholeAxis(shape.Width), Y: wholeAxis(shape.Height)}
 }
 
-func (s *stage) shape() Shape { return Shape{Width: s.x.out, Height: s.y.out} }
+func (s *Stage) shape() Shape { return Shape{Width: s.X.Out, Height: s.Y.Out} }
 
-func (s *stage) isPlainCrop() bool { return s.x.isPlainCrop() && s.y.isPlainCrop() }
+// OnlyCopies reports whether the stage takes a rectangle of its source as it is.
+func (s *Stage) OnlyCopies() bool {
+	return s.Op == nil && s.isPlainCrop() && !s.X.Mirrored && !s.Y.Mirrored
+}
+
+// WorksInPlace reports whether the stage changes each pixel without looking at its neighbours.
+func (s *Stage) WorksInPlace() bool {
+	return s.Op != nil && s.Op.Kind != steps.Crop && s.Op.Kind != steps.Warp && s.Op.Kind != steps.Sharpness && s.Op.Kind != steps.Blur
+}
+
+func (s *Stage) isPlainCrop() bool { return s.X.isPlainCrop() && s.Y.isPlainCrop() }
 
 func isResampling(op *steps.Op) bool {
 	if op.Kind == steps.Crop { // a resampling pads only with black
@@ -62,39 +72,39 @@ func isResampling(op *steps.Op) bool {
 }
 
 // canTake reports whether an operation that isResampling folds into the stage.
-func (s *stage) canTake(op *steps.Op) bool {
+func (s *Stage) canTake(op *steps.Op) bool {
 	switch {
-	case s.op != nil:
+	case s.Op != nil:
 		return false
 	case op.Kind == steps.Resize: // on a tie, the nearest pixel of a mirrored picture is another one
-		return s.isPlainCrop() && (op.Filter != steps.Nearest || (!s.x.mirrored && !s.y.mirrored))
+		return s.isPlainCrop() && (op.Filter != steps.Nearest || (!s.X.Mirrored && !s.Y.Mirrored))
 	case op.Kind == steps.Crop: // a border must be black, and not what an earlier crop cut off
-		return op.Box.IsInside(op.From) || (s.x.isUncut() && s.y.isUncut())
+		return op.Box.IsInside(op.From) || (s.X.isUncut() && s.Y.isUncut())
 	}
 	return true
 }
 
-func (s *stage) take(op *steps.Op) {
+func (s *Stage) take(op *steps.Op) {
 	switch op.Kind {
 	case steps.Flip:
-		s.x.mirrored = !s.x.mirrored
+		s.X.Mirrored = !s.X.Mirrored
 	case steps.VerticalFlip:
-		s.y.mirrored = !s.y.mirrored
+		s.Y.Mirrored = !s.Y.Mirrored
 	default:
-		s.x.crop(op.Box.X, op.Box.Width)
-		s.y.crop(op.Box.Y, op.Box.Height)
+		s.X.crop(op.Box.X, op.Box.Width)
+		s.Y.crop(op.Box.Y, op.Box.Height)
 	}
 	if op.Kind == steps.Resize {
-		s.x.scale(op.To.Width)
-		s.y.scale(op.To.Height)
-		s.filter = op.Filter
+		s.X.scale(op.To.Width)
+		s.Y.scale(op.To.Height)
+		s.Filter = op.Filter
 	}
 }
 
 // job makes one picture from the stored one. Its first stage is a resampling, which also turns the picture upright.
 type job struct {
 	dst          []byte
-	stages       []stage
+	stages       []Stage
 	isTransposed bool // the first stage reads a picture whose axes are swapped
 	beginsFixed  bool // with steps that a cache may stand in for
 	reduction    int  // that the stored picture is decoded at
@@ -106,12 +116,12 @@ type job struct {
 func (j *job) plan(dst []byte, origin Origin, ops []steps.Op, fixed int) {
 	j.dst, j.isTransposed, j.beginsFixed = dst, origin.Transposed(), fixed > 0
 	j.stages = append(j.stages[:0], wholeStage(Shape(origin.Upright())))
-	j.stages[0].x.mirrored, j.stages[0].y.mirrored = origin.Mirrors()
+	j.stages[0].X.Mirrored, j.stages[0].Y.Mirrored = origin.Mirrors()
 	for i := range ops {
 		op := &ops[i]
 		if !isResampling(op) {
 			j.stages = append(j.stages, wholeStage(op.To))
-			j.stages[len(j.stages)-1].op = op
+			j.stages[len(j.stages)-1].Op = op
 			continue
 		}
 		if (i > 0 && i == fixed) || !j.stages[len(j.stages)-1].canTake(op) {
@@ -126,14 +136,14 @@ func (j *job) plan(dst []byte, origin Origin, ops []steps.Op, fixed int) {
 func (j *job) trim() {
 	for i := len(j.stages) - 1; i > 0; i-- {
 		switch before, s := &j.stages[i-1], &j.stages[i]; {
-		case before.op != nil || s.op != nil:
+		case before.Op != nil || s.Op != nil:
 		case s.isPlainCrop():
-			before.x.absorb(s.x)
-			before.y.absorb(s.y)
+			before.X.absorb(s.X)
+			before.Y.absorb(s.Y)
 			j.stages = slices.Delete(j.stages, i, i+1)
 		default:
-			before.x.narrowTo(&s.x)
-			before.y.narrowTo(&s.y)
+			before.X.narrowTo(&s.X)
+			before.Y.narrowTo(&s.Y)
 		}
 	}
 }
@@ -142,7 +152,7 @@ func (j *job) trim() {
 // pixels left, the filter would drop that detail anyway.
 func (j *job) bestReduction(limit int) int {
 	s, reduction := &j.stages[0], 1
-	for s.filter != steps.Nearest && reduction < limit && s.x.length >= 4*reduction*s.x.scaled && s.y.length >= 4*reduction*s.y.scaled {
+	for s.Filter != steps.Nearest && reduction < limit && s.X.Length >= 4*reduction*s.X.Scaled && s.Y.Length >= 4*reduction*s.Y.Scaled {
 		reduction *= 2
 	}
 	return reduction
@@ -152,9 +162,9 @@ func (j *job) bestReduction(limit int) int {
 func (j *job) setFilters(reduction int) {
 	s := j.stages[0]
 	if j.isTransposed {
-		s.x, s.y = s.y, s.x
+		s.X, s.Y = s.Y, s.X
 	}
 	j.reduction = reduction
-	j.x.set(s.x, s.filter, reduction)
-	j.y.set(s.y, s.filter, reduction)
+	j.x.set(s.X, s.Filter, reduction)
+	j.y.set(s.Y, s.Filter, reduction)
 }

@@ -13,59 +13,54 @@ type renderer struct {
 	bordered []byte    // the source of a warp
 }
 
-// worksInPlace reports whether the stage changes each pixel without looking at its neighbours.
-func (s *stage) worksInPlace() bool {
-	return s.op != nil && s.op.Kind != steps.Crop && s.op.Kind != steps.Warp && s.op.Kind != steps.Sharpness && s.op.Kind != steps.Blur
-}
-
 // run makes a job's picture. Its filters have been set, and src, which it leaves unchanged, holds what they read.
 func (r *renderer) run(j *job, src picture.Pixels, channels int) {
 	last := len(j.stages) - 1 // that needs somewhere to write
-	for j.stages[last].worksInPlace() {
+	for j.stages[last].WorksInPlace() {
 		last--
 	}
 	r.resizer.channels, r.resizer.vectors, r.resizer.x, r.resizer.y = channels, r.vectors, &j.x, &j.y
 	for i := range j.stages {
 		s, transposes := &j.stages[i], i == 0 && j.isTransposed
-		if s.worksInPlace() {
-			adjustColors(src.Data, channels, s.op, r.vectors)
+		if s.WorksInPlace() {
+			adjustColors(src.Data, channels, s.Op, r.vectors)
 			continue
 		}
-		size := s.x.out * s.y.out * channels
+		size := s.X.Out * s.Y.Out * channels
 		out := r.output(j.dst, size, i == last && !transposes)
 		switch {
-		case s.op == nil && s.isPlainCrop() && !s.x.mirrored && !s.y.mirrored && !transposes:
+		case s.OnlyCopies() && !transposes:
 			copyRows(out, src, s, channels)
 		case i == 0:
 			r.resizer.run(src, out)
-		case s.op == nil:
-			j.x.set(s.x, s.filter, 1)
-			j.y.set(s.y, s.filter, 1)
+		case s.Op == nil:
+			j.x.set(s.X, s.Filter, 1)
+			j.y.set(s.Y, s.Filter, 1)
 			r.resizer.run(src, out)
-		case s.op.Kind == steps.Blur:
-			j.x.setBlur(s.x.out, s.op.Amount, s.op.Kernel.Width)
-			j.y.setBlur(s.y.out, s.op.Amount, s.op.Kernel.Height)
+		case s.Op.Kind == steps.Blur:
+			j.x.setBlur(s.X.Out, s.Op.Amount, s.Op.Kernel.Width)
+			j.y.setBlur(s.Y.Out, s.Op.Amount, s.Op.Kernel.Height)
 			r.resizer.run(src, out)
-		case s.op.Kind == steps.Sharpness:
-			sharpen(out, src.Data, src.Stride, channels, float32(s.op.Amount), r.vectors)
-		case s.op.Kind == steps.Crop:
-			pad(out, src.Data, s.op, channels)
+		case s.Op.Kind == steps.Sharpness:
+			sharpen(out, src.Data, src.Stride, channels, float32(s.Op.Amount), r.vectors)
+		case s.Op.Kind == steps.Crop:
+			pad(out, src.Data, s.Op, channels)
 		default:
-			r.warp(out, src.Data, s.op, channels)
+			r.warp(out, src.Data, s.Op, channels)
 		}
 		if transposes {
 			stored := out
 			out = r.output(j.dst, size, i == last)
 			transpose(out, stored, s.shape(), channels)
 		}
-		src = picture.Pixels{Data: out, Stride: s.x.out * channels}
+		src = picture.Pixels{Data: out, Stride: s.X.Out * channels}
 	}
 }
 
-func copyRows(dst []byte, src picture.Pixels, s *stage, channels int) {
-	first := (s.y.start+s.y.offset-src.Y)*src.Stride + (s.x.start+s.x.offset-src.X)*channels
-	for y := range s.y.out {
-		copy(dst[y*s.x.out*channels:][:s.x.out*channels], src.Data[first+y*src.Stride:])
+func copyRows(dst []byte, src picture.Pixels, s *Stage, channels int) {
+	first := (s.Y.Start+s.Y.Offset-src.Y)*src.Stride + (s.X.Start+s.X.Offset-src.X)*channels
+	for y := range s.Y.Out {
+		copy(dst[y*s.X.Out*channels:][:s.X.Out*channels], src.Data[first+y*src.Stride:])
 	}
 }
 
@@ -79,7 +74,7 @@ func (r *renderer) output(dst []byte, size int, isLast bool) []byte {
 }
 
 func (r *renderer) warp(dst, src []byte, op *steps.Op, channels int) {
-	fill := fillOf(op, channels)
+	fill := FillOf(op, channels)
 	if op.Filter == steps.Nearest {
 		warpNearest(dst, src, op, fill[:channels])
 		return
@@ -91,7 +86,8 @@ func (r *renderer) warp(dst, src []byte, op *steps.Op, channels int) {
 	warpSmoothly(dst, r.bordered, op, fill[:channels], r.vectors)
 }
 
-func fillOf(op *steps.Op, channels int) steps.Color {
+// FillOf is what an operation fills with, in its first byte for a grey picture.
+func FillOf(op *steps.Op, channels int) steps.Color {
 	if channels == 1 {
 		return steps.Color{picture.Luma(op.Fill[0], op.Fill[1], op.Fill[2])}
 	}
@@ -100,7 +96,7 @@ func fillOf(op *steps.Op, channels int) steps.Color {
 
 // pad is a crop that reaches outside the picture.
 func pad(dst, src []byte, op *steps.Op, channels int) {
-	box, fill := op.Box, fillOf(op, channels)
+	box, fill := op.Box, FillOf(op, channels)
 	for y := range box.Height {
 		out, row := dst[y*box.Width*channels:][:box.Width*channels], op.Padding.Source(box.Y+y, op.From.Height)
 		in := src[max(row, 0)*op.From.Width*channels:][:op.From.Width*channels]

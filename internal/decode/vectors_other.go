@@ -14,4 +14,4 @@ func (vectors) sumGreys([]byte, *int) int                                       
 func (vectors) saturate([]byte, float32) int                                         { return 0 }
 func (vectors) turnHue([]byte, byte) int                                             { return 0 }
 func (vectors) sharpen(_, _ []byte, _, _, _, _ int, _ float32) int                   { return 0 }
-func (vectors) warp(_, _ []byte, _ Shape, _ []byte, _ warpPath, _ *warpWeights) bool { return false }
+func (vectors) warp(_, _ []byte, _ Shape, _ []byte, _ WarpPath, _ *WarpWeights) bool { return false }

@@ -66,6 +66,18 @@ type File struct {
 	Data []byte
 }
 
+// Plan is what is left to do for a view, on another device.
+type Plan struct {
+	// The source is a JPEG file, or else pixels.
+	JPEG, Pixels []byte
+	Shape        Shape // of the source, as it is stored
+	Channels     int
+	// Stages begins with a resampling, which counts in the upright picture. IsTransposed says that the source has that
+	// picture's axes swapped.
+	Stages       []Stage
+	IsTransposed bool
+}
+
 // Row is one view of one sample.
 type Row struct {
 	// Picture must be the same for views whose steps have the same Field. So must Mask, among those that have MaskPixels.
@@ -83,6 +95,9 @@ type Row struct {
 	OwesFlip bool
 	// Erasures are yet to be applied, after that flip.
 	Erasures []steps.Erasure
+
+	// Plan is set by PlanViews.
+	Plan Plan
 
 	upright Shape
 	ops     []steps.Op

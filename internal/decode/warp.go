@@ -14,25 +14,26 @@ const (
 	betweenBits  = 6  // after the point, in a level that has been filtered along the row
 )
 
-// warpPath is where a warp's first pixel lies in the source, and how far that moves with each column and each row.
-type warpPath struct{ x, y, xAcross, yAcross, xDown, yDown int64 }
+// WarpPath is where a warp's first pixel lies in the source, and how far that moves with each column and each row.
+type WarpPath struct{ X, Y, XAcross, YAcross, XDown, YDown int64 }
 
-func pathOf(op *steps.Op) warpPath {
+// PathOf counts in pixels, with 32 bits after the point.
+func PathOf(op *steps.Op) WarpPath {
 	m, bits := &op.Inverse, placeBits
 	if op.Filter == steps.Nearest && (m[1] != 0 || m[3] != 0) {
 		bits = 16 // Pillow's precision there, which decides the pixel wherever a place is near a boundary
 	}
 	fixed := func(value float64) int64 { return int64(math.Floor(math.Ldexp(value, bits)+0.5)) << (placeBits - bits) }
-	return warpPath{fixed(m[2] + m[0]/2 + m[1]/2), fixed(m[5] + m[3]/2 + m[4]/2), fixed(m[0]), fixed(m[3]), fixed(m[1]), fixed(m[4])}
+	return WarpPath{fixed(m[2] + m[0]/2 + m[1]/2), fixed(m[5] + m[3]/2 + m[4]/2), fixed(m[0]), fixed(m[3]), fixed(m[1]), fixed(m[4])}
 }
 
 func isWithin(place int64, length int) bool { return uint64(place>>placeBits) < uint64(length) }
 
 // warpNearest takes pixels of as many bytes as fill has.
 func warpNearest(dst, src []byte, op *steps.Op, fill []byte) {
-	path, width, height, channels := pathOf(op), op.From.Width, op.From.Height, len(fill)
+	path, width, height, channels := PathOf(op), op.From.Width, op.From.Height, len(fill)
 	for range height {
-		for x, y, left := path.x, path.y, width; left > 0; x, y, left, dst = x+path.xAcross, y+path.yAcross, left-1, dst[channels:] {
+		for x, y, left := path.X, path.Y, width; left > 0; x, y, left, dst = x+path.XAcross, y+path.YAcross, left-1, dst[channels:] {
 			pixel := fill
 			if isWithin(x, width) && isWithin(y, height) {
 				pixel = src[(int(y>>placeBits)*width+int(x>>placeBits))*channels:]
@@ -41,15 +42,15 @@ func warpNearest(dst, src []byte, op *steps.Op, fill []byte) {
 				dst[2], dst[1] = pixel[2], pixel[1]
 			}
 		}
-		path.x, path.y = path.x+path.xDown, path.y+path.yDown
+		path.X, path.Y = path.X+path.XDown, path.Y+path.YDown
 	}
 }
 
-// warpWeights has the weights of four pixels in a row, for each place between the second and the third.
-type warpWeights [1 << fractionBits][4]int16
+// WarpWeights has the weights of four pixels in a row, for each place between the second and the third.
+type WarpWeights [1 << fractionBits][4]int16
 
-var bilinearWarp, bicubicWarp = func() (bilinear, bicubic *warpWeights) {
-	bilinear, bicubic = new(warpWeights), new(warpWeights)
+var bilinearWarp, bicubicWarp = func() (bilinear, bicubic *WarpWeights) {
+	bilinear, bicubic = new(WarpWeights), new(WarpWeights)
 	for i := range bilinear {
 		t := float64(i) / float64(len(bilinear))
 		u := 1 - t
@@ -59,13 +60,18 @@ var bilinearWarp, bicubicWarp = func() (bilinear, bicubic *warpWeights) {
 	return bilinear, bicubic
 }()
 
+// WeightsOf returns those of a warp that is bilinear or bicubic.
+func WeightsOf(op *steps.Op) *WarpWeights {
+	if op.Filter == steps.Bicubic {
+		return bicubicWarp
+	}
+	return bilinearWarp
+}
+
 // warpSmoothly reads a source that has a border. It rounds down, as Pillow's warps do.
 func warpSmoothly(dst, bordered []byte, op *steps.Op, fill []byte, v vectors) {
-	weights := bilinearWarp
-	if op.Filter == steps.Bicubic {
-		weights = bicubicWarp
-	}
-	path, width, height, channels := pathOf(op), op.From.Width, op.From.Height, len(fill)
+	weights := WeightsOf(op)
+	path, width, height, channels := PathOf(op), op.From.Width, op.From.Height, len(fill)
 	if v.warp(dst, bordered, op.From, fill, path, weights) {
 		return
 	}
@@ -73,7 +79,7 @@ func warpSmoothly(dst, bordered []byte, op *steps.Op, fill []byte, v vectors) {
 	const toFirstTap = (2*warpBorder-3)<<(placeBits-1) + 1<<(placeBits-fractionBits-1)
 	stride := (width + 2*warpBorder) * channels
 	for range height {
-		for x, y, left := path.x, path.y, width; left > 0; x, y, left, dst = x+path.xAcross, y+path.yAcross, left-1, dst[channels:] {
+		for x, y, left := path.X, path.Y, width; left > 0; x, y, left, dst = x+path.XAcross, y+path.YAcross, left-1, dst[channels:] {
 			if !isWithin(x, width) || !isWithin(y, height) {
 				copy(dst, fill)
 				continue
@@ -91,6 +97,6 @@ func warpSmoothly(dst, bordered []byte, op *steps.Op, fill []byte, v vectors) {
 				dst[c] = clampLevel(sum >> (weightBits + betweenBits))
 			}
 		}
-		path.x, path.y = path.x+path.xDown, path.y+path.yDown
+		path.X, path.Y = path.X+path.XDown, path.Y+path.YDown
 	}
 }

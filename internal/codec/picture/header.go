@@ -53,9 +53,14 @@ type Header struct {
 	components    int // of a JPEG
 	isProgressive bool
 	sampling      int // the largest of a JPEG's factors
+	isPlainJPEG   bool
 	// unsupported waits for a decode, so that such a picture's size can still be told.
 	unsupported unsupportedKind
 }
+
+// IsPlainJPEG reports whether the file is of the kind that JPEG hardware takes: baseline, in one scan, and grey or else
+// YCbCr with the usual subsampling.
+func (h Header) IsPlainJPEG() bool { return h.isPlainJPEG }
 
 // Bounds is the whole picture as it is stored.
 func (h Header) Bounds() image.Rectangle { return image.Rect(0, 0, h.Width, h.Height) }
@@ -148,7 +153,7 @@ func nextJPEGSegment(data []byte) (segment jpegSegment, rest []byte) {
 }
 
 func readJPEGHeader(data []byte) (Header, error) {
-	picture := Header{format: "JPEG"}
+	picture, isRGB := Header{format: "JPEG"}, false
 	for segment, rest := nextJPEGSegment(data); segment != nil; segment, rest = nextJPEGSegment(rest) {
 		marker, body := segment[1], segment[4:]
 		isFrame := marker&0xf0 == 0xc0 && marker != 0xc4 && marker != 0xc8 && marker != 0xcc
@@ -161,12 +166,18 @@ func readJPEGHeader(data []byte) (Header, error) {
 			} else if marker&3 == 3 || marker&4 != 0 {
 				picture.unsupported = "its coding is lossless or hierarchical"
 			}
+			picture.isPlainJPEG = marker == 0xc0 && body[0] == 8 && (body[5] == 1 || body[5] == rgb)
 			for i := 7; i < len(body); i += 3 {
+				picture.isPlainJPEG = picture.isPlainJPEG && (i == 7 || body[i] == 0x11) // colour is no finer than brightness
+				isRGB = isRGB || body[i-1] == 'R'
 				picture.sampling = max(picture.sampling, int(body[i]>>4), int(body[i]&15))
 			}
 		case marker == 0xe1 && bytes.HasPrefix(body, []byte(exifMagic)) && picture.Orientation == 0:
 			picture.Orientation = exifOrientation(body)
+		case marker == 0xee && bytes.HasPrefix(body, []byte("Adobe")) && len(body) >= 12:
+			isRGB = isRGB || (body[11] == 0 && picture.components != 1)
 		case marker == markerScan:
+			picture.isPlainJPEG = picture.isPlainJPEG && !isRGB && picture.sampling <= 2 && len(body) > 0 && int(body[0]) == picture.components
 			// A crop may never reach the cut, and whether a file is whole must not depend on the crop.
 			if !bytes.HasSuffix(rest, []byte(jpegEnd)) && !bytes.Contains(rest, []byte(jpegEnd)) {
 				return Header{}, errTruncatedJPEG

@@ -49,6 +49,9 @@ func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
 		}
 	}
 	f.slots[0].image.ReplacesField = true
+	if o.decodesOnGPU() {
+		return f.onGPU(), nil
+	}
 	return output.Filler{Row: f.decode, Seal: f.convert}, nil
 }
 
@@ -168,7 +171,12 @@ func (w *worker) Get(number int, file []byte, size int) (pixels []byte, isFound 
 func (w *worker) Put(number int, pixels []byte) { w.entries[number].Put(w.Worker, pixels) }
 
 func (f *filler) decode(shared *output.Worker, row int) error {
-	w, sample := f.workerOf(shared), &f.batch.Samples[row]
+	w := f.workerOf(shared)
+	return f.decodeWith(w, row, w.decoder.DecodeViews)
+}
+
+func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, uint64, decode.Cache) (string, error)) error {
+	sample := &f.batch.Samples[row]
 	mask, hasMask := sample.Field(f.Mask)
 	for i, s := range f.slots {
 		picture, err := f.pictureFor(s.steps, sample)
@@ -188,7 +196,7 @@ func (f *filler) decode(shared *output.Worker, row int) error {
 	if w.item = f.batch.Items[row]; f.cache != nil && !f.batch.IsStandIn() {
 		cache = w
 	}
-	if field, err := w.decoder.DecodeViews(w.rows, w.item.Seed, cache); err != nil {
+	if field, err := decodeViews(w.rows, w.item.Seed, cache); err != nil {
 		return output.InField(field, f.markMismatch(w, err))
 	}
 	for i := 0; f.Geometry && i < len(f.slots); i++ {

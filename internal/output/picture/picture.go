@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 
 	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/gpudecode"
 	"github.com/shardctl/shardctl/internal/output"
 )
 
@@ -17,6 +19,8 @@ type Config struct {
 	Views                   []View
 	ChannelsFirst, Geometry bool
 	Mean, Std               []float32
+	DecodeOn                string
+	GPUDecodeMemory         int64
 	// IsSeen says that a stage reads a tensor, so that no flip may be left to its conversion.
 	IsSeen func(tensor string) bool
 	// OnHost says that tensors stay in the host's memory.
@@ -37,17 +41,23 @@ type Output struct {
 	targets []*target
 	views   *decode.Views     // those of all targets, in their order
 	cache   []*output.Results // for each of views.Kept
+
+	gpu             *gpudecode.Renderer // nil where the host decodes
+	planned, onHost atomic.Int64        // samples meant for the GPU, and those of them that it did not take
 }
 
 // New returns nil where pictures stay bytes.
 func New(c Config) (output.Media, error) {
 	o, views := &Output{Config: c}, c.Views
+	if err := c.checkDecodeOn(); err != nil {
+		return nil, err
+	}
 	if c.Image != "" {
 		views = slices.Concat([]View{{Name: "image", Steps: []string{c.Image}}}, views)
 	}
 	if len(views) == 0 {
-		if c.Mask != "" || c.DType != "" || c.ChannelsFirst || c.Geometry || c.Mean != nil || c.Std != nil {
-			return nil, errors.New("a mask, a dtype, channels first, the geometry, a mean and a deviation are for pictures, so they need --image or --view")
+		if c.Mask != "" || c.DType != "" || c.ChannelsFirst || c.Geometry || c.Mean != nil || c.Std != nil || c.decodesOnGPU() {
+			return nil, errors.New("a mask, a dtype, channels first, the geometry, decoding on the GPU, a mean and a deviation are for pictures, so they need --image or --view")
 		}
 		return nil, nil
 	}

@@ -29,6 +29,8 @@ func newTarget(c *Config, view View) (*target, error) {
 		return nil, errors.New("it has no name")
 	case len(view.Steps) == 0 || len(view.Steps) > maxViews:
 		return nil, fmt.Errorf("it must have from 1 to %d lists of steps", maxViews)
+	case c.decodesOnGPU() && c.IsSeen(t.name):
+		return nil, errors.New("a stage cannot read pictures that are decoded on the GPU; use --decode-on cpu")
 	case t.stacked && (c.IsSeen(t.name) || c.IsSeen(t.maskName())):
 		return nil, errors.New("a stage cannot read a tensor that holds several views of a sample")
 	}
@@ -48,7 +50,7 @@ func newTarget(c *Config, view View) (*target, error) {
 		t.steps, t.result, erasures = append(t.steps, steps), result, max(erasures, steps.MaxErasures())
 	}
 	t.result.Erasures = erasures
-	t.converts = t.result.DType != "uint8" || t.result.ChannelsFirst || erasures > 0
+	t.converts = t.result.DType != "uint8" || t.result.ChannelsFirst || erasures > 0 || c.decodesOnGPU()
 	t.leavesFlip = t.converts && !c.IsSeen(t.name)
 	return t, t.result.Check()
 }

@@ -1,0 +1,32 @@
+//go:build cuda
+
+#include "nvjpeg_library.h"
+
+#include <dlfcn.h>
+
+static struct {
+	int (*CreateEx)(int backend, void *device_allocator, void *pinned_allocator, unsigned flags, uintptr_t *handle);
+	int (*Destroy)(uintptr_t handle);
+	int (*JpegStateCreate)(uintptr_t handle, uintptr_t *state);
+	int (*JpegStateDestroy)(uintptr_t state);
+	int (*DecodeBatchedInitialize)(uintptr_t handle, uintptr_t state, int count, int threads, int format);
+	int (*DecodeBatched)(uintptr_t handle, uintptr_t state, const uint8_t *const *files, const size_t *sizes, jpeg_destination *, void *stream);
+} nvjpeg;
+
+#define FIND(name) (*(void **)&nvjpeg.name = dlsym(library, "nvjpeg" #name))
+
+int shardctl_nvjpeg_load(const char *file) {
+	void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+	return library && FIND(CreateEx) && FIND(Destroy) && FIND(JpegStateCreate) && FIND(JpegStateDestroy) && FIND(DecodeBatchedInitialize) && FIND(DecodeBatched);
+}
+
+int shardctl_nvjpeg_create(int backend, unsigned flags, uintptr_t *handle) { return nvjpeg.CreateEx(backend, NULL, NULL, flags, handle); }
+int shardctl_nvjpeg_destroy(uintptr_t handle) { return nvjpeg.Destroy(handle); }
+int shardctl_nvjpeg_create_state(uintptr_t handle, uintptr_t *state) { return nvjpeg.JpegStateCreate(handle, state); }
+int shardctl_nvjpeg_destroy_state(uintptr_t state) { return nvjpeg.JpegStateDestroy(state); }
+
+// Initializing declares the batch's size, and also clears a failure of the batch before.
+int shardctl_nvjpeg_decode(uintptr_t handle, uintptr_t state, int count, int format, const uint8_t *const *files, const size_t *sizes, jpeg_destination *destinations, void *stream) {
+	int status = nvjpeg.DecodeBatchedInitialize(handle, state, count, 1, format);
+	return status ? status : nvjpeg.DecodeBatched(handle, state, files, sizes, destinations, stream);
+}

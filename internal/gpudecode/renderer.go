@@ -1,0 +1,117 @@
+package gpudecode
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/sys/routine"
+)
+
+const (
+	defaultMemory = 1 << 30
+	leastMemory   = 4 << 20
+	// engines is how many batches can be on their way, so that one is decoded while the steps of another run.
+	engines = 2
+)
+
+// Target is a gpuupload.PictureBuffer of a CUDA device, whose methods describe these.
+type Target interface {
+	gpuupload.PictureBuffer
+	RenderTarget() uintptr
+	Rendered(row int)
+}
+
+// gpu is the loaded kernel and library, on one device.
+type gpu interface {
+	newEngine(memory int) (engine, error)
+	close() error
+}
+
+// engine has a stream, nvJPEG's state and memory to work in. Only the thread that made it may use it.
+type engine interface {
+	// render takes samples that fit in its memory together.
+	render(samples []*Sample, targets []Target) error
+	close() error
+}
+
+// Renderer makes samples' views on a GPU. It is safe for concurrent use.
+type Renderer struct {
+	gpu      gpu
+	memory   int // of each engine
+	requests chan func(engine)
+	running  sync.WaitGroup
+	closing  [engines]error
+}
+
+// Open loads nvJPEG and the kernel, and checks both against the host. It takes so much of the device's memory, or 1 GiB for
+// 0. The device must stay open until Close.
+func Open(device gpuupload.Device, memory int64) (*Renderer, error) {
+	if memory = cmp.Or(memory, defaultMemory); memory < leastMemory {
+		return nil, fmt.Errorf("--gpu-decode-memory must be at least %s", humanize.IBytes(leastMemory))
+	}
+	gpu, err := openGPU(device)
+	if err != nil {
+		return nil, err
+	}
+	r, started := &Renderer{gpu: gpu, memory: int(memory / engines), requests: make(chan func(engine))}, make(chan error)
+	for number := 0; number < engines && err == nil; number++ {
+		r.running.Go(func() { r.serve(number, started) })
+		err = <-started
+	}
+	if err == nil {
+		err = r.checkAgainstHost(device)
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+func (r *Renderer) serve(number int, started chan<- error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	e, err := r.gpu.newEngine(r.memory)
+	if started <- err; err != nil {
+		return
+	}
+	for request := range r.requests {
+		request(e)
+	}
+	r.closing[number] = e.close()
+}
+
+// Fits reports whether there is memory enough to render the sample.
+func (r *Renderer) Fits(s *Sample) bool { return s.deviceBytes() <= r.memory }
+
+// Render writes the samples' views into the targets that they lie in, and returns when that is done.
+func (r *Renderer) Render(samples []*Sample, targets []Target) error {
+	for len(samples) > 0 {
+		count, size := 0, 0
+		for ; count < len(samples) && size+samples[count].deviceBytes() <= r.memory; count++ {
+			size += samples[count].deviceBytes()
+		}
+		if count == 0 {
+			return fmt.Errorf("one sample's views need --gpu-decode-memory %s or more", humanize.IBytes(uint64(engines*samples[0].deviceBytes()+1<<20)))
+		}
+		done, some := make(chan error), samples[:count]
+		r.requests <- func(e engine) { done <- routine.Recover(func() error { return e.render(some, targets) }) }
+		if err := <-done; err != nil {
+			return err
+		}
+		samples = samples[count:]
+	}
+	return nil
+}
+
+// Close frees the device's memory. No Render may be running.
+func (r *Renderer) Close() error {
+	close(r.requests)
+	r.running.Wait()
+	return errors.Join(append(r.closing[:], r.gpu.close())...)
+}
