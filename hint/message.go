@@ -43,8 +43,18 @@ type Plan struct {
 	Window    int    `json:"window,omitempty"`
 	Redeal    bool   `json:"redeal,omitempty"`
 	Epochs    int    `json:"epochs,omitempty"`
+	Repeats   int    `json:"repeats,omitempty"`
+	// Chunks, unless empty, are what will be read next, in place of an order to replay. Only Epoch and Offset go with them.
+	Chunks []Chunks `json:"chunks,omitempty"`
 	// Datasets are what is read: one, or several that are mixed. The default is all that the service serves.
 	Datasets []Dataset `json:"datasets,omitempty"`
+}
+
+// Chunks are the chunks of a shard from From up to, but not including, To.
+type Chunks struct {
+	Shard string `json:"shard"`
+	From  int    `json:"from"`
+	To    int    `json:"to"`
 }
 
 // Dataset is a run of shards in a Plan. Shards without an index are taken to be read in this order, Lanes at a time.

@@ -173,6 +173,9 @@ func (s *server) schedulePlan(t *task, plan *Plan) (isKnown bool, err error) {
 	if err := plan.complete(); err != nil {
 		return false, err
 	}
+	if len(plan.Chunks) > 0 {
+		return false, s.scheduleChunks(t, plan.Chunks)
+	}
 	t.reached = order.Position{Epoch: plan.Epoch, Offset: plan.Offset}
 	settings := *plan
 	if settings.Offset = 0; s.dataset.Indexed { // otherwise each epoch is a list of its own
@@ -198,6 +201,22 @@ func (s *server) schedulePlan(t *task, plan *Plan) (isKnown bool, err error) {
 	}
 	t.schedule, t.cost, t.reached = route, int64(len(route.ranges))*chunkRangeBytes, order.Position{}
 	return false, nil
+}
+
+func (s *server) scheduleChunks(t *task, wanted []Chunks) error {
+	list := &rangeList{width: 1}
+	for _, chunks := range wanted {
+		shard := s.shardNamed(chunks.Shard)
+		if shard == nil {
+			return noSuchShard(chunks.Shard)
+		}
+		if chunks.From < 0 || chunks.From >= chunks.To || chunks.To > wholeShard(shard).to {
+			return malformed("%s has no chunks from %d to %d", shard.Name, chunks.From, chunks.To)
+		}
+		list.ranges = append(list.ranges, chunkRange{shard, chunks.From, chunks.To})
+	}
+	t.schedule, t.cost = list, int64(len(list.ranges))*chunkRangeBytes
+	return nil
 }
 
 func (s *server) shardsOf(plan *Plan) ([][]*dataset.Shard, error) {

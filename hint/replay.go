@@ -22,8 +22,8 @@ func (p *Plan) complete() error {
 		return malformed("there is no rank %d in a world_size of %d", p.Rank, p.WorldSize)
 	case !knownTail:
 		return malformed("unknown tail %.40q (use keep, drop or pad)", p.Tail)
-	case min(p.Epoch, p.Offset, int64(p.Epochs), int64(p.Lanes), int64(p.Window)) < 0 || p.Window > 1<<20:
-		return malformed("epoch, offset, epochs, lanes or window is out of range")
+	case min(p.Epoch, p.Offset, int64(p.Epochs), int64(p.Lanes), int64(p.Window), int64(p.Repeats)) < 0 || p.Window > 1<<20 || p.Repeats > order.MaxRepeats:
+		return malformed("epoch, offset, epochs, lanes, window or repeats is out of range")
 	}
 	return nil
 }
@@ -61,7 +61,7 @@ func (t *task) replay(plan *Plan, shards [][]*dataset.Shard) (err error) {
 		}
 	}
 	r := &replay{layout: order.Layout{Batch: plan.BatchSize, Rank: plan.Rank, World: plan.WorldSize, Tail: tails[plan.Tail]}, shards: shards, epochs: int64(plan.Epochs)}
-	if r.order, err = order.New(order.Config{Seed: plan.Seed, NoShuffle: plan.NoShuffle, Lanes: plan.Lanes, Window: plan.Window, Redeal: plan.Redeal}, sources); err != nil {
+	if r.order, err = order.New(order.Config{Seed: plan.Seed, NoShuffle: plan.NoShuffle, Lanes: plan.Lanes, Window: plan.Window, Redeal: plan.Redeal, Repeats: plan.Repeats}, sources); err != nil {
 		return malformed("plan: %w", err)
 	}
 	if r.order.Steps(0, r.layout) == 0 {

@@ -29,6 +29,10 @@ func (c *Config) Announce(ctx context.Context, s Supply, planned func() Position
 	service := c.service()
 	for service != nil && ctx.Err() == nil {
 		began, plan := time.Now(), s.Hint(planned())
+		if plan == nil {
+			routine.Sleep(ctx, AnnounceEvery/20)
+			continue
+		}
 		sending, cancel := context.WithTimeout(ctx, timeout)
 		err := hint.Send(sending, service.String(), hint.Message{
 			ClientID: fmt.Sprintf("%s-%p", processID, c), PredictionID: fmt.Sprintf("epoch_%d_offset_%d", plan.Epoch, plan.Offset), Plan: plan,

@@ -38,6 +38,11 @@ type Additions struct {
 	// Pass is the pass through the data that Offset lies in, where epochs have a fixed length.
 	Pass int64 `json:"pass,omitempty"`
 
+	// Plan names the rule of planned batches, and has a hash of each column that it uses. Offset is then the start of a
+	// round, and Taken lists the steps that were taken of that.
+	Plan  string `json:"plan,omitempty"`
+	Taken string `json:"taken,omitempty"`
+
 	// The order of shards without an index depends on these too.
 	BatchSize int    `json:"batch_size,omitempty"`
 	WorldSize int    `json:"world_size,omitempty"`
@@ -91,6 +96,8 @@ func (s State) CheckAgainst(current State) error {
 		return fmt.Errorf("the state is of another dataset, or another version of it (%.12s, and this is %.12s)", s.Dataset, current.Dataset)
 	case s.Selection != current.Selection:
 		return errors.New("the state was saved with another subset, split or weights")
+	case s.Plan != current.Plan:
+		return fmt.Errorf("the state's batches were planned in another way, or from a column that has changed since (%q, and this run has %q)", s.Plan, current.Plan)
 	case (s.EpochSteps > 0) != (current.EpochSteps > 0):
 		return errors.New("either the state or this run has --epoch-steps, and the other does not")
 	}

@@ -37,7 +37,7 @@ type Supply interface {
 	Restore(saved State) (Position, error)
 	// Share returns the chunks that so many ranks, from this one on, will ever read. nil means all.
 	Share(ranks int) map[order.ChunkID]bool
-	// Hint tells a prefetch service what will be read from a position on.
+	// Hint tells a prefetch service what will be read from a position on. It is nil while there is nothing to tell.
 	Hint(at Position) *hint.Plan
 }
 
@@ -99,6 +99,15 @@ type Position struct {
 	// Data is the place in the order. Its Epoch counts passes through the data, and so differs from the one above only
 	// where epochs have a fixed length.
 	Data order.Position
+	// Round is for planned batches, whose Data is the start of a round.
+	Round Round
+}
+
+// Round is how far a round of planned batches has come.
+type Round struct {
+	// Earlier lists the steps that were taken with other world sizes or batch sizes, and Steps counts those taken since.
+	Earlier string
+	Steps   int
 }
 
 // Step is what one rank's batch is made of. Whoever has it must Release its items.
@@ -113,8 +122,21 @@ type Step struct {
 	Bytes int64
 	// CompletesPass says that with this step the run has read all of its share.
 	CompletesPass bool
-	Err           error
+	// Bucket, unless zero, is the width and height that the step's pictures are cropped to.
+	Bucket [2]int
+	// Packed, unless nil, says where the items' tokens go.
+	Packed *Packed
+	Err    error
 }
+
+// Packed is a step whose rows each hold several items.
+type Packed struct {
+	Rows   int
+	Tokens []Tokens // for each item, row after row
+}
+
+// Tokens are those of one item: Count of its document's Total, from Start on.
+type Tokens struct{ Row, Start, Count, Total int }
 
 // Item is one sample, whose bytes may still be on their way.
 type Item struct {

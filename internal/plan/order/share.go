@@ -9,14 +9,7 @@ func (o *Order) Share(layout Layout, ranks int) map[ChunkID]bool {
 		return nil
 	}
 	s, chunks := o.sources[0], map[ChunkID]bool{}
-	add := func(spans []span) {
-		for _, run := range spans {
-			shard := &s.shards[run.shard]
-			for _, chunk := range s.cut(run, 1) {
-				chunks[ChunkID{0, int(run.shard), shard.stored(chunk.from) / shard.ChunkSamples}] = true
-			}
-		}
-	}
+	add := func(spans []span) { s.addChunks(chunks, spans) }
 	stored, global := newLine(s.runs), int64(layout.Batch)*int64(layout.World)
 	lanes := make([]bool, o.lanes)
 	var positions []int64
@@ -45,4 +38,13 @@ func (o *Order) Share(layout Layout, ranks int) map[ChunkID]bool {
 		}
 	}
 	return chunks
+}
+
+func (s *source) addChunks(chunks map[ChunkID]bool, spans []span) {
+	for _, run := range spans {
+		shard := &s.shards[run.shard]
+		for _, chunk := range s.cut(run, 1) {
+			chunks[ChunkID{s.id, int(run.shard), shard.stored(chunk.from) / shard.ChunkSamples}] = true
+		}
+	}
 }

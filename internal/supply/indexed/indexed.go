@@ -82,6 +82,15 @@ func (s *Supply) warnOfOrder() {
 
 func (s *Supply) globalBatch() int64 { return int64(s.Layout.Batch) * int64(s.Layout.World) }
 
+// Ordered is the order of the selected samples.
+func (s *Supply) Ordered() *order.Order { return s.order }
+
+// IsSubset reports whether some samples may be left out.
+func (s *Supply) IsSubset() bool { return s.selection != "" }
+
+// SampleBytes is the mean size of a stored sample, once Fit has run.
+func (s *Supply) SampleBytes() int64 { return s.budget.Batch.SampleBytes }
+
 // Len implements supply.Supply.
 func (s *Supply) Len() int64 { return s.order.Len() }
 
@@ -178,6 +187,9 @@ func (s *Supply) Hint(at supply.Position) *hint.Plan {
 	plan := &hint.Plan{
 		Seed: o.Seed, Epoch: at.Data.Epoch, Offset: at.Data.Offset, Rank: l.Rank, WorldSize: l.World, BatchSize: l.Batch,
 		Tail: l.Tail.String(), NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal,
+	}
+	if o.Repeats > 1 { // a service of the first release refuses the member
+		plan.Repeats = o.Repeats
 	}
 	if s.Epochs > 0 {
 		end := s.StartOf(int64(s.Epochs)).Data

@@ -5,6 +5,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
 )
 
@@ -12,10 +13,17 @@ import (
 const windowBytesPerSample = 64
 
 // Fit implements supply.Supply. Short of memory, it first makes requests smaller, and then reads by the sample.
-func (s *Supply) Fit(b *tuning.Budget) error {
+func (s *Supply) Fit(b *tuning.Budget) error { return s.fit(b, s.order.Footprint(s.Layout.World)) }
+
+// FitWindow is Fit for a rank that holds so many bytes of chunks at once.
+func (s *Supply) FitWindow(b *tuning.Budget, bytes int64) error {
+	return s.fit(b, order.Footprint{Window: bytes})
+}
+
+func (s *Supply) fit(b *tuning.Budget, footprint order.Footprint) error {
 	const otherCure = "lower --lanes or --window"
 	s.budget, s.requestChunks = b, math.MaxInt
-	footprint, stored := s.order.Footprint(s.Layout.World), b.InFlight()*b.Batch.Stored()
+	stored := b.InFlight() * b.Batch.Stored()
 	bookkeeping := footprint.Window / max(1, b.Batch.SampleBytes) * windowBytesPerSample
 	needed := b.InFlight()*b.Batch.Total() + bookkeeping
 	if b.Chunks -= bookkeeping; b.Chunks < stored {
