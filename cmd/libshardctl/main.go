@@ -37,6 +37,7 @@ type task struct {
 //
 //export shardctlStart
 func shardctlStart(text *C.char, data unsafe.Pointer, size C.size_t) C.uintptr_t {
+	restoreSignalHandlers()
 	message, payload := []byte(C.GoString(text)), append([]byte(nil), unsafe.Slice((*byte)(data), size)...)
 	ctx, cancel := context.WithCancel(context.Background())
 	t := &task{cancel: cancel, done: make(chan struct{})}

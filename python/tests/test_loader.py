@@ -4,6 +4,8 @@ import pickle
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 from itertools import islice
@@ -281,3 +283,15 @@ def test_set_epoch_may_name_the_epoch_that_is_under_way(counting):
     first = next(batches)
     loader.set_epoch(0)
     assert numbers([first, *batches]) == whole != numbers(loader)
+
+
+def test_a_go_panic_is_an_exception_after_signal_handlers_were_reset(counting):
+    """Lightning sets every handler back to what Python believes it was, after each fit."""
+    script = """
+import shardctl, signal, sys
+shardctl.Loader(sys.argv[1], arrays="numpy")
+signal.signal(signal.SIGSEGV, signal.getsignal(signal.SIGSEGV))
+shardctl._native.call("next", 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script, counting], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "nil pointer" in done.stderr
