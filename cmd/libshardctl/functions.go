@@ -61,7 +61,12 @@ func connect(id int64, functions []function, opts *reader.Options) {
 }
 
 func isPicture(name string, opts *reader.Options) bool {
-	return opts.Image != "" && (name == "image" || (name == "mask" && opts.Mask != ""))
+	if opts.Image != "" && (name == "image" || (name == "mask" && opts.Mask != "")) {
+		return true
+	}
+	return slices.ContainsFunc(opts.Views, func(view reader.View) bool {
+		return name == view.Name || (name == view.Name+".mask" && opts.Mask != "")
+	})
 }
 
 func sampleAsDict(sample reader.Sample, opts *reader.Options) map[string]any {

@@ -70,6 +70,9 @@ def test_a_stage_may_repaint_the_picture(pictures):
 
     inverted = first(lambda picture, _: 255 - picture)["image"][1]
     assert torch.equal(inverted.permute(1, 2, 0), torch.from_numpy(255 - pixels_of(1)) / 255)
+    stages = [Map("dark", "dark", lambda picture, _: picture // 2)]
+    views = next(iter(shardctl.Loader(pictures, image={"dark": "decode", "plain": "decode"}, stages=stages)))
+    assert torch.equal(views["dark"], views["plain"] // 2)
     with pytest.raises(shardctl.Error, match=r"must keep the picture uint8\[40 48 3\]"):
         first(lambda picture, _: picture[1:])
 
