@@ -44,6 +44,16 @@ linters:
             - github.com/shardctl/shardctl/internal/sys
             - github.com/shardctl/shardctl/internal/codec
             - github.com/shardctl/shardctl/internal/steps
+        gpudecode:
+          list-mode: lax
+          files: ["!$test", "${base-path}/internal/gpudecode/**"]
+          deny: [{pkg: github.com/shardctl/shardctl/, desc: imports point only down}]
+          allow:
+            - github.com/shardctl/shardctl/internal/sys
+            - github.com/shardctl/shardctl/internal/codec
+            - github.com/shardctl/shardctl/internal/steps
+            - github.com/shardctl/shardctl/internal/decode
+            - github.com/shardctl/shardctl/gpuupload
         gpuupload:
           list-mode: lax
           files: ["!$test", "${base-path}/gpuupload/**"]
@@ -123,6 +133,7 @@ linters:
           allow:
             - github.com/shardctl/shardctl/internal/output$
             - github.com/shardctl/shardctl/internal/output/decoded
+            - github.com/shardctl/shardctl/internal/gpudecode
             - github.com/shardctl/shardctl/internal/supply$
             - github.com/shardctl/shardctl/internal/sys
             - github.com/shardctl/shardctl/internal/codec

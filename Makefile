@@ -28,7 +28,7 @@ test:
 
 test-cuda: cuda-libs
 	scripts/cuda-kernel "$(TOOLS)/cuda"
-	$(CUDA_ENV) LD_LIBRARY_PATH="$(TOOLS)/cuda/double" $(GO) test -count 1 -tags cuda -run CUDA ./gpuupload ./reader ./cmd/shardctl
+	$(CUDA_ENV) LD_LIBRARY_PATH="$(TOOLS)/cuda/double" $(GO) test -count 1 -tags cuda -run CUDA ./gpuupload ./internal/gpudecode ./reader ./cmd/shardctl
 
 test-python: cuda-libs
 	scripts/tools "$(TOOLS)"

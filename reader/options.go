@@ -89,6 +89,10 @@ type Options struct {
 
 	// Device is where tensors go: "cpu" (the default), "cuda:N", or "cuda", which follows LOCAL_RANK.
 	Device string
+	// DecodeOn is where pictures are decoded and their steps run: "cpu" (the default), or "gpu", which needs a CUDA Device
+	// and nvJPEG. GPUDecodeMemory is the device memory that the latter works in (default 1 GiB). See docs/gpu.md.
+	DecodeOn        string
+	GPUDecodeMemory int64
 	// SkipBad turns a bad sample into padding, in place of failing. The run still fails once more than ten samples, and
 	// more than MaxBadShare of an epoch's (default 0.1), are bad.
 	SkipBad     bool

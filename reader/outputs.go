@@ -37,7 +37,7 @@ var media = []func(o *Options) (output.Media, error){
 		}
 		return picture.New(picture.Config{
 			Image: o.Image, Views: views, Geometry: o.Geometry, Mask: o.Mask, DType: o.DType, ChannelsFirst: o.ChannelsFirst, Mean: o.Mean, Std: o.Std,
-			IsSeen: o.stageReads, OnHost: o.Device == "" || o.Device == "cpu", Log: o.Logger,
+			DecodeOn: o.DecodeOn, GPUDecodeMemory: o.GPUDecodeMemory, IsSeen: o.stageReads, OnHost: o.Device == "" || o.Device == "cpu", Log: o.Logger,
 		})
 	},
 }

@@ -65,6 +65,13 @@ func (p *parts) open(ctx context.Context, source string) error {
 		LosesRows: o.SkipBad || outputs.stages.HasFilter(), DropsPadding: o.Padding == PaddingDrop, Epochs: o.Epochs, Host: host, Log: o.Logger,
 		Tuner: tuning.New(tuning.Settings{Workers: o.Workers, Connections: o.Connections, ReadAhead: o.ReadAhead}, host.CoresPerRank(), host.Ranks),
 	}
+	for _, each := range outputs.list {
+		if user, ok := each.(output.DeviceUser); ok {
+			if err := user.Open(device); err != nil {
+				return err
+			}
+		}
+	}
 	if o.Collate != nil {
 		p.pipeline.Collate = o.collate
 	}
@@ -216,6 +223,11 @@ func (p *parts) close(stop func()) (err error) {
 	}
 	if p.decoded != nil {
 		p.decoded.Close()
+	}
+	for _, each := range p.pipeline.Outputs {
+		if user, ok := each.(output.DeviceUser); ok {
+			err = errors.Join(err, user.Close())
+		}
 	}
 	if p.pipeline.Pool != nil {
 		err = errors.Join(err, p.pipeline.Pool.Close())

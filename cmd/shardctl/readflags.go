@@ -75,6 +75,8 @@ func readingFlags(opts *reader.Options, stepTime *time.Duration) []cli.Flag {
 	), inTopic(topicPictures,
 		textFlag("image", "decode pictures by `STEPS`, such as random-resized-crop=224,flip,normalize", &opts.Image),
 		viewsFlag(&opts.Views),
+		textFlag("decode-on", "where pictures are decoded and their steps run: `cpu` or gpu", &opts.DecodeOn),
+		sizeFlag("gpu-decode-memory", "decode in this `SIZE` of the GPU's memory", "1GiB", &opts.GPUDecodeMemory),
 		switchFlag("geometry", "add the tensors image.geometry and image.matrix, which say where each crop lies", &opts.Geometry),
 		textFlag("mask", "a `FIELD` that follows the picture's crop and flip", &opts.Mask),
 		textFlag("dtype", "pictures come as `uint8`, float32, float16 or bfloat16", &opts.DType),
