@@ -9,18 +9,25 @@ import (
 	"github.com/shardctl/shardctl/internal/command/view"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/page"
+	"github.com/shardctl/shardctl/reader"
 )
 
 func viewCommand() *cli.Command {
 	var config fetch.Config
 	var opts view.Options
+	var views []reader.View
 	flags := append([]cli.Flag{
 		textFlag("out", "write the page to `FILE` (default: samples.html)", nil),
 		countFlag("samples", "show `N` samples, drawn at random", "120", &opts.Samples),
 		seedFlag("seed", "`N` decides which, and the augmentation", &opts.Seed),
-		textFlag("image", "show pictures after `STEPS`, as read takes them", &opts.Image),
+		textFlag("image", "show each picture beside results of `STEPS`, as read takes them", &opts.Image),
+		viewsFlag(&views),
+		textFlag("mask", "lay the mask in `FIELD` over those results", &opts.Mask),
 	}, sourceFlags(&config.S3, &config.IndexDir)...)
 	return command("view", "SRC", "write a page of samples and class balance to look at", "view s3://bucket/train --out train.html --image random-resized-crop=224,flip", flags, func(c *cli.Context) error {
+		for _, each := range views {
+			opts.Views = append(opts.Views, view.View{Name: each.Name, Steps: each.Steps})
+		}
 		if err := opts.Check(); err != nil {
 			return usageError{err}
 		}

@@ -51,7 +51,7 @@ func TestViewCountsEveryClassAndAppliesSteps(t *testing.T) {
 	shards := fixture.Files{"a-0.tar": tarOfPairs(t, pairs[:100]...), "a-1.tar": tarOfPairs(t, pairs[100:]...)}.Write(t)
 	view := func(seed string) (path, content string) {
 		path = filepath.Join(t.TempDir(), "page.html")
-		shardctl(t, "view", shards, "--out", path, "--samples", "5", "--seed", seed, "--image", "random-resized-crop=24,flip,normalize")
+		shardctl(t, "view", shards, "--out", path, "--samples", "5", "--seed", seed, "--image", "random-resized-crop=24,flip,normalize", "--view", "<i>*5=center-crop=9")
 		data, err := os.ReadFile(path)
 		check.NoError(t, err)
 		return path, string(data)
@@ -61,11 +61,15 @@ func TestViewCountsEveryClassAndAppliesSteps(t *testing.T) {
 			shardctl(t, "index", shards)
 		}
 		page, first := view("0")
-		seen := browser.Open(t, page, ".name", ".number", ".key")
+		seen := browser.Open(t, page, ".name", ".number", ".key", ".view-name")
 		check.Equal(t, seen.Texts[".name"], []string{"class 1", "cat", "class -1", "class 0"})
 		check.Equal(t, seen.Texts[".number"], []string{"40 57.1%", "10 14.3%", "10 14.3%", "10 14.3%"})
 		check.Equal(t, len(slices.Compact(seen.Texts[".key"])), 5)
-		check.Equal(t, seen.Pictures, slices.Repeat([][2]int{{24, 24}}, 5))
+		check.Equal(t, seen.Texts[".view-name"], slices.Repeat([]string{"image", "<i>"}, 5))
+		check.Equal(t, len(seen.Pictures), 5*10)
+		for card := range slices.Chunk(seen.Pictures, 10) {
+			check.Equal(t, card, slices.Concat([][2]int{{card[0][0], 30}}, slices.Repeat([][2]int{{24, 24}}, 4), slices.Repeat([][2]int{{9, 9}}, 5)))
+		}
 		_, again := view("0")
 		_, other := view("1")
 		check.True(t, again == first && other != first, "the page does not follow the seed")

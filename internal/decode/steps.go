@@ -41,6 +41,9 @@ func (s *Steps) Split() (kept *Steps, err error) {
 	return newSteps(s.fixed), nil
 }
 
+// ShrunkTo returns the steps for a thumbnail of the result, with so many pixels on its long side.
+func (s *Steps) ShrunkTo(side int) *Steps { return newSteps(s.List.ShrunkTo(side)) }
+
 // Channels is 3 for RGB, and 1 for grey.
 func (s *Steps) Channels() int { return s.Settings.Channels }
 

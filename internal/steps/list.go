@@ -105,6 +105,21 @@ func (l *List) Split() (fixed, rest *List) {
 	return &List{decoding, l.steps[:first]}, &List{l.Settings, l.steps[first:]}
 }
 
+// ShrunkTo returns the steps with one more, before any erase, which scales the long side to so many pixels.
+func (l *List) ShrunkTo(side int) *List {
+	shrink, _ := parseStep(fmt.Sprintf("resize=%d:side=long", min(max(side, 1), maxSide))) // which is valid
+	at := slices.IndexFunc(l.steps, func(s step) bool { return s.name == "erase" })
+	if at < 0 {
+		at = len(l.steps)
+	}
+	return &List{l.Settings, slices.Insert(slices.Clone(l.steps), at, shrink)}
+}
+
+// IsRandom reports whether the steps can give different results for one picture.
+func (l *List) IsRandom() bool {
+	return slices.ContainsFunc(l.steps, func(s step) bool { return s.draws() })
+}
+
 // Draw adds the list's operations to a drawing, for a picture that ShapeAfter accepts.
 func (l *List) Draw(d *Drawing) {
 	for i := range l.steps {

@@ -4,13 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
-	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"html/template"
-	"image"
-	"image/jpeg"
-	"image/png"
 	"io"
 	"log/slog"
 	"math"
@@ -21,15 +17,11 @@ import (
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
-	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
 const (
-	thumbnailSide = 320
-	// A picture up to tinySide is kept exact, and enlarged without smoothing.
-	tinySide     = 96
 	maxTextBytes = 2000
 	maxFields    = 32
 	maxPictures  = 7
@@ -40,6 +32,7 @@ type card struct {
 	Key, Shard, Label, Caption string
 	Picture                    *picture
 	Others                     []*picture
+	Views                      []strip
 	Fields                     []field
 	Faults                     []string
 }
@@ -49,16 +42,10 @@ type field struct {
 	Size             int64
 }
 
-type picture struct {
-	Field string
-	Shape decode.Shape // before it was made a thumbnail
-	URL   template.URL
-	Tiny  bool
-}
-
 type cardMaker struct {
-	steps        string
-	pictureField string // that from= names, if the steps have it
+	views        []shownView
+	mask         string
+	pictureField string // that from= names, if the first view has it
 	rng          *seeded.Rand
 	classes      *classCounts
 	log          *slog.Logger
@@ -75,6 +62,7 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 	for i, f := range ranked[:min(len(ranked), maxFields)] {
 		shown := field{Name: f.Name, Size: int64(len(f.Data))}
 		switch name := strings.TrimSuffix(f.Name, ".gz"); {
+		case f.Name == m.mask: // it is shown on the views
 		case (decode.IsImageField(f.Name) || f.Name == m.pictureField) && i < maxPictures:
 			shown.Note = m.addPicture(&c, f, i == 0)
 		case f.Name == dataset.ClassField:
@@ -94,6 +82,7 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 		}
 		c.Fields = append(c.Fields, shown)
 	}
+	m.addViews(&c, sample)
 	var described struct{ Caption string }
 	if data, has := sample.Field("json"); has && c.Caption == "" && json.Unmarshal(data, &described) == nil {
 		c.Caption = clip(described.Caption, maxTextBytes)
@@ -105,7 +94,7 @@ func (m cardMaker) rank(name string) int {
 	switch {
 	case name == m.pictureField:
 		return math.MinInt
-	case !decode.IsImageField(name):
+	case !decode.IsImageField(name) || name == m.mask:
 		return math.MaxInt
 	case strings.HasPrefix(name, "jp"):
 		return -1
@@ -137,64 +126,48 @@ func clip(text string, limit int) string {
 
 // addPicture returns the size of the picture as it is stored.
 func (m cardMaker) addPicture(c *card, f tarshard.Field, isMain bool) (size string) {
-	steps := "decode"
-	if isMain { // normalizing changes only the numbers that stand for a picture
-		steps = decode.Unnormalized(m.steps)
-	}
-	err := routine.Recover(func() error {
-		_, stored, err := plan("decode", f.Data)
-		if err != nil {
-			return err
-		}
-		size = stored.String()
-		thumbnail, err := m.thumbnail(steps, f)
-		if err == nil && isMain {
-			c.Picture = thumbnail
-		} else if err == nil {
-			c.Others = append(c.Others, thumbnail)
-		}
-		return err
-	})
-	if err != nil {
+	shown, err := m.thumbnails([]*decode.Steps{asStored}, f, nil, thumbnailSide)
+	switch {
+	case err != nil:
 		c.Faults = append(c.Faults, fmt.Sprintf("%s does not decode: %v", f.Name, err))
+		return ""
+	case isMain:
+		c.Picture = shown.Pictures[0]
+	default:
+		c.Others = append(c.Others, shown.Pictures[0])
 	}
-	return size
+	return shown.Pictures[0].Shape.String()
 }
 
-func plan(text string, data []byte) (steps *decode.Steps, shape decode.Shape, err error) {
-	if steps, err = decode.ParseSteps(text); err == nil {
-		shape, err = steps.ShapeOf(data)
+// addViews shows what the reader would make of the sample, or why it could not.
+func (m cardMaker) addViews(c *card, sample tarshard.Sample) {
+	for _, view := range m.views {
+		shown, err := m.draw(view, sample, c.Picture)
+		if shown.Name = view.name; err == nil {
+			c.Views = append(c.Views, shown)
+		} else if c.Picture != nil || c.Faults == nil { // or else the picture's own fault says it all
+			c.Faults = append(c.Faults, fmt.Sprintf("%s cannot be made: %v", view.name, err))
+		}
 	}
-	return steps, shape, err
 }
 
-func (m cardMaker) thumbnail(text string, f tarshard.Field) (*picture, error) {
-	steps, shape, err := plan(text, f.Data)
-	long, short := max(shape.Width, shape.Height), min(shape.Width, shape.Height)
-	p := &picture{Field: f.Name, Shape: shape, Tiny: long <= tinySide}
-	if err == nil && long > thumbnailSide {
-		steps, shape, err = plan(fmt.Sprintf("%s,resize=%d", text, max(1, short*thumbnailSide/long)), f.Data)
+func (m cardMaker) draw(view shownView, sample tarshard.Sample, main *picture) (strip, error) {
+	source, mask := tarshard.Field{Name: view.steps[0].Field}, (*tarshard.Field)(nil)
+	if source.Name == "" && main == nil {
+		return strip{}, errors.New("the sample has no picture")
+	} else if source.Name == "" {
+		source.Name = main.Field
 	}
-	if err != nil {
-		return nil, err
+	needed := []*tarshard.Field{&source}
+	if m.mask != "" {
+		mask = &tarshard.Field{Name: m.mask}
+		needed = append(needed, mask)
 	}
-	decoded := make([]byte, steps.Bytes(shape))
-	if err := decode.NewDecoder(steps, m.log).Decode(decoded, shape, f.Data, m.rng); err != nil {
-		return nil, err
+	for _, f := range needed {
+		var has bool
+		if f.Data, has = sample.Field(f.Name); !has {
+			return strip{}, fmt.Errorf("the sample has no field %s", f.Name)
+		}
 	}
-	pixels := image.NewRGBA(image.Rect(0, 0, shape.Width, shape.Height))
-	for i, channels := 0, steps.Channels(); i < shape.Width*shape.Height; i++ {
-		from := decoded[i*channels:]
-		pixels.Pix[4*i], pixels.Pix[4*i+1], pixels.Pix[4*i+2], pixels.Pix[4*i+3] = from[0], from[1%channels], from[2%channels], 0xff
-	}
-	var file bytes.Buffer
-	format := "jpeg"
-	if p.Tiny {
-		format, err = "png", png.Encode(&file, pixels)
-	} else {
-		err = jpeg.Encode(&file, pixels, &jpeg.Options{Quality: 82})
-	}
-	// These are pixels that we encoded, and none of the dataset's own bytes.
-	p.URL = template.URL("data:image/" + format + ";base64," + base64.StdEncoding.EncodeToString(file.Bytes()))
-	return p, err
+	return m.thumbnails(view.steps, source, mask, viewSide)
 }

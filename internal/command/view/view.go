@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/page"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
@@ -36,7 +35,15 @@ var content string
 type Options struct {
 	Samples int
 	Seed    uint64
-	Image   string // steps, as the reader takes them
+	// These are as the reader takes them.
+	Image, Mask string
+	Views       []View
+}
+
+// View is reader.View.
+type View struct {
+	Name  string
+	Steps []string
 }
 
 // Check refuses bad options.
@@ -44,13 +51,35 @@ func (o Options) Check() error {
 	if o.Samples > maxSamples {
 		return fmt.Errorf("a page holds at most %d samples", maxSamples)
 	}
-	_, err := decode.ParseSteps(cmp.Or(o.Image, "decode"))
+	_, err := o.cardMaker()
 	return err
+}
+
+// allViews has Image too. A mask alone is shown on the picture as it is.
+func (o Options) allViews() []View {
+	if o.Image == "" && (o.Mask == "" || len(o.Views) > 0) {
+		return o.Views
+	}
+	return append([]View{{"image", []string{cmp.Or(o.Image, "decode")}}}, o.Views...)
+}
+
+func (o Options) cardMaker() (cardMaker, error) {
+	maker := cardMaker{mask: o.Mask}
+	for _, view := range o.allViews() {
+		shown, err := parseView(view)
+		if err != nil {
+			return maker, err
+		}
+		maker.views = append(maker.views, shown)
+		maker.pictureField = maker.views[0].steps[0].Field
+	}
+	return maker, nil
 }
 
 // Page is what the template shows.
 type Page struct {
-	Source, Image          string
+	Source, Mask           string
+	Views                  []View
 	Samples, Shards, Bytes int64
 	// Counted is false where Samples are only those that were read.
 	Counted bool
@@ -75,10 +104,10 @@ type pick struct {
 
 // Gather reads what a page shows. A bad sample is shown as such, and is no error.
 func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts Options, log *slog.Logger) (*Page, error) {
-	p := &Page{Source: d.Source.Name, Image: opts.Image, Shards: int64(len(d.Shards)), Counted: true}
+	p := &Page{Source: d.Source.Name, Mask: opts.Mask, Views: opts.allViews(), Shards: int64(len(d.Shards)), Counted: true}
 	p.Samples, p.Bytes = d.Totals()
 	wanted, rng, classes := cmp.Or(opts.Samples, defaultSamples), seeded.New(opts.Seed), &classCounts{names: d.Classes, counts: map[string]int64{}}
-	steps, err := decode.ParseSteps(cmp.Or(opts.Image, "decode"))
+	maker, err := opts.cardMaker()
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +129,8 @@ func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts O
 			if err != nil && d.Indexed && !isBadSample(err) {
 				return err
 			}
-			maker := cardMaker{steps: opts.Image, pictureField: steps.Field, rng: seeded.New(opts.Seed, uint64(pick.position)), classes: classes, log: log}
+			maker := maker
+			maker.rng, maker.classes, maker.log = seeded.New(opts.Seed, uint64(pick.position)), classes, log
 			p.Cards[i] = maker.card(pick.shard.Name, sample, err)
 			return nil
 		})
