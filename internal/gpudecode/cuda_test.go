@@ -56,7 +56,7 @@ func TestCUDAKernelGivesTheHostsBytes(t *testing.T) {
 		for range 4 {
 			list, cache := strings.Join(rapid.SliceOfN(rapid.SampledFrom(everyStep), 1, 4).Draw(t, "steps"), ","), decode.Cache(nil)
 			if rapid.Bool().Draw(t, "cached") {
-				cache = emptyCache{}
+				cache = EmptyCache{}
 			}
 			differences, err := r.Compare(device, file, []string{list, list}, rapid.Uint64().Draw(t, "seed"), cache)
 			check.NoError(t, err)
@@ -80,7 +80,7 @@ func TestCUDARecipesStayWithinALevelOnPhotos(t *testing.T) {
 				continue
 			}
 			check.NoError(t, err)
-			check.True(t, slices.Max(differences) <= stepsTolerance, "photo %d, %q: %.2f levels apart", n, views, differences)
+			check.True(t, slices.Max(differences) <= StepsTolerance, "photo %d, %q: %.2f levels apart", n, views, differences)
 			worst, compared = max(worst, slices.Max(differences)), compared+1
 		}
 	}

@@ -68,7 +68,7 @@ func openNVJPEG() (_ nvjpeg, err error) {
 			}
 		}
 	}
-	return 0, err
+	return 0, fmt.Errorf("%w at its start (is the driver as new as the library?)", err)
 }
 
 func (n nvjpeg) close() error { return statusError(C.shardctl_nvjpeg_destroy(C.uintptr_t(n))) }

@@ -12,8 +12,8 @@ import (
 
 // How many levels the GPU may be from the host, on average over a picture.
 const (
-	stepsTolerance  = 1 // from the same pixels
-	decodeTolerance = 2 // from a file, since no two JPEG decoders round or smooth colour alike
+	StepsTolerance  = 1 // from the same pixels
+	DecodeTolerance = 2 // from a file, since no two JPEG decoders round or smooth colour alike
 )
 
 // checkedSteps use every kind of task. Each follows a flip, so that none counts as a fixed step and is left to the host.
@@ -33,11 +33,14 @@ func checkedJPEG(channels int) ([]byte, error) {
 	return decode.EncodeJPEG(pixels, shape, 90)
 }
 
-// emptyCache makes the host decode a picture, and the GPU go on from the very same pixels.
-type emptyCache struct{}
+// EmptyCache makes the host decode a picture, and the GPU go on from the very same pixels.
+type EmptyCache struct{}
 
-func (emptyCache) Get(_ int, _ []byte, size int) ([]byte, bool) { return make([]byte, size), false }
-func (emptyCache) Put(int, []byte)                              {}
+// Get never finds anything.
+func (EmptyCache) Get(_ int, _ []byte, size int) ([]byte, bool) { return make([]byte, size), false }
+
+// Put keeps nothing.
+func (EmptyCache) Put(int, []byte) {}
 
 // checkAgainstHost is there because few machines that test this code have a GPU, and libraries and drivers differ.
 func (r *Renderer) checkAgainstHost(device gpuupload.Device) error {
@@ -56,10 +59,10 @@ func (r *Renderer) checkAgainstHost(device gpuupload.Device) error {
 		cache     decode.Cache
 		tolerance float64
 	}{
-		{colored, fromPixels, emptyCache{}, stepsTolerance},
-		{colored, []string{"center-crop=48x40", "resize=48x40"}, nil, decodeTolerance},
-		{colored, []string{"grey,resize=48x40"}, nil, decodeTolerance},
-		{grey, []string{"resize=48x40"}, nil, decodeTolerance},
+		{colored, fromPixels, EmptyCache{}, StepsTolerance},
+		{colored, []string{"center-crop=48x40", "resize=48x40"}, nil, DecodeTolerance},
+		{colored, []string{"grey,resize=48x40"}, nil, DecodeTolerance},
+		{grey, []string{"resize=48x40"}, nil, DecodeTolerance},
 	} {
 		differences, err := r.Compare(device, check.file, check.views, 1, check.cache)
 		if err != nil {

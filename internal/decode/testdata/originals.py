@@ -14,7 +14,11 @@ from torchvision.transforms import functional as F
 
 Transform = Callable[[Image.Image], Image.Image]
 FILL = (200, 30, 90)
-MOVES = [("rotate", timm.rotate, [27.5, -135, 90, 180]), ("shear-x", timm.shear_x, [0.27]), ("shear-y", timm.shear_y, [-0.9])]
+MOVES = [
+    ("rotate", timm.rotate, [27.5, -135, 90, 180]),
+    ("shear-x", timm.shear_x, [0.27]),
+    ("shear-y", timm.shear_y, [-0.9]),
+]
 MOVES += [("translate-x", timm.translate_x_rel, [0.123, 0]), ("translate-y", timm.translate_y_rel, [-0.4])]
 
 
@@ -67,7 +71,9 @@ def cases(fill: int | tuple[int, ...]) -> dict[str, Transform]:
         for step, move, amounts in MOVES if name != "lanczos" else []:
             for amount in amounts:
                 options = {"resample": Image.Resampling[name.upper()], "fillcolor": fill}
-                found[f"{step}={amount}:filter={name}:fill=c81e5a"] = lambda p, m=move, a=amount, o=options: m(p, a, **o)  # type: ignore[misc]
+                found[f"{step}={amount}:filter={name}:fill=c81e5a"] = lambda p, m=move, a=amount, o=options: m(
+                    p, a, **o
+                )  # type: ignore[misc]
     return found
 
 

@@ -1,4 +1,4 @@
-"""Writes what Pillow makes of each picture, raw: whole, in grey over 204060, without its alpha, and resized and cropped."""
+"""Writes what Pillow makes of each picture, raw: whole, grey over 204060, without alpha, and resized and cropped."""
 
 import io
 import sys

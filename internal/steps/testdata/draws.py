@@ -58,7 +58,12 @@ def point(picture: Image.Image, table: Any) -> Image.Image:
     return picture
 
 
-for kind, name in {"Brightness": "brightness", "Contrast": "contrast", "Color": "saturation", "Sharpness": "sharpness"}.items():
+for kind, name in {
+    "Brightness": "brightness",
+    "Contrast": "contrast",
+    "Color": "saturation",
+    "Sharpness": "sharpness",
+}.items():
     setattr(ImageEnhance, kind, enhancer(name))
 for function, replacement in {"crop": crop, "point": point}.items():
     setattr(Image.Image, function, replacement)

@@ -1,6 +1,6 @@
 //go:build cuda
 
-// Command gpucheck is the part of "make gpu-check" that needs no Python: it compares the kernel with the host, and the
+// Command gpucheck is the part of "make gpu-check" that needs no Python: it compares the kernels with the host, and the
 // rate of uploads with that of a bare copy.
 package main
 
@@ -32,12 +32,12 @@ var mean, std = [3]float32{0.485, 0.456, 0.406}, [3]float32{0.229, 0.224, 0.225}
 
 func main() {
 	name, batch := flag.String("device", "cuda", "the GPU"), flag.Int("batch", 256, "pictures in a batch")
-	steps := flag.Int("steps", 200, "batches in each measurement")
+	steps := flag.Int("steps", 200, "batches in each measurement, and pictures in each comparison")
 	flag.Parse()
 	log.SetFlags(0)
 	device, err := gpuupload.Open(*name)
 	if err == nil {
-		err = errors.Join(compareKernel(device), compareRates(device, *batch, *steps), device.Close())
+		err = errors.Join(compareKernel(device), comparePixels(device, *steps), compareRates(device, *batch, *steps), device.Close())
 	}
 	if err != nil {
 		log.Fatal("FAILED: ", err)

@@ -1,10 +1,11 @@
-"""The part of `make gpu-check` that needs PyTorch: the hand-over under load, and two measurements.
+"""The part of `make gpu-check` that needs PyTorch: the hand-over under load, and the measurements.
 
 With --device cpu it runs without a GPU, which tries this script and measures nothing of interest.
 """
 
 import argparse
 import contextlib
+import importlib.util
 import itertools
 import os
 import sys
@@ -25,6 +26,10 @@ import shardctl
 STEPS = "random-resized-crop=224,flip,normalize"
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 Batches = Iterator[tuple[torch.Tensor, torch.Tensor]]
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
 
 
 def load_photos() -> list[bytes]:
@@ -115,7 +120,50 @@ class Check:
         ours, theirs = (self.rate(side(2 * skipped + self.steps), skipped) for side in (self.ours, self.theirs))
         print(f"loading: {ours:.0f} pictures/s, and DataLoader(pin_memory=True) {theirs:.0f}: {ours / theirs:.2f}x")
 
-    def training(self) -> None:
+    def dali(self, count: int) -> Batches:
+        """The same recipe with DALI's mixed decoder, which reads the same shards."""
+        dali = importlib.import_module("nvidia.dali")
+        plugin = importlib.import_module("nvidia.dali.plugin.pytorch")
+        pipeline = dali.Pipeline(self.batch, self.cores, self.device.index, seed=1)
+        with pipeline:
+            shards = [str(path) for path in sorted(self.source.glob("*.tar"))]
+            files = dali.fn.readers.webdataset(paths=shards, ext=["jpg"], random_shuffle=True)
+            crops = dali.fn.decoders.image_random_crop(files, device="mixed", random_area=[0.08, 1.0])
+            images = dali.fn.crop_mirror_normalize(
+                dali.fn.resize(crops, size=[224, 224]),
+                mirror=dali.fn.random.coin_flip(),
+                mean=[255 * value for value in MEAN],
+                std=[255 * value for value in STD],
+                dtype=dali.types.FLOAT16,
+            )
+            pipeline.set_outputs(images)
+        for (batch,) in itertools.islice(plugin.DALIGenericIterator(pipeline, ["image"]), count):
+            yield batch["image"], batch["image"]
+
+    def rate_and_cpu(self, batches: Batches) -> tuple[float, float]:
+        """Pictures a second, and microseconds of the host's CPU for each."""
+        for _ in range(self.warm_up):
+            next(batches)
+        began = time.process_time()
+        rate = self.rate(batches, 0)
+        return rate, 1e6 * (time.process_time() - began) / (self.steps * self.batch)
+
+    def decoding_on_gpu(self) -> None:
+        count = 2 * self.warm_up + self.steps
+        ours, cpu = self.rate_and_cpu(self.ours(count, decode_on="gpu"))
+        print(
+            f"decode_on=gpu: {ours:.0f} pictures/s, {cpu:.0f} µs of CPU each (target under 100: {verdict(cpu < 100)})"
+        )
+        if not (importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")):
+            print("DALI is not installed, so there is no comparison with it")
+            return
+        theirs, cpu = self.rate_and_cpu(self.dali(count))
+        print(
+            f"DALI: {theirs:.0f} pictures/s, {cpu:.0f} µs of CPU each; "
+            f"ours is {ours / theirs:.2f}x (target 1.0x: {verdict(ours >= theirs)})"
+        )
+
+    def training(self, **settings: Any) -> None:
         torch.backends.cudnn.benchmark = True
         model = torchvision.models.resnet50().to(self.device, memory_format=torch.channels_last)
         optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
@@ -136,11 +184,12 @@ class Check:
         # A loop that runs ahead of its GPU may wait for data at no cost, so the cost is told by what a step gains.
         count = self.warm_up + self.steps
         alone = step_time(list(self.ours(1)) * count)
-        fed = step_time(self.ours(count))
+        fed = step_time(self.ours(count, **settings))
         share = max(0, 1 - alone / fed)
         print(
-            f"ResNet-50: {1e3 * fed:.1f} ms a step, and {1e3 * alone:.1f} ms with a batch that stays on the device: "
-            f"{share:.1%} spent on data (target under 2%: {'met' if share < 0.02 else 'MISSED'})"
+            f"ResNet-50, with {self.cores} cores and decoding on the {settings.get('decode_on', 'cpu')}: "
+            f"{1e3 * fed:.1f} ms a step, and {1e3 * alone:.1f} ms with a batch that stays on the device: "
+            f"{share:.1%} spent on data (target under 2%: {verdict(share < 0.02)})"
         )
 
 
@@ -149,16 +198,22 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--only-training-on-gpu", action="store_true", help="time only ResNet-50 with decode_on=gpu")
     arguments = parser.parse_args()
     if arguments.device != "cpu" and not torch.cuda.is_available():
         sys.exit(f"NOT RUN: the checks with PyTorch, since torch {torch.__version__} finds no GPU that it can use")
     print(f"torch {torch.__version__}, torchvision {torchvision.__version__}")
     with tempfile.TemporaryDirectory() as source:
-        check = Check(Path(source), **vars(arguments))
+        check = Check(Path(source), arguments.device, arguments.batch, arguments.steps)
+        if arguments.only_training_on_gpu:
+            check.training(**{"decode_on": "gpu"} if check.on_gpu else {})
+            return
         if not check.hand_over():
             sys.exit("FAILED: batches were wrong")
         check.against_data_loader()
         check.training()
+        if check.on_gpu:
+            check.decoding_on_gpu()
 
 
 if __name__ == "__main__":
