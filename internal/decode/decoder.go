@@ -118,6 +118,7 @@ func (d *Decoder) draw(view int, origin Origin, row *Row) error {
 	}
 	row.upright = Shape(origin.Upright())
 	drawn.Reset(row.upright)
+	drawn.Bucket = row.Shape
 	if s.fixed != nil {
 		s.fixed.Draw(&drawn.Drawing)
 	}

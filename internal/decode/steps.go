@@ -17,6 +17,7 @@ type Shape = steps.Shape
 type Steps struct {
 	*steps.List
 	fixed, rest *steps.List // see List.Split
+	hasBucket   bool
 }
 
 // ParseSteps reads a list such as "random-resized-crop=224,flip".
@@ -30,7 +31,7 @@ func ParseSteps(text string) (*Steps, error) {
 
 func newSteps(list *steps.List) *Steps {
 	fixed, rest := list.Split()
-	return &Steps{list, fixed, rest}
+	return &Steps{list, fixed, rest, list.Buckets() != nil}
 }
 
 // Split returns the steps before the first random one, whose result a cache may keep.
@@ -43,6 +44,9 @@ func (s *Steps) Split() (kept *Steps, err error) {
 
 // ShrunkTo returns the steps for a thumbnail of the result, with so many pixels on its long side.
 func (s *Steps) ShrunkTo(side int) *Steps { return newSteps(s.List.ShrunkTo(side)) }
+
+// HasBucket reports whether the pictures come out in whatever shape their batch was planned for.
+func (s *Steps) HasBucket() bool { return s.hasBucket }
 
 // Channels is 3 for RGB, and 1 for grey.
 func (s *Steps) Channels() int { return s.Settings.Channels }
@@ -87,7 +91,7 @@ func (s *Steps) ShapeOf(data []byte) (Shape, error) {
 
 func (s *Steps) checkShape(origin Origin, want Shape) error {
 	got, err := s.ShapeFor(origin)
-	if err == nil && got != want {
+	if err == nil && got != want && !s.hasBucket {
 		return fmt.Errorf("the picture comes out as %v and others in its batch as %v; end the image steps with a crop, such as center-crop=224", got, want)
 	}
 	return err

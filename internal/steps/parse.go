@@ -59,7 +59,7 @@ func (l *List) check() error {
 		return errors.New("with the image step grey there is one channel, so normalize and erase take one number and not three")
 	}
 	_, _, err := l.fixedShape()
-	return err
+	return errors.Join(err, l.checkBucket())
 }
 
 // parseNext takes a step off items, with the steps that it governs.

@@ -85,6 +85,8 @@ type Drawing struct {
 	Erasures []Erasure
 	Shape    Shape // after the operations so far
 	Rand     seeded.Rand
+	// Bucket is the shape that the step bucket gives. If it is zero, that is the square one.
+	Bucket Shape
 }
 
 // Reset begins with a picture of that shape. Rand is left as it is.

@@ -21,6 +21,7 @@ var table = []definition{
 	{name: "center-crop", value: size, resultShape: ownSize, draw: drawCenterCrop, options: []argument{black, padMode}},
 	{name: "pad", value: size, resultShape: ownSize, draw: drawCenterCrop, options: []argument{black, padMode}},
 	{name: "random-crop", value: size, resultShape: randomCropShape, isRandom: true, draw: drawRandomCrop, options: []argument{margins, padIfNeeded, black, padMode}},
+	{name: "bucket", value: size, resultShape: ownSize, isRandom: true, draw: drawBucket, options: bucketOptions},
 	{name: "flip", draw: drawOp(Flip), options: []argument{chance("0.5")}},
 	{name: "vertical-flip", draw: drawOp(VerticalFlip), options: []argument{chance("0.5")}},
 

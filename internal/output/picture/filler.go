@@ -57,6 +57,9 @@ func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
 
 // shapeOf is the shape that the steps fix, or else that of the batch's first sound picture.
 func (f *filler) shapeOf(steps *decode.Steps) decode.Shape {
+	if steps.HasBucket() && f.batch.Bucket != [2]int{} {
+		return decode.Shape{Width: f.batch.Bucket[0], Height: f.batch.Bucket[1]}
+	}
 	if shape, isFixed := steps.FixedShape(); isFixed {
 		return shape
 	}
@@ -210,7 +213,7 @@ func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, u
 // markMismatch tells a picture that only has another size than its batch from a broken one.
 func (f *filler) markMismatch(w *worker, err error) error {
 	for i, s := range f.slots {
-		if shape, headerErr := s.steps.ShapeOf(w.rows[i].Picture.Data); headerErr == nil && shape != s.shape {
+		if shape, headerErr := s.steps.ShapeOf(w.rows[i].Picture.Data); headerErr == nil && shape != s.shape && !s.steps.HasBucket() {
 			return output.Mismatch{Err: err}
 		}
 	}

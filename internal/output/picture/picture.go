@@ -44,6 +44,8 @@ type Output struct {
 
 	gpu             *gpudecode.Renderer // nil where the host decodes
 	planned, onHost atomic.Int64        // samples meant for the GPU, and those of them that it did not take
+
+	bucketed *decode.Steps // of a view with the step bucket, if there is one
 }
 
 // New returns nil where pictures stay bytes.
@@ -78,8 +80,28 @@ func New(c Config) (output.Media, error) {
 	if (c.Mean != nil || c.Std != nil) && !slices.ContainsFunc(all, (*decode.Steps).Normalizes) {
 		return nil, errors.New("a mean and a deviation are for the image step normalize, so add that")
 	}
+	for _, steps := range all {
+		if steps.HasBucket() && o.bucketed != nil && (!slices.Equal(steps.Buckets(), o.bucketed.Buckets()) || steps.Field != o.bucketed.Field) {
+			return nil, errors.New("a batch has one bucket, so all views with the step bucket must give it the same size and field")
+		} else if steps.HasBucket() && steps.IgnoresEXIF {
+			return nil, errors.New("buckets are planned from the upright pictures' sizes, so the step bucket does not go with ignore-exif")
+		} else if steps.HasBucket() {
+			o.bucketed = steps
+		}
+	}
 	o.views = decode.NewViews(all...)
 	return o, nil
+}
+
+// Buckets returns the widths and heights that the step bucket chooses from, or nil, and the field that its steps name.
+func (o *Output) Buckets() (sizes [][2]int, field string) {
+	if o.bucketed == nil {
+		return nil, ""
+	}
+	for _, shape := range o.bucketed.Buckets() {
+		sizes = append(sizes, [2]int{shape.Width, shape.Height})
+	}
+	return sizes, o.bucketed.Field
 }
 
 // Tensors implements output.Media.

@@ -44,7 +44,7 @@ func newTarget(c *Config, view View) (*target, error) {
 		if err != nil {
 			return nil, err
 		}
-		if i > 0 && (result != t.result || fixedShape(steps) != fixedShape(t.steps[0])) {
+		if i > 0 && (result != t.result || fixedShape(steps) != fixedShape(t.steps[0]) || steps.HasBucket() != t.steps[0].HasBucket()) {
 			return nil, fmt.Errorf("the steps %q and %q give pictures of other sizes, channels or normalization, which cannot share a tensor", view.Steps[0], text)
 		}
 		t.steps, t.result, erasures = append(t.steps, steps), result, max(erasures, steps.MaxErasures())
