@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/source/measure"
 	"github.com/shardctl/shardctl/internal/source/spool"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -123,7 +124,7 @@ func (j *job) isDone(ctx context.Context) (bool, error) {
 		if j.opts.DryRun { // it has kept no content to compare
 			break
 		}
-		if index, err := j.encode(ctx, s, io.Discard); err != nil || listed[i].CheckIndex(index) != nil {
+		if index, err := j.encode(ctx, s, io.Discard, func(tarshard.Sample) {}); err != nil || listed[i].CheckIndex(index) != nil {
 			return false, err
 		}
 	}
@@ -143,7 +144,9 @@ func (j *job) writeShards(ctx context.Context) error {
 			continue
 		}
 		out := j.Create(ctx, &s.Shard)
-		index, err := j.encode(ctx, s, out)
+		var measured measure.Builder
+		s.SaveColumns = measured.Save
+		index, err := j.encode(ctx, s, out, measured.Sample)
 		if err != nil {
 			out.Abort()
 			return cmp.Or(finishing.Wait(), err)
@@ -153,7 +156,7 @@ func (j *job) writeShards(ctx context.Context) error {
 	return finishing.Wait()
 }
 
-func (j *job) encode(ctx context.Context, s *shard, out io.Writer) ([]byte, error) {
+func (j *job) encode(ctx context.Context, s *shard, out io.Writer, observe func(tarshard.Sample)) ([]byte, error) {
 	// Two ranks may both fetch the chunk where their shares meet. A small dataset gets small chunks to keep that cheap.
 	const leastChunks = 2048
 	chunkBytes := min(max(j.total*int64(max(1, j.opts.Parts))/leastChunks, 32<<10), catalog.ChunkBytes)
@@ -165,6 +168,7 @@ func (j *job) encode(ctx context.Context, s *shard, out io.Writer) ([]byte, erro
 	if err := j.spool.Contents(ctx, s.entries, func(e spool.Entry, sample tarshard.Sample) error {
 		j.packed += e.TarSize
 		defer j.opts.Progress(j.packed, j.total)
+		observe(sample)
 		return w.Write(sample)
 	}); err != nil {
 		return nil, err

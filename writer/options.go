@@ -7,10 +7,8 @@ import (
 	"log/slog"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/table"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -70,6 +68,8 @@ type Options struct {
 
 	// KeepKeys and Fields, unless nil, are all that is packed. DropKeys are left out. A file's name stands for its key.
 	KeepKeys, DropKeys, Fields []string
+	// Where, unless empty, is a test of columns that a sample must pass, such as "width >= 512". See docs/columns.md.
+	Where string
 	// Incomplete says what becomes of a sample that lacks a field which others have. The default is Keep.
 	Incomplete Incomplete
 	// Check leaves out the samples with a picture that does not decode.
@@ -157,20 +157,16 @@ func (o *Options) forSource() *source.Options {
 		Logger: o.Logger, S3: o.S3, IndexDir: o.IndexDir, TempDir: o.TempDir, DryRun: o.DryRun, Scanning: o.Scanning, Part: o.Part, Parts: o.Parts,
 		From: string(o.From), Stem: string(o.Stem), SeparatePictures: o.SeparatePictures, Classes: o.Classes, ClassesFrom: o.ClassesFrom, Labels: o.Labels, LabelsRoot: o.LabelsRoot,
 		KeyColumn: o.KeyColumn, ClassColumn: o.ClassColumn, CaptionColumn: o.CaptionColumn, Header: o.Header, Delimiter: o.Delimiter, Quotes: o.Quotes, Encoding: o.Encoding,
-		KeepKeys: o.KeepKeys, DropKeys: o.DropKeys, Fields: o.Fields, Incomplete: string(o.Incomplete),
+		KeepKeys: o.KeepKeys, DropKeys: o.DropKeys, Fields: o.Fields, Where: o.Where, Incomplete: string(o.Incomplete),
 		Check: o.Check, Resize: o.Resize, Quality: o.Quality, RestartMarkers: o.RestartMarkers, SequenceLength: o.SequenceLength,
 	}
 }
 
 func (o *Options) check() error {
-	if _, err := text.Lookup(o.Encoding); err != nil {
+	if err := o.forSource().Validate(); err != nil {
 		return err
 	}
 	switch {
-	case !slices.Contains([]string{"", "\t", ",", ";", "|"}, o.Delimiter):
-		return fmt.Errorf("--delimiter takes tab , ; or |, and not %q", o.Delimiter)
-	case !slices.Contains([]string{"", table.QuotesAsCSV, table.QuotesAsText}, o.Quotes):
-		return fmt.Errorf("--quotes takes csv or text, and not %q", o.Quotes)
 	case o.ShardSize < 0 || o.ShardSamples < 0:
 		return errors.New("a shard's size and samples cannot be negative")
 	case o.Compression.Extension() == "":

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/kinds"
@@ -58,6 +59,9 @@ func (j *job) list(src string) error {
 	found, err := kinds.Open(in, src)
 	if err != nil {
 		return err
+	}
+	if filter, _ := where.Parse(opts.Where); filter != nil && !in.IsFiltered { // the options were checked
+		found = stages.Where(in, found, filter)
 	}
 	selected := stages.NewSelection(in, found)
 	samples := source.Source(selected)

@@ -72,7 +72,9 @@ func TestStoredDatasetsStayReadable(t *testing.T) {
 		// A newer compressor may give other bytes, but the plain format may not change.
 		if compression == tarshard.None || os.Getenv("SHARDCTL_NEW_GOLDEN") != "" {
 			for name, data := range fixture.Read(t, packed) {
-				check.Golden(t, "v1/"+string(compression)+"/"+name, data)
+				if !strings.HasSuffix(name, ".parquet") { // columns came later, and have a golden file of their own
+					check.Golden(t, "v1/"+string(compression)+"/"+name, data)
+				}
 			}
 		}
 		expectContent(t, check.Root("testdata/v1/"+string(compression)), want)

@@ -83,6 +83,9 @@ func (o *Options) settings() string {
 	if o.Header != nil || o.SeparatePictures || o.Delimiter+o.Quotes+o.Encoding+o.LabelsRoot != "" {
 		settings += fmt.Sprintf(" %#v", []any{o.Header, o.Delimiter, o.Quotes, o.Encoding, o.LabelsRoot, o.SeparatePictures})
 	}
+	if o.Where != "" {
+		settings += fmt.Sprintf(" where %q", o.Where)
+	}
 	return settings
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch/multipart"
+	"github.com/shardctl/shardctl/internal/source/measure"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -38,10 +39,11 @@ type Writer struct {
 	samples, bytes int64
 	fields         map[string]int64
 
-	shard   *shard
-	out     *multipart.Writer
-	encoder *tarshard.Writer
-	err     error
+	shard    *shard
+	out      *multipart.Writer
+	encoder  *tarshard.Writer
+	measured *measure.Builder
+	err      error
 }
 
 // Create starts a dataset at dest. Of the options it takes those of shards, Append, Overwrite, NoFsync, S3 and
@@ -123,6 +125,8 @@ func (w *Writer) store(samples []tarshard.Sample) (err error) {
 				return err
 			}
 			w.shard = w.publication.addShard()
+			w.measured = new(measure.Builder)
+			w.shard.SaveColumns = w.measured.Save
 			w.out = w.publication.Create(w.uploading, &w.shard.Shard)
 			opts := tarshard.WriterOptions{Compression: w.publication.opts.Compression, ChunkSamples: catalog.SamplesFilling(catalog.ChunkBytes, w.bytes/w.samples)}
 			if w.encoder, err = tarshard.NewWriter(w.out, opts); err != nil {
@@ -130,6 +134,7 @@ func (w *Writer) store(samples []tarshard.Sample) (err error) {
 			}
 		}
 		w.shard.count, w.shard.TarSize = w.shard.count+1, w.shard.TarSize+size
+		w.measured.Sample(sample)
 		if err := w.encoder.Write(sample); err != nil {
 			return err
 		}

@@ -17,12 +17,16 @@ import (
 
 func lsCommand() *cli.Command {
 	var config fetch.Config
-	flags := append(sourceFlags(&config.S3, &config.IndexDir), jsonFlag("print a line of JSON for each sample"))
+	flags := append(sourceFlags(&config.S3, &config.IndexDir), whereFlag(nil), jsonFlag("print a line of JSON for each sample"))
 	return command("ls", "SRC", "list the samples in stored order", "ls s3://bucket/train --json", flags, func(c *cli.Context) error {
 		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
+			kept, err := keptBy(c, d.Dataset)
+			if err != nil {
+				return err
+			}
 			asJSON := c.Bool("json")
 			for sample, err := range fetcher.List(c.Context, d.Dataset) {
-				if err == nil {
+				if err == nil && kept.Has(sample.Shard, sample.Place) {
 					err = printSample(sample, d.Shards[sample.Shard].Name, asJSON)
 				}
 				if err != nil {
@@ -82,15 +86,19 @@ func catCommand() *cli.Command {
 
 func unpackCommand() *cli.Command {
 	var config fetch.Config
-	flags := append(sourceFlags(&config.S3, &config.IndexDir), jsonFlag("print the result as JSON"))
+	flags := append(sourceFlags(&config.S3, &config.IndexDir), whereFlag(nil), jsonFlag("print the result as JSON"))
 	return command("unpack", "SRC DIR", "write every sample's files into a folder", "unpack s3://bucket/train/shard-000000.tar files/", flags, func(c *cli.Context) error {
 		dir := c.Args().Get(1)
 		if dir == "" || strings.Contains(dir, "://") {
 			return usagef("unpack writes to a local folder")
 		}
 		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
+			kept, err := keptBy(c, d.Dataset)
+			if err != nil {
+				return err
+			}
 			bar := &progress{label: "unpacking", inBytes: true}
-			result, err := unpack.Dataset(c.Context, fetcher, d.Dataset, dir, slog.Default(), bar.update)
+			result, err := unpack.Dataset(c.Context, fetcher, d.Dataset, kept, dir, slog.Default(), bar.update)
 			if bar.clear(); err != nil {
 				return err
 			}
@@ -105,10 +113,14 @@ func unpackCommand() *cli.Command {
 
 func infoCommand() *cli.Command {
 	var config fetch.Config
-	flags := append(sourceFlags(&config.S3, &config.IndexDir), jsonFlag("print the summary as JSON"))
+	flags := append(sourceFlags(&config.S3, &config.IndexDir), whereFlag(nil), jsonFlag("print the summary as JSON"))
 	return command("info", "SRC", "summarize a dataset (shards without an index are read to count them)", "info s3://bucket/train", flags, func(c *cli.Context) error {
 		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
-			summary, err := inspect.Summarize(c.Context, fetcher, d)
+			kept, err := keptBy(c, d.Dataset)
+			if err != nil {
+				return err
+			}
+			summary, err := inspect.Summarize(c.Context, fetcher, d, kept)
 			if err != nil {
 				return err
 			}
@@ -134,6 +146,9 @@ func printSummary(s inspect.Summary) {
 			printf(": %s%s", sizes, map[bool]string{true: fmt.Sprintf(" in the first %d", s.Measured)}[s.Measured < s.Samples])
 		}
 		printf("\n")
+	}
+	if printColumns(s.Columns); s.ColumnsNote != "" {
+		printf("columns  %s\n", s.ColumnsNote)
 	}
 	if shown := s.Classes[:min(len(s.Classes), 8)]; len(shown) > 0 {
 		printf("classes  %d: %s%s\n", len(s.Classes), plain(strings.Join(shown, ", ")), map[bool]string{true: ", …"}[len(shown) < len(s.Classes)])

@@ -58,7 +58,7 @@ func newApp() *cli.App {
 			"Example: shardctl pack photos/ s3://bucket/train --classes",
 		Version: "(devel)",
 		Commands: slices.Concat(
-			underHeading("Build a dataset", packCommand(), indexCommand()),
+			underHeading("Build a dataset", packCommand(), indexCommand(), columnsCommand()),
 			underHeading("Examine a dataset", infoCommand(), viewCommand(), lsCommand(), catCommand(), unpackCommand(), verifyCommand()),
 			underHeading("Train on a dataset", readCommand(), doctorCommand(), syncCommand(), cacheCommand(), serveCommand()),
 			[]*cli.Command{completionCommand()},

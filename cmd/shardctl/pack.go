@@ -6,7 +6,6 @@ import (
 	"maps"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
@@ -41,15 +40,11 @@ func packFlags(opts *writer.Options) []cli.Flag {
 			textFlag("class-column", "the `COLUMN` that becomes the field cls", &opts.ClassColumn),
 			textFlag("caption-column", "the `COLUMN` that becomes the field txt", &opts.CaptionColumn),
 		),
-		inTopic("Tables",
-			textFlag("header", "the names `a,b` of the columns, for a CSV or TSV file without a header", nil),
-			textFlag("delimiter", "what separates the cells: `tab`, or one of , ; | (default: guess)", &opts.Delimiter),
-			textFlag("quotes", "`csv` if quotes enclose cells, or text if they are part of them (default: guess)", &opts.Quotes),
-			textFlag("encoding", "the `NAME` of the encoding of tables, lists and names in a zip, such as gbk (default: Unicode, or else Windows-1252)", &opts.Encoding),
-		),
+		inTopic("Tables", tableFlags(&opts.Header, &opts.Delimiter, &opts.Quotes, &opts.Encoding)...),
 		inTopic("Choosing samples",
 			textFlag("keep-keys", "pack only the keys in `FILE`, one a line", nil),
 			textFlag("drop-keys", "leave out the keys in `FILE`", nil),
+			whereFlag(&opts.Where),
 			textFlag("fields", "pack only the fields `a,b`", nil),
 			textFlag("incomplete", "`keep`, skip or fail on a sample that lacks a field which others have", (*string)(&opts.Incomplete)),
 		),
@@ -73,24 +68,28 @@ func packFlags(opts *writer.Options) []cli.Flag {
 	)
 }
 
+func tableFlags(header *[]string, delimiter, quotes, encoding *string) []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "header", Usage: "the names `a,b` of the columns, for a CSV or TSV file without a header", Action: func(_ *cli.Context, names string) error {
+			for name := range strings.SplitSeq(names, ",") { // an empty name counts too
+				*header = append(*header, strings.TrimSpace(name))
+			}
+			return nil
+		}},
+		&cli.StringFlag{Name: "delimiter", Usage: "what separates the cells: `tab`, or one of , ; | (default: guess)", Action: func(_ *cli.Context, text string) error {
+			*delimiter = strings.NewReplacer("tab", "\t", `\t`, "\t").Replace(text)
+			return nil
+		}},
+		textFlag("quotes", "`csv` if quotes enclose cells, or text if they are part of them (default: guess)", quotes),
+		textFlag("encoding", "the `NAME` of the encoding of text that is not Unicode, such as gbk (default: Windows-1252)", encoding),
+	}
+}
+
 func finishPackFlags(c *cli.Context, opts *writer.Options) (err error) {
-	if c.IsSet("part") {
-		part, parts, _ := strings.Cut(c.String("part"), "/")
-		opts.Parts, _ = strconv.Atoi(parts)
-		if opts.Part, err = strconv.Atoi(part); err != nil || opts.Parts < 1 {
-			return usagef("--part takes I/N, such as 3/8")
-		}
+	if opts.Part, opts.Parts, err = parsePart(c); err != nil {
+		return err
 	}
 	opts.Fields = commaList(c.String("fields"))
-	if c.String("header") != "" {
-		opts.Header = strings.Split(c.String("header"), ",") // an empty name counts too
-		for i, name := range opts.Header {
-			opts.Header[i] = strings.TrimSpace(name)
-		}
-	}
-	if opts.Delimiter == "tab" || opts.Delimiter == `\t` {
-		opts.Delimiter = "\t"
-	}
 	warn := func(message string) { slog.Warn(message) }
 	if opts.KeepKeys, err = keylist.ReadFile(c.String("keep-keys"), opts.Encoding, warn); err == nil {
 		opts.DropKeys, err = keylist.ReadFile(c.String("drop-keys"), opts.Encoding, warn)
@@ -140,9 +139,7 @@ func printPacked(result writer.Result, opts *writer.Options) {
 		verb, bytes = "would pack", result.TarBytes
 	}
 	printf("%s %s (%s) into %d %s, %s\n", verb, samplesText(result.Samples), plain(strings.Join(slices.Sorted(maps.Keys(result.Fields)), ", ")), result.Shards, english.PluralWord(result.Shards, "shard", ""), bytesText(bytes))
-	for _, guess := range result.Guesses {
-		printf("guessed  %s\n", plain(guess))
-	}
+	printGuesses(result.Guesses)
 	if result.Reused > 0 {
 		printf("%d of the shards %s there already\n", result.Reused, english.PluralWord(result.Reused, "was", "were"))
 	}
@@ -159,6 +156,12 @@ func printPacked(result writer.Result, opts *writer.Options) {
 // samplesText has no separator of thousands, as scripts read the summary.
 func samplesText(count int64) string {
 	return fmt.Sprint(count, " ", english.PluralWord(int(count), "sample", ""))
+}
+
+func printGuesses(guesses []string) {
+	for _, guess := range guesses {
+		printf("guessed  %s\n", plain(guess))
+	}
 }
 
 func printPreview(result writer.Result) {

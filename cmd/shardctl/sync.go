@@ -65,7 +65,7 @@ func stage(c *cli.Context, opts reader.Options, share reader.SyncOptions) (_ rea
 }
 
 func copyTo(c *cli.Context, opts reader.Options, bar *progress) (synced reader.Synced, err error) {
-	for _, name := range []string{"rank", "world-size", "ranks", "keep-keys", "drop-keys", "split", "weights"} {
+	for _, name := range []string{"rank", "world-size", "ranks", "keep-keys", "drop-keys", "split", "weights", "where"} {
 		if c.IsSet(name) {
 			return synced, usagef("--to copies whole shards, so it does not go with --%s", name)
 		}

@@ -97,8 +97,8 @@ func (l *Lock) copyShard(ctx context.Context, pool multipart.Pool, from string, 
 // deleteFiles deletes shards and indexes of the packed set, other than those kept. It takes no other name on a
 // manifest's word, and spends no request on a shard that is not among the existing files.
 func (l *Lock) deleteFiles(ctx context.Context, names []string, kept map[string]bool, existing map[string]store.Object) error {
-	return l.Delete(ctx, slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool {
+	return l.Delete(ctx, catalog.WithColumns(slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool {
 		usual := catalog.UsualName(name)
 		return kept[name] || !catalog.IsFileOf(catalog.PackedSet, usual) || (catalog.IsShardName(usual) && existing[name].Name == "")
-	}))
+	})))
 }

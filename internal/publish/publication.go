@@ -43,6 +43,8 @@ type Publication struct {
 type Shard struct {
 	Name    string
 	TarSize int64
+	// SaveColumns is called before the shard appears, with the locked destination.
+	SaveColumns func(context.Context, dataset.Place, *catalog.Shard) error
 	// Entry is set once the shard is written. Reused says that an earlier run of the same pack wrote it.
 	Entry  catalog.Shard
 	Reused bool
@@ -223,7 +225,7 @@ func (p *Publication) Create(ctx context.Context, s *Shard) *multipart.Writer {
 	return p.pool.Create(ctx, p.lock.Place, p.storedName(s))
 }
 
-// Commit stores a shard's receipt and index, and then lets the shard appear.
+// Commit stores a shard's receipt, columns and index, and then lets the shard appear.
 func (p *Publication) Commit(ctx context.Context, s *Shard, index []byte, out *multipart.Writer) error {
 	if err := routine.Recover(func() error { return p.record(ctx, s, index) }); err != nil {
 		out.Abort()
@@ -249,6 +251,12 @@ func (p *Publication) record(ctx context.Context, s *Shard, index []byte) (err e
 	}
 	if err := p.lock.Put(ctx, receiptName(s.Entry.Name), receipt); err != nil {
 		return err
+	}
+	if save := s.SaveColumns; save != nil {
+		s.SaveColumns = nil // frees the columns
+		if err := save(ctx, p.lock.Place, &s.Entry); err != nil {
+			return err
+		}
 	}
 	return p.lock.Put(ctx, s.Entry.IndexName(), index)
 }

@@ -29,6 +29,7 @@ type Intake struct {
 	Closers  []io.Closer
 
 	WholeDigest *xxhash.Digest // of the entire source, by which parts know that they belong together
+	IsFiltered  bool           // the source has applied Where by itself
 	IsSharedOut bool           // the source gives only this part's samples
 
 	LeftOut, Skipped int

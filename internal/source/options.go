@@ -2,19 +2,24 @@ package source
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
 
+	"github.com/shardctl/shardctl/internal/codec/text"
+	"github.com/shardctl/shardctl/internal/dataset/where"
+	"github.com/shardctl/shardctl/internal/source/table"
 	"github.com/shardctl/shardctl/s3"
 )
 
-// Options are those of writer.Options that concern reading. They are checked and documented there.
+// Options are those of writer.Options that concern reading. They are documented there.
 type Options struct {
 	Logger   *slog.Logger
 	S3       s3.Options
 	Scanning func(found int64)
 
 	From, Stem, Incomplete, IndexDir, TempDir, ClassesFrom, Labels, LabelsRoot string
-	KeyColumn, ClassColumn, CaptionColumn, Delimiter, Quotes, Encoding         string
+	KeyColumn, ClassColumn, CaptionColumn, Delimiter, Quotes, Encoding, Where  string
 	Header, KeepKeys, DropKeys, Fields                                         []string
 	DryRun, SeparatePictures, Classes, Check, RestartMarkers                   bool
 	Part, Parts, Resize, Quality, SequenceLength                               int
@@ -33,4 +38,19 @@ var ErrOptions = errors.New("bad setting")
 // NamesColumns reports whether any option is set that only a table can use.
 func (o *Options) NamesColumns() bool {
 	return o.KeyColumn+o.ClassColumn+o.CaptionColumn+o.LabelsRoot+o.Delimiter+o.Quotes != "" || o.Header != nil
+}
+
+// Validate refuses a bad format of tables, or a bad Where.
+func (o *Options) Validate() error {
+	if _, err := text.Lookup(o.Encoding); err != nil {
+		return err
+	}
+	switch {
+	case !slices.Contains([]string{"", "\t", ",", ";", "|"}, o.Delimiter):
+		return fmt.Errorf("--delimiter takes tab , ; or |, and not %q", o.Delimiter)
+	case !slices.Contains([]string{"", table.QuotesAsCSV, table.QuotesAsText}, o.Quotes):
+		return fmt.Errorf("--quotes takes csv or text, and not %q", o.Quotes)
+	}
+	_, err := where.Parse(o.Where)
+	return err
 }

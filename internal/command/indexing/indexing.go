@@ -2,9 +2,11 @@
 package indexing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"runtime"
@@ -17,8 +19,11 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/publish"
+	"github.com/shardctl/shardctl/internal/source/measure"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/store"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -183,21 +188,28 @@ func (x *indexer) soundIndex(ctx context.Context, shard *dataset.Shard) []byte {
 
 func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) error {
 	var index []byte
+	hasColumns := false
 	if old, known := s.old[shard.Name]; known && old.Size == shard.Size {
-		index = x.soundIndex(ctx, &dataset.Shard{Shard: old, Place: s.place, Index: s.index})
+		indexed := &dataset.Shard{Shard: old, Place: s.place, Index: s.index}
+		if index = x.soundIndex(ctx, indexed); index != nil {
+			hasColumns, _ = columns.AreSound(ctx, indexed) // on a failure they are measured again
+		}
 	}
 	isUnchanged := index != nil
-	if !isUnchanged {
-		stream := x.fetcher.Stream(ctx, shard)
-		defer stream.Close()
-		built, links, err := tarshard.BuildIndex(stream)
+	var measured measure.Builder
+	if !hasColumns {
+		built, err := x.scan(ctx, shard, &measured)
 		if err != nil {
 			return fmt.Errorf("%s: %w", shard.URL(), err)
 		}
-		index = built
-		x.fetcher.WarnOfLinks(shard, links)
+		if !isUnchanged {
+			index = built
+		}
 	}
 	entry, err := catalog.Describe(shard.Name, index)
+	if err == nil && !hasColumns {
+		err = adviseOut(measured.Save(ctx, s.lock.Place, &entry))
+	}
 	if err == nil && !isUnchanged {
 		err = adviseOut(s.lock.Put(ctx, entry.IndexName(), index))
 	}
@@ -219,6 +231,23 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 	x.progress(x.result.Bytes, x.total)
 	s.entries[entry.Name] = entry
 	return s.summary.Add(&entry, index)
+}
+
+// scan fetches a shard once, for both its index and its columns.
+func (x *indexer) scan(ctx context.Context, shard *dataset.Shard, measured *measure.Builder) ([]byte, error) {
+	stream := x.fetcher.Stream(ctx, shard)
+	defer stream.Close()
+	copied, copying := io.Pipe()
+	var measuring errgroup.Group
+	measuring.Go(func() error {
+		err := routine.Recover(func() error { return measured.Shard(copied) })
+		_, _ = io.Copy(io.Discard, copied) // the indexer goes on, and names a fault in the shard better
+		return err
+	})
+	index, links, err := tarshard.BuildIndex(io.TeeReader(stream, copying))
+	_ = copying.Close() // never fails
+	x.fetcher.WarnOfLinks(shard, links)
+	return index, cmp.Or(err, measuring.Wait())
 }
 
 func adviseOut(err error) error {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/fetch/multipart"
 	"github.com/shardctl/shardctl/internal/publish"
@@ -246,6 +247,9 @@ func (m *mirror) copyIndexed(ctx context.Context, d fetch.Dataset, missing []*da
 	if err := m.copyShards(ctx, missing); err != nil {
 		return err
 	}
+	if err := columns.Copy(ctx, d.Shards, m.dest); err != nil {
+		return err
+	}
 	for set, manifest := range manifests {
 		if err := m.publish(ctx, d, set, manifest, old[set].Files()); err != nil {
 			return err
@@ -315,7 +319,7 @@ func (m *mirror) publish(ctx context.Context, d fetch.Dataset, set string, manif
 		return err
 	}
 	summary.AddTo(manifest)
-	if err := m.dest.Delete(ctx, slices.DeleteFunc(oldFiles, func(name string) bool { return stored[name] || !catalog.IsFileOf(set, name) })); err != nil {
+	if err := m.dest.Delete(ctx, catalog.WithColumns(slices.DeleteFunc(oldFiles, func(name string) bool { return stored[name] || !catalog.IsFileOf(set, name) }))); err != nil {
 		return err
 	}
 	return m.dest.PutManifest(ctx, set, manifest)

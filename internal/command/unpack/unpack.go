@@ -57,8 +57,9 @@ type unpacker struct {
 	fault   error // the first
 }
 
-// Dataset writes every sound sample under dir, and then fails if there were others.
-func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, dir string, log *slog.Logger, progress func(done, total int64)) (Result, error) {
+// Dataset writes every sound sample under dir, and then fails if there were others. kept, unless nil, lists the
+// places of the wanted samples in each shard.
+func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, kept [][]int32, dir string, log *slog.Logger, progress func(done, total int64)) (Result, error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return Result{}, err
 	}
@@ -74,7 +75,7 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, di
 	}
 	writing, ctx := errgroup.WithContext(ctx)
 	writing.SetLimit(chunksAtOnce)
-	for chunk, chunkErr := range fetcher.Parts(ctx, d) {
+	for chunk, chunkErr := range fetcher.KeptParts(ctx, d, kept) {
 		if err = cmp.Or(chunkErr, ctx.Err()); err != nil {
 			break
 		}
@@ -102,7 +103,7 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, di
 }
 
 func (u *unpacker) filesOf(chunk *fetch.Part) (files []file) {
-	for n := range int32(chunk.Len()) {
+	for n := range chunk.Wanted {
 		key, fields, err := chunk.AppendFields(nil, n)
 		if err == nil {
 			if err = chunk.Shard.RenumberClass(fields); err != nil {

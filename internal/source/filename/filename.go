@@ -35,6 +35,15 @@ func (g Groups) Count() int { return len(g.starts) - 1 }
 // At returns a sample's files.
 func (g Groups) At(sample int) []File { return g.Files[g.starts[sample]:g.starts[sample+1]] }
 
+// Append adds a sample whose files have their keys and fields already.
+func (g *Groups) Append(files []File) {
+	if g.starts == nil {
+		g.starts = []int32{0}
+	}
+	g.Files = append(g.Files, files...)
+	g.starts = append(g.starts, int32(len(g.Files)))
+}
+
 // KeyOf replaces the dots in a stem's last part, as webdataset would take what follows the first for the field.
 func KeyOf(stem string) string {
 	if folder, base := path.Split(stem); strings.Contains(base, ".") {

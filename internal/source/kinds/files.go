@@ -44,7 +44,7 @@ func openFiles(in *source.Intake, found *listing) (_ source.Source, err error) {
 	}
 	s.warnOfSharedStems()
 	if opts.Labels != "" {
-		if s.labels, err = labels.Join(in, s.Groups, found.isArchive); err != nil {
+		if s.labels, err = labels.Join(in, []string{opts.Labels}, s.Groups, found.isArchive); err != nil {
 			return nil, err
 		}
 	}

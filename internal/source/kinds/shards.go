@@ -2,10 +2,12 @@ package kinds
 
 import (
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/tarshard"
@@ -16,7 +18,8 @@ type shardSource struct {
 	*source.Intake
 	fetcher *fetch.Fetcher
 	shards  dataset.Dataset
-	numbers map[*dataset.Shard][]int // each class's new number, where any changes
+	kept    map[*dataset.Shard][]int32 // nil for all samples
+	numbers map[*dataset.Shard][]int   // each class's new number, where any changes
 }
 
 func openShards(l location) (source.Source, error) {
@@ -37,8 +40,38 @@ func openShards(l location) (source.Source, error) {
 	if err := s.mergeClasses(); err != nil {
 		return nil, err
 	}
+	s.warnOfAddedColumns()
+	if err := s.applyWhere(); err != nil {
+		return nil, err
+	}
 	s.shards.Shards = source.ShareOf(in, s.shards.Shards, func(shard *dataset.Shard) (string, int64) { return shard.Name, shard.Size })
 	return s, nil
+}
+
+// applyWhere uses the stored columns, so that what fails is never fetched. Shards without an index have none.
+func (s *shardSource) applyWhere() error {
+	filter, err := where.Parse(s.Opts.Where)
+	if filter == nil || !s.shards.Indexed {
+		return err
+	}
+	kept, err := filter.Select(s.Ctx, s.Opts.Logger, &s.shards)
+	if err != nil {
+		return err
+	}
+	s.kept, s.IsFiltered = map[*dataset.Shard][]int32{}, true
+	for i, shard := range s.shards.Shards {
+		s.kept[shard] = kept[0][i]
+	}
+	return nil
+}
+
+// warnOfAddedColumns looks at the first shard only, to spare a request for each.
+func (s *shardSource) warnOfAddedColumns() {
+	if first := s.shards.Shards[0]; s.shards.Indexed {
+		if _, err := first.Index.Store.Stat(s.Ctx, first.Index.Path(first.AddedColumnsName())); err == nil {
+			s.Warn("the columns that were added to the source are not carried over (add them again with shardctl columns --from %s)", first.Index.URL(path.Dir(first.AddedColumnsName())))
+		}
+	}
 }
 
 // mergeClasses joins the sets' classes by name, since one number may mean a cat in one and a dog in another.
@@ -73,15 +106,23 @@ func isIdentity(numbers []int) bool {
 	return slices.IsSorted(numbers) && (len(numbers) == 0 || numbers[len(numbers)-1] == len(numbers)-1)
 }
 
-// parts reads local shards a stretch at a time, as they need none of the read-ahead that a store's latency does.
+// parts reads local shards a few chunks at a time, as they need none of the read-ahead that a store's latency does.
 func (s *shardSource) parts(yield func(*fetch.Part, error) bool) {
-	const stretchChunks = 64
+	const chunksAtOnce = 64
 	if !s.shards.Indexed || slices.ContainsFunc(s.shards.Shards, func(shard *dataset.Shard) bool { return shard.Place.IsRemote() }) {
-		s.fetcher.Parts(s.Ctx, &s.shards)(yield)
+		var kept [][]int32
+		for i := 0; s.kept != nil && i < len(s.shards.Shards); i++ {
+			kept = append(kept, s.kept[s.shards.Shards[i]])
+		}
+		s.fetcher.KeptParts(s.Ctx, &s.shards, kept)(yield)
 		return
 	}
 	for _, shard := range s.shards.Shards {
-		for wants := range slices.Chunk(slices.Collect(fetch.AllChunks(fetch.ForSamples, shard)), stretchChunks) {
+		all := fetch.AllChunks(fetch.ForSamples, shard)
+		if s.kept != nil {
+			all = fetch.KeptChunks(shard, s.kept[shard])
+		}
+		for wants := range slices.Chunk(slices.Collect(all), chunksAtOnce) {
 			for part, err := range s.fetcher.Walk(s.Ctx, slices.Values(wants)) {
 				if !yield(part, err) {
 					return
@@ -98,7 +139,7 @@ func (s *shardSource) Each(visit func(*source.Sample) error) error {
 		if err != nil {
 			return err
 		}
-		for n := range int32(part.Len()) {
+		for n := range part.Wanted {
 			current = source.Sample{Fields: current.Fields[:0]}
 			if current.Key, stored, err = part.AppendFields(stored[:0], n); err != nil {
 				return err

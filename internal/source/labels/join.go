@@ -15,13 +15,9 @@ import (
 	"github.com/shardctl/shardctl/internal/source/table"
 )
 
-// Join returns each sample's label, which is empty where it has no row.
-func Join(in *source.Intake, samples filename.Groups, isArchive bool) (labels []Label, err error) {
+// Join returns each sample's label, which is empty where it has no row. The first table shows which column is the key.
+func Join(in *source.Intake, tables []string, samples filename.Groups, isArchive bool) (labels []Label, err error) {
 	opts := in.Opts
-	place, name, err := in.Stores.File(in.Ctx, opts.Labels)
-	if err != nil {
-		return nil, err
-	}
 	keyColumns := usualKeyColumns
 	if opts.KeyColumn != "" {
 		keyColumns = []string{opts.KeyColumn}
@@ -33,22 +29,46 @@ func Join(in *source.Intake, samples filename.Groups, isArchive bool) (labels []
 	}
 	j := &joiner{Intake: in, finder: newFinder(samples, roots, opts.LabelsRoot != ""), labels: make([]Label, samples.Count())}
 	j.key = keyColumn{finder: j.finder, given: opts.KeyColumn, candidates: map[string]*candidate{}, labels: append([]string{opts.ClassColumn, opts.CaptionColumn}, labelColumns...)}
-	return j.labels, ReadTable(in, place, name, keyColumns, func(t *table.Table) error {
-		if err := j.key.choose(t, in.Ctx.Err); err != nil {
-			return err
+	var url string
+	for i, location := range tables {
+		place, name, err := in.Stores.File(in.Ctx, location)
+		if err != nil {
+			return nil, err
 		}
-		if j.Columns, err = ColumnsOf(in, t, false); err != nil {
-			return err
+		if url = place.URL(name); len(tables) > 1 {
+			url, j.table = place.URL(""), name+", "
 		}
-		if err := t.Rows(func(row table.Row) error { return AtRow(row, j.add(row)) }); err != nil {
-			return err
+		if err := ReadTable(in, place, name, keyColumns, func(t *table.Table) error { return j.addTable(t, i == 0) }); err != nil {
+			return nil, err
 		}
-		if err := cmp.Or(j.key.checkRivals(), j.CheckSeen()); err != nil {
-			return err
-		}
+	}
+	if err = j.key.checkRivals(); err == nil {
 		j.addConverted()
-		return j.report(place.URL(name))
-	})
+		err = j.report(url)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", url, err)
+	}
+	return j.labels, nil
+}
+
+func (j *joiner) addTable(t *table.Table, isFirst bool) (err error) {
+	if isFirst {
+		if err := j.key.choose(t, j.Ctx.Err); err != nil {
+			return err
+		}
+	}
+	if j.Columns, err = ColumnsOf(j.Intake, t, false); err != nil {
+		return err
+	}
+	if err := t.Rows(func(row table.Row) error {
+		named := row
+		named.Place.Unit = j.table + row.Place.Unit
+		return AtRow(row, j.add(named))
+	}); err != nil {
+		return err
+	}
+	return j.CheckSeen()
 }
 
 // joiner gives the rows of a label file to the samples.
@@ -58,6 +78,7 @@ type joiner struct {
 	finder *finder
 	key    keyColumn
 	labels []Label
+	table  string // begins the places of rows, if there are several tables
 
 	converted []matchedRow // wait until every row that names its file exactly has been seen
 	folder    match        // of the first row that has folders before its file's path

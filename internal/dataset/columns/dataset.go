@@ -1,0 +1,272 @@
+package columns
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/store"
+)
+
+// AddingName marks a folder while columns are added to it, since some shards then have new values and some old ones.
+// It lists the columns' names, one a line.
+const AddingName = catalog.ColumnsDir + "/adding"
+
+// ErrMissing means that a shard has not been measured.
+var ErrMissing = errors.New("no columns")
+
+// Shard is the columns of one shard: those that were measured, and under other names those that were added.
+type Shard struct {
+	*dataset.Shard
+	Measured *File
+
+	ctx         context.Context
+	added       *File
+	isAddedOpen bool
+	isAdding    func() (bool, error)
+}
+
+// Each opens the columns of every shard, and calls visit for several at once.
+func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard *Shard) error) error {
+	if !d.Indexed {
+		return fmt.Errorf("shards without an index have %w (shardctl index SRC makes both)", ErrMissing)
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	atOnce, isAdding := runtime.GOMAXPROCS(0), map[dataset.Place]func() (bool, error){}
+	for _, shard := range d.Shards {
+		if shard.Index.IsRemote() {
+			atOnce = max(atOnce, 32)
+		}
+		if isAdding[shard.Index] == nil {
+			isAdding[shard.Index] = sync.OnceValues(func() (bool, error) {
+				names, err := Adding(ctx, shard.Index)
+				return names != nil, err
+			})
+		}
+	}
+	group.SetLimit(atOnce)
+	for number, shard := range d.Shards {
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			measured, err := Open(ctx, shard, shard.ColumnsName())
+			if err != nil {
+				return err
+			}
+			if measured == nil {
+				return fmt.Errorf("%s has %w (shardctl columns SRC measures them, without repacking)", shard.URL(), ErrMissing)
+			}
+			return visit(number, &Shard{Shard: shard, Measured: measured, ctx: ctx, isAdding: isAdding[shard.Index]})
+		})
+	}
+	return group.Wait()
+}
+
+// Adding returns the columns that are being added to a folder, or nil.
+func Adding(ctx context.Context, place dataset.Place) ([]string, error) {
+	names, err := place.Read(ctx, AddingName, 1<<20)
+	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDenied) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", place.URL(AddingName), err)
+	}
+	return strings.Split(string(names), "\n"), nil
+}
+
+// Added opens the columns that came from tables. It returns nil if there are none.
+func (s *Shard) Added() (_ *File, err error) {
+	if s.isAddedOpen {
+		return s.added, nil
+	}
+	if isAdding, err := s.isAdding(); err != nil {
+		return nil, err
+	} else if isAdding {
+		return nil, errAdding(s.Index)
+	}
+	s.added, err = Open(s.ctx, s.Shard, s.AddedColumnsName())
+	s.isAddedOpen = err == nil
+	return s.added, err
+}
+
+// Read returns a column with an entry for each sample. isFound is false, and no sample has a value, if the shard lacks it.
+func (s *Shard) Read(id ID) (c *Column, isFound bool, err error) {
+	file := s.Measured
+	if !file.Has(id.Name) {
+		if file.IsTruncated && strings.Contains(id.Name, "json.") {
+			return nil, false, fmt.Errorf("%s has more than the limit of %d columns, and %q may be one that was left out (add it with shardctl columns --from)", s.URL(), MaxColumns, id.Name)
+		}
+		if file, err = s.Added(); err != nil {
+			return nil, false, err
+		}
+	}
+	if c, err = file.Read(id); err != nil {
+		return nil, false, err
+	}
+	if c == nil {
+		c = &Column{ID: id}
+		c.pad(int(s.Samples))
+		return c, false, nil
+	}
+	if id == classID && s.IsRenumbered() {
+		err = s.renumber(c)
+	}
+	return c, true, err
+}
+
+var classID = ID{dataset.ClassField, Number}
+
+// renumber gives classes the numbers that readers get, where datasets were joined.
+func (s *Shard) renumber(c *Column) error {
+	for place, stored := range c.Numbers {
+		if !c.Has(place) {
+			continue
+		}
+		joined, err := s.JoinedClass(strconv.AppendInt(nil, int64(stored), 10))
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.URL(), err)
+		}
+		c.Numbers[place], _ = strconv.ParseFloat(string(joined), 64) // it is a number
+	}
+	return nil
+}
+
+// Stats describes the shard's columns.
+func (s *Shard) Stats() ([]Stats, error) {
+	added, err := s.Added()
+	stats := slices.DeleteFunc(added.Stats(), func(c Stats) bool { return s.Measured.Has(c.Name) })
+	for _, measured := range s.Measured.Stats() {
+		if measured.ID == classID && s.IsRenumbered() && err == nil {
+			var classes *Column
+			if classes, _, err = s.Read(classID); err == nil {
+				measured = classes.Stats()
+			}
+		}
+		stats = append(stats, measured)
+	}
+	return stats, err
+}
+
+// List sums up the columns of some datasets, in order of name, from the files' footers.
+func List(ctx context.Context, datasets ...*dataset.Dataset) ([]Stats, error) {
+	var mu sync.Mutex
+	var all []Stats
+	for _, d := range datasets {
+		if err := Each(ctx, d, func(_ int, shard *Shard) error {
+			stats, err := shard.Stats()
+			mu.Lock()
+			defer mu.Unlock()
+			all = Merge(all, stats)
+			return err
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// Merge sums up the columns of two sets of samples, in order of name.
+func Merge(a, b []Stats) []Stats {
+	byID := map[ID]Stats{}
+	for _, stats := range slices.Concat(a, b) {
+		sum := byID[stats.ID]
+		sum.Merge(stats)
+		byID[stats.ID] = sum
+	}
+	return slices.SortedFunc(maps.Values(byID), func(a, b Stats) int { return compareIDs(a.ID, b.ID) })
+}
+
+// Distinct leaves out the key, and columns such as jpg.width where they only repeat width.
+func Distinct(all []Stats) []Stats {
+	return slices.DeleteFunc(slices.Clone(all), func(c Stats) bool {
+		dot := strings.LastIndexByte(c.Name, '.')
+		if dot < 0 || !slices.Contains([]string{"width", "height", "seconds", "length"}, c.Name[dot+1:]) || strings.HasSuffix(c.Name[:dot], "json") {
+			return c.Name == Key
+		}
+		c.Name = c.Name[dot+1:]
+		return slices.Contains(all, c)
+	})
+}
+
+// Unknown is the error for a column that is not among all.
+func Unknown(id ID, all []Stats) error {
+	if i := slices.IndexFunc(all, func(c Stats) bool { return c.Name == id.Name }); i >= 0 {
+		return fmt.Errorf("the column %q holds %ss, and not %ss (%s)", id.Name, all[i].Kind, id.Kind, Describe(all))
+	}
+	return fmt.Errorf("there is no column %q (%s)", id.Name, Describe(all))
+}
+
+// Describe lists columns for a message.
+func Describe(all []Stats) string {
+	const most = 40
+	var described []string
+	for _, c := range Distinct(all) {
+		if len(described) == most {
+			described = append(described, "and more, which shardctl columns lists")
+			break
+		}
+		described = append(described, c.Name+": "+c.Range())
+	}
+	return "the columns are " + strings.Join(described, ", ")
+}
+
+// Range is the least and the greatest number, or else the kind.
+func (s Stats) Range() string {
+	short := func(number float64) string {
+		if number == math.Trunc(number) && math.Abs(number) < 1e15 {
+			return strconv.FormatFloat(number, 'f', 0, 64)
+		}
+		return strconv.FormatFloat(number, 'g', 6, 64)
+	}
+	if s.Kind != Number {
+		return string(s.Kind)
+	}
+	return short(s.Min) + " to " + short(s.Max)
+}
+
+// Numbers calls visit with each shard's values, in any order but never at once. They are NaN where a sample has none.
+// hash changes if any of them does.
+func Numbers(ctx context.Context, d *dataset.Dataset, name string, visit func(shard int, values []float64)) (hash string, err error) {
+	var mu sync.Mutex
+	id, sums, isKnown := ID{name, Number}, make([]byte, sha256.Size*len(d.Shards)), false
+	if err := Each(ctx, d, func(number int, shard *Shard) error {
+		c, isFound, err := shard.Read(id)
+		if err != nil {
+			return err
+		}
+		bits := make([]byte, 0, 8*len(c.Numbers))
+		for _, value := range c.Numbers {
+			bits = binary.LittleEndian.AppendUint64(bits, math.Float64bits(value))
+		}
+		sum := sha256.Sum256(bits)
+		copy(sums[number*sha256.Size:], sum[:])
+		mu.Lock()
+		defer mu.Unlock()
+		isKnown = isKnown || isFound
+		visit(number, c.Numbers)
+		return nil
+	}); err != nil {
+		return "", err
+	}
+	if !isKnown {
+		all, err := List(ctx, d)
+		if err != nil {
+			return "", err
+		}
+		return "", Unknown(id, all)
+	}
+	return fmt.Sprintf("%.16x", sha256.Sum256(sums)), nil
+}

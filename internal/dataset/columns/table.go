@@ -1,0 +1,131 @@
+// Package columns stores one number, flag or short text for each sample, as Parquet files beside the indexes.
+// docs/columns.md describes them, and docs/format.md specifies the files.
+package columns
+
+import (
+	"math"
+	"slices"
+)
+
+// Key is the column of the samples' keys.
+const Key = "key"
+
+// Kind is the type of a column's values.
+type Kind string
+
+// The kinds.
+const (
+	Number Kind = "number"
+	Flag   Kind = "flag"
+	Text   Kind = "text"
+)
+
+// ID names a column. The values under one name may differ in kind, as in JSON, and each kind is a column of its own.
+type ID struct {
+	Name string `json:"name"`
+	Kind Kind   `json:"kind"`
+}
+
+// Column holds the values of one shard's samples, in stored order.
+type Column struct {
+	ID
+	// Numbers is NaN for a sample without a value. A flag is 0 or 1, and a text is 0 where there is one.
+	Numbers []float64
+	Texts   []string
+
+	// IsWhole stores the numbers as integers.
+	IsWhole bool
+	// TooLong counts the texts that were left out for their length.
+	TooLong int
+}
+
+// Set gives a sample its value.
+func (c *Column) Set(place int, number float64, text string) {
+	c.pad(place + 1)
+	if c.Numbers[place] = number; c.Kind == Text {
+		c.Texts[place] = text
+	}
+}
+
+// Has reports whether a sample has a value.
+func (c *Column) Has(place int) bool { return place < len(c.Numbers) && !math.IsNaN(c.Numbers[place]) }
+
+func (c *Column) pad(samples int) {
+	for len(c.Numbers) < samples {
+		if c.Numbers = append(c.Numbers, math.NaN()); c.Kind == Text {
+			c.Texts = append(c.Texts, "")
+		}
+	}
+}
+
+// Table is the columns of one shard. The zero value is empty.
+type Table struct {
+	Samples int
+	Columns []*Column
+	// IsTruncated says that there were more than MaxColumns.
+	IsTruncated bool
+}
+
+// MaxColumns bounds a table, as JSON may have other names in each sample.
+const MaxColumns = 512
+
+// Column finds a column, or adds it. Past MaxColumns it returns nil.
+func (t *Table) Column(id ID) *Column {
+	if i := slices.IndexFunc(t.Columns, func(c *Column) bool { return c.ID == id }); i >= 0 {
+		return t.Columns[i]
+	}
+	if len(t.Columns) == MaxColumns {
+		t.IsTruncated = true
+		return nil
+	}
+	t.Columns = append(t.Columns, &Column{ID: id})
+	return t.Columns[len(t.Columns)-1]
+}
+
+// Select returns some columns with an entry for each sample. One that the table lacks has no values.
+func (t *Table) Select(ids []ID) []*Column {
+	selected := make([]*Column, len(ids))
+	for slot, id := range ids {
+		selected[slot] = &Column{ID: id}
+		if i := slices.IndexFunc(t.Columns, func(c *Column) bool { return c.ID == id }); i >= 0 {
+			selected[slot] = t.Columns[i]
+		}
+		selected[slot].pad(t.Samples)
+	}
+	return selected
+}
+
+// Stats sums a column up.
+type Stats struct {
+	ID
+	// Samples counts those that have a value. Min and Max are those of numbers and flags.
+	Samples int64   `json:"samples"`
+	Min     float64 `json:"min"`
+	Max     float64 `json:"max"`
+	TooLong int64   `json:"too_long,omitempty"`
+}
+
+// Merge takes in the same column's stats in other samples.
+func (s *Stats) Merge(other Stats) {
+	if s.Samples == 0 {
+		s.Min, s.Max = other.Min, other.Max
+	} else if other.Samples > 0 {
+		s.Min, s.Max = min(s.Min, other.Min), max(s.Max, other.Max)
+	}
+	s.ID, s.Samples, s.TooLong = other.ID, s.Samples+other.Samples, s.TooLong+other.TooLong
+}
+
+// Stats sums the column up.
+func (c *Column) Stats() Stats {
+	s := Stats{ID: c.ID, TooLong: int64(c.TooLong)}
+	for _, value := range c.Numbers {
+		if math.IsNaN(value) {
+			continue
+		}
+		if s.Samples++; s.Samples == 1 {
+			s.Min, s.Max = value, value
+		}
+		s.Min, s.Max = min(s.Min, value), max(s.Max, value)
+	}
+	return s
+}

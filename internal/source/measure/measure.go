@@ -1,0 +1,193 @@
+// Package measure makes the built-in columns of samples, from the headers of their fields.
+package measure
+
+import (
+	"bytes"
+	"math"
+	"strings"
+	"unsafe"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/codec/picture"
+	"github.com/shardctl/shardctl/internal/codec/text"
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
+	"github.com/shardctl/shardctl/internal/decode"
+)
+
+const (
+	// MaxTextBytes is the longest text in JSON that goes into a column.
+	MaxTextBytes = 256
+	maxJSONBytes = 8 << 20
+)
+
+// Builder measures one shard's samples. For each, call Field with every field and then EndSample. The zero value is ready.
+type Builder struct {
+	columns.Table
+	fields map[string]*field
+	keys   *columns.Column
+	plain  [len(dimensions)]plainColumn
+}
+
+// dimensions are what pictures, sounds and arrays are measured in.
+var dimensions = [...]string{"width", "height", "seconds", "length"}
+
+const (
+	width = iota
+	height
+	seconds
+	length
+)
+
+// plainColumn, such as width, follows the field of each sample that has the lowest rank.
+type plainColumn struct {
+	column *columns.Column
+	value  float64
+	rank   int
+	isSet  bool
+}
+
+// field remembers a field's columns, so that no sample has to build their names.
+type field struct {
+	name       string
+	kind       fields.Kind
+	isPicture  bool
+	rank       int
+	bytes      *columns.Column
+	class      *columns.Column
+	dimensions [len(dimensions)]*columns.Column
+	members    map[columns.ID]*columns.Column
+}
+
+// Reads reports whether more than a field's size is measured.
+func Reads(name string) bool {
+	kind := fields.KindOf(name)
+	return name == dataset.ClassField || decode.IsImageField(name) || kind == fields.JSON || kind == fields.NPY || kind == fields.WAV
+}
+
+func (b *Builder) fieldNamed(name string) *field {
+	f := b.fields[name]
+	if f != nil {
+		return f
+	}
+	if b.fields == nil {
+		b.fields, b.keys = map[string]*field{}, b.Column(columns.ID{Name: columns.Key, Kind: columns.Text})
+	}
+	// The ranks are the reader's: jpg comes before png, which may be its mask, and either before seg.png.
+	f = &field{name: strings.Clone(name), kind: fields.KindOf(name), isPicture: decode.IsImageField(name), rank: strings.Count(name, ".")}
+	if strings.HasPrefix(name, "jp") {
+		f.rank = -1
+	}
+	b.fields[f.name] = f
+	return f
+}
+
+// set finds a column on its first use. It does nothing once the table is full.
+func (b *Builder) set(column **columns.Column, prefix, name string, value float64) {
+	if *column == nil {
+		if prefix != "" {
+			name = prefix + "." + name
+		}
+		if *column = b.Column(columns.ID{Name: name, Kind: columns.Number}); *column == nil {
+			return
+		}
+		(*column).IsWhole = !strings.HasSuffix(name, dimensions[seconds])
+	}
+	(*column).Set(b.Samples, value, "")
+}
+
+func (b *Builder) setDimension(f *field, dimension int, value float64) {
+	b.set(&f.dimensions[dimension], f.name, dimensions[dimension], value)
+	if plain := &b.plain[dimension]; !plain.isSet || f.rank < plain.rank {
+		plain.value, plain.rank, plain.isSet = value, f.rank, true
+	}
+}
+
+// Field measures one field, and keeps none of its bytes. data may be nil unless Reads(name). What is damaged gets no value.
+func (b *Builder) Field(name string, size int64, data []byte) {
+	f := b.fieldNamed(name)
+	b.set(&f.bytes, f.name, "bytes", float64(size))
+	if f.isPicture {
+		if header, err := picture.ReadHeader(data); err == nil {
+			b.setDimension(f, width, float64(header.Upright().Width))
+			b.setDimension(f, height, float64(header.Upright().Height))
+		}
+		return
+	}
+	if strings.HasSuffix(name, ".gz") && Reads(name) {
+		data, _ = fields.Inflate(name, data)
+	}
+	switch {
+	case name == dataset.ClassField:
+		if class, err := fields.ParseInteger(data); err == nil {
+			b.set(&f.class, "", name, float64(class))
+		}
+	case f.kind == fields.NPY:
+		if rows, ok := fields.Length(data); ok {
+			b.setDimension(f, length, float64(rows))
+		}
+	case f.kind == fields.WAV:
+		if duration, ok := fields.Seconds(data); ok {
+			b.setDimension(f, seconds, duration)
+		}
+	case f.kind == fields.JSON && len(data) <= maxJSONBytes:
+		b.jsonMembers(f, data)
+	}
+}
+
+func (b *Builder) jsonMembers(f *field, data []byte) {
+	data, _ = text.Unicode(data)
+	if data = bytes.TrimSpace(data); len(data) < 2 || data[0] != '{' || data[len(data)-1] != '}' {
+		return
+	}
+	if f.members == nil {
+		f.members = map[columns.ID]*columns.Column{}
+	}
+	for name, value := range gjson.Parse(unsafe.String(&data[0], len(data))).ForEach { // what is kept is cloned below
+		kind, number, isValue := ValueOf(value)
+		if !isValue {
+			continue
+		}
+		column, isKnown := f.members[columns.ID{Name: name.Str, Kind: kind}]
+		if !isKnown {
+			if len(b.Columns) >= columns.MaxColumns*3/4 { // the rest is for the other fields
+				b.IsTruncated = true
+				continue
+			}
+			column = b.Column(columns.ID{Name: strings.TrimSuffix(f.name, ".gz") + "." + name.Str, Kind: kind})
+			f.members[columns.ID{Name: strings.Clone(name.Str), Kind: kind}] = column
+		}
+		if len(value.Str) > MaxTextBytes {
+			column.TooLong++
+		} else {
+			column.Set(b.Samples, number, strings.Clone(value.Str))
+		}
+	}
+}
+
+// ValueOf gives a JSON value as a column holds it. isValue is false for null, NaN, infinity, lists and objects.
+func ValueOf(value gjson.Result) (kind columns.Kind, number float64, isValue bool) {
+	switch value.Type {
+	case gjson.Number:
+		return columns.Number, value.Num, !math.IsNaN(value.Num) && !math.IsInf(value.Num, 0)
+	case gjson.True:
+		return columns.Flag, 1, true
+	case gjson.False:
+		return columns.Flag, 0, true
+	}
+	return columns.Text, 0, value.Type == gjson.String
+}
+
+// EndSample follows a sample's fields, of which there must be one at least.
+func (b *Builder) EndSample(key string) {
+	for i := range b.plain {
+		if plain := &b.plain[i]; plain.isSet {
+			b.set(&plain.column, "", dimensions[i], plain.value)
+			plain.isSet = false
+		}
+	}
+	b.keys.Set(b.Samples, 0, strings.Clone(key))
+	b.Samples++
+}
