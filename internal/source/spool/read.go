@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/sys/bufpool"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -21,6 +22,15 @@ type batch struct {
 func (l *Spool) Contents(ctx context.Context, entries []Entry, visit func(Entry, tarshard.Sample) error) (err error) {
 	batches, samples := l.ReadAhead()
 	queue := source.Queue{Limit: batches}
+	// A large sample lies outside Go's heap, where the collector would keep several of them.
+	var large []byte
+	freeLarge := func() {
+		if large != nil {
+			bufpool.Unmap(large)
+			large = nil
+		}
+	}
+	defer freeLarge()
 	for len(entries) > 0 && err == nil {
 		count, size := 0, 0
 		for ; count < min(len(entries), samples) && size < batchBytes; count++ {
@@ -31,7 +41,17 @@ func (l *Spool) Contents(ctx context.Context, entries []Entry, visit func(Entry,
 			r, l.spare = l.spare[last], l.spare[:last]
 		}
 		entries = entries[count:]
-		err = queue.Start(int64(size), func() error { return l.fill(ctx, r, own, size) }, func() error {
+		read := func() (err error) {
+			if size > source.BytesAhead/2 { // the queue has room for only one such at a time
+				freeLarge()
+				if large, err = bufpool.Map(size); err != nil {
+					return err
+				}
+				r.buffer = large
+			}
+			return l.fill(ctx, r, own, size)
+		}
+		err = queue.Start(int64(size), read, func() error {
 			for i, sample := range r.samples {
 				if err := visit(own[i], sample); err != nil {
 					return err
