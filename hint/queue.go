@@ -85,12 +85,12 @@ func (p *prefetcher) advance(later *task) bool {
 		return false
 	}
 	if r, isReplay := t.schedule.(*replay); isReplay {
-		if isBefore(later.reached, t.reached) || !r.covers(later.reached) {
+		if later.reached.IsBefore(t.reached) || !r.covers(later.reached) {
 			return false
 		}
 		// A client with its own cache never asks for some chunks. Forget those from before its previous message.
 		for chunk, at := range t.unread {
-			if isBefore(at, t.reached) {
+			if at.IsBefore(t.reached) {
 				p.forget(t, chunk)
 			}
 		}
@@ -194,7 +194,7 @@ func (p *prefetcher) takeTurn() bool {
 		return true
 	}
 	next := t.pending[0]
-	if t.pending = t.pending[1:]; isBefore(next.at, t.reached) {
+	if t.pending = t.pending[1:]; next.at.IsBefore(t.reached) {
 		return true
 	}
 	var isCached []bool

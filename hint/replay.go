@@ -79,10 +79,6 @@ func (r *replay) covers(at order.Position) bool {
 	return at.Offset < r.order.Len() && at.Epoch <= 1<<60/r.order.Len()
 }
 
-func isBefore(a, b order.Position) bool {
-	return a.Epoch < b.Epoch || (a.Epoch == b.Epoch && a.Offset < b.Offset)
-}
-
 // next goes no further than the epoch after the reader's, or it would circle a small dataset for ever.
 func (r *replay) next(reached order.Position) (requests []storeRequest, more bool) {
 	const maxCatchUp, samplesAtOnce = 1 << 26, 1 << 14
@@ -98,7 +94,7 @@ func (r *replay) next(reached order.Position) (requests []storeRequest, more boo
 		r.at = step.End
 		for _, ref := range step.Refs {
 			if ref.Piece.Held == nil {
-				if block := r.blockOf(ref.Piece, step.Start); !isBefore(step.Start, reached) {
+				if block := r.blockOf(ref.Piece, step.Start); !step.Start.IsBefore(reached) {
 					requests = append(requests, block)
 				}
 			}

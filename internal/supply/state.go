@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/shardctl/shardctl/internal/plan/order"
 )
 
 const (
@@ -26,6 +28,10 @@ type State struct {
 	Redeal    bool   `json:"redeal"`
 	Epoch     int64  `json:"epoch"`
 	Offset    int64  `json:"offset"`
+	// Weights let a later run go on with other ones. Every release can resume a state that has them, by ignoring them.
+	Weights []float64 `json:"weights,omitempty"`
+	// Mixes are the weights that the run had before. They need format 2.
+	Mixes []order.Mix `json:"mixes,omitempty"`
 	Additions
 }
 
@@ -38,6 +44,8 @@ type Additions struct {
 	// Pass is the pass through the data that Offset lies in, where epochs have a fixed length.
 	Pass int64 `json:"pass,omitempty"`
 
+	// Joined identifies the content of the joined datasets.
+	Joined string `json:"joined,omitempty"`
 	// Plan names the rule of planned batches, and has a hash of each column that it uses. Offset is then the start of a
 	// round, and Taken lists the steps that were taken of that.
 	Plan  string `json:"plan,omitempty"`
@@ -60,12 +68,12 @@ func (c *Config) NewState() State {
 	if o.Repeats == 1 {
 		o.Repeats = 0
 	}
-	return State{Dataset: strings.Join(versions, "+"), Seed: o.Seed, Shuffle: !o.NoShuffle, Additions: Additions{EpochSteps: c.EpochSteps, Repeats: o.Repeats}}
+	return State{Dataset: strings.Join(versions, "+"), Seed: o.Seed, Shuffle: !o.NoShuffle, Additions: Additions{EpochSteps: c.EpochSteps, Repeats: o.Repeats, Joined: c.JoinedVersions}}
 }
 
 // Encode returns the state as JSON.
 func (s State) Encode() ([]byte, error) {
-	if s.Format = 1; s.Additions != (Additions{}) {
+	if s.Format = 1; s.Additions != (Additions{}) || len(s.Mixes) > 0 {
 		s.Format = 2
 	}
 	return json.Marshal(s)
@@ -96,6 +104,8 @@ func (s State) CheckAgainst(current State) error {
 		return fmt.Errorf("the state is of another dataset, or another version of it (%.12s, and this is %.12s)", s.Dataset, current.Dataset)
 	case s.Selection != current.Selection:
 		return errors.New("the state was saved with another subset, split or weights")
+	case s.Joined != current.Joined:
+		return errors.New("the state was saved with other joined datasets, or one of them has changed since")
 	case s.Plan != current.Plan:
 		return fmt.Errorf("the state's batches were planned in another way, or from a column that has changed since (%q, and this run has %q)", s.Plan, current.Plan)
 	case (s.EpochSteps > 0) != (current.EpochSteps > 0):

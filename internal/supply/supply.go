@@ -59,8 +59,11 @@ type Flow interface {
 type Config struct {
 	Fetcher  *fetch.Fetcher
 	Datasets []fetch.Dataset // one, unless they are mixed
-	Order    order.Config
-	Layout   order.Layout
+	// Joined are the datasets whose fields are added by key, and JoinedVersions identifies their content.
+	Joined         []fetch.Dataset
+	JoinedVersions string
+	Order          order.Config
+	Layout         order.Layout
 	// Fields are those that are fetched, or nil for all.
 	Fields []string
 	// Epochs, unless 0, is where the run ends. EpochSteps, unless 0, is the fixed length of an epoch.
@@ -143,6 +146,7 @@ type Item struct {
 	Part   *fetch.Part
 	Sample int32  // its place in the chunk
 	Seed   uint64 // for its augmentation
+	Match  *Match // nil without joined datasets
 }
 
 // SeedOfCopy gives each repeat of a sample its own augmentation. The first keeps the one that it has without repeats.
@@ -158,5 +162,6 @@ func SeedOfCopy(seed uint64, number int) uint64 {
 func Release(items []Item) {
 	for _, item := range items {
 		item.Part.Release()
+		item.Match.release()
 	}
 }

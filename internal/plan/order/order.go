@@ -52,8 +52,9 @@ type Order struct {
 	config  Config
 	lanes   int64
 	sources []*source
-	length  int64 // without repeats
-	mix     *mix  // nil for one source
+	length  int64  // without repeats
+	mix     *mix   // nil for one source
+	remix   *remix // nil unless the run had other mixes before
 	// segment is the place of each lane along the line of blocks. It is the lane's number with the bits reversed, so
 	// that the lanes of one rank lie together.
 	segment []int64

@@ -26,6 +26,7 @@ type Walker struct {
 	refs      []Ref
 	closed    []*Piece
 	repeated  repeated
+	remixed   []remixedSource
 }
 
 // pass is one way through a source.
@@ -120,6 +121,9 @@ func (o *Order) draws(source int, lane, position int64) int64 {
 
 func (w *Walker) take(position int64) Ref {
 	o, source := w.order, 0
+	if o.remix != nil && position >= o.remix.start {
+		return w.takeRemixed(position)
+	}
 	if o.mix != nil {
 		source = o.mix.sourceAt(position)
 	}
@@ -130,20 +134,37 @@ func (w *Walker) take(position int64) Ref {
 	id := position % o.lanes
 	l := p.lanes[id]
 	if l == nil {
-		segment := o.segment[id]
-		l = newLane(o.sources[source], o.config, p.number, id, p.line.slice(p.bounds[segment], p.bounds[segment+1]), w.close)
+		l = w.newLane(o.sources[source], p, id)
 		p.lanes[id] = l
 	}
 	return l.take(o.draws(source, id, position) - o.draws(source, id, p.start))
 }
 
-// beginPass cuts the source's line so that each lane has as many samples as it will draw in this pass. So all lanes
-// finish a pass before any begins the next.
+func (w *Walker) newLane(s *source, p *pass, id int64) *lane {
+	segment := w.order.segment[id]
+	return newLane(s, w.order.config, p.number, id, p.line.slice(p.bounds[segment], p.bounds[segment+1]), w.close)
+}
+
+// beginPass moves a source on to the pass that a position lies in.
 func (w *Walker) beginPass(s *source, position int64) *pass {
-	o := w.order
-	p := &pass{number: w.at.Epoch, end: s.samples, bounds: make([]int64, o.lanes+1), lanes: make([]*lane, o.lanes)}
+	number := w.at.Epoch
+	if w.order.mix != nil {
+		number = w.order.mix.allDraws(s.id, position) / s.samples
+	}
+	var known *line
+	if previous := w.passes[s.id]; previous != nil {
+		previous.abandon()
+		known = previous.line
+	}
+	w.passes[s.id] = w.order.cutPass(s, number, known)
+	return w.passes[s.id]
+}
+
+// cutPass cuts the source's line so that each lane has as many samples as it will draw in this pass. So all lanes
+// finish a pass before any begins the next. known, unless nil, is the line of another pass.
+func (o *Order) cutPass(s *source, number int64, known *line) *pass {
+	p := &pass{number: number, end: s.samples, line: known, bounds: make([]int64, o.lanes+1), lanes: make([]*lane, o.lanes)}
 	if o.mix != nil {
-		p.number = o.mix.allDraws(s.id, position) / s.samples
 		p.start, p.end = o.mix.positionAfter(s.id, p.number*s.samples), o.mix.positionAfter(s.id, (p.number+1)*s.samples)
 	}
 	for id, segment := range o.segment {
@@ -152,16 +173,11 @@ func (w *Walker) beginPass(s *source, position int64) *pass {
 	for i := range o.lanes {
 		p.bounds[i+1] += p.bounds[i]
 	}
-	if previous := w.passes[s.id]; previous != nil {
-		previous.abandon()
-		p.line = previous.line
-	}
 	if o.config.Redeal {
 		p.line = s.deal(o.config.Seed, p.number)
 	} else if p.line == nil {
 		p.line = s.deal(o.config.Seed, 0)
 	}
-	w.passes[s.id] = p
 	return p
 }
 

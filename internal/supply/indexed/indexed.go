@@ -19,7 +19,8 @@ type Supply struct {
 	*supply.Config
 	subset        Subset
 	order         *order.Order
-	selection     string // identifies the subset and the weights
+	selection     string      // identifies the subset and the weights
+	mixes         []order.Mix // that the run had before
 	budget        *tuning.Budget
 	requestChunks int          // the most that one request fetches
 	state         supply.State // but for the position; made when it is first needed
@@ -32,6 +33,9 @@ type Supply struct {
 func New(ctx context.Context, config *supply.Config, subset Subset) (*Supply, error) {
 	for _, d := range config.Datasets {
 		known := slices.Sorted(maps.Keys(d.Fields))
+		for _, other := range config.Joined {
+			known = slices.AppendSeq(known, maps.Keys(other.Fields))
+		}
 		for _, field := range config.Fields {
 			if len(known) > 0 && !slices.Contains(known, field) {
 				return nil, fmt.Errorf("%s: no sample has the field %q (the fields are %s)", d.Source.Name, field, strings.Join(known, ", "))
@@ -136,6 +140,9 @@ func (s *Supply) Save(at supply.Position) supply.State {
 		s.state.Lanes, s.state.Window, s.state.Redeal = s.Order.Lanes, s.Order.Window, s.Order.Redeal
 	}
 	state := s.state
+	if state.Mixes = s.mixes; len(s.Datasets) > 1 {
+		state.Weights = s.subset.Weights
+	}
 	if state.Selection, state.Epoch, state.Offset = s.selection, at.Epoch, at.Data.Offset; s.EpochSteps > 0 {
 		state.Step, state.Pass = at.Step, at.Data.Epoch
 	}
@@ -144,7 +151,7 @@ func (s *Supply) Save(at supply.Position) supply.State {
 
 // Restore implements supply.Supply.
 func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
-	if err := s.adoptSelection(saved); err != nil {
+	if err := s.adopt(saved); err != nil {
 		return supply.Position{}, err
 	}
 	at := supply.Position{Epoch: saved.Epoch, Step: saved.Step, Data: order.Position{Epoch: saved.Pass, Offset: saved.Offset}}
@@ -183,6 +190,9 @@ func (s *Supply) adoptSelection(saved supply.State) error {
 
 // Hint implements supply.Supply.
 func (s *Supply) Hint(at supply.Position) *hint.Plan {
+	if len(s.mixes) > 0 {
+		return nil // the service knows one mix only
+	}
 	o, l := s.Order, s.Layout
 	plan := &hint.Plan{
 		Seed: o.Seed, Epoch: at.Data.Epoch, Offset: at.Data.Offset, Rank: l.Rank, WorldSize: l.World, BatchSize: l.Batch,

@@ -1,0 +1,212 @@
+// Package joined adds the fields of other datasets to a supply's samples, by key.
+package joined
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
+)
+
+// Options says what to join.
+type Options struct {
+	Sources []string
+	// SkipBad leaves a sample without a single match to be skipped as it comes, in place of refusing to start.
+	SkipBad bool
+	// NewFetcher returns one that reads every field, and Create starts a dataset in a folder. Aligned copies need both.
+	NewFetcher func() (*fetch.Fetcher, error)
+	Create     func(ctx context.Context, dir string) (Writer, error)
+}
+
+// Joins is the joined datasets. Once Wrap has been called, it implements supply.Supply. It must be closed.
+type Joins struct {
+	supply.Supply
+	config  *supply.Config
+	options Options
+	sources []*source
+	// starts is the position of each of the supply's shards, counted through all its datasets.
+	starts  map[*dataset.Shard]int64
+	order   *order.Order
+	tempDir string
+}
+
+// source is one joined dataset.
+type source struct {
+	original fetch.Dataset
+	shards   []*dataset.Shard // the original's, or those of its aligned copy
+	ends     []int64
+	// positions has, for each of the supply's samples, that of its match in shards, or else missing or repeated.
+	positions           []int64
+	isMissing, isRepeat error
+
+	// heldChunks is how many are kept loaded. With bySample they lie in the cache, and samples are read one by one.
+	heldChunks int
+	bySample   bool
+}
+
+// Open opens the datasets, and tells config of them.
+func Open(ctx context.Context, config *supply.Config, options Options) (*Joins, error) {
+	j := &Joins{config: config, options: options}
+	var versions []string
+	for _, text := range options.Sources {
+		d, err := config.Fetcher.Open(ctx, text)
+		if err != nil {
+			return nil, fmt.Errorf("--join: %w", err)
+		}
+		if !d.Indexed {
+			return nil, fmt.Errorf("--join %s: %w", d.Source.Name, supply.ErrNoIndex)
+		}
+		config.Joined, versions = append(config.Joined, d), append(versions, d.Version()[:16])
+		j.sources = append(j.sources, &source{
+			original:  d,
+			isMissing: fmt.Errorf("its key is not in %s, which is joined", d.Source.Name),
+			isRepeat:  fmt.Errorf("its key is in %s, which is joined, more than once", d.Source.Name),
+		})
+	}
+	config.JoinedVersions = strings.Join(versions, "+")
+	return j, nil
+}
+
+// Describe returns a dataset as it looks with the joined fields and their classes.
+func Describe(d fetch.Dataset, joined []fetch.Dataset) fetch.Dataset {
+	for _, other := range joined {
+		d.Dataset = new(*d.Dataset)
+		fields := map[string]int64{}
+		maps.Copy(fields, d.Fields)
+		maps.Copy(fields, other.Fields)
+		d.Fields = fields
+		if _, hasClasses := other.Fields[dataset.ClassField]; hasClasses {
+			d.Classes = other.Classes
+		}
+	}
+	return d
+}
+
+// Wrap finds the match of each sample of a supply, whose order says which samples take part.
+func (j *Joins) Wrap(ctx context.Context, inner supply.Supply, selected *order.Order) error {
+	j.Supply, j.order, j.starts = inner, selected, map[*dataset.Shard]int64{}
+	start := int64(0)
+	for _, d := range j.config.Datasets {
+		for _, shard := range d.Shards {
+			j.starts[shard], start = start, start+shard.Samples
+		}
+	}
+	seed := maphash.MakeSeed()
+	own, err := hashKeys(ctx, j.config.Fetcher, seed, j.config.Datasets...)
+	if err != nil {
+		return err
+	}
+	for _, s := range j.sources {
+		others, err := hashKeys(ctx, j.config.Fetcher, seed, s.original)
+		if err != nil {
+			return err
+		}
+		s.positions = match(own, others)
+		if err := j.checkMatches(ctx, s); err != nil {
+			return err
+		}
+		d := s.original
+		if !isAligned(s.positions) {
+			if d, err = j.alignedCopy(ctx, s); err != nil {
+				return err
+			}
+		}
+		s.shards, s.ends = d.Shards, shardEnds(d.Shards)
+	}
+	return nil
+}
+
+// checkMatches refuses, or warns of, the samples that take part and have no single match.
+func (j *Joins) checkMatches(ctx context.Context, s *source) error {
+	counts, example := map[int64]int{}, ""
+	for i, d := range j.config.Datasets {
+		for n, shard := range d.Shards {
+			for place, position := range s.positions[j.starts[shard]:][:shard.Samples] {
+				if position >= 0 || !j.order.Shards(i)[n].Has(int32(place)) {
+					continue
+				}
+				if counts[position]++; example == "" {
+					example = keyAt(ctx, j.config.Fetcher, shard, place)
+				}
+			}
+		}
+	}
+	if len(counts) == 0 {
+		return nil
+	}
+	text := fmt.Sprintf("--join %s: %s missing there and %d repeated, such as %s", s.original.Source.Name, english.Plural(counts[missing], "key is", "keys are"), counts[repeated], example)
+	if !j.options.SkipBad {
+		return errors.New(text + " (pass --on-error skip to go on without those samples, or leave them out with --keep-keys)")
+	}
+	j.config.Log.Warn(text + "; those samples are skipped")
+	return nil
+}
+
+func keyAt(ctx context.Context, fetcher *fetch.Fetcher, shard *dataset.Shard, place int) string {
+	for sample, err := range fetcher.List(ctx, &dataset.Dataset{Shards: []*dataset.Shard{shard}, Indexed: true}) {
+		if err == nil && sample.Place == place {
+			return fmt.Sprintf("%q", sample.Key)
+		}
+	}
+	return fmt.Sprintf("that of sample %d of %s", place, shard.Name)
+}
+
+// Fit implements supply.Supply. The joined datasets may take a third of the room for chunks.
+func (j *Joins) Fit(b *tuning.Budget) error {
+	const leastPlaces = 64 // planned batches mix about that many blocks
+	footprint, room := j.order.Footprint(j.config.Layout.World), b.Chunks/3/int64(len(j.sources))
+	places := int64(max(leastPlaces, j.order.Lanes()*len(j.config.Datasets)/j.config.Layout.World))
+	window := max(footprint.Window, places*4<<20) / max(1, b.Batch.SampleBytes)
+	for _, s := range j.sources {
+		var bytes, chunks int64
+		for _, shard := range s.shards {
+			bytes, chunks = bytes+shard.TarSize, chunks+int64(shard.Chunks())
+		}
+		held := min(chunks, window*chunks/max(1, s.ends[len(s.ends)-1])+2*places)
+		needed := held * (bytes / max(1, chunks))
+		if s.heldChunks, s.bySample = int(held), needed > room; !s.bySample {
+			b.Chunks -= needed
+			defer func() { b.Chunks += needed }() // the fetcher counts them with the supply's own
+		}
+	}
+	return j.Supply.Fit(b)
+}
+
+// Close deletes the copies that no cache keeps. It does nothing on nil.
+func (j *Joins) Close() error {
+	if j == nil || j.tempDir == "" {
+		return nil
+	}
+	return os.RemoveAll(j.tempDir)
+}
+
+// Run implements supply.Supply.
+func (j *Joins) Run(flow supply.Flow, from supply.Position) {
+	f := &joiningFlow{Flow: flow, joins: j, fetching: flow.Context(), loaded: make([]loadedChunks, len(j.sources))}
+	defer func() {
+		for i := range f.loaded {
+			f.loaded[i].trim(0)
+		}
+	}()
+	j.Supply.Run(f, from)
+}
+
+// locate returns the place of a position's sample.
+func (s *source) locate(position int64) (shard *dataset.Shard, chunk int, sample int32) {
+	i, _ := slices.BinarySearch(s.ends, position+1)
+	shard = s.shards[i]
+	place := position - (s.ends[i] - shard.Samples)
+	return shard, int(place / shard.ChunkSamples), int32(place % shard.ChunkSamples)
+}
