@@ -93,8 +93,8 @@ func (r *replay) next(reached order.Position) (requests []storeRequest, more boo
 		step := r.walker.Next()
 		r.at = step.End
 		for _, ref := range step.Refs {
-			if ref.Piece.Held == nil {
-				if block := r.blockOf(ref.Piece, step.Start); !step.Start.IsBefore(reached) {
+			if ref.Visit.Held == nil {
+				if block := r.blockOf(ref.Visit, step.Start); !step.Start.IsBefore(reached) {
 					requests = append(requests, block)
 				}
 			}
@@ -103,13 +103,13 @@ func (r *replay) next(reached order.Position) (requests []storeRequest, more boo
 	return requests, true
 }
 
-func (r *replay) blockOf(piece *order.Piece, at order.Position) storeRequest {
-	for piece.Previous != nil {
-		piece = piece.Previous
+func (r *replay) blockOf(visit *order.ChunkVisit, at order.Position) storeRequest {
+	for visit.Previous != nil {
+		visit = visit.Previous
 	}
-	block := storeRequest{shard: r.shards[piece.Source][piece.Shard], at: at}
-	for ; piece != nil; piece = piece.Next {
-		piece.Held, block.chunks = true, append(block.chunks, piece.Chunk)
+	block := storeRequest{shard: r.shards[visit.Source][visit.Shard], at: at}
+	for ; visit != nil; visit = visit.Next {
+		visit.Held, block.chunks = true, append(block.chunks, visit.Chunk)
 	}
 	return block
 }

@@ -21,7 +21,7 @@ type calendar struct {
 }
 
 type waitingSample struct {
-	piece  *Piece
+	visit  *ChunkVisit
 	sample int32
 	slot   uint8 // on its page
 }
@@ -44,12 +44,12 @@ func (c *calendar) nextPageEnd() int64 { return (c.next + 1) << c.pageBits }
 
 func (c *calendar) isPageUsed() bool { return c.used == len(c.open) }
 
-func (c *calendar) add(due int64, piece *Piece, sample int32) {
+func (c *calendar) add(due int64, visit *ChunkVisit, sample int32) {
 	page := c.page(due >> c.pageBits)
 	if *page == nil {
 		*page = make([]waitingSample, 0, 5<<c.pageBits/4) // the mean, and two deviations
 	}
-	*page = append(*page, waitingSample{piece, sample, uint8(due & (1<<c.pageBits - 1))})
+	*page = append(*page, waitingSample{visit, sample, uint8(due & (1<<c.pageBits - 1))})
 }
 
 func (c *calendar) pop() waitingSample {

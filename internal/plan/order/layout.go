@@ -48,8 +48,8 @@ func (o *Order) Advance(at Position, steps int64, layout Layout) Position {
 
 // share appends the positions, of a global batch from start to end, that go to the layout's rank.
 //
-// Position p is in lane p%lanes, and lane n belongs to rank n%world. Where world does not divide the lanes, the last
-// lanes%world of them are spare, and make up the difference between the ranks.
+// Position p is in lane p%lanes, and lane n belongs to rank n%world. If world does not divide the lanes, the last
+// lanes%world are spare: they belong to no rank, and their samples go to whichever ranks have had the fewest.
 func (o *Order) share(positions []int64, start, end int64, layout Layout) []int64 {
 	world, rank := int64(layout.World), int64(layout.Rank)
 	if o.config.NoShuffle {
@@ -67,8 +67,8 @@ func (o *Order) share(positions []int64, start, end int64, layout Layout) []int6
 		for lane := from + mod(rank-from, world); lane < min(to, owned); lane += world {
 			positions = append(positions, first+lane)
 		}
-		// The owned lanes serve the ranks in a cycle, which the spare ones complete from its other end. Sorting
-		// within a round keeps each spare lane to two ranks or so.
+		// A batch that begins or ends within a round gives some ranks one more from their own lanes. Counting the spare
+		// lanes' takers backwards evens that out, and sorting them keeps each spare lane to about two ranks.
 		from, takers = max(from, owned), takers[:0]
 		for lane := from; lane < to; lane++ {
 			takers = append(takers, mod(-1-(round*spare+lane-owned), world))

@@ -55,9 +55,9 @@ type Order struct {
 	length  int64  // without repeats
 	mix     *mix   // nil for one source
 	remix   *remix // nil unless the run had other mixes before
-	// segment is the place of each lane along the line of blocks. It is the lane's number with the bits reversed, so
+	// slot says which part of the line of blocks each lane gets. It is the lane's number with the bits reversed, so
 	// that the lanes of one rank lie together.
-	segment []int64
+	slot []int64
 }
 
 // New returns the order of the sources, mixed by weight if there are several.
@@ -82,7 +82,7 @@ func New(config Config, sources []Source) (*Order, error) {
 		o.length += s.samples
 	}
 	o.lanes = int64(LanesFor(config.Lanes, o.length))
-	o.segment = bitReversedRanks(o.lanes)
+	o.slot = bitReversedRanks(o.lanes)
 	if len(sources) > 1 {
 		weights := make([]float64, len(sources))
 		for i, s := range sources {
@@ -91,7 +91,7 @@ func New(config Config, sources []Source) (*Order, error) {
 			}
 		}
 		var err error
-		if o.mix, err = newMix(weights, o.segment); err != nil {
+		if o.mix, err = newMix(weights, o.slot); err != nil {
 			return nil, err
 		}
 	}

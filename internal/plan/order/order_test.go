@@ -18,7 +18,7 @@ func TestMain(m *testing.M) { check.Main(m) }
 type id struct{ source, shard, sample, pass int }
 
 func (o *Order) id(ref Ref) id {
-	p := ref.Piece
+	p := ref.Visit
 	return id{p.Source, p.Shard, p.Chunk*o.sources[p.Source].shards[p.Shard].ChunkSamples + int(ref.Sample), int(ref.Pass)}
 }
 
@@ -66,7 +66,7 @@ func drawOrder(t *rapid.T, maxSources int) *Order {
 
 // globalSteps walks all ranks together, checks what must hold of any step, and returns each step's samples.
 func globalSteps(t check.T, o *Order, at Position, layout Layout, more func(Position, int) bool) (steps [][]id, end Position) {
-	walkers, open := make([]*Walker, layout.World), map[*Piece]bool{}
+	walkers, open := make([]*Walker, layout.World), map[*ChunkVisit]bool{}
 	for rank := range walkers {
 		layout.Rank = rank
 		walkers[rank] = o.Walk(at, layout)
@@ -86,24 +86,24 @@ func globalSteps(t check.T, o *Order, at Position, layout Layout, more func(Posi
 			} else {
 				check.Equal(t, len(step.Refs)+step.Padding, layout.Batch)
 			}
-			check.Equal(t, step.Filler.Piece != nil, len(step.Refs) == 0)
+			check.Equal(t, step.Filler.Visit != nil, len(step.Refs) == 0)
 			for _, ref := range step.Refs {
-				isOpen, known := open[ref.Piece]
-				check.True(t, isOpen || !known, "a closed piece is used")
-				check.True(t, slices.Contains(ref.Piece.Samples, ref.Sample), "a sample is not in its piece")
-				open[ref.Piece] = true
+				isOpen, known := open[ref.Visit]
+				check.True(t, isOpen || !known, "a closed visit is used")
+				check.True(t, slices.Contains(ref.Visit.Samples, ref.Sample), "a sample is not in its visit")
+				open[ref.Visit] = true
 				ids = append(ids, o.id(ref))
 			}
-			for _, piece := range step.Closed {
-				isOpen, known := open[piece]
-				check.True(t, isOpen || !known, "a piece is closed twice")
-				open[piece] = false
+			for _, visit := range step.Closed {
+				isOpen, known := open[visit]
+				check.True(t, isOpen || !known, "a visit is closed twice")
+				open[visit] = false
 			}
 		}
 		steps, end = append(steps, ids), first.End
 	}
 	for _, isOpen := range open {
-		check.True(t, !isOpen || end.Offset > 0 || o.mix != nil, "a piece is open after the epoch")
+		check.True(t, !isOpen || end.Offset > 0 || o.mix != nil, "a visit is open after the epoch")
 	}
 	return steps, end
 }
@@ -221,16 +221,16 @@ func TestNoShuffleIsStoredOrder(t *testing.T) {
 	check.Equal(t, slices.Concat(steps...), everySample(o.sources[0], 0))
 }
 
-// fetched counts the samples in the pieces that ranks use, in epoch 1, and those new to the rank in epoch 2.
+// fetched counts the samples in the visits that ranks use, in epoch 1, and those new to the rank in epoch 2.
 func fetched(o *Order, layout Layout) (first, second float64) {
 	for layout.Rank = 0; layout.Rank < layout.World; layout.Rank++ {
-		seen := map[span]bool{}
+		seen := map[sampleRange]bool{}
 		for walker := o.Walk(Position{}, layout); walker.at.Epoch < 2; {
 			step := walker.Next()
 			for _, ref := range step.Refs {
-				if span := ref.Piece.span; !seen[span] {
-					seen[span] = true
-					*map[int64]*float64{0: &first, 1: &second}[step.Start.Epoch] += float64(span.len()) / float64(o.length)
+				if sampleRange := ref.Visit.taken; !seen[sampleRange] {
+					seen[sampleRange] = true
+					*map[int64]*float64{0: &first, 1: &second}[step.Start.Epoch] += float64(sampleRange.len()) / float64(o.length)
 				}
 			}
 		}

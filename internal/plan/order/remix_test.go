@@ -39,7 +39,7 @@ func TestEachSourceGoesOnThroughChangesOfTheMix(t *testing.T) {
 				for range steps {
 					step := walker.Next()
 					for _, ref := range step.Refs {
-						p := ref.Piece
+						p := ref.Visit
 						d := draw{p.Source, p.Shard, p.Chunk*sources[p.Source].Shards[p.Shard].ChunkSamples + int(ref.Sample), ref.Pass}
 						check.True(t, !seen[d], "%+v came twice", d)
 						seen[d], latest[p.Source] = true, max(latest[p.Source], ref.Pass)

@@ -2,8 +2,8 @@ package order
 
 // original says which position of the order without repeats comes at a position of an epoch, and which copy it is.
 //
-// A round, which is one sample of each lane, comes several times in a row. So the copies lie close together and stay
-// in their lane, whose rank has their bytes anyway. Only an epoch's last round, which may be short, changes lanes.
+// The order takes one sample from each lane in turn, and each such round is repeated before the next. So the copies lie
+// close together and stay in their lane, whose rank has their bytes anyway. Only an epoch's last round, which may be short, changes lanes.
 func (o *Order) original(position int64) (original int64, copyNumber int32) {
 	lanes, repeats := o.lanes, int64(o.config.Repeats)
 	if o.config.NoShuffle {
@@ -18,7 +18,7 @@ func (o *Order) original(position int64) (original int64, copyNumber int32) {
 type repeated struct {
 	first  int64 // the position of refs[0], without repeats
 	refs   []Ref
-	closed []*Piece // by taking refs. They stay open until the last copy has been given
+	closed []*ChunkVisit // by taking refs. They stay open until the last copy has been given
 }
 
 // takeRepeated appends the samples at w.positions, which count from base.

@@ -45,7 +45,7 @@ func (r *Rounds) laneStart(s *source, lane int) int64 {
 func (r *Rounds) dealt(s *source, pass int64) *line {
 	switch config := r.order.config; {
 	case config.NoShuffle:
-		return newLine(s.runs)
+		return newLine(s.groups)
 	case config.Redeal:
 		return s.deal(config.Seed, pass)
 	default:
@@ -59,11 +59,11 @@ func (r *Rounds) lanesOf(s *source, pass int64) []*line {
 	}
 	dealt, lanes := r.dealt(s, pass), make([]*line, r.Lanes())
 	for lane := range lanes {
-		runs := dealt.slice(r.laneStart(s, lane), r.laneStart(s, lane+1))
+		groups := dealt.slice(r.laneStart(s, lane), r.laneStart(s, lane+1))
 		if !r.order.config.NoShuffle {
-			seeded.Shuffle(seeded.New(r.order.config.Seed, forRuns, uint64(s.id), uint64(pass), uint64(lane)), runs)
+			seeded.Shuffle(seeded.New(r.order.config.Seed, forGroups, uint64(s.id), uint64(pass), uint64(lane)), groups)
 		}
-		lanes[lane] = newLine(runs)
+		lanes[lane] = newLine(groups)
 	}
 	r.passes[s.id] = laneLines{pass, lanes}
 	return lanes
@@ -91,8 +91,8 @@ func (r *Rounds) Blocks(epoch, from, to int64) [][]Block {
 			for lane, line := range r.lanesOf(s, pass) {
 				// The lanes take turns, so this one has given so many of a pass's first n samples.
 				given := func(n int64) int64 { return (n - pass*s.samples + int64(len(blocks)-1-lane)) / int64(len(blocks)) }
-				for _, run := range line.slice(given(first), given(last)) {
-					blocks[lane] = s.appendBlocks(blocks[lane], run, pass)
+				for _, group := range line.slice(given(first), given(last)) {
+					blocks[lane] = s.appendBlocks(blocks[lane], group, pass)
 				}
 			}
 			first = last
@@ -101,14 +101,14 @@ func (r *Rounds) Blocks(epoch, from, to int64) [][]Block {
 	return blocks
 }
 
-func (s *source) appendBlocks(blocks []Block, run span, pass int64) []Block {
-	shard := &s.shards[run.shard]
-	for _, block := range s.cut(run, shard.blockChunks()) {
+func (s *source) appendBlocks(blocks []Block, group sampleRange, pass int64) []Block {
+	shard := &s.shards[group.shard]
+	for _, block := range s.cut(group, shard.blockChunks()) {
 		samples := make([]int32, block.len())
 		for i := range samples {
 			samples[i] = int32(shard.stored(block.from + int32(i)))
 		}
-		blocks = append(blocks, Block{s.id, int(run.shard), pass, samples})
+		blocks = append(blocks, Block{s.id, int(group.shard), pass, samples})
 	}
 	return blocks
 }
@@ -121,8 +121,8 @@ func (r *Rounds) Share(fromLane, toLane int) map[ChunkID]bool {
 	chunks := map[ChunkID]bool{}
 	for _, s := range r.order.sources {
 		// The first sample is what a rank without any pads with.
-		first := span{s.runs[0].shard, s.runs[0].from, s.runs[0].from + 1}
-		s.addChunks(chunks, slices.Concat(r.dealt(s, 0).slice(r.laneStart(s, fromLane), r.laneStart(s, toLane)), []span{first}))
+		first := sampleRange{s.groups[0].shard, s.groups[0].from, s.groups[0].from + 1}
+		s.addChunks(chunks, slices.Concat(r.dealt(s, 0).slice(r.laneStart(s, fromLane), r.laneStart(s, toLane)), []sampleRange{first}))
 	}
 	return chunks
 }
@@ -130,5 +130,5 @@ func (r *Rounds) Share(fromLane, toLane int) map[ChunkID]bool {
 // First is a block of the first sample that takes part.
 func (r *Rounds) First() Block {
 	s := r.order.sources[0]
-	return s.appendBlocks(nil, span{s.runs[0].shard, s.runs[0].from, s.runs[0].from + 1}, 0)[0]
+	return s.appendBlocks(nil, sampleRange{s.groups[0].shard, s.groups[0].from, s.groups[0].from + 1}, 0)[0]
 }

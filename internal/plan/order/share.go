@@ -9,8 +9,7 @@ func (o *Order) Share(layout Layout, ranks int) map[ChunkID]bool {
 		return nil
 	}
 	s, chunks := o.sources[0], map[ChunkID]bool{}
-	add := func(spans []span) { s.addChunks(chunks, spans) }
-	stored, global := newLine(s.runs), int64(layout.Batch)*int64(layout.World)
+	stored, global := newLine(s.groups), int64(layout.Batch)*int64(layout.World)
 	lanes := make([]bool, o.lanes)
 	var positions []int64
 	for last := min(layout.Rank+ranks, layout.World); layout.Rank < last; layout.Rank++ {
@@ -21,9 +20,9 @@ func (o *Order) Share(layout Layout, ranks int) map[ChunkID]bool {
 			}
 			switch {
 			case len(positions) == 0:
-				add(stored.slice(0, 1)) // what Walker pads with
+				s.addChunks(chunks, stored.slice(0, 1)) // what Walker pads with
 			case o.config.NoShuffle:
-				add(stored.slice(positions[0], positions[len(positions)-1]+1))
+				s.addChunks(chunks, stored.slice(positions[0], positions[len(positions)-1]+1))
 			default:
 				for _, position := range positions {
 					lanes[position%o.lanes] = true
@@ -33,18 +32,18 @@ func (o *Order) Share(layout Layout, ranks int) map[ChunkID]bool {
 	}
 	p := o.Walk(Position{}, layout).beginPass(s, 0)
 	for id, used := range lanes {
-		if segment := o.segment[id]; used {
-			add(p.line.slice(p.bounds[segment], p.bounds[segment+1]))
+		if slot := o.slot[id]; used {
+			s.addChunks(chunks, p.line.slice(p.bounds[slot], p.bounds[slot+1]))
 		}
 	}
 	return chunks
 }
 
-func (s *source) addChunks(chunks map[ChunkID]bool, spans []span) {
-	for _, run := range spans {
-		shard := &s.shards[run.shard]
-		for _, chunk := range s.cut(run, 1) {
-			chunks[ChunkID{s.id, int(run.shard), shard.stored(chunk.from) / shard.ChunkSamples}] = true
+func (s *source) addChunks(chunks map[ChunkID]bool, ranges []sampleRange) {
+	for _, group := range ranges {
+		shard := &s.shards[group.shard]
+		for _, chunk := range s.cut(group, 1) {
+			chunks[ChunkID{s.id, int(group.shard), shard.stored(chunk.from) / shard.ChunkSamples}] = true
 		}
 	}
 }

@@ -10,14 +10,14 @@ const (
 	// A block is the neighbouring chunks that share a request.
 	blockBytes     = 4 << 20
 	maxBlockChunks = 64
-	// maxRuns bounds the time and memory that dealing takes. Past it, neighbouring blocks are dealt together.
-	maxRuns = 1 << 18
+	// maxGroups bounds the time and memory that dealing takes. Past it, neighbouring blocks are dealt together.
+	maxGroups = 1 << 18
 )
 
 // What a random number is for. The values are part of the order.
 const (
 	forDeal = iota + 1
-	forRuns
+	forGroups
 	forBlocks
 	forTurn
 	forChunk
@@ -26,10 +26,10 @@ const (
 	forSplitByKey
 )
 
-// span is samples from..to of a shard, counted among those that take part.
-type span struct{ shard, from, to int32 }
+// sampleRange is samples from..to of a shard, counted among those that take part.
+type sampleRange struct{ shard, from, to int32 }
 
-func (s span) len() int64 { return int64(s.to - s.from) }
+func (s sampleRange) len() int64 { return int64(s.to - s.from) }
 
 type source struct {
 	id             int
@@ -37,7 +37,8 @@ type source struct {
 	samples, bytes int64
 	blocks         int64
 	chunkBytes     float64 // the mean
-	runs           []span
+	// groups are what is dealt to the lanes. Each is one block or, in a very large dataset, several neighbouring ones.
+	groups []sampleRange
 }
 
 func newSource(id int, described Source) *source {
@@ -52,12 +53,12 @@ func newSource(id int, described Source) *source {
 		}
 	}
 	s.chunkBytes = float64(s.bytes) / float64(max(1, chunks))
-	runBlocks := max(1, ceilDiv(int(s.blocks), maxRuns))
+	groupBlocks := max(1, ceilDiv(int(s.blocks), maxGroups))
 	for i := range s.shards {
 		shard := &s.shards[i]
-		for chunk, step := 0, runBlocks*shard.blockChunks(); chunk < shard.chunks(); chunk += step {
-			if run := (span{int32(i), shard.firstIn(chunk), shard.firstIn(chunk + step)}); run.len() > 0 {
-				s.runs = append(s.runs, run)
+		for chunk, step := 0, groupBlocks*shard.blockChunks(); chunk < shard.chunks(); chunk += step {
+			if group := (sampleRange{int32(i), shard.firstIn(chunk), shard.firstIn(chunk + step)}); group.len() > 0 {
+				s.groups = append(s.groups, group)
 			}
 		}
 	}
@@ -103,59 +104,59 @@ func (s *Shard) stored(n int32) int {
 	return int(n)
 }
 
-// firstGroup returns the start of a span, up to the next multiple of so many chunks.
-func (s *source) firstGroup(whole span, chunks int) span {
+// firstCut returns the start of a range, up to the next multiple of so many chunks.
+func (s *source) firstCut(whole sampleRange, chunks int) sampleRange {
 	shard := &s.shards[whole.shard]
-	group := shard.stored(whole.from) / shard.ChunkSamples / chunks
-	whole.to = min(whole.to, shard.firstIn((group+1)*chunks))
+	multiple := shard.stored(whole.from) / shard.ChunkSamples / chunks
+	whole.to = min(whole.to, shard.firstIn((multiple+1)*chunks))
 	return whole
 }
 
-// cut splits a span at every multiple of so many chunks.
-func (s *source) cut(whole span, chunks int) (parts []span) {
+// cut splits a range at every multiple of so many chunks.
+func (s *source) cut(whole sampleRange, chunks int) (cuts []sampleRange) {
 	for whole.len() > 0 {
-		part := s.firstGroup(whole, chunks)
-		parts, whole.from = append(parts, part), part.to
+		first := s.firstCut(whole, chunks)
+		cuts, whole.from = append(cuts, first), first.to
 	}
-	return parts
+	return cuts
 }
 
-// line is runs laid end to end.
+// line is groups laid end to end. Each lane gets one part of a shuffled line.
 type line struct {
-	runs []span
-	ends []int64
+	groups []sampleRange
+	ends   []int64
 }
 
-func newLine(runs []span) *line {
-	l := &line{runs: runs, ends: make([]int64, len(runs))}
+func newLine(groups []sampleRange) *line {
+	l := &line{groups: groups, ends: make([]int64, len(groups))}
 	end := int64(0)
-	for i, run := range runs {
-		end += run.len()
+	for i, group := range groups {
+		end += group.len()
 		l.ends[i] = end
 	}
 	return l
 }
 
 func (s *source) deal(seed uint64, pass int64) *line {
-	runs := slices.Clone(s.runs)
-	seeded.Shuffle(seeded.New(seed, forDeal, uint64(s.id), uint64(pass)), runs)
-	return newLine(runs)
+	groups := slices.Clone(s.groups)
+	seeded.Shuffle(seeded.New(seed, forDeal, uint64(s.id), uint64(pass)), groups)
+	return newLine(groups)
 }
 
-// runFrom returns what is left, from a place on the line, of the run that lies there.
-func (l *line) runFrom(place int64) span {
+// groupFrom returns what is left, from a place on the line, of the group that lies there.
+func (l *line) groupFrom(place int64) sampleRange {
 	i, _ := slices.BinarySearch(l.ends, place+1)
-	run := l.runs[i]
-	run.from = run.to - int32(l.ends[i]-place)
-	return run
+	group := l.groups[i]
+	group.from = group.to - int32(l.ends[i]-place)
+	return group
 }
 
-// slice returns the spans that cover from..to of the line.
-func (l *line) slice(from, to int64) (spans []span) {
+// slice returns the ranges that cover from..to of the line.
+func (l *line) slice(from, to int64) (ranges []sampleRange) {
 	for from < to {
-		run := l.runFrom(from)
-		run.to = run.from + int32(min(run.len(), to-from))
-		spans, from = append(spans, run), from+run.len()
+		group := l.groupFrom(from)
+		group.to = group.from + int32(min(group.len(), to-from))
+		ranges, from = append(ranges, group), from+group.len()
 	}
-	return spans
+	return ranges
 }

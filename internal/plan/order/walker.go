@@ -10,8 +10,8 @@ type Step struct {
 	Padding int
 	// Filler is something to pad with, where Refs is empty.
 	Filler Ref
-	// Closed are the pieces that no later step uses.
-	Closed []*Piece
+	// Closed are the visits that no later step uses.
+	Closed []*ChunkVisit
 }
 
 // Walker goes through one rank's steps, from epoch to epoch without end.
@@ -19,12 +19,12 @@ type Walker struct {
 	order     *Order
 	layout    Layout
 	at        Position
-	passes    []*pass // of each source
-	stored    *line   // without shuffling
-	open      *Piece  // likewise
+	passes    []*pass     // of each source
+	stored    *line       // without shuffling
+	open      *ChunkVisit // likewise
 	positions []int64
 	refs      []Ref
-	closed    []*Piece
+	closed    []*ChunkVisit
 	repeated  repeated
 	remixed   []remixedSource
 }
@@ -34,7 +34,7 @@ type pass struct {
 	number     int64
 	start, end int64 // the positions that it covers
 	line       *line
-	bounds     []int64 // where each segment of the line begins
+	bounds     []int64 // where each slot of the line begins
 	lanes      []*lane // nil until they are drawn from
 }
 
@@ -45,7 +45,7 @@ func (o *Order) Walk(at Position, layout Layout) *Walker {
 		w.at = Position{Epoch: at.Epoch + 1}
 	}
 	if o.config.NoShuffle {
-		w.stored = newLine(o.sources[0].runs)
+		w.stored = newLine(o.sources[0].groups)
 	}
 	return w
 }
@@ -76,10 +76,10 @@ func (w *Walker) Next() Step {
 		step.Padding = layout.Batch - len(step.Refs)
 	}
 	if len(step.Refs) == 0 {
-		first := o.sources[0].runs[0]
-		piece := o.sources[0].newPiece(span{first.shard, first.from, first.from + 1})
-		step.Padding, step.Filler = max(1, step.Padding), Ref{Piece: piece, Sample: piece.Samples[0], Pass: w.at.Epoch}
-		w.close(piece)
+		first := o.sources[0].groups[0]
+		visit := o.sources[0].newVisit(sampleRange{first.shard, first.from, first.from + 1})
+		step.Padding, step.Filler = max(1, step.Padding), Ref{Visit: visit, Sample: visit.Samples[0], Pass: w.at.Epoch}
+		w.close(visit)
 	}
 
 	if w.at.Offset = end; o.Steps(end, layout) == 0 {
@@ -90,7 +90,7 @@ func (w *Walker) Next() Step {
 	return step
 }
 
-func (w *Walker) close(piece *Piece) { w.closed = append(w.closed, piece) }
+func (w *Walker) close(visit *ChunkVisit) { w.closed = append(w.closed, visit) }
 
 func (w *Walker) endEpoch() {
 	w.closed, w.repeated = append(w.closed, w.repeated.closed...), repeated{}
@@ -141,8 +141,8 @@ func (w *Walker) take(position int64) Ref {
 }
 
 func (w *Walker) newLane(s *source, p *pass, id int64) *lane {
-	segment := w.order.segment[id]
-	return newLane(s, w.order.config, p.number, id, p.line.slice(p.bounds[segment], p.bounds[segment+1]), w.close)
+	slot := w.order.slot[id]
+	return newLane(s, w.order.config, p.number, id, p.line.slice(p.bounds[slot], p.bounds[slot+1]), w.close)
 }
 
 // beginPass moves a source on to the pass that a position lies in.
@@ -167,8 +167,8 @@ func (o *Order) cutPass(s *source, number int64, known *line) *pass {
 	if o.mix != nil {
 		p.start, p.end = o.mix.positionAfter(s.id, p.number*s.samples), o.mix.positionAfter(s.id, (p.number+1)*s.samples)
 	}
-	for id, segment := range o.segment {
-		p.bounds[segment+1] = o.draws(s.id, int64(id), p.end) - o.draws(s.id, int64(id), p.start)
+	for id, slot := range o.slot {
+		p.bounds[slot+1] = o.draws(s.id, int64(id), p.end) - o.draws(s.id, int64(id), p.start)
 	}
 	for i := range o.lanes {
 		p.bounds[i+1] += p.bounds[i]
@@ -181,23 +181,23 @@ func (o *Order) cutPass(s *source, number int64, known *line) *pass {
 	return p
 }
 
-// takeStored gives a step its run of the stored order. A lone rank opens a block at a time; one of several opens only
+// takeStored gives a step its range of the stored order. A lone rank opens a block at a time; one of several opens only
 // what this step uses, as the samples after those are another rank's.
 func (w *Walker) takeStored(refs []Ref, positions []int64) []Ref {
 	s := w.order.sources[0]
 	for _, position := range positions {
 		if w.open == nil {
-			run := w.stored.runFrom(position)
+			group := w.stored.groupFrom(position)
 			if w.layout.World > 1 {
-				run.to = run.from + int32(min(run.len(), positions[len(positions)-1]+1-position))
+				group.to = group.from + int32(min(group.len(), positions[len(positions)-1]+1-position))
 			}
-			w.open = s.linkPieces(s.cut(s.firstGroup(run, s.shards[run.shard].blockChunks()), 1))
+			w.open = s.linkVisits(s.cut(s.firstCut(group, s.shards[group.shard].blockChunks()), 1))
 		}
-		piece := w.open
-		refs = append(refs, Ref{Piece: piece, Sample: piece.Samples[len(piece.Samples)-piece.left], Pass: w.at.Epoch})
-		if piece.left--; piece.left == 0 {
-			w.close(piece)
-			w.open = piece.Next
+		visit := w.open
+		refs = append(refs, Ref{Visit: visit, Sample: visit.Samples[len(visit.Samples)-visit.left], Pass: w.at.Epoch})
+		if visit.left--; visit.left == 0 {
+			w.close(visit)
+			w.open = visit.Next
 		}
 	}
 	return refs

@@ -17,23 +17,23 @@ type planner struct {
 	flow     supply.Flow
 	fetching context.Context // counts the traffic of the epoch being planned
 	loading  []*fetch.Part
-	open     map[*order.Piece]bool
+	open     map[*order.ChunkVisit]bool
 	// whole holds the chunks that were loaded entire, since several lanes may lie in one and can share it.
 	whole map[order.ChunkID]*holding
 }
 
-// holding is a loaded chunk, and the number of open pieces that use it.
+// holding is a loaded chunk, and the number of open visits that use it.
 type holding struct {
 	part   *fetch.Part
-	pieces int
+	visits int
 }
 
 // Run implements supply.Supply.
 func (s *Supply) Run(flow supply.Flow, at supply.Position) {
-	pl := &planner{Supply: s, flow: flow, open: map[*order.Piece]bool{}, whole: map[order.ChunkID]*holding{}}
+	pl := &planner{Supply: s, flow: flow, open: map[*order.ChunkVisit]bool{}, whole: map[order.ChunkID]*holding{}}
 	defer func() {
-		for piece := range pl.open {
-			pl.close(piece)
+		for visit := range pl.open {
+			pl.close(visit)
 		}
 	}()
 	walker, sawPassBegin := s.order.Walk(at.Data, s.Layout), false
@@ -59,8 +59,8 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 			supply.Release(step.Items)
 			return
 		}
-		for _, piece := range walked.Closed {
-			pl.close(piece)
+		for _, visit := range walked.Closed {
+			pl.close(visit)
 		}
 		step.Bytes = int64(len(step.Items)) * s.budget.Batch.SampleBytes
 		at, ok = step.End, flow.Send(step)
@@ -70,13 +70,13 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 func (pl *planner) items(refs []order.Ref) ([]supply.Item, bool) {
 	items := make([]supply.Item, 0, len(refs))
 	for _, ref := range refs {
-		piece := ref.Piece
-		if piece.Held == nil && !pl.fetchAround(piece) {
+		visit := ref.Visit
+		if visit.Held == nil && !pl.fetchAround(visit) {
 			return items, false
 		}
-		part := piece.Held.(*holding).part
+		part := visit.Held.(*holding).part
 		if pl.BySample {
-			want := fetch.Want{Shard: pl.shardOf(piece), Chunk: piece.Chunk, Purpose: fetch.ForOneSample, Samples: []int32{ref.Sample}, Exact: true, After: part}
+			want := fetch.Want{Shard: pl.shardOf(visit), Chunk: visit.Chunk, Purpose: fetch.ForOneSample, Samples: []int32{ref.Sample}, Exact: true, After: part}
 			if !pl.flow.AwaitRoom(want.EstimatedBytes()) {
 				return items, false
 			}
@@ -86,8 +86,8 @@ func (pl *planner) items(refs []order.Ref) ([]supply.Item, bool) {
 		}
 		item := supply.Item{Part: part, Sample: ref.Sample}
 		if pl.NeedsSeeds {
-			place := int64(piece.Chunk)*part.Shard.ChunkSamples + int64(ref.Sample)
-			item.Seed = seeded.New(pl.Order.Seed, uint64(ref.Pass), uint64(piece.Source), uint64(piece.Shard), uint64(place)).Uint64()
+			place := int64(visit.Chunk)*part.Shard.ChunkSamples + int64(ref.Sample)
+			item.Seed = seeded.New(pl.Order.Seed, uint64(ref.Pass), uint64(visit.Source), uint64(visit.Shard), uint64(place)).Uint64()
 			item.Seed = supply.SeedOfCopy(item.Seed, int(ref.Copy))
 		}
 		items = append(items, item)
@@ -95,30 +95,30 @@ func (pl *planner) items(refs []order.Ref) ([]supply.Item, bool) {
 	return items, true
 }
 
-func chunkOf(piece *order.Piece) order.ChunkID {
-	return order.ChunkID{Source: piece.Source, Shard: piece.Shard, Chunk: piece.Chunk}
+func chunkOf(visit *order.ChunkVisit) order.ChunkID {
+	return order.ChunkID{Source: visit.Source, Shard: visit.Shard, Chunk: visit.Chunk}
 }
 
-// want says what to fetch for a piece, which is less than its chunk where a lane ends or samples are left out.
-func (pl *planner) want(piece *order.Piece) fetch.Want {
-	want := fetch.Want{Shard: pl.shardOf(piece), Chunk: piece.Chunk}
+// want says what to fetch for a visit, which is less than its chunk where a lane ends or samples are left out.
+func (pl *planner) want(visit *order.ChunkVisit) fetch.Want {
+	want := fetch.Want{Shard: pl.shardOf(visit), Chunk: visit.Chunk}
 	if pl.BySample {
 		want.Purpose = fetch.ForCache
 		return want
 	}
-	if want.Shard.Compression != catalog.None || len(piece.Samples) == want.Shard.SamplesIn(piece.Chunk) {
+	if want.Shard.Compression != catalog.None || len(visit.Samples) == want.Shard.SamplesIn(visit.Chunk) {
 		return want
 	}
 	// The rest of the chunk is another lane's. A lone rank with a cache will need that too, and takes it now.
 	want.Exact = pl.Layout.World > 1 || !pl.Fetcher.WillCache(want.Shard)
 	if want.Exact || pl.selection != "" {
-		want.Samples = piece.Samples
+		want.Samples = visit.Samples
 	}
 	return want
 }
 
-// fetchAround starts one load: for a piece, and for its neighbours in its block.
-func (pl *planner) fetchAround(needed *order.Piece) bool {
+// fetchAround starts one load: for a visit, and for its neighbours in its block.
+func (pl *planner) fetchAround(needed *order.ChunkVisit) bool {
 	first, limit := needed, pl.requestChunks
 	// The first batch must not wait behind what later ones need. A disk gains nothing from larger reads, which take memory.
 	if !pl.flow.HasBegun() || !pl.Fetcher.IsRemote() {
@@ -127,16 +127,16 @@ func (pl *planner) fetchAround(needed *order.Piece) bool {
 	for count := 1; count < limit && first.Previous != nil && first.Previous.Held == nil; count++ {
 		first = first.Previous
 	}
-	var pieces []*order.Piece
+	var visits []*order.ChunkVisit
 	var wants []fetch.Want
 	var bytes int64
-	for piece := first; piece != nil && piece.Held == nil && limit > 0; piece, limit = piece.Next, limit-1 {
-		want := pl.want(piece)
-		if held := pl.whole[chunkOf(piece)]; held != nil {
-			pl.hold(piece, held)
+	for visit := first; visit != nil && visit.Held == nil && limit > 0; visit, limit = visit.Next, limit-1 {
+		want := pl.want(visit)
+		if held := pl.whole[chunkOf(visit)]; held != nil {
+			pl.hold(visit, held)
 			continue
 		}
-		pieces, wants, bytes = append(pieces, piece), append(wants, want), bytes+want.EstimatedBytes()
+		visits, wants, bytes = append(visits, visit), append(wants, want), bytes+want.EstimatedBytes()
 	}
 	if len(wants) == 0 {
 		return true
@@ -150,33 +150,33 @@ func (pl *planner) fetchAround(needed *order.Piece) bool {
 	for i, part := range pl.Fetcher.Start(pl.fetching, wants...) {
 		pl.loading = append(pl.loading, part)
 		held := &holding{part: part}
-		if pl.hold(pieces[i], held); part.Samples == nil {
-			pl.whole[chunkOf(pieces[i])] = held
+		if pl.hold(visits[i], held); part.Samples == nil {
+			pl.whole[chunkOf(visits[i])] = held
 		}
 	}
 	return true
 }
 
-func (pl *planner) hold(piece *order.Piece, held *holding) {
-	piece.Held, pl.open[piece] = held, true
-	held.pieces++
+func (pl *planner) hold(visit *order.ChunkVisit, held *holding) {
+	visit.Held, pl.open[visit] = held, true
+	held.visits++
 }
 
-func (pl *planner) close(piece *order.Piece) {
-	if !pl.open[piece] {
-		piece.Held = &holding{} // all its samples were other ranks', so no neighbour may fetch it
+func (pl *planner) close(visit *order.ChunkVisit) {
+	if !pl.open[visit] {
+		visit.Held = &holding{} // all its samples were other ranks', so no neighbour may fetch it
 		return
 	}
-	delete(pl.open, piece)
-	held := piece.Held.(*holding)
-	if held.pieces--; held.pieces == 0 {
+	delete(pl.open, visit)
+	held := visit.Held.(*holding)
+	if held.visits--; held.visits == 0 {
 		held.part.Release()
-		if pl.whole[chunkOf(piece)] == held {
-			delete(pl.whole, chunkOf(piece))
+		if pl.whole[chunkOf(visit)] == held {
+			delete(pl.whole, chunkOf(visit))
 		}
 	}
 }
 
-func (pl *planner) shardOf(piece *order.Piece) *dataset.Shard {
-	return pl.Datasets[piece.Source].Shards[piece.Shard]
+func (pl *planner) shardOf(visit *order.ChunkVisit) *dataset.Shard {
+	return pl.Datasets[visit.Source].Shards[visit.Shard]
 }
