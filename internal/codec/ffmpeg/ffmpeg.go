@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
-	"sort"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/picture"
@@ -50,12 +49,6 @@ func (i *Info) EndOf(frame int) float64 {
 		return i.Times[frame+1]
 	}
 	return i.End
-}
-
-// FrameAt is the frame that is on show at a time, or the nearest one outside the video.
-func (i *Info) FrameAt(second float64) int {
-	const rounding = 0.001 // Matroska keeps times in milliseconds
-	return max(0, sort.SearchFloat64s(i.Times, second+rounding)-1)
 }
 
 // IsVideoField reports whether a field is named like a video.

@@ -1,0 +1,122 @@
+// Package video reads the step that begins a list of video steps, such as "clip=16:stride=4", and draws from it the
+// numbers of a clip's frames. The steps after it are those of pictures.
+package video
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"sort"
+	"strconv"
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/sys/seeded"
+)
+
+const maxLength = 4096
+
+// Clip says which frames to take.
+type Clip struct {
+	Length int // in frames
+
+	isSpread, startsFirst bool
+	stride                int
+	rate                  float64 // frames a second, or 0 for the video's own
+}
+
+// Parse returns the clip, and the picture steps that follow it.
+func Parse(text string) (clip Clip, pictureSteps string, err error) {
+	first, rest, hasRest := strings.Cut(text, ",")
+	if first = strings.TrimSpace(first); !choosesFrames(first) {
+		return clip, "", fmt.Errorf("the video steps begin with %q; begin them with clip=FRAMES or spread=FRAMES, as in clip=16:stride=4,resize=224x224", first)
+	}
+	for item := range strings.SplitSeq(rest, ",") {
+		if choosesFrames(strings.TrimSpace(item)) {
+			return clip, "", fmt.Errorf("the video steps %q and %q both choose the frames; keep one of them", first, item)
+		}
+	}
+	if err := clip.parse(strings.Split(first, ":")); err != nil {
+		return clip, "", fmt.Errorf("video step %q: %w", first, err)
+	}
+	if !hasRest {
+		rest = "decode"
+	}
+	return clip, rest, nil
+}
+
+func choosesFrames(item string) bool {
+	name, _, _ := strings.Cut(item, "=")
+	return name == "clip" || name == "spread"
+}
+
+func (c *Clip) parse(parts []string) (err error) {
+	name, value, _ := strings.Cut(parts[0], "=")
+	if c.Length, err = strconv.Atoi(value); err != nil || c.Length < 1 || c.Length > maxLength {
+		return fmt.Errorf("it needs a number of frames from 1 to %d, as in %s=16", maxLength, name)
+	}
+	if c.isSpread = name == "spread"; c.isSpread && len(parts) > 1 {
+		return errors.New("it takes no options")
+	}
+	isGiven := map[string]bool{}
+	for _, part := range parts[1:] {
+		name, value, _ := strings.Cut(part, "=")
+		if isGiven[name] {
+			return fmt.Errorf("the option %s is given twice", name)
+		}
+		isGiven[name] = true
+		if err := c.parseOption(name, value); err != nil {
+			return err
+		}
+	}
+	c.stride = cmp.Or(c.stride, 1)
+	return nil
+}
+
+func (c *Clip) parseOption(name, value string) (err error) {
+	switch name {
+	case "stride":
+		if c.stride, err = strconv.Atoi(value); err != nil || c.stride < 1 || c.stride > 100_000 {
+			return errors.New("the option stride needs a whole number from 1 to 100000")
+		}
+	case "fps":
+		if c.rate, err = strconv.ParseFloat(value, 64); err != nil || !(c.rate >= 0.001 && c.rate <= 1000) {
+			return errors.New("the option fps needs a number from 0.001 to 1000")
+		}
+	case "start":
+		if c.startsFirst = value == "first"; !c.startsFirst && value != "random" {
+			return errors.New("the option start needs random or first")
+		}
+	default:
+		return fmt.Errorf("unknown option %q (its options are stride, fps and start)", name)
+	}
+	return nil
+}
+
+// timeRounding keeps a frame that is due at a time from seeming late. Matroska rounds times to milliseconds.
+const timeRounding = 0.001
+
+// Draw appends the numbers of a clip's frames, which never fall. times has the second at which each of the video's frames
+// is shown, and end is when the last one ends.
+func (c *Clip) Draw(numbers []int, times []float64, end float64, random *seeded.Rand) []int {
+	last, reach := len(times)-1, (c.Length-1)*c.stride
+	starts := len(times) - reach // how many frames a whole clip can begin at
+	if c.rate > 0 {
+		starts = sort.SearchFloat64s(times, end-float64(reach)/c.rate-timeRounding)
+	}
+	first := 0
+	if !c.isSpread && !c.startsFirst && starts > 1 {
+		first = int(random.Below(int64(starts)))
+	}
+	for i := range c.Length {
+		number := min(first+i*c.stride, last)
+		switch {
+		case c.isSpread:
+			number = int(math.RoundToEven(float64(i*last) / float64(max(1, c.Length-1))))
+		case c.rate > 0 && i > 0:
+			number = sort.SearchFloat64s(times, times[first]+float64(i*c.stride)/c.rate+timeRounding) - 1
+		}
+		numbers = append(numbers, number)
+	}
+	return numbers
+}
