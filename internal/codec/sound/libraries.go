@@ -1,0 +1,170 @@
+//go:build cgo
+
+package sound
+
+/*
+#cgo linux LDFLAGS: -ldl
+#include <stdlib.h>
+#include "libraries.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/shardctl/shardctl/internal/codec/libfiles"
+)
+
+// loader returns a function that loads a library once. Its error says how to install it.
+func loader(name, version, debian, conda string, load func(file *C.char) C.bool) func() error {
+	return sync.OnceValue(func() error {
+		for _, file := range libfiles.For(name, version) {
+			text := C.CString(file)
+			isLoaded := load(text)
+			if C.free(unsafe.Pointer(text)); isLoaded {
+				return nil
+			}
+		}
+		return fmt.Errorf("%w: %s (install it with `apt install %s` or `conda install -c conda-forge %s`, or name its file in SHARDCTL_%s)",
+			ErrUnavailable, name, debian, conda, strings.ToUpper(name))
+	})
+}
+
+var (
+	// LoadDecoder loads libsndfile, which reads all but MP3, M4A and videos.
+	LoadDecoder = loader("libsndfile", "1", "libsndfile1", "libsndfile", func(file *C.char) C.bool { return C.sound_load_sndfile(file) })
+	// LoadResampler loads soxr.
+	LoadResampler = loader("libsoxr", "0", "libsoxr0", "soxr", func(file *C.char) C.bool { return C.sound_load_soxr(file) })
+
+	loadMP3 = loader("libmpg123", "0", "libmpg123-0", "mpg123", func(file *C.char) C.bool { return C.sound_load_mpg123(file) })
+)
+
+// file is a decoder of libsndfile or mpg123.
+type file struct {
+	c      *C.sound_file
+	isMP3  bool
+	pinner runtime.Pinner
+	next   int64 // the frame that a read gives without a seek
+}
+
+func openFile(data []byte, isMP3 bool) (*file, *Sound, error) {
+	f := &file{c: (*C.sound_file)(C.calloc(1, C.sizeof_sound_file)), isMP3: isMP3}
+	f.pinner.Pin(&data[0])
+	f.c.data, f.c.size = (*C.char)(unsafe.Pointer(&data[0])), C.int64_t(len(data))
+	var message *C.char
+	if isMP3 {
+		message = C.sound_mpg123_open(f.c)
+	} else {
+		message = C.sound_sndfile_open(f.c)
+	}
+	err := damage(message)
+	if err == nil && f.c.frames == 0 {
+		err = errEmpty
+	}
+	if err != nil {
+		f.Close()
+		return nil, nil, err
+	}
+	return f, &Sound{Rate: int(f.c.rate), Channels: int(f.c.channels), Frames: int64(f.c.frames), decoder: f}, nil
+}
+
+func damage(message *C.char) error {
+	if message == nil {
+		return nil
+	}
+	return fmt.Errorf("the file is cut short or damaged: %s", strings.TrimSuffix(strings.TrimPrefix(C.GoString(message), "Error : "), "."))
+}
+
+func openSndfile(data []byte) (*Sound, error) {
+	if err := LoadDecoder(); err != nil {
+		return nil, err
+	}
+	_, s, err := openFile(data, false)
+	if err == nil && s.Frames == math.MaxInt64 { // FLAC that was written to a pipe
+		s.Frames = 0
+	}
+	return s, err
+}
+
+// openMP3 calls mpg123 itself. Through libsndfile it would print warnings, and end a file that does not state its length
+// at a guess.
+func openMP3(data []byte) (*Sound, error) {
+	if err := loadMP3(); err != nil {
+		return nil, err
+	}
+	f, s, err := openFile(data, true)
+	if err != nil {
+		return nil, err
+	}
+	// Where frames are lacking, mpg123 stops trimming the encoder's padding, so the count may even rise.
+	const granule = 576
+	if surplus := f.c.frames - f.c.stated_frames; statesLength(data) && (surplus < 0 || surplus%granule != 0) {
+		f.Close()
+		return nil, errors.New("the MP3 file is cut short or damaged: it has fewer frames than its header says")
+	}
+	return s, nil
+}
+
+func floats(values []float32) *C.float { return (*C.float)(unsafe.SliceData(values)) }
+
+// These are parts of libsndfile's format.
+const (
+	encodingBits = 0xffff
+	float32Bits  = 6
+	float64Bits  = 7
+)
+
+func (f *file) Read(dst []float32, first int64) (int, error) {
+	frames, seekTo := C.int64_t(len(dst)/int(f.c.channels)), C.int64_t(first)
+	if first == f.next {
+		seekTo = -1
+	}
+	var message *C.char
+	if f.isMP3 {
+		message = C.sound_mpg123_read(f.c, seekTo, floats(dst), &frames)
+	} else {
+		message = C.sound_sndfile_read(f.c, seekTo, floats(dst), &frames)
+	}
+	if message != nil {
+		return 0, damage(message)
+	}
+	f.next = first + int64(frames)
+	if encoding := f.c.format & encodingBits; encoding == float32Bits || encoding == float64Bits {
+		if slices.ContainsFunc(dst[:int(frames)*int(f.c.channels)], func(value float32) bool { return value*0 != 0 }) {
+			return 0, errors.New("some of its samples are NaN or infinite")
+		}
+	}
+	return int(frames), nil
+}
+
+func (f *file) Close() {
+	if f.isMP3 {
+		C.sound_mpg123_close(f.c)
+	} else {
+		C.sound_sndfile_close(f.c)
+	}
+	f.c.data = nil
+	C.free(unsafe.Pointer(f.c))
+	f.pinner.Unpin()
+}
+
+// Resample fills dst with the start of src at another rate, as soxr does at its default quality, HQ. Only the ratio of
+// the rates counts.
+func Resample(dst, src []float32, channels int, from, to int64) error {
+	if err := LoadResampler(); err != nil {
+		return err
+	}
+	frames := C.size_t(len(dst) / channels)
+	if message := C.sound_resample(C.double(from), C.double(to), C.int(channels), floats(src), C.size_t(len(src)/channels), floats(dst), &frames); message != nil {
+		return fmt.Errorf("resampling: %s", C.GoString(message))
+	}
+	clear(dst[int(frames)*channels:]) // one frame at most, where soxr rounds a half down
+	return nil
+}

@@ -1,0 +1,25 @@
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// sound_file is an open file. The libraries keep pointers to it, and it points to bytes that Go has pinned.
+typedef struct {
+	const char *data;
+	int64_t size, at;
+	void *handle;
+	int64_t frames, stated_frames; // the latter is an MP3 file's, before its frames were counted
+	int rate, channels, format;
+} sound_file;
+
+bool sound_load_sndfile(const char *file);
+bool sound_load_mpg123(const char *file);
+bool sound_load_soxr(const char *file);
+
+// These return NULL, or the library's message. A read seeks first, unless seek_to is negative.
+const char *sound_sndfile_open(sound_file *f);
+const char *sound_sndfile_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames);
+void sound_sndfile_close(sound_file *f);
+const char *sound_mpg123_open(sound_file *f);
+const char *sound_mpg123_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames);
+void sound_mpg123_close(sound_file *f);
+const char *sound_resample(double from, double to, int channels, const float *src, size_t src_frames, float *dst, size_t *dst_frames);

@@ -1,0 +1,206 @@
+// Package audio is the output that decodes each sample's sound into the values "audio" and "audio.rate". Sounds differ in
+// length, so the output that pads and stacks values makes their tensors.
+package audio
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"github.com/shardctl/shardctl/internal/codec/mel"
+	"github.com/shardctl/shardctl/internal/codec/sound"
+	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/decoded"
+	"github.com/shardctl/shardctl/internal/steps"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
+	"github.com/shardctl/shardctl/tarshard"
+)
+
+const (
+	name = "audio"
+	// revision is part of the decoded cache's key. Raise it with any change to a result, or to an entry's layout.
+	revision = "audio 1"
+	// randomStream keeps these draws apart from those of pictures and stages, which have the same seed.
+	randomStream = 0x617564696f
+	// mostCachedValues keeps an entry within what the decoded cache takes.
+	mostCachedValues = 60 << 20
+)
+
+// Config is the part of reader.Options that is about sound.
+type Config struct {
+	Steps string
+	// Clip, unless nil, gives the field and the times, in seconds, of the video clip that was just made for a row.
+	Clip func(w *output.Worker, b *output.Batch, row int) (field string, from, to float64)
+}
+
+// Output implements output.Media and output.Cacher.
+type Output struct {
+	Config
+	all, fixed, rest *steps.Sound
+	cache            *output.Results
+}
+
+// New returns nil where sound stays bytes.
+func New(c Config) (output.Media, error) {
+	if c.Steps == "" {
+		return nil, nil
+	}
+	list, err := steps.ParseSound(c.Steps)
+	if err != nil {
+		return nil, err
+	}
+	if rate := list.Rate(); list.Features == "log-mel" && rate != 0 && rate != mel.WhisperRate {
+		return nil, fmt.Errorf("audio step log-mel is Whisper's, which needs resample=%d and not %d (fbank takes any rate)", mel.WhisperRate, rate)
+	}
+	if err = sound.LoadDecoder(); err == nil && list.Resamples() {
+		err = sound.LoadResampler()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--audio: %w", err)
+	}
+	o := &Output{Config: c, all: list}
+	o.fixed, o.rest = list.Split()
+	return o, nil
+}
+
+// Tensors implements output.Media. There are none, since stages read the sound as a value.
+func (o *Output) Tensors() []string { return nil }
+
+// CanCache implements output.Cacher.
+func (o *Output) CanCache() (bool, error) {
+	if o.Clip != nil {
+		return false, errors.New("the sound of a video clip cannot be cached")
+	}
+	return true, nil
+}
+
+// UseCache implements output.Cacher.
+func (o *Output) UseCache(cache *output.DecodedCache) {
+	o.cache = cache.Open("audio "+o.fixed.String(), revision)
+}
+
+// Cost implements output.Output. It counts the tensor at a guess; the values are accounted for as they are made.
+func (o *Output) Cost(sampleBytes int64) output.Cost {
+	const bytesPerStoredByte, mostBytesPerSecond = 8, 48_000 * 2 * 4
+	return output.Cost{Bytes: int64(min(float64(bytesPerStoredByte*sampleBytes), o.all.Longest(sound.MaxSeconds)*mostBytesPerSecond)), IsSlow: true}
+}
+
+// Begin implements output.Output.
+func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
+	return output.Filler{
+		Row: func(w *output.Worker, row int) error { return o.decode(w, b, row) },
+		Finish: func() error { // a missing library must not pass for bad samples, which may be skipped
+			if i := slices.IndexFunc(b.Faults, func(err error) bool { return errors.Is(err, sound.ErrUnavailable) }); i >= 0 {
+				return b.Faults[i]
+			}
+			return nil
+		},
+	}, nil
+}
+
+func (o *Output) decode(w *output.Worker, b *output.Batch, row int) error {
+	sample, videoField, selectPart := &b.Samples[row], "", (*sound.Sound).SelectAll
+	if o.Clip != nil {
+		field, from, to := o.Clip(w, b, row)
+		videoField, selectPart = field, func(s *sound.Sound) error { return s.Select(from, to) }
+	}
+	field, err := o.fieldFor(sample, videoField)
+	if err != nil {
+		return err
+	}
+	result, err := o.signalOf(w, b, row, field.Data, selectPart)
+	if err == nil {
+		err = b.Reserve(w, row, int64(4*len(result.values)))
+	}
+	if errors.Is(err, sound.ErrTooLong) {
+		err = output.Mismatch{Err: err}
+	}
+	if err != nil {
+		return output.InField(field.Name, err)
+	}
+	if sample.Decoded == "" {
+		sample.Decoded = field.Name
+	}
+	b.Set(row, name, output.Public.Array(output.Array{DType: "float32", Shape: []int{len(result.values) / result.width, result.width}, Data: bytesOf(result.values)}), true)
+	b.Set(row, name+".rate", int64(result.rate), true)
+	return nil
+}
+
+// fieldFor picks the field that the steps name. Otherwise it takes "flac" before "noise.flac", and either before a
+// video. Where no name tells, the content does.
+func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Field, error) {
+	if o.all.Field != "" {
+		data, has := sample.Field(o.all.Field)
+		if !has {
+			return tarshard.Field{}, output.InField(o.all.Field, output.ErrMissing)
+		}
+		return tarshard.Field{Name: o.all.Field, Data: data}, nil
+	}
+	for _, isWanted := range []func(f tarshard.Field) bool{
+		func(f tarshard.Field) bool { return sound.IsField(f.Name) && !strings.Contains(f.Name, ".") },
+		func(f tarshard.Field) bool { return sound.IsField(f.Name) },
+		func(f tarshard.Field) bool { return f.Name == videoField },
+		func(f tarshard.Field) bool { return sound.Recognizes(f.Data) },
+	} {
+		if i := slices.IndexFunc(sample.Fields, isWanted); i >= 0 {
+			return sample.Fields[i], nil
+		}
+	}
+	return tarshard.Field{}, errors.New("it has no sound for --audio (a field such as flac, wav, mp3 or mp4)")
+}
+
+// signalOf runs the steps on a file, by way of the decoded cache if there is one.
+func (o *Output) signalOf(w *output.Worker, b *output.Batch, row int, file []byte, selectPart func(*sound.Sound) error) (signal, error) {
+	r, rng := output.Local(w, o, func() *renderer { return &renderer{} }), seeded.New(b.Items[row].Seed, randomStream)
+	var entry output.Entry
+	caches := o.cache != nil && !b.IsStandIn()
+	if caches {
+		entry = o.cache.Entry(b.Items[row], 0, "", file, false)
+		if kept, isFound := parseEntry(entry.Get(w, &w.Scratch)); isFound {
+			return r.run(o.rest, kept.source(), rng)
+		}
+	}
+	s, err := sound.Open(file)
+	if err != nil {
+		return signal{}, err
+	}
+	defer s.Close()
+	if err := selectPart(s); err != nil {
+		return signal{}, err
+	}
+	from := fileSource(s, o.all.IsMono)
+	if !caches || o.fixed.Longest(float64(s.Frames)/float64(s.Rate))*float64(from.channels*max(s.Rate, o.fixed.Rate())) > mostCachedValues {
+		return r.run(o.all, from, rng)
+	}
+	kept, err := r.run(o.fixed, from, rng)
+	if err != nil {
+		return signal{}, err
+	}
+	w.Scratch = appendEntry(w.Scratch[:0], kept)
+	entry.Put(w, w.Scratch)
+	return r.run(o.rest, kept.source(), rng)
+}
+
+func bytesOf(values []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), 4*len(values))
+}
+
+// appendEntry lays out a result for the decoded cache: its width and its rate as uint32, and then its values.
+func appendEntry(dst []byte, s signal) []byte {
+	dst = slices.Grow(dst, 8+4*len(s.values)+decoded.TrailerBytes)
+	dst = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(dst, uint32(s.width)), uint32(s.rate))
+	return append(dst, bytesOf(s.values)...)
+}
+
+// parseEntry does not copy the values.
+func parseEntry(entry []byte) (s signal, ok bool) {
+	if len(entry) < 12 {
+		return s, false
+	}
+	s.width, s.rate = int(binary.LittleEndian.Uint32(entry)), int(binary.LittleEndian.Uint32(entry[4:]))
+	s.values = unsafe.Slice((*float32)(unsafe.Pointer(&entry[8])), len(entry)/4-2)
+	return s, s.width > 0
+}
