@@ -105,9 +105,13 @@ func openMP3(data []byte) (*Sound, error) {
 	}
 	// Where frames are lacking, mpg123 stops trimming the encoder's padding, so the count may even rise.
 	const granule = 576
-	if surplus := f.c.frames - f.c.stated_frames; statesLength(data) && (surplus < 0 || surplus%granule != 0) {
+	isWhole := !bool(f.c.ends_within_frame)
+	if surplus := f.c.frames - f.c.stated_frames; statesLength(data) {
+		isWhole = surplus >= 0 && surplus%granule == 0
+	}
+	if !isWhole {
 		f.Close()
-		return nil, errors.New("the MP3 file is cut short or damaged: it has fewer frames than its header says")
+		return nil, errors.New("the MP3 file is cut short or damaged: some of its frames are missing")
 	}
 	return s, nil
 }
