@@ -15,15 +15,18 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
 	"github.com/shardctl/shardctl/internal/fetch"
 )
 
-// file is a shard, its index, or a manifest. Requests are looked up among these, and never passed on to a store.
+// file is a shard, its index, its columns or a manifest. Requests are looked up among these, so no other name reaches a store.
 type file struct {
 	shard    *dataset.Shard
 	isIndex  bool
 	manifest []byte
-	size     int64
+	// columns, unless empty, names a file of columns. Those may change, so its store is asked each time.
+	columns, storedVersion string
+	size                   int64
 	// version depends on the content alone, so that a client can go on across a restart exactly when that is right.
 	version string
 }
@@ -65,6 +68,9 @@ func (s *servedFiles) listFiles(ctx context.Context) (folders []string, err erro
 			}
 			if s.dataset.Indexed {
 				s.files[folder+shard.IndexName()] = file{shard: shard, isIndex: true, size: shard.IndexSize, version: shard.Digest}
+				for _, name := range []string{shard.ColumnsName(), shard.AddedColumnsName(), columns.AddingName} {
+					s.files[folder+name] = file{shard: shard, columns: name}
+				}
 			}
 		}
 		if s.dataset.Indexed {
@@ -143,7 +149,7 @@ func folderURLs(address net.Addr, folders []string) (urls []string) {
 }
 
 func (s *servedFiles) shardNamed(name string) *dataset.Shard {
-	if found := s.files[name]; !found.isIndex {
+	if found := s.files[name]; !found.isIndex && found.columns == "" {
 		return found.shard
 	}
 	return nil

@@ -2,6 +2,8 @@ package hint
 
 import (
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/store"
 )
 
 const (
@@ -31,6 +34,15 @@ func (s *server) get(w http.ResponseWriter, r *http.Request) error {
 	default:
 		return refuse(http.StatusServiceUnavailable, "%d reads are under way, which is the limit", maxReads)
 	}
+	if f.columns != "" {
+		object, err := f.shard.Index.Store.Stat(r.Context(), f.shard.Index.Path(f.columns))
+		if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDenied) {
+			return refuse(http.StatusNotFound, "the dataset has no such columns")
+		} else if err != nil {
+			return err
+		}
+		f.size, f.storedVersion, f.version = object.Size, object.Version, fmt.Sprintf("%x", sha256.Sum256([]byte(object.Version)))
+	}
 	out := &reply{ResponseWriter: w, metrics: s.metrics}
 	if out.negotiate(r, f); out.status >= http.StatusMultipleChoices {
 		return nil
@@ -43,6 +55,8 @@ func (s *server) get(w http.ResponseWriter, r *http.Request) error {
 	switch {
 	case f.manifest != nil:
 		err = out.send(f.manifest, 0)
+	case f.columns != "":
+		err = sendColumns(r.Context(), out, f)
 	case f.isIndex:
 		err = s.sendIndex(r.Context(), out, f.shard)
 	default:
@@ -125,6 +139,22 @@ func (s *server) sendIndex(ctx context.Context, out *reply, shard *dataset.Shard
 		}
 	}
 	return nil
+}
+
+// sendColumns passes them on from the store. They have checksums of their own, which the reader checks.
+func sendColumns(ctx context.Context, out *reply, f file) error {
+	body, _, err := f.shard.Index.Store.Get(ctx, f.shard.Index.Path(f.columns), store.Range{Offset: out.offset, Length: out.end - out.offset, Version: f.storedVersion})
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	for buffer := make([]byte, min(out.end-out.offset, 256<<10)); err == nil && out.offset < out.end; {
+		data := buffer[:min(out.end-out.offset, int64(len(buffer)))]
+		if _, err = io.ReadFull(body, data); err == nil {
+			err = out.send(data, out.offset)
+		}
+	}
+	return err
 }
 
 func (s *server) sendShard(ctx context.Context, out *reply, shard *dataset.Shard) error {

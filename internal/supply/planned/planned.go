@@ -1,0 +1,266 @@
+// Package planned supplies batches that package batching plans from a column: aspect buckets, length budgets and
+// packed rows.
+package planned
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/shardctl/shardctl/hint"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
+	"github.com/shardctl/shardctl/internal/plan/batching"
+	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/supply/indexed"
+	"github.com/shardctl/shardctl/internal/sys/tuning"
+)
+
+// maxTokens is the longest document that can be packed. A float32 holds every whole number up to it.
+const maxTokens = 1 << 24
+
+// Plan says how batches are formed. Exactly one of Buckets, Budget and RowTokens is set.
+type Plan struct {
+	// Field is the field that is packed, or that holds the picture if the steps name one.
+	Field string
+	// Buckets are the widths and heights that pictures may come in.
+	Buckets [][2]int
+	// Budget bounds a batch's rows times its largest value of Column.
+	Column    string
+	Budget    float64
+	RowTokens int
+}
+
+// Supply implements supply.Supply. It takes the subset and its checks from the supply of plain batches.
+type Supply struct {
+	*indexed.Supply
+	plan    Plan
+	planner batching.Planner // the consumer's; Run makes its own
+	layout  batching.Layout
+	id      string // of the plan and the values that it uses
+	mean    float64
+
+	counted  map[supply.Position]int // the steps of some rounds
+	upcoming atomic.Pointer[[]order.Block]
+}
+
+// New reads the column.
+func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error) {
+	s := &Supply{Supply: plain, plan: plan, counted: map[supply.Position]int{}}
+	s.planner = batching.Planner{Order: plain.Ordered(), Config: plain.Order}
+	s.layout = batching.Layout{World: s.Layout.World, Size: float64(s.Layout.Batch), DropsShort: s.Layout.Tail == order.Drop}
+	var err error
+	switch {
+	case plan.Buckets != nil:
+		err = s.readAspects(ctx)
+	case plan.RowTokens > 0:
+		s.planner.Rule, s.id = batching.Packing(plan.RowTokens), fmt.Sprintf("pack %s=%d", plan.Field, plan.RowTokens)
+		s.planner.Values, err = s.readColumn(ctx, plan.Field+".length")
+		if err == nil && s.survey(maxTokens-1) > 0 {
+			err = fmt.Errorf("--pack takes documents of fewer than %d tokens (leave longer ones out with --where '%s.length < %[1]d')", maxTokens, plan.Field)
+		}
+	default:
+		s.planner.Rule, s.id, s.layout.Size = batching.Budget{}, "budget "+plan.Column, plan.Budget
+		if s.planner.Values, err = s.readColumn(ctx, plan.Column); err != nil {
+			break
+		}
+		if over := s.survey(plan.Budget); over > 0 {
+			s.Log.Warn(fmt.Sprintf("%s over --batch-budget %s=%g, and each is a batch of its own (--where '%[2]s <= %[3]g' leaves them out)",
+				english.Plural(over, "sample is", "samples are"), plan.Column, plan.Budget))
+		}
+	}
+	if err == nil && s.layout.DropsShort && s.stepsOfRound(supply.Position{}) == 0 {
+		err = s.noBatch()
+	}
+	return s, err
+}
+
+func (s *Supply) noBatch() error {
+	return fmt.Errorf("--tail drop leaves no batch: the samples do not fill %d rows on each rank", s.Layout.Batch)
+}
+
+func (s *Supply) readColumn(ctx context.Context, name string) ([][][]float32, error) {
+	all := make([][][]float32, len(s.Datasets))
+	for source, d := range s.Datasets {
+		all[source] = make([][]float32, len(d.Shards))
+		hash, err := columns.Numbers(ctx, d.Dataset, name, func(shard int, numbers []float64) {
+			values := make([]float32, d.Shards[shard].Samples)
+			for i, number := range numbers {
+				values[i] = float32(number)
+			}
+			all[source][shard] = values
+		})
+		if err != nil {
+			return nil, err
+		}
+		s.id += " " + hash
+	}
+	return all, nil
+}
+
+func (s *Supply) readAspects(ctx context.Context) error {
+	var ratios batching.Buckets
+	for _, bucket := range s.plan.Buckets {
+		ratios = append(ratios, float32(bucket[0])/float32(bucket[1]))
+	}
+	s.planner.Rule, s.id = ratios, "bucket"
+	widths, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Field+".width", "."))
+	if err != nil {
+		return err
+	}
+	heights, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Field+".height", "."))
+	for source := range heights {
+		for shard := range heights[source] {
+			for place, height := range heights[source][shard] {
+				widths[source][shard][place] /= height
+			}
+		}
+	}
+	s.planner.Values = widths
+	return err
+}
+
+// survey works out the mean of the values that take part, and counts those above a limit.
+func (s *Supply) survey(limit float64) (above int) {
+	var sum float64
+	for source, shards := range s.planner.Values {
+		for i, shard := range s.planner.Order.Shards(source) {
+			for place, value := range shards[i] {
+				if value > 0 && shard.Has(int32(place)) {
+					if sum += float64(value); float64(value) > limit {
+						above++
+					}
+				}
+			}
+		}
+	}
+	s.mean = sum / float64(s.Len())
+	return above
+}
+
+// BatchSamples estimates the samples in a batch.
+func (s *Supply) BatchSamples() int64 {
+	samples := s.layout.Size
+	if s.mean > 0 {
+		samples *= float64(max(1, s.plan.RowTokens)) / s.mean
+	}
+	return max(1, int64(min(samples, float64(s.Len()))))
+}
+
+// Fit implements supply.Supply. If a rank's group of samples does not fit, it lies in the cache and is read by the sample.
+func (s *Supply) Fit(b *tuning.Budget) error {
+	const blocksInGroup = 32 * 4 << 20
+	perRank := (s.Len()/int64(s.Layout.World) + 1) * b.Batch.SampleBytes
+	group := min(perRank, max(int64(s.planner.GroupSamples())*b.Batch.SampleBytes, blocksInGroup))
+	return s.FitWindow(b, group*5/4)
+}
+
+// Share implements supply.Supply.
+func (s *Supply) Share(ranks int) map[order.ChunkID]bool {
+	return s.planner.Rounds().Share(s.planner.LanesOf(s.Layout.Rank, min(s.Layout.Rank+ranks, s.Layout.World), s.Layout.World))
+}
+
+// nextRound is the start of the round after a position's.
+func (s *Supply) nextRound(at supply.Position) supply.Position {
+	if end := s.planner.RoundEnd(at.Data.Offset); end < s.Len() {
+		return supply.Position{Epoch: at.Epoch, Step: at.Step, Data: order.Position{Epoch: at.Epoch, Offset: end}}
+	}
+	return s.StartOf(at.Epoch + 1)
+}
+
+func (s *Supply) planRound(planner *batching.Planner, at supply.Position) batching.Round {
+	earlier, _ := parseTaken(at.Round.Earlier) // Restore has checked it
+	return planner.Plan(at.Data, earlier, s.layout)
+}
+
+func (s *Supply) stepsOfRound(at supply.Position) int {
+	key := supply.Position{Data: at.Data, Round: supply.Round{Earlier: at.Round.Earlier}}
+	if _, isKnown := s.counted[key]; !isKnown {
+		s.counted[key] = len(s.planRound(&s.planner, key).Batches[0])
+	}
+	return s.counted[key]
+}
+
+// Steps implements supply.Supply. It plans the rest of the epoch, which takes about half a second for a million samples.
+func (s *Supply) Steps(at supply.Position) (steps int) {
+	for key := range s.counted {
+		if key.Data.Epoch < at.Epoch {
+			delete(s.counted, key)
+		}
+	}
+	for epoch := at.Epoch; at.Epoch == epoch; at = s.nextRound(at) {
+		steps += s.stepsOfRound(at) - at.Round.Steps
+	}
+	return steps
+}
+
+// Save implements supply.Supply.
+func (s *Supply) Save(at supply.Position) supply.State {
+	state := s.Supply.Save(at)
+	if state.Plan, state.Step, state.Taken = s.id, at.Step, at.Round.Earlier; at.Round.Steps > 0 {
+		state.Taken += formatTaken(batching.Taken{Layout: s.layout, Steps: at.Round.Steps})
+	}
+	return state
+}
+
+// Restore implements supply.Supply.
+func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
+	if err := saved.CheckAgainst(s.Save(supply.Position{})); err != nil {
+		return supply.Position{}, err
+	}
+	at := supply.Position{Epoch: saved.Epoch, Step: saved.Step, Data: order.Position{Epoch: saved.Epoch, Offset: saved.Offset}, Round: supply.Round{Earlier: saved.Taken}}
+	taken, err := parseTaken(saved.Taken)
+	round := s.planner.RoundSamples()
+	if err != nil || saved.Epoch > 1<<52/s.Len() || saved.Offset%round != 0 || (saved.Offset > 0 && saved.Offset+round > s.Len()) {
+		return at, saved.Damaged()
+	}
+	if last := len(taken) - 1; last >= 0 && taken[last].Layout == s.layout { // so that the run goes on with the very same batches
+		at.Round = supply.Round{Earlier: formatTaken(taken[:last]...), Steps: taken[last].Steps}
+	}
+	if at.Round.Steps > 0 && at.Round.Steps >= s.stepsOfRound(at) {
+		return at, saved.Damaged()
+	}
+	return at, nil
+}
+
+const takenFormat = "%d ranks, size %g, drop %t, %d steps;"
+
+func formatTaken(all ...batching.Taken) (text string) {
+	for _, t := range all {
+		text += fmt.Sprintf(takenFormat, t.World, t.Size, t.DropsShort, t.Steps)
+	}
+	return text
+}
+
+func parseTaken(text string) (all []batching.Taken, err error) {
+	for text != "" {
+		var t batching.Taken
+		_, err := fmt.Sscanf(text, takenFormat, &t.World, &t.Size, &t.DropsShort, &t.Steps)
+		rest, isCanonical := strings.CutPrefix(text, formatTaken(t))
+		if err != nil || !isCanonical || t.World < 1 || t.World > 1<<20 || !(t.Size > 0 && t.Size < 1<<60) || t.Steps < 1 {
+			return nil, errors.New("not a list of steps")
+		}
+		all, text = append(all, t), rest
+	}
+	return all, nil
+}
+
+// Hint implements supply.Supply. The service cannot replay these plans, so it is told the blocks that come next.
+func (s *Supply) Hint(at supply.Position) *hint.Plan {
+	plan := &hint.Plan{Epoch: at.Epoch, Offset: at.Data.Offset}
+	if upcoming := s.upcoming.Load(); upcoming != nil {
+		for _, block := range *upcoming {
+			shards := s.Datasets[block.Source].Shards[block.Shard:][:1]
+			size := int32(shards[0].ChunkSamples)
+			plan.Chunks = append(plan.Chunks, hint.Chunks{Shard: supply.ServedNames(shards)[0], From: int(block.Samples[0] / size), To: int(block.Samples[len(block.Samples)-1]/size) + 1})
+		}
+	}
+	if plan.Chunks == nil {
+		return nil
+	}
+	return plan
+}
