@@ -84,7 +84,7 @@ func Adding(ctx context.Context, place dataset.Place) ([]string, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", place.URL(AddingName), err)
 	}
-	return strings.Split(string(names), "\n"), nil
+	return strings.Split(strings.TrimSuffix(string(names), "\n"), "\n"), nil
 }
 
 // Added opens the columns that came from tables. It returns nil if there are none.
