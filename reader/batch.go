@@ -37,7 +37,7 @@ type Sample struct {
 	tarshard.Sample
 	Shard string
 	// Decoded names the field that was the picture, if any. It now holds the sample's row of the Data of "image", or else
-	// of the first view.
+	// of the first view. Where there is no picture it names the field that was the sound, which keeps its bytes.
 	Decoded string
 	// Values holds what was made of the fields: see Options.Decode, Decoders and Stages. They belong to the caller.
 	Values map[string]any

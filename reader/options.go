@@ -70,6 +70,9 @@ type Options struct {
 	ChannelsFirst bool
 	// Mean and Std are for the step normalize: one number, or one a channel. The default is ImageNet's.
 	Mean, Std []float32
+	// Audio lists the steps that decode each sample's sound, such as "mono,resample=16000,log-mel=80". They give the value
+	// and the tensor "audio", float32 [N, frames, channels or bins], with "audio.lengths" and "audio.rate".
+	Audio string
 
 	// Decode parses fields into Sample.Values by their last extension, under .gz too. cls, index and id are an int64,
 	// and txt a string. json and mp are as encoding/json gives them, with json.Number. npy is an Array, and so are

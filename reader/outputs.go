@@ -10,6 +10,7 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/audio"
 	"github.com/shardctl/shardctl/internal/output/field"
 	"github.com/shardctl/shardctl/internal/output/picture"
 	"github.com/shardctl/shardctl/internal/output/stack"
@@ -40,6 +41,7 @@ var media = []func(o *Options) (output.Media, error){
 			DecodeOn: o.DecodeOn, GPUDecodeMemory: o.GPUDecodeMemory, IsSeen: o.stageReads, OnHost: o.Device == "" || o.Device == "cpu", Log: o.Logger,
 		})
 	},
+	func(o *Options) (output.Media, error) { return audio.New(audio.Config{Steps: o.Audio}) },
 }
 
 func (o *Options) stageReads(name string) bool {
@@ -49,6 +51,9 @@ func (o *Options) stageReads(name string) bool {
 func newOutputs(o *Options) (_ *outputs, err error) {
 	out := &outputs{opts: o, fetched: o.Fields, fields: &field.Output{ParsesAll: o.Decode, Decoders: o.Decoders, Except: o.Mask}}
 	inputs := stage.Inputs{Fields: o.Fields, Decoders: o.Decoders}
+	if o.Audio != "" {
+		inputs.Values = []string{"audio", "audio.rate"}
+	}
 	for _, create := range media {
 		if decoder, err := create(o); err != nil {
 			return nil, err
@@ -91,7 +96,7 @@ func (out *outputs) findCached() error {
 	}
 	switch {
 	case out.cached == nil && refusal == nil:
-		return errors.New("--cache-decoded has nothing to keep: it needs --image, or a deterministic stage")
+		return errors.New("--cache-decoded has nothing to keep: it needs --image, --audio or a deterministic stage")
 	case out.cached == nil:
 		return refusal
 	case o.CacheDir == CacheOff && o.DecodedMemory == 0:
@@ -110,6 +115,9 @@ func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 		_, hasClasses := d.Fields[dataset.ClassField]
 		allHaveClasses, areIndexed = allHaveClasses && hasClasses, areIndexed && d.Indexed
 		for name, count := range d.Fields {
+			if o.Audio != "" && fields.KindOf(name) == fields.WAV { // other samples may have their sound in another format
+				continue
+			}
 			if o.Fields == nil && o.Decode && o.Collate == nil && count > 0 && fields.KindOf(name).IsNumeric() && !output.Decoders(o.Decoders).Has(name) {
 				required = append(required, name)
 			}

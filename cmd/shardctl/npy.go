@@ -16,7 +16,7 @@ import (
 // saveTensors writes a batch's tensors as NumPy files, and a mask of its padding if it has any.
 func saveTensors(dir string, number int, batch *reader.Batch) error {
 	if len(batch.Tensors) == 0 && len(batch.Valid()) > 0 {
-		return usagef("--save writes decoded tensors, so it needs --image, or fields of numbers such as npy")
+		return usagef("--save writes decoded tensors, so it needs --image, --audio, or fields of numbers such as npy")
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err

@@ -206,7 +206,7 @@ func (l *readLoop) printKeys(batch *reader.Batch) (err error) {
 		}
 		hash := sha256.New()
 		for _, field := range slices.SortedFunc(slices.Values(sample.Fields), func(a, b tarshard.Field) int { return cmp.Compare(a.Name, b.Name) }) {
-			if field.Name != sample.Decoded {
+			if field.Name != sample.Decoded || sizes == nil {
 				hash.Write(field.Data)
 				continue
 			}

@@ -125,6 +125,8 @@ func rejectOthers(b *output.Batch, name string, model *output.NamedArray) bool {
 			b.Fail(row, output.Missing(name))
 		case model == nil:
 			b.Fail(row, output.InField(name, output.Mismatchf("most samples in its batch do not have it (leave it out with --fields, or batch it with a collate function)")))
+		case name == "audio":
+			b.Fail(row, output.Mismatchf("its audio of %v cannot be batched with the others' %v (add the audio step mono)", array.Array, model.Array))
 		default:
 			b.Fail(row, output.InField(name, output.Mismatchf("%v cannot be batched with the others' %v, as only the first axis is padded (make them alike in a stage, or batch them with a collate function)", array.Array, model.Array)))
 		}

@@ -26,8 +26,10 @@ type Output struct {
 // Inputs are what stages can read besides each other's results.
 type Inputs struct {
 	// Fields are those that are delivered, or nil for all.
-	Fields   []string
-	Tensors  []string
+	Fields  []string
+	Tensors []string
+	// Values are those that other outputs make, anew in each epoch.
+	Values   []string
 	Decoders output.Decoders
 }
 
@@ -37,6 +39,9 @@ func New(stages []Stage, inputs Inputs) (*Output, error) {
 	for i, s := range stages {
 		var upstream Kind
 		s.field = s.From
+		if slices.Contains(inputs.Values, s.From) {
+			s.source, upstream = fromStage, Map
+		}
 		for _, earlier := range o.stages {
 			if earlier.Kind != Filter && earlier.To == s.From {
 				s.source, upstream, s.field = fromStage, earlier.Kind, earlier.field
