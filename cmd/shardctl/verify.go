@@ -17,7 +17,7 @@ func verifyCommand() *cli.Command {
 	var config fetch.Config
 	var opts verify.Options
 	flags := append(sourceFlags(&config.S3, &config.IndexDir),
-		switchFlag("decode", "decode every picture too", &opts.DecodeImages),
+		switchFlag("decode", "decode every picture, sound and video too", &opts.Decode),
 		textFlag("optional-fields", "allow samples to lack the fields `a,b`", nil),
 		jsonFlag("print the report as JSON"),
 	)

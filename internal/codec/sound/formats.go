@@ -8,12 +8,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/fields"
 )
 
 // IsField reports whether a field's name says that it is sound.
 func IsField(name string) bool {
-	return slices.Contains([]string{"flac", "wav", "wave", "mp3", "ogg", "oga", "opus", "m4a", "aac", "mka"}, name[strings.LastIndexByte(name, '.')+1:])
+	return slices.Contains([]string{"flac", "wav", "wave", "mp3", "ogg", "oga", "opus", "m4a", "aac", "mka", "audio"}, name[strings.LastIndexByte(name, '.')+1:])
 }
 
 // MediaType tells the format from the content, as a browser names it. It is empty for what is left to FFmpeg.
@@ -71,6 +72,13 @@ func open(data []byte) (*Sound, error) {
 	case mp3:
 		return openMP3(start)
 	}
+	if ffmpeg.Recognizes(data) {
+		track, err := ffmpeg.OpenSound(data)
+		if err != nil {
+			return nil, err
+		}
+		return &Sound{Rate: track.Rate, Channels: track.Channels, Frames: track.Frames, start: track.Start, decoder: track}, nil
+	}
 	if len(data) == 0 {
 		return nil, errEmpty
 	}
@@ -112,4 +120,4 @@ func statesLength(data []byte) bool {
 }
 
 // Recognizes reports whether a file begins as one that Open takes.
-func Recognizes(data []byte) bool { return MediaType(data) != "" }
+func Recognizes(data []byte) bool { return MediaType(data) != "" || ffmpeg.Recognizes(data) }

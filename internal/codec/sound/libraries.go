@@ -33,7 +33,7 @@ func loader(name, version, debian, conda string, load func(file *C.char) C.bool)
 			}
 		}
 		return fmt.Errorf("%w: %s (install it with `apt install %s` or `conda install -c conda-forge %s`, or name its file in SHARDCTL_%s)",
-			ErrUnavailable, name, debian, conda, strings.ToUpper(name))
+			errUnavailable, name, debian, conda, strings.ToUpper(name))
 	})
 }
 

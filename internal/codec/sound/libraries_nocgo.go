@@ -4,7 +4,7 @@ package sound
 
 import "fmt"
 
-var errNoCgo = fmt.Errorf("%w: this build cannot load libsndfile (use one built with CGO_ENABLED=1)", ErrUnavailable)
+var errNoCgo = fmt.Errorf("%w: this build cannot load libsndfile (use one built with CGO_ENABLED=1)", errUnavailable)
 
 // LoadDecoder needs cgo.
 func LoadDecoder() error { return errNoCgo }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"math"
 	"sync"
+
+	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 )
 
 // The limits. A file past them is refused from its header.
@@ -24,13 +26,17 @@ const (
 const blockValues = 1 << 15
 
 var (
-	// ErrUnavailable means that a library is missing, and not that the file is bad.
-	ErrUnavailable = errors.New("a library is missing")
 	// ErrTooLong is the fault of a sound that is past MaxValues.
 	ErrTooLong = fmt.Errorf("more than %d samples would be in memory at once (take a part with crop= or random-crop=)", MaxValues)
 
-	errEmpty = errors.New("it holds no sound: the file is empty")
+	errEmpty       = errors.New("it holds no sound: the file is empty")
+	errUnavailable = errors.New("a library is missing")
 )
+
+// LacksLibrary reports whether an error means that a library is missing, and not that the file is bad.
+func LacksLibrary(err error) bool {
+	return errors.Is(err, errUnavailable) || errors.Is(err, ffmpeg.ErrUnavailable)
+}
 
 // decoder is a library's open file.
 type decoder interface {

@@ -18,25 +18,27 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 const maxExamples = 5
 
 // The kinds of problem.
 const (
-	damaged      = "damaged"
-	splitSample  = "split sample"
-	missingField = "missing field"
-	repeatedKey  = "repeated key"
-	brokenImage  = "broken image"
-	unknownClass = "unknown class"
+	damaged          = "damaged"
+	splitSample      = "split sample"
+	missingField     = "missing field"
+	repeatedKey      = "repeated key"
+	brokenImage      = "broken image"
+	unsupportedImage = "unsupported image"
+	brokenSound      = "broken sound"
+	brokenVideo      = "broken video"
+	unknownClass     = "unknown class"
 )
 
 // Options says what is checked.
 type Options struct {
-	// DecodeImages decodes every picture too.
-	DecodeImages bool
+	// Decode decodes every picture, sound and video too.
+	Decode bool
 	// OptionalFields are those that a sample may lack.
 	OptionalFields []string
 }
@@ -89,31 +91,31 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, op
 	if err != nil {
 		return report, err
 	}
-	var decoding errgroup.Group
+	decoding, ctx := errgroup.WithContext(ctx)
 	decoding.SetLimit(runtime.GOMAXPROCS(0))
-	defer decoding.Wait() //nolint:errcheck // they report through v
 	_, total := d.Totals()
 	var current *dataset.Shard
 	var done int64
 	for chunk, err := range fetcher.Parts(ctx, d) {
 		if err != nil {
-			return report, err
+			return report, cmp.Or(decoding.Wait(), err)
 		}
 		if current != nil && chunk.Shard != current {
 			done += current.Size
 			progress(done, total)
 		}
 		current = chunk.Shard
-		if report.Samples += v.checkChunk(chunk); opts.DecodeImages {
+		if report.Samples += v.checkChunk(chunk); opts.Decode {
 			chunk.Retain()
 			decoding.Go(func() error {
 				defer chunk.Release()
-				v.decodeChunk(chunk, steps, decode.NewDecoder(steps, log))
-				return nil
+				return v.decodeChunk(chunk, &pictureDecoder{steps: steps, decoder: decode.NewDecoder(steps, log)})
 			})
 		}
 	}
-	_ = decoding.Wait() // likewise
+	if err := decoding.Wait(); err != nil {
+		return report, err
+	}
 	report.Intact = len(v.problems) == 0
 	report.MissingFields = v.checkFields(report.Samples, opts.OptionalFields)
 	for _, kind := range slices.Sorted(maps.Keys(v.problems)) {
@@ -206,28 +208,4 @@ func (v *verifier) checkFields(samples int64, optional []string) []string {
 		}
 	}
 	return missing
-}
-
-func (v *verifier) decodeChunk(chunk *fetch.Part, steps *decode.Steps, decoder *decode.Decoder) {
-	var pixels []byte
-	for n := range int32(chunk.Len()) {
-		sample, data, err := chunk.Sample(n)
-		if err != nil {
-			continue
-		}
-		for _, member := range sample.Members {
-			if !decode.IsImageField(member.Field) {
-				continue
-			}
-			picture := data[member.Offset:][:member.Size]
-			shape, err := steps.ShapeOf(picture)
-			if err == nil {
-				pixels = slices.Grow(pixels[:0], steps.Bytes(shape))[:steps.Bytes(shape)]
-				err = routine.Recover(func() error { return decoder.Decode(pixels, shape, picture, nil) })
-			}
-			if err != nil {
-				v.note(brokenImage, 1, "%s: sample %q: field %s: %v", chunk.Shard.Name, sample.Key, member.Field, err)
-			}
-		}
-	}
 }

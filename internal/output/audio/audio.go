@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/mel"
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/output"
@@ -93,7 +94,7 @@ func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
 	return output.Filler{
 		Row: func(w *output.Worker, row int) error { return o.decode(w, b, row) },
 		Finish: func() error { // a missing library must not pass for bad samples, which may be skipped
-			if i := slices.IndexFunc(b.Faults, func(err error) bool { return errors.Is(err, sound.ErrUnavailable) }); i >= 0 {
+			if i := slices.IndexFunc(b.Faults, sound.LacksLibrary); i >= 0 {
 				return b.Faults[i]
 			}
 			return nil
@@ -143,6 +144,7 @@ func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Fi
 		func(f tarshard.Field) bool { return sound.IsField(f.Name) && !strings.Contains(f.Name, ".") },
 		func(f tarshard.Field) bool { return sound.IsField(f.Name) },
 		func(f tarshard.Field) bool { return f.Name == videoField },
+		func(f tarshard.Field) bool { return ffmpeg.IsVideoField(f.Name) },
 		func(f tarshard.Field) bool { return sound.Recognizes(f.Data) },
 	} {
 		if i := slices.IndexFunc(sample.Fields, isWanted); i >= 0 {
