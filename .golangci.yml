@@ -132,6 +132,7 @@ linters:
           deny: [{pkg: github.com/shardctl/shardctl/, desc: imports point only down}]
           allow:
             - github.com/shardctl/shardctl/internal/output$
+            - github.com/shardctl/shardctl/internal/output/convert
             - github.com/shardctl/shardctl/internal/output/decoded
             - github.com/shardctl/shardctl/internal/gpudecode
             - github.com/shardctl/shardctl/internal/supply$

@@ -73,6 +73,10 @@ type Options struct {
 	// Audio lists the steps that decode each sample's sound, such as "mono,resample=16000,log-mel=80". They give the value
 	// and the tensor "audio", float32 [N, frames, channels or bins], with "audio.lengths" and "audio.rate".
 	Audio string
+	// Video lists the steps that decode a clip of each sample's video, such as "clip=16:stride=4,random-resized-crop=224".
+	// They give the tensors "video", [N, frames, height, width, channels], and "video.frames", which has the frames'
+	// numbers. DType, ChannelsFirst, Mean and Std apply to each frame.
+	Video string
 
 	// Decode parses fields into Sample.Values by their last extension, under .gz too. cls, index and id are an int64,
 	// and txt a string. json and mp are as encoding/json gives them, with json.Number. npy is an Array, and so are

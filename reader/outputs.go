@@ -11,10 +11,12 @@ import (
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/audio"
+	"github.com/shardctl/shardctl/internal/output/convert"
 	"github.com/shardctl/shardctl/internal/output/field"
 	"github.com/shardctl/shardctl/internal/output/picture"
 	"github.com/shardctl/shardctl/internal/output/stack"
 	"github.com/shardctl/shardctl/internal/output/stage"
+	"github.com/shardctl/shardctl/internal/output/video"
 )
 
 // outputs are what the options ask to be made of each sample.
@@ -30,18 +32,36 @@ type outputs struct {
 }
 
 // media are the outputs that decode one kind of data. Each function returns nil if the options do not ask for it.
-var media = []func(o *Options) (output.Media, error){
-	func(o *Options) (output.Media, error) {
+var media = []func(o *Options, earlier []output.Output) (output.Media, error){
+	func(o *Options, _ []output.Output) (output.Media, error) {
 		var views []picture.View
 		for _, view := range o.Views {
 			views = append(views, picture.View(view))
 		}
 		return picture.New(picture.Config{
-			Image: o.Image, Views: views, Geometry: o.Geometry, Mask: o.Mask, DType: o.DType, ChannelsFirst: o.ChannelsFirst, Mean: o.Mean, Std: o.Std,
+			Image: o.Image, Views: views, Geometry: o.Geometry, Mask: o.Mask, Options: o.conversion(), HasVideo: o.Video != "",
 			DecodeOn: o.DecodeOn, GPUDecodeMemory: o.GPUDecodeMemory, IsSeen: o.stageReads, OnHost: o.Device == "" || o.Device == "cpu", Log: o.Logger,
 		})
 	},
-	func(o *Options) (output.Media, error) { return audio.New(audio.Config{Steps: o.Audio}) },
+	func(o *Options, _ []output.Output) (output.Media, error) {
+		return video.New(video.Config{
+			Steps: o.Video, Options: o.conversion(), HasPictures: o.Image != "" || len(o.Views) > 0,
+			IsSeen: o.stageReads(video.Name), OnHost: o.Device == "" || o.Device == "cpu",
+		})
+	},
+	func(o *Options, earlier []output.Output) (output.Media, error) {
+		config := audio.Config{Steps: o.Audio}
+		for _, each := range earlier {
+			if clips, isVideo := each.(*video.Output); isVideo {
+				config.Clip = clips.ClipTimes
+			}
+		}
+		return audio.New(config)
+	},
+}
+
+func (o *Options) conversion() convert.Options {
+	return convert.Options{DType: o.DType, ChannelsFirst: o.ChannelsFirst, Mean: o.Mean, Std: o.Std}
 }
 
 func (o *Options) stageReads(name string) bool {
@@ -55,7 +75,7 @@ func newOutputs(o *Options) (_ *outputs, err error) {
 		inputs.Values = []string{"audio", "audio.rate"}
 	}
 	for _, create := range media {
-		if decoder, err := create(o); err != nil {
+		if decoder, err := create(o, out.list); err != nil {
 			return nil, err
 		} else if decoder != nil {
 			out.list, inputs.Tensors, out.decodesMedia = append(out.list, decoder), append(inputs.Tensors, decoder.Tensors()...), true

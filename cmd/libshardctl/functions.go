@@ -61,7 +61,7 @@ func connect(id int64, functions []function, opts *reader.Options) {
 }
 
 func isPicture(name string, opts *reader.Options) bool {
-	if opts.Image != "" && (name == "image" || (name == "mask" && opts.Mask != "")) {
+	if (opts.Video != "" && name == "video") || (opts.Image != "" && (name == "image" || (name == "mask" && opts.Mask != ""))) {
 		return true
 	}
 	return slices.ContainsFunc(opts.Views, func(view reader.View) bool {

@@ -189,9 +189,9 @@ func (l *readLoop) printKeys(batch *reader.Batch) (err error) {
 	if l.digest {
 		line.Digests = []string{}
 	}
-	var pictures []byte // of "image" and then of each view, as [view, row, pixels]
+	var pictures []byte // of "image", "video" and each view, as [view, row, pixels]
 	var sizes []int     // of a row, for each of those
-	for _, view := range slices.Concat([]reader.View{{Name: "image", Steps: []string{l.opts.Image}}}, l.opts.Views) {
+	for _, view := range slices.Concat([]reader.View{{Name: "image", Steps: []string{l.opts.Image}}, {Name: "video", Steps: []string{l.opts.Video}}}, l.opts.Views) {
 		if tensor, has := batch.Tensors[view.Name]; has && l.digest && len(batch.Samples) > 0 {
 			data, err := tensor.Download()
 			if err != nil {

@@ -8,7 +8,9 @@ type Tensor struct {
 	RowShape    []int
 	RowBytes    int // in the buffer's host memory
 	// Views, unless 0, adds a first axis of that length, before the rows'.
-	Views  int
+	Views int
+	// Frames, unless 0, is how many of a PictureBuffer's pictures make one row.
+	Frames int
 	Buffer *Buffer
 	// IsFixed says that every batch has the same RowShape, so that a buffer needs no room to spare.
 	IsFixed bool
@@ -32,6 +34,8 @@ func (t *Tensor) Row(row int) []byte {
 // Place is the row that holds one view of a sample.
 func (t *Tensor) Place(view, row int) int { return view*t.rows + row }
 
+func (t *Tensor) picture(place, frame int) int { return place*max(1, t.Frames) + frame }
+
 func (t *Tensor) copyRow(to, from int) {
 	for view := range max(1, t.Views) {
 		t.move(t.Place(view, to), t.Place(view, from))
@@ -40,7 +44,9 @@ func (t *Tensor) copyRow(to, from int) {
 
 func (t *Tensor) move(to, from int) {
 	if pictures, converts := t.Buffer.Buffer.(gpuupload.PictureBuffer); converts {
-		pictures.CopyRow(to, from)
+		for frame := range max(1, t.Frames) {
+			pictures.CopyRow(t.picture(to, frame), t.picture(from, frame))
+		}
 	} else {
 		copy(t.Row(to), t.Row(from))
 	}
@@ -50,7 +56,9 @@ func (t *Tensor) clearRow(row int) {
 	for view := range max(1, t.Views) {
 		clear(t.Row(t.Place(view, row)))
 		if pictures, converts := t.Buffer.Buffer.(gpuupload.PictureBuffer); converts {
-			pictures.Filled(t.Place(view, row), false)
+			for frame := range max(1, t.Frames) {
+				pictures.Filled(t.picture(t.Place(view, row), frame), false)
+			}
 		}
 	}
 }

@@ -11,16 +11,19 @@ import (
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/gpudecode"
 	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/convert"
 )
 
 // Config is the part of reader.Options that is about pictures.
 type Config struct {
-	Image, Mask, DType      string
-	Views                   []View
-	ChannelsFirst, Geometry bool
-	Mean, Std               []float32
-	DecodeOn                string
-	GPUDecodeMemory         int64
+	convert.Options
+	Image, Mask string
+	Views       []View
+	Geometry    bool
+	// HasVideo says that videos are decoded too, which the Options may be meant for.
+	HasVideo        bool
+	DecodeOn        string
+	GPUDecodeMemory int64
 	// IsSeen says that a stage reads a tensor, so that no flip may be left to its conversion.
 	IsSeen func(tensor string) bool
 	// OnHost says that tensors stay in the host's memory.
@@ -58,7 +61,8 @@ func New(c Config) (output.Media, error) {
 		views = slices.Concat([]View{{Name: "image", Steps: []string{c.Image}}}, views)
 	}
 	if len(views) == 0 {
-		if c.Mask != "" || c.DType != "" || c.ChannelsFirst || c.Geometry || c.Mean != nil || c.Std != nil || c.decodesOnGPU() {
+		converts := c.DType != "" || c.ChannelsFirst || c.Mean != nil || c.Std != nil
+		if c.Mask != "" || c.Geometry || c.decodesOnGPU() || (converts && !c.HasVideo) {
 			return nil, errors.New("a mask, a dtype, channels first, the geometry, decoding on the GPU, a mean and a deviation are for pictures, so they need --image or --view")
 		}
 		return nil, nil

@@ -1,0 +1,129 @@
+// Package video is the output that decodes a clip of each sample's video into the tensors "video" and "video.frames".
+package video
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
+	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/convert"
+	clips "github.com/shardctl/shardctl/internal/steps/video"
+)
+
+// Name is that of the tensor of frames.
+const Name = "video"
+
+// Config is the part of reader.Options that is about videos.
+type Config struct {
+	Steps string
+	convert.Options
+	// HasPictures says that pictures are decoded too, which Mean and Std may be meant for.
+	HasPictures bool
+	// IsSeen says that a stage reads the frames, so that no flip may be left to their conversion.
+	IsSeen bool
+	// OnHost says that tensors stay in the host's memory.
+	OnHost bool
+}
+
+// Output implements output.Media.
+type Output struct {
+	Config
+	clip  clips.Clip
+	steps *decode.Steps
+	// result is the conversion, but for the sizes. Frames that need none go in a plain buffer.
+	result   gpuupload.Pictures
+	converts bool
+}
+
+// New returns nil where videos stay bytes.
+func New(c Config) (output.Media, error) {
+	if c.Steps == "" {
+		return nil, nil
+	}
+	clip, pictureSteps, err := clips.Parse(c.Steps)
+	if err != nil {
+		return nil, err
+	}
+	o := &Output{Config: c, clip: clip}
+	if o.steps, err = decode.ParseSteps(pictureSteps); err != nil {
+		return nil, fmt.Errorf("--video: %w", err)
+	}
+	switch {
+	case o.steps.HasBucket():
+		return nil, errors.New("the step bucket is for pictures only; give the frames one size, as with resize=256,center-crop=224")
+	case (c.Mean != nil || c.Std != nil) && !o.steps.Normalizes() && !c.HasPictures:
+		return nil, errors.New("a mean and a deviation are for the step normalize, so add that to the video steps")
+	}
+	if o.result, err = c.For(o.steps); err != nil {
+		return nil, err
+	}
+	o.result.Erasures = o.steps.MaxErasures()
+	o.converts = o.result.DType != "uint8" || o.result.ChannelsFirst || o.result.Erasures > 0
+	if err := o.result.Check(); err != nil {
+		return nil, err
+	}
+	_, err = ffmpeg.Release()
+	return o, err
+}
+
+// Tensors implements output.Media.
+func (o *Output) Tensors() []string { return []string{Name} }
+
+// Cost implements output.Output.
+func (o *Output) Cost(int64) output.Cost {
+	shape, _ := o.steps.FixedShape()
+	return output.Cost{Bytes: o.clipBytes(shape), IsSlow: true}
+}
+
+// clipBytes is the host memory for one sample's frames.
+func (o *Output) clipBytes(shape decode.Shape) int64 {
+	result := o.result
+	result.Height, result.Width = shape.Height, shape.Width
+	bytes := int64(result.RowBytes())
+	if o.converts && o.OnHost {
+		bytes += int64(result.ResultRowBytes())
+	}
+	return bytes * int64(o.clip.Length)
+}
+
+// ClipTimes tells where a row's clip came from: from the start of its first frame to the end of its last, in seconds on the
+// file's clock. It is for a later output, on the worker that has just decoded the row.
+func (o *Output) ClipTimes(shared *output.Worker, _ *output.Batch, _ int) (field string, from, to float64) {
+	w := o.workerOf(shared)
+	return w.field, w.from, w.to
+}
+
+// videoOf picks the field that the steps name, or else the first that is named like a video, or else begins like one.
+func (o *Output) videoOf(sample *output.Sample) (decode.File, error) {
+	if name := o.steps.Field; name != "" {
+		data, has := sample.Field(name)
+		if !has {
+			return decode.File{}, output.InField(name, output.ErrMissing)
+		}
+		return decode.File{Name: name, Data: data}, nil
+	}
+	for _, field := range sample.Fields {
+		if ffmpeg.IsVideoField(field.Name) {
+			return decode.File{Name: field.Name, Data: field.Data}, nil
+		}
+	}
+	for _, field := range sample.Fields {
+		if !ffmpeg.Recognizes(field.Data) {
+			continue
+		}
+		if _, err := ffmpeg.Probe(field.Data); !errors.Is(err, ffmpeg.ErrNoVideo) {
+			return decode.File{Name: field.Name, Data: field.Data}, nil
+		}
+	}
+	return decode.File{}, errors.New("it has no video for --video (a field such as mp4, mov, mkv or webm)")
+}
+
+func (o *Output) originOf(info *ffmpeg.Info) decode.Origin {
+	if o.steps.IgnoresEXIF {
+		return decode.Origin{Shape: info.Shape}
+	}
+	return info.Origin
+}

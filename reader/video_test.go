@@ -1,0 +1,123 @@
+package reader
+
+import (
+	"bytes"
+	"fmt"
+	"image"
+	"image/png"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shardctl/shardctl/internal/testkit/check"
+	"github.com/shardctl/shardctl/internal/testkit/fixture"
+	"github.com/shardctl/shardctl/internal/testkit/videos"
+	"github.com/shardctl/shardctl/writer"
+)
+
+// packVideos makes a sample of each, under its number.
+func packVideos(t *testing.T, names ...string) string {
+	files := fixture.Files{}
+	for i, name := range names {
+		data := []byte(name)
+		if file := videos.All(t)[name]; file != nil {
+			data = file.Data
+		}
+		files[fmt.Sprintf("%02d.mp4", i)] = data
+	}
+	source, _ := files.Pack(t, "", writer.Options{NoShuffle: true})
+	return source
+}
+
+func TestClipsArePyAVsFrames(t *testing.T) {
+	all := videos.All(t)
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(name string) bool { return all[name].Times == nil })
+	source := packVideos(t, names...)
+	for _, steps := range []string{"clip=4:stride=3", "clip=5:fps=40", "spread=3", "clip=3:stride=45"} {
+		row := 0
+		for batch, err := range open(t, source, Options{Video: steps, BatchSize: 1, NoShuffle: true}).Epoch(t.Context()) {
+			check.NoError(t, err)
+			file, clip, numbers := all[names[row]], batch.Tensors["video"], valuesOf[int64](t, batch.Tensors["video.frames"])
+			check.Equal(t, clip.Shape, []int{1, len(numbers), file.Height, file.Width, 3})
+			for i, frame := range slices.Collect(slices.Chunk(clip.Data, len(file.Frame(0)))) {
+				distance := videos.Distance(frame, file.Frame(int(numbers[i])))
+				check.True(t, distance < 2, "%s, %s: frame %d of %v is %.1f levels from PyAV's", names[row], steps, i, numbers, distance)
+			}
+			if last := int64(len(file.Times) - 1); strings.HasSuffix(steps, "45") {
+				check.Equal(t, numbers, []int64{0, last, last})
+			}
+			row++
+		}
+		check.Equal(t, row, len(names))
+	}
+}
+
+func TestAFrameComesOutAsItsPictureWould(t *testing.T) {
+	file := videos.All(t)["turned-90-False.mp4"]
+	frame := image.NewRGBA(image.Rect(0, 0, file.Width, file.Height))
+	for i, pixel := range slices.Collect(slices.Chunk(file.Frame(39), 3)) {
+		copy(frame.Pix[4*i:], append(pixel, 255))
+	}
+	var picture bytes.Buffer
+	check.NoError(t, png.Encode(&picture, frame))
+	source, _ := fixture.Files{"a.png": picture.Bytes(), "a.movie": file.Data}.Pack(t, "", writer.Options{})
+	for _, steps := range []string{"resize=40,center-crop=31,flip:p=1", "grey,center-crop=21x33,resize=16x16,blur=1", "resize=20x30,rotate=20,contrast=1.5,resize=9x9"} {
+		tensors := firstBatch(t, source, Options{Image: steps, Video: "spread=2," + steps}).Tensors
+		want := tensors["image"].Data
+		distance := videos.Distance(tensors["video"].Data[len(want):], want)
+		check.True(t, distance < 2, "%s: %.1f levels from the picture", steps, distance)
+	}
+	check.Equal(t, firstBatch(t, source, Options{Video: "clip=1,ignore-exif"}).Tensors["video"].Shape, []int{1, 1, 64, 100, 3})
+}
+
+func TestStepsAreDrawnOnceAClip(t *testing.T) {
+	source := packVideos(t, slices.Repeat([]string{"h264.mp4"}, 6)...)
+	const steps = "clip=2:fps=1000,random-resized-crop=16,flip,color-jitter=0.4,erase:p=0.5" // one frame, twice
+	batch, seen := firstBatch(t, source, Options{Video: steps}), map[string]bool{}
+	for clip := range slices.Chunk(batch.Tensors["video"].Data, 2*768) {
+		check.Equal(t, clip[:768], clip[768:])
+		seen[string(clip)] = true
+	}
+	starts := slices.Compact(valuesOf[int64](t, batch.Tensors["video.frames"]))
+	check.True(t, len(seen) == 6 && len(starts) > 3, "%d different clips, from the frames %v", len(seen), starts)
+	check.Equal(t, firstBatch(t, source, Options{Video: steps, Workers: 1}).Tensors["video"].Data, batch.Tensors["video"].Data)
+}
+
+func TestClipsAreConvertedAndPadded(t *testing.T) {
+	source := packVideos(t, "h264.mp4", "not a video at all", "vp9.webm", "", "av1.mp4")
+	opts := Options{Video: "clip=3:stride=5,random-crop=8x6,flip", NoShuffle: true, SkipBad: true}
+	plain := firstBatch(t, source, opts)
+	pixels, numbers := plain.Tensors["video"].Data, valuesOf[int64](t, plain.Tensors["video.frames"])
+	check.Equal(t, []any{pixels[3*432:], numbers[9:]}, []any{pixels[:2*432], numbers[:6]})
+
+	opts.Video, opts.ChannelsFirst, opts.Mean, opts.Std = opts.Video+",normalize", true, []float32{0.5}, []float32{0.25}
+	look := Filter("video", func(clip Array, _ *rand.Rand) (bool, error) { return bytes.Contains(pixels, clip.Data), nil })
+	for _, opts.Stages = range [][]Stage{nil, {look}} {
+		converted := firstBatch(t, source, opts).Tensors["video"]
+		check.Equal(t, converted.Shape, []int{5, 3, 3, 6, 8})
+		for i, got := range valuesOf[float32](t, converted) {
+			want := (float32(pixels[i/144*144+i%48*3+i%144/48])/255 - 0.5) / 0.25
+			check.True(t, max(got-want, want-got) < 1e-5, "value %d is %v, want %v", i, got, want)
+		}
+	}
+	opts.Padding = PaddingDrop
+	check.Equal(t, len(firstBatch(t, source, opts).Tensors["video"].Data), 3*432*4)
+}
+
+func TestVideoMistakes(t *testing.T) {
+	for want, second := range map[string]string{"is not MP4": "<html>not found</html>", "is empty": "", "no video track": "sound.m4a", "end the video steps with a crop": "turned-90-False.mp4"} {
+		r := open(t, packVideos(t, "h264.mp4", second), Options{Video: "clip=2", NoShuffle: true})
+		check.ErrorContains(t, epochError(t, r), `sample "01": field mp4`, want)
+	}
+	source := packVideos(t, "h264.mp4")
+	check.ErrorContains(t, epochError(t, open(t, source, Options{Video: "clip=2,from=webm"})), "field webm")
+	for want, opts := range map[string]Options{
+		"begin them with clip": {Video: "resize=224"}, "did you mean flip": {Video: "clip=2,flop"}, "for pictures only": {Video: "clip=2,bucket=256"},
+		"add that to the video steps": {Video: "clip=2", Mean: []float32{1}}, "need --image": {Video: "clip=2", Geometry: true},
+	} {
+		_, err := Open(t.Context(), source, opts)
+		check.ErrorContains(t, err, want)
+	}
+}
