@@ -58,7 +58,7 @@ func (p *lossPolicy) apply(batch *pipeline.Batch, stats *Stats) error {
 	if isLast && bad > 0 {
 		p.opts.Logger.Warn(fmt.Sprintf("epoch %d: skipped %s of %d", batch.Start.Epoch, english.Plural(int(bad), "bad sample", ""), seen))
 	}
-	if lost := seen - stats.Samples; float64(lost) > mostPadding*float64(counted) && p.opts.Padding != PaddingDrop && !p.hasWarned {
+	if lost := seen - stats.Samples; float64(lost) > mostPadding*float64(counted) && p.opts.Padding != PaddingDrop && batch.Packed == nil && !p.hasWarned {
 		p.hasWarned = true
 		p.opts.Logger.Warn(fmt.Sprintf("%d%% of the rows are padding: copies of other rows, in the place of filtered or skipped samples. Leave them out of the loss, or pass --padding drop for shorter batches", 100*lost/seen))
 	}

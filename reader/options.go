@@ -26,6 +26,14 @@ type Options struct {
 	// Padding says what takes the place of a skipped or filtered sample. The default is PaddingFill.
 	Padding Padding
 
+	// BatchBudget, such as {"seconds": 300}, takes the place of BatchSize: a batch holds samples of like lengths, and its
+	// rows times its longest length is at most that. The key names a column.
+	BatchBudget map[string]float64
+	// Pack, such as {"npy": 4096}, fills rows of that many tokens with the documents in that field. They come as the
+	// tensors "npy", "npy.positions" and "npy.segments". BatchSize then counts rows, and a batch's Samples are the
+	// documents that begin in it. docs/batches.md describes both.
+	Pack map[string]int
+
 	// Seed decides the order and the augmentation.
 	Seed uint64
 	// NoShuffle reads in stored order.
@@ -51,6 +59,8 @@ type Options struct {
 	// SplitBy says what decides a sample's side. The default is SplitByPosition.
 	SplitBy SplitBy
 
+	// Join names datasets whose fields are added to each sample, by its key. A field in several comes from the last.
+	Join []string
 	// Fields are the fields to deliver, which each sample must have. nil delivers those that it has.
 	Fields []string
 	// Image lists the steps that decode each sample's picture into the tensor "image", such as

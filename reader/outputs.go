@@ -13,10 +13,12 @@ import (
 	"github.com/shardctl/shardctl/internal/output/audio"
 	"github.com/shardctl/shardctl/internal/output/convert"
 	"github.com/shardctl/shardctl/internal/output/field"
+	"github.com/shardctl/shardctl/internal/output/packed"
 	"github.com/shardctl/shardctl/internal/output/picture"
 	"github.com/shardctl/shardctl/internal/output/stack"
 	"github.com/shardctl/shardctl/internal/output/stage"
 	"github.com/shardctl/shardctl/internal/output/video"
+	"github.com/shardctl/shardctl/internal/supply/planned"
 )
 
 // outputs are what the options ask to be made of each sample.
@@ -29,6 +31,7 @@ type outputs struct {
 	fetched []string // the fields, or nil for all
 	// decodesMedia says that an output decodes the bulk of each sample. The class then comes with it.
 	decodesMedia bool
+	plan         *planned.Plan // nil unless batches are planned from a column
 }
 
 // media are the outputs that decode one kind of data. Each function returns nil if the options do not ask for it.
@@ -88,7 +91,16 @@ func newOutputs(o *Options) (_ *outputs, err error) {
 	if out.stages, err = stage.New(stages, inputs); err != nil {
 		return nil, err
 	}
-	if out.decodesMedia || o.Decode || len(o.Decoders) > 0 || len(stages) > 0 {
+	if out.plan, err = o.batchPlan(out.list); err != nil {
+		return nil, err
+	}
+	if plan := out.plan; plan != nil && plan.RowTokens > 0 {
+		pad, isNamed := o.PadValues[plan.Field]
+		if out.fields.Except = plan.Field; !isNamed {
+			pad = o.PadValue
+		}
+		out.list = append(out.list, &packed.Output{Field: plan.Field, RowTokens: plan.RowTokens, PadValue: pad}, out.fields)
+	} else if out.decodesMedia || o.Decode || len(o.Decoders) > 0 || len(stages) > 0 {
 		out.list = append(out.list, out.fields, out.stages)
 		if o.Collate == nil {
 			out.list = append(out.list, &stack.Output{IsBulk: !out.decodesMedia, PadValue: o.PadValue, PadValues: o.PadValues})
@@ -138,7 +150,7 @@ func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 			if o.Audio != "" && fields.KindOf(name) == fields.WAV { // other samples may have their sound in another format
 				continue
 			}
-			if o.Fields == nil && o.Decode && o.Collate == nil && count > 0 && fields.KindOf(name).IsNumeric() && !output.Decoders(o.Decoders).Has(name) {
+			if o.Fields == nil && o.Decode && o.Collate == nil && len(o.Pack) == 0 && count > 0 && fields.KindOf(name).IsNumeric() && !output.Decoders(o.Decoders).Has(name) {
 				required = append(required, name)
 			}
 		}

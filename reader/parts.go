@@ -1,6 +1,7 @@
 package reader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,8 @@ import (
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/supply/indexed"
+	"github.com/shardctl/shardctl/internal/supply/joined"
+	"github.com/shardctl/shardctl/internal/supply/planned"
 	"github.com/shardctl/shardctl/internal/supply/streamed"
 	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/internal/sys/trace"
@@ -30,12 +33,14 @@ type parts struct {
 	opts     Options
 	source   supply.Config
 	supply   supply.Supply
+	joins    *joined.Joins // nil without Options.Join
 	pipeline pipeline.Config
 	metrics  *metrics.Server // nil unless they are served
 
 	decoded          *output.DecodedCache // nil unless there is one
 	stopDecodedWaits context.CancelFunc
 	hasAnnouncedSize bool
+	batchSamples     int64 // on average, where batches are planned
 }
 
 func (p *parts) open(ctx context.Context, source string) error {
@@ -85,7 +90,7 @@ func (p *parts) open(ctx context.Context, source string) error {
 	if err := p.openSupply(ctx, outputs); err != nil {
 		return err
 	}
-	p.pipeline.Supply, p.pipeline.Link, p.pipeline.Required = p.supply, p.source.Fetcher, outputs.require(p.source.Datasets)
+	p.pipeline.Supply, p.pipeline.Link, p.pipeline.Required = p.supply, p.source.Fetcher, outputs.require(p.described())
 	if err := p.planMemory(); err != nil {
 		return err
 	}
@@ -151,7 +156,24 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 	switch {
 	case !slices.ContainsFunc(p.source.Datasets, func(d fetch.Dataset) bool { return !d.Indexed }):
 		p.source.KeepsResults = slices.Contains(outputs.cached, output.Cacher(outputs.stages))
-		p.supply, err = indexed.New(ctx, &p.source, subset)
+		if len(o.Join) > 0 {
+			if p.joins, err = joined.Open(ctx, &p.source, o.joinOptions()); err != nil {
+				return err
+			}
+		}
+		var plain *indexed.Supply
+		plain, err = indexed.New(ctx, &p.source, subset)
+		if p.supply = plain; err == nil && outputs.plan != nil {
+			p.supply, err = planned.New(ctx, plain, *outputs.plan)
+		}
+		if s, isPlanned := p.supply.(*planned.Supply); isPlanned && err == nil {
+			p.batchSamples = s.BatchSamples()
+		}
+		if err == nil && p.joins != nil {
+			p.supply, err = p.joins, p.joins.Wrap(ctx, p.supply, plain.Ordered())
+		}
+	case outputs.plan != nil || len(o.Join) > 0:
+		err = fmt.Errorf("buckets, --batch-budget, --pack and --join need an exact order: %w", ErrNoIndex)
 	case subset.IsAll():
 		p.supply, err = streamed.New(&p.source)
 	default:
@@ -160,8 +182,16 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 	return err
 }
 
+// described are the datasets as they look with the joined fields.
+func (p *parts) described() (datasets []fetch.Dataset) {
+	for _, d := range p.source.Datasets {
+		datasets = append(datasets, joined.Describe(d, p.source.Joined))
+	}
+	return datasets
+}
+
 func (p *parts) planMemory() error {
-	batch := tuning.BatchSize{Rows: int64(p.opts.BatchSize)}
+	batch := tuning.BatchSize{Rows: cmp.Or(p.batchSamples, int64(p.opts.BatchSize))}
 	if samples := p.supply.Len(); samples > 0 && p.opts.Tail != TailPad {
 		batch.Rows = min(batch.Rows, samples)
 	}
@@ -232,5 +262,5 @@ func (p *parts) close(stop func()) (err error) {
 	if p.pipeline.Pool != nil {
 		err = errors.Join(err, p.pipeline.Pool.Close())
 	}
-	return errors.Join(err, p.pipeline.Trace.Close(), p.metrics.Close())
+	return errors.Join(err, p.pipeline.Trace.Close(), p.metrics.Close(), p.joins.Close())
 }

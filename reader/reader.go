@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
@@ -89,7 +90,7 @@ func (r *Reader) Device() string { return r.pipeline.Pool.Device.Name() }
 
 // Classes are the names that the field cls counts through, where the dataset was packed with them. Joined or mixed
 // datasets share one list.
-func (r *Reader) Classes() []string { return r.source.Datasets[0].Classes }
+func (r *Reader) Classes() []string { return r.described()[0].Classes }
 
 // CurrentEpoch is the epoch that the next batch belongs to, counted from 0.
 func (r *Reader) CurrentEpoch() int { return int(r.at.Epoch) }
@@ -231,7 +232,7 @@ func (r *Reader) fail(ctx context.Context, err error) error {
 func (r *Reader) changedSource(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	for _, d := range r.source.Datasets {
+	for _, d := range slices.Concat(r.source.Datasets, r.source.Joined) {
 		if d.Source.HasChanged(ctx, d.Dataset) {
 			return d.Source.Name
 		}
@@ -286,6 +287,8 @@ func (r *Reader) prepareLookup() error {
 		return errClosed
 	case r.Len() < 0:
 		return fmt.Errorf("reading single samples: %w", ErrNoIndex)
+	case r.joins != nil:
+		return errors.New("single samples are read without --join, so open the datasets one by one")
 	case r.lookup == nil:
 		r.lookup = indexed.NewLookup(&r.source)
 	}

@@ -3,6 +3,7 @@ package reader
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/shardctl/shardctl/internal/plan/order"
 )
@@ -31,9 +32,9 @@ func (r *Reader) Sync(ctx context.Context, opts SyncOptions) (total Synced, err 
 		opts.Progress = func(int64, int64) {}
 	}
 	share := r.supply.Share(max(1, opts.Ranks))
-	for source, d := range r.source.Datasets {
+	for source, d := range slices.Concat(r.source.Datasets, r.source.Joined) {
 		staged, err := r.source.Fetcher.Stage(ctx, d, func(shard, chunk int) bool {
-			return share == nil || share[order.ChunkID{Source: source, Shard: shard, Chunk: chunk}]
+			return share == nil || source >= len(r.source.Datasets) || share[order.ChunkID{Source: source, Shard: shard, Chunk: chunk}]
 		}, func(done, all int64) { opts.Progress(total.Fetched+done, total.Fetched+all) })
 		if err != nil {
 			return total, err

@@ -31,6 +31,22 @@ const (
 func readerFlags(opts *reader.Options) []cli.Flag {
 	return slices.Concat(inTopic(topicOrder,
 		countFlag("batch", "`N` samples in each rank's batch", "64", &opts.BatchSize),
+		parsedFlag("batch-budget", "in place of --batch, batch like lengths up to a padded size of `COLUMN=N`, such as seconds=300", func(text string) error {
+			name, value, _ := strings.Cut(text, "=")
+			budget, err := strconv.ParseFloat(value, 64)
+			if opts.BatchBudget = map[string]float64{name: budget}; err != nil {
+				return usagef("--batch-budget takes a column and a number, such as seconds=300 or length=16384")
+			}
+			return nil
+		}),
+		parsedFlag("pack", "fill rows with the tokens of whole documents, as `FIELD=N` such as npy=4096; --batch counts rows", func(text string) error {
+			field, value, _ := strings.Cut(text, "=")
+			tokens, err := strconv.Atoi(value)
+			if opts.Pack = map[string]int{field: tokens}; err != nil {
+				return usagef("--pack takes a field and the tokens in a row, such as npy=4096")
+			}
+			return nil
+		}),
 		seedFlag("seed", "`N` decides the order and the augmentation", &opts.Seed),
 		switchFlag("no-shuffle", "read in stored order", &opts.NoShuffle),
 		countFlag("lanes", "read `N` places in the data at once, over all ranks", "64", &opts.Lanes),
@@ -43,12 +59,15 @@ func readerFlags(opts *reader.Options) []cli.Flag {
 		countFlag("epoch-steps", "an epoch is `N` steps, and goes on where the last one stopped", "each sample once", &opts.EpochSteps),
 	), inTopic(topicSubset,
 		numbersFlag("weights", "mix the datasets of a::b in the proportions `3,1`", "numbers above 0, such as 3,1", 0, &opts.Weights),
+		&cli.GenericFlag{Name: "join", Usage: "add the fields of the dataset `SRC2` by key; the flag repeats", Value: sourceList{&opts.Join}},
 		keysFlag("keep-keys", "read only the keys in `FILE`, one a line", &opts.KeepKeys),
 		keysFlag("drop-keys", "leave out the keys in `FILE`", &opts.DropKeys),
 		textFlag("split", "read the `train` or the val side of a random split", (*string)(&opts.Split)),
 		shareFlag("val-share", "the val side's `SHARE` of the samples", &opts.ValShare),
 		seedFlag("split-seed", "`N` decides the split", &opts.SplitSeed),
 		textFlag("split-by", "a sample's `position` decides its side, or its key, which survives appends and repacking", (*string)(&opts.SplitBy)),
+	), inTopic(topicPictures,
+		textFlag("image", "decode pictures by `STEPS`, such as random-resized-crop=224,flip,normalize", &opts.Image),
 	), inTopic(topicSpeed,
 		sizeFlag("memory", "the most that buffers hold, as a `SIZE`", "1GiB, or what the cores and batches need", &opts.Memory),
 		countFlag("connections", "`N` requests at once", "tuned, from 64", &opts.Connections),
@@ -73,7 +92,6 @@ func readingFlags(opts *reader.Options, stepTime *time.Duration) []cli.Flag {
 		shareFlag("max-bad-share", "stop skipping past this `SHARE` of an epoch", &opts.MaxBadShare),
 		textFlag("padding", "`fill` the place of a skipped sample with a copy of another, or drop it", (*string)(&opts.Padding)),
 	), inTopic(topicPictures,
-		textFlag("image", "decode pictures by `STEPS`, such as random-resized-crop=224,flip,normalize", &opts.Image),
 		viewsFlag(&opts.Views),
 		textFlag("decode-on", "where pictures are decoded and their steps run: `cpu` or gpu", &opts.DecodeOn),
 		sizeFlag("gpu-decode-memory", "decode in this `SIZE` of the GPU's memory", "1GiB", &opts.GPUDecodeMemory),
@@ -120,6 +138,16 @@ func keysFlag(name, usage string, keys *[]string) cli.Flag {
 	})
 }
 
+// sourceList keeps a source whole, since a pattern may have commas.
+type sourceList struct{ sources *[]string }
+
+func (sourceList) String() string { return "" }
+
+func (l sourceList) Set(text string) error {
+	*l.sources = append(*l.sources, text)
+	return nil
+}
+
 func viewsFlag(views *[]reader.View) cli.Flag {
 	return &cli.GenericFlag{Name: "view", Usage: "`NAME*K=STEPS` makes the tensor NAME of K views of each picture; *K is optional, and the flag repeats", Value: viewList{views}}
 }
@@ -164,6 +192,9 @@ func parsePadValues(text string, opts *reader.Options) error {
 func finishReaderFlags(c *cli.Context, opts *reader.Options) error {
 	if c.Duration("step-time") < 0 {
 		return usagef("--step-time cannot be negative")
+	}
+	if c.IsSet("batch") && c.IsSet("batch-budget") {
+		return usagef("--batch-budget takes the place of --batch, so give one of them")
 	}
 	if c.IsSet("rank") == c.IsSet("world-size") {
 		return nil

@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -81,6 +82,9 @@ func (b *Batch) Await(row int) (err error) {
 		b.Arrived = time.Now()
 		b.Starved += b.Arrived.Sub(began)
 	}
+	if err == nil {
+		err = b.Items[row].Match.Wait(b.ctx)
+	}
 	if err == nil && b.Damage == nil {
 		b.Damage = part.Damage()
 	}
@@ -104,6 +108,8 @@ func (b *Batch) Load(from, to int) {
 		}
 		sample.Fields, spare = slices.Clip(fields), spare[min(len(fields), len(spare)):]
 		if err := item.Part.Shard.RenumberClass(fields); err != nil {
+			b.Fail(row, err)
+		} else if err := item.Match.AddTo(&sample.Sample); err != nil {
 			b.Fail(row, err)
 		} else if err := Require(sample, b.Required); err != nil {
 			b.Fail(row, err)
@@ -209,7 +215,7 @@ func (b *Batch) clearRow(row int) {
 // Add gives the batch a tensor, and a plain buffer for it unless it has one.
 func (b *Batch) Add(t *Tensor) (err error) {
 	isTaken := b.Tensor(t.Name) != nil
-	if t.rows = len(b.Samples); t.Buffer == nil {
+	if t.rows = cmp.Or(t.OwnRows, len(b.Samples)); t.Buffer == nil {
 		if t.Buffer, err = b.Pool.get(t.RowBytes*t.rows*max(1, t.Views), !t.IsFixed); err != nil {
 			return err
 		}
@@ -231,7 +237,7 @@ func (b *Batch) Tensor(name string) *Tensor {
 // Upload starts the tensors on their way to the device.
 func (b *Batch) Upload() error {
 	for _, t := range b.Tensors {
-		if err := t.upload(len(b.Samples)); err != nil {
+		if err := t.upload(cmp.Or(t.OwnRows, len(b.Samples))); err != nil {
 			return err
 		}
 		for row := 0; t.ReplacesField && row < len(b.Samples); row++ {

@@ -113,6 +113,8 @@ func (t *Tally) Add(other Tally) {
 var (
 	// ErrFiltered turns a sample away without making it a bad one.
 	ErrFiltered = errors.New("a filter turned the sample away")
+	// ErrContinued marks an item that only continues a sample which another item stands for.
+	ErrContinued = errors.New("the item continues a sample")
 	// ErrMissing means that a sample lacks a field.
 	ErrMissing = errors.New("the sample does not have it")
 )

@@ -12,6 +12,8 @@ type Tensor struct {
 	// Frames, unless 0, is how many of a PictureBuffer's pictures make one row.
 	Frames int
 	Buffer *Buffer
+	// OwnRows, unless 0, is the number of rows of a tensor whose rows are not samples. Arrange leaves it alone.
+	OwnRows int
 	// IsFixed says that every batch has the same RowShape, so that a buffer needs no room to spare.
 	IsFixed bool
 	// HostRow, for a tensor that stages may read, describes a row before any conversion. Its Data is nil.
@@ -37,7 +39,7 @@ func (t *Tensor) Place(view, row int) int { return view*t.rows + row }
 func (t *Tensor) picture(place, frame int) int { return place*max(1, t.Frames) + frame }
 
 func (t *Tensor) copyRow(to, from int) {
-	for view := range max(1, t.Views) {
+	for view := 0; view < max(1, t.Views) && t.OwnRows == 0; view++ {
 		t.move(t.Place(view, to), t.Place(view, from))
 	}
 }
@@ -53,7 +55,7 @@ func (t *Tensor) move(to, from int) {
 }
 
 func (t *Tensor) clearRow(row int) {
-	for view := range max(1, t.Views) {
+	for view := 0; view < max(1, t.Views) && t.OwnRows == 0; view++ {
 		clear(t.Row(t.Place(view, row)))
 		if pictures, converts := t.Buffer.Buffer.(gpuupload.PictureBuffer); converts {
 			for frame := range max(1, t.Frames) {

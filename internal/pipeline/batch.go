@@ -97,14 +97,14 @@ func (b *Batch) finish(ctx context.Context, dropsPadding bool) error {
 	}
 	for _, fault := range b.Faults {
 		switch {
-		case fault == nil || b.IsFiller:
+		case fault == nil || b.IsFiller || errors.Is(fault, output.ErrContinued):
 		case errors.Is(fault, output.ErrFiltered):
 			b.Filtered++
 		default:
 			b.Bad = append(b.Bad, fault)
 		}
 	}
-	if b.good = b.Arrange(dropsPadding); b.IsFiller {
+	if b.good = b.Arrange(dropsPadding || b.Packed != nil); b.IsFiller {
 		b.Damage = nil
 	}
 	return b.Upload()

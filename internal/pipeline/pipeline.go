@@ -202,7 +202,7 @@ func (p *Pipeline) complete(b *Batch, before chan struct{}) {
 	if b.Err == nil {
 		b.Err = routine.Recover(func() error { return b.finish(p.ctx, p.DropsPadding) })
 	}
-	b.needsStandIn = b.good == 0 && p.LosesRows
+	b.needsStandIn = b.good == 0 && p.LosesRows && b.Packed == nil
 	if b.Times.Decoding += time.Since(began); p.Collate != nil && before != nil {
 		select {
 		case <-before:
@@ -326,6 +326,7 @@ func (p *Pipeline) fillIfBlank(ctx context.Context, b *Batch) error {
 	sample := cmp.Or(p.standIn, &standIn{})
 	filled := p.newBatch(output.NewStandIn(p.ctx, &p.Env, max(1, len(b.Samples)), &sample.Sample, sample.seed), b.Number)
 	filled.Start, filled.End, filled.CompletesPass, filled.Arrived = b.Start, b.End, b.CompletesPass, b.Arrived
+	filled.Bucket = b.Bucket
 	if b.Err = filled.begin(p.Outputs); b.Err == nil {
 		filled.fill(p.ctx, &p.worker, 0, 1)
 		b.Err = filled.finish(p.ctx, p.DropsPadding)

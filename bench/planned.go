@@ -1,0 +1,167 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/reader"
+	"github.com/shardctl/shardctl/tarshard"
+	"github.com/shardctl/shardctl/writer"
+)
+
+func init() {
+	measurements["packing"] = (*bench).packedRows
+	measurements["padding"] = (*bench).budgetPadding
+	measurements["buckets"] = (*bench).bucketCrops
+	measurements["join"] = (*bench).joinedCaptions
+}
+
+// writeSamples writes a dataset of one field.
+func writeSamples(dir, field string, count int, sample func(n int) (key string, data []byte)) error {
+	w, err := writer.Create(context.Background(), dir, writer.Options{NoFsync: true})
+	if err != nil {
+		return err
+	}
+	defer w.Abort()
+	for n := 0; n < count && err == nil; n++ {
+		key, data := sample(n)
+		err = w.Write(tarshard.Sample{Key: key, Fields: []tarshard.Field{{Name: field, Data: data}}})
+	}
+	if err == nil {
+		_, err = w.Close()
+	}
+	return err
+}
+
+// writeArrays writes arrays of log-normal lengths, and returns the sum of those.
+func writeArrays(dir string, count int, median, sigma, most float64) (total float64, err error) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	err = writeSamples(dir, "npy", count, func(n int) (string, []byte) {
+		length := int(min(most, math.Ceil(median*math.Exp(sigma*rng.NormFloat64()))))
+		total += float64(length)
+		return fmt.Sprint(n), append(fields.NPYHeader("uint16", []int{length}), make([]byte, 2*length)...)
+	})
+	return total, err
+}
+
+// onRanks shows visit every batch of an epoch, on each rank in turn.
+func onRanks(source string, opts reader.Options, world int, visit func(*reader.Batch)) error {
+	for opts.WorldSize, opts.Epochs = world, 1; opts.Rank < world; opts.Rank++ {
+		r, err := reader.Open(context.Background(), source, opts)
+		if err != nil {
+			return err
+		}
+		for batch, failure := range r.Epoch(context.Background()) {
+			if err = failure; err == nil {
+				visit(batch)
+			}
+		}
+		if err = errors.Join(err, r.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *bench) packedRows() error {
+	const rows, rowTokens = 8, 4096
+	dir, documents := b.path("documents"), dataset{samples: 100_000}.size()
+	tokens, err := writeArrays(dir, documents, 500, 1.2, 1e6)
+	if err != nil {
+		return err
+	}
+	for _, world := range []int{1, 8} {
+		steps := 0.0
+		if err := onRanks(dir, reader.Options{BatchSize: rows, Pack: map[string]int{"npy": rowTokens}}, world, func(*reader.Batch) { steps++ }); err != nil {
+			return err
+		}
+		filled := tokens / (steps * rows * rowTokens)
+		b.report(fmt.Sprintf("packing web-like documents in 8 rows of 4,096, world size %d", world), "97% filled", filled >= 0.97, "%.1f%% filled", 100*filled)
+	}
+	c, err := b.compare(comparison{Title: "Documents packed in rows", Unit: "samples/s"}, reading(us, dir, "--pack", fmt.Sprint("npy=", rowTokens), "--batch", fmt.Sprint(rows), "--epochs", "3"))
+	if err == nil {
+		rate := tokens / float64(documents) / median(c.of(us).CPU)
+		b.report("packing's speed", "20 million tokens a second a core", rate >= 20e6, "%s million tokens a second a core", number(rate/1e6))
+	}
+	return err
+}
+
+// budgetPadding lets an array's length stand for a clip's, in hundredths of a second: the plan sees only the numbers.
+func (b *bench) budgetPadding() error {
+	dir := b.path("clips")
+	total, err := writeArrays(dir, dataset{samples: 40_000}.size(), 700, 0.7, 3500)
+	for _, world := range []int{1, 8} {
+		padded := 0.0
+		if err == nil {
+			err = onRanks(dir, reader.Options{BatchBudget: map[string]float64{"length": 30_000}, Decode: true}, world, func(batch *reader.Batch) {
+				padded += float64(batch.Tensors["npy"].Shape[0] * batch.Tensors["npy"].Shape[1])
+			})
+		}
+		if waste := 1 - total/padded; err == nil {
+			b.report(fmt.Sprintf("padding of speech-like lengths in a budget of 300 s, world size %d", world), "under 5%", waste < 0.05, "%.1f%%", 100*waste)
+		}
+	}
+	return err
+}
+
+func (b *bench) bucketCrops() error {
+	p, err := b.local(photoSet)
+	if err != nil {
+		return err
+	}
+	var cropped, photos float64
+	short := 0
+	// A sixteenth of the side and of the step gives the same proportions as bucket=1024, and decodes far less.
+	if err := onRanks(p.local(), reader.Options{BatchSize: 32, Image: "bucket=64:step=4", Geometry: true}, 1, func(batch *reader.Batch) {
+		shape := batch.Tensors["image"].Shape
+		geometry := make([]int32, 7*shape[0])
+		_, _ = binary.Decode(batch.Tensors["image.geometry"].Data, binary.NativeEndian, geometry) // it has that size
+		for own := range slices.Chunk(geometry, 7) {
+			ratio := float64(own[0]) / float64(own[1]) * float64(shape[1]) / float64(shape[2])
+			cropped, photos = cropped+1-min(ratio, 1/ratio), photos+1
+		}
+		if shape[0] < 32 {
+			short++
+		}
+	}); err != nil {
+		return err
+	}
+	b.report("what `bucket=1024` crops away of a photo", "under 5%, in full batches", cropped/photos < 0.05 && short == 0, "%.1f%%; short batches: %d", 100*cropped/photos, short)
+	return nil
+}
+
+func (b *bench) joinedCaptions() error {
+	p, err := b.local(photoSet)
+	if err != nil {
+		return err
+	}
+	var keys []string
+	if err := onRanks(p.local(), reader.Options{NoShuffle: true, Fields: []string{"cls"}}, 1, func(batch *reader.Batch) {
+		for _, sample := range batch.Samples {
+			keys = append(keys, sample.Key)
+		}
+	}); err != nil {
+		return err
+	}
+	captions := b.path("captions")
+	if err := writeSamples(captions, "txt", len(keys), func(n int) (string, []byte) {
+		return keys[n], bytes.Repeat([]byte("a photo of something "), 5)
+	}); err != nil {
+		return err
+	}
+	args := []string{p.local(), "--image", "random-resized-crop=224,flip"}
+	plain := reading("without the join", args...)
+	plain.role = yardstick
+	c, err := b.compare(comparison{Title: "Photos with joined captions", Unit: "samples/s"}, reading(us, append(slices.Clip(args), "--join", captions)...), plain)
+	if err == nil {
+		b.hold("an aligned join of captions", c, c.of(us), c.of(plain.name), goal{ratio: 0.9, of: "the rate without it"})
+	}
+	return err
+}

@@ -1,0 +1,85 @@
+package reader
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/shardctl/shardctl/internal/testkit/check"
+	"github.com/shardctl/shardctl/internal/testkit/fixture"
+	"github.com/shardctl/shardctl/internal/testkit/s3server"
+	"github.com/shardctl/shardctl/tarshard"
+	"github.com/shardctl/shardctl/writer"
+)
+
+// captions writes a sample for each key, in that order, and adds its fields to files.
+func captions(t *testing.T, dest string, files fixture.Files, keys []string, fields ...string) string {
+	w, err := writer.Create(t.Context(), dest, writer.Options{ShardSamples: 70})
+	check.NoError(t, err)
+	for _, key := range keys {
+		sample := tarshard.Sample{Key: key}
+		for _, field := range fields {
+			files[key+"."+field] = []byte(field + " of " + key + " in " + dest)
+			sample.Fields = append(sample.Fields, tarshard.Field{Name: field, Data: files[key+"."+field]})
+		}
+		check.NoError(t, w.Write(sample))
+	}
+	_, err = w.Close()
+	check.NoError(t, err)
+	return dest
+}
+
+func TestJoinedFieldsComeByKeyInAnyOrder(t *testing.T) {
+	s3server.Fake(t)
+	files, keys := fixture.Random(1, 200, 9000), keysUpTo(200)
+	source, _ := files.Pack(t, "", writer.Options{ShardSamples: 45, NoShuffle: true})
+	plain := readEpoch(t, open(t, source, Options{}), files)
+	backwards := slices.Clone(keysUpTo(230))
+	slices.Reverse(backwards)
+	joins := []string{captions(t, "s3://datasets/aligned", files, keys, "txt", "emb"), captions(t, t.TempDir(), files, backwards, "txt", "cls")}
+
+	cache := t.TempDir()
+	for _, c := range []struct {
+		opts   Options
+		copies int
+	}{{Options{CacheDir: cache, Fields: []string{"emb"}}, 1}, {Options{CacheDir: cache}, 0}, {Options{CacheDir: CacheOff, Memory: 1 << 20, BatchSize: 4}, 1}} {
+		var log fixture.Log
+		c.opts.Join, c.opts.Logger = joins, log.Logger()
+		r, got := open(t, source, c.opts), []string{}
+		for batch, err := range r.Epoch(t.Context()) {
+			check.NoError(t, err)
+			for _, sample := range batch.Samples {
+				fields := map[string]bool{}
+				for _, field := range sample.Fields {
+					check.Equal(t, field.Data, files[sample.Key+"."+field.Name])
+					fields[field.Name] = true
+				}
+				check.True(t, fields["emb"] && (c.opts.Fields != nil || len(sample.Fields) == 4), "%s has %v", sample.Key, slices.Collect(maps.Keys(fields)))
+				got = append(got, sample.Key)
+			}
+		}
+		check.Equal(t, got, keysOf(plain))
+		check.Equal(t, []int{log.Count("WARN"), log.Count("a copy in their order")}, []int{c.copies, c.copies})
+	}
+
+	state, err := open(t, source, Options{Join: joins[:1], CacheDir: cache}).State()
+	check.NoError(t, err)
+	check.NoError(t, open(t, source, Options{Join: joins[:1], CacheDir: cache}).Restore(state))
+	check.ErrorContains(t, open(t, source, Options{Join: joins[1:], CacheDir: cache}).Restore(state), "joined")
+	check.ErrorContains(t, open(t, source, Options{}).Restore(state), "joined")
+}
+
+func TestKeysWithoutOneMatchAreFoundBeforeTheFirstBatch(t *testing.T) {
+	files, keys := fixture.Random(2, 100, 50), keysUpTo(100)
+	source, _ := files.Pack(t, "", writer.Options{})
+	opts := Options{Join: []string{captions(t, t.TempDir(), files, slices.Concat(keys[2:], keys[2:3]), "txt")}, CacheDir: t.TempDir()}
+	_, err := Open(t.Context(), source, opts)
+	check.ErrorContains(t, err, "2 keys are missing there and 1 repeated", "--on-error skip")
+
+	opts.DropKeys = keys[:3]
+	check.Equal(t, sortedKeys(readEpoch(t, open(t, source, opts), files)), keys[3:])
+	opts.DropKeys, opts.SkipBad, opts.BatchBudget = nil, true, map[string]float64{"bin.bytes": 900}
+	r := open(t, source, opts)
+	check.Equal(t, sortedKeys(readEpoch(t, r, files)), keys[3:])
+	check.Equal(t, r.Stats().Skipped, 3)
+}
