@@ -51,6 +51,8 @@ type Options struct {
 
 	// KeepKeys, unless nil, narrows the dataset to the samples with these keys. DropKeys leaves samples out.
 	KeepKeys, DropKeys []string
+	// Where narrows it to the samples whose columns pass a test, such as "width >= 512". See docs/columns.md.
+	Where string
 	// Split narrows it to one side of a random split, in which SplitVal has ValShare of the samples (default 0.1).
 	// The split depends on SplitSeed, and not on Seed.
 	Split     Split

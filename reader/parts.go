@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/fetch/retry"
 	"github.com/shardctl/shardctl/internal/output"
@@ -150,6 +151,9 @@ func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *out
 func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 	o := &p.opts
 	subset := indexed.Subset{Weights: o.Weights, KeepKeys: o.KeepKeys, DropKeys: o.DropKeys}
+	if subset.Where, err = where.Parse(o.Where); err != nil {
+		return fmt.Errorf("%w: %w", ErrOptions, err)
+	}
 	if o.Split != "" {
 		subset.Split = &order.Split{Seed: o.SplitSeed, ValShare: o.ValShare, IsTrain: o.Split == SplitTrain, ByKey: o.SplitBy == SplitByKey}
 	}
@@ -177,7 +181,7 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 	case subset.IsAll():
 		p.supply, err = streamed.New(&p.source)
 	default:
-		err = fmt.Errorf("weights, key lists and splits need an exact order: %w", ErrNoIndex)
+		err = fmt.Errorf("weights, key lists, --where and splits need an exact order: %w", ErrNoIndex)
 	}
 	return err
 }

@@ -62,6 +62,7 @@ func readerFlags(opts *reader.Options) []cli.Flag {
 		&cli.GenericFlag{Name: "join", Usage: "add the fields of the dataset `SRC2` by key; the flag repeats", Value: sourceList{&opts.Join}},
 		keysFlag("keep-keys", "read only the keys in `FILE`, one a line", &opts.KeepKeys),
 		keysFlag("drop-keys", "leave out the keys in `FILE`", &opts.DropKeys),
+		whereFlag(&opts.Where),
 		textFlag("split", "read the `train` or the val side of a random split", (*string)(&opts.Split)),
 		shareFlag("val-share", "the val side's `SHARE` of the samples", &opts.ValShare),
 		seedFlag("split-seed", "`N` decides the split", &opts.SplitSeed),

@@ -10,6 +10,7 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/dataset/keylist"
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
@@ -20,6 +21,8 @@ type Subset struct {
 	Weights []float64
 	// KeepKeys and DropKeys are nil where there is no such list.
 	KeepKeys, DropKeys []string
+	// Where is nil for all samples.
+	Where *where.Filter
 	// Split is nil for both sides.
 	Split *order.Split
 
@@ -29,7 +32,7 @@ type Subset struct {
 
 // IsAll reports whether every sample takes part, once.
 func (s *Subset) IsAll() bool {
-	return len(s.Weights) == 0 && s.KeepKeys == nil && s.DropKeys == nil && s.Split == nil
+	return len(s.Weights) == 0 && s.KeepKeys == nil && s.DropKeys == nil && s.Split == nil && s.Where == nil
 }
 
 func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.Source, error) {
@@ -49,10 +52,17 @@ func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.So
 			return (isKept || s.KeepKeys == nil) && !isDropped
 		}
 	}
+	var datasets []*dataset.Dataset
+	for _, d := range config.Datasets {
+		datasets = append(datasets, d.Dataset)
+	}
+	passing, err := s.Where.Select(ctx, config.Log, datasets...)
+	if err != nil {
+		return nil, err
+	}
 	sources := make([]order.Source, len(config.Datasets))
 	for i, d := range config.Datasets {
-		var err error
-		if sources[i].Shards, err = s.selectSamples(ctx, config.Fetcher, d.Dataset, isListed); err != nil {
+		if sources[i].Shards, err = s.selectSamples(ctx, config.Fetcher, d.Dataset, passing[i], isListed); err != nil {
 			return nil, err
 		}
 		if len(s.Weights) > 0 {
@@ -67,7 +77,7 @@ func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.So
 	return sources, nil
 }
 
-func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, isListed func(fetch.Listed) bool) ([]order.Shard, error) {
+func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, passing where.Kept, isListed func(fetch.Listed) bool) ([]order.Shard, error) {
 	shards := make([]order.Shard, len(d.Shards))
 	for i, shard := range d.Shards {
 		shards[i] = order.Shard{Samples: int(shard.Samples), ChunkSamples: int(shard.ChunkSamples), Bytes: shard.TarSize}
@@ -78,6 +88,9 @@ func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *d
 		for _, group := range s.splitTogether(d, shards) {
 			s.Split.Narrow(group)
 		}
+	}
+	for i, places := range passing {
+		shards[i].Keep = slices.DeleteFunc(places, func(place int32) bool { return !shards[i].Has(place) })
 	}
 	if s.KeepKeys == nil && s.DropKeys == nil && !byKey {
 		return shards, nil
