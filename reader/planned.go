@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/picture"
+	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/supply/planned"
 )
 
@@ -28,6 +29,13 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 		if !(plan.Budget > 0 && plan.Budget < math.MaxInt32*256) || plan.Column == "" {
 			return nil, errors.New("--batch-budget needs a column and a number above 0, such as seconds=300")
 		}
+		if o.Audio != "" && strings.HasSuffix("."+plan.Column, ".seconds") {
+			sound, err := steps.ParseSound(o.Audio)
+			if err != nil {
+				return nil, err
+			}
+			plan.Longest = sound.Longest
+		}
 		if o.Tail != TailKeep {
 			return nil, fmt.Errorf("batches have no fixed size with --batch-budget, so it does not go with --tail %s", o.Tail)
 		}
@@ -37,7 +45,7 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 		case tokens < 1 || tokens > maxRowTokens || field == "":
 			return nil, fmt.Errorf("--pack needs a field and from 1 to %d tokens, such as npy=4096", maxRowTokens)
 		case len(media) > 0 || len(o.Stages) > 0 || o.Collate != nil || len(o.Decoders) > 0:
-			return nil, errors.New("--pack makes the batch's tensors itself, so it does not go with --image, stages, decoders or a collate function")
+			return nil, errors.New("--pack makes the batch's tensors itself, so it does not go with --image, --audio, stages, decoders or a collate function")
 		case o.Fields != nil && !slices.Contains(o.Fields, plan.Field):
 			return nil, fmt.Errorf("--pack needs the field %s, which --fields leaves out", plan.Field)
 		}
@@ -48,7 +56,7 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 	case rules > 1:
 		return nil, errors.New("batches are planned in one way: give only one of the step bucket, one --batch-budget and one --pack")
 	case o.Repeats > 1 || o.EpochSteps > 0:
-		return nil, errors.New("the step bucket, --batch-budget and --pack do not go with --repeats or --epoch-steps")
+		return nil, errors.New("the step bucket, --batch-budget and --pack need an index, and do not go with --repeats or --epoch-steps")
 	}
 	return plan, nil
 }

@@ -3,6 +3,7 @@ package joined
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -10,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/tarshard"
@@ -66,7 +68,13 @@ func (j *Joins) alignedCopy(ctx context.Context, source *source) (fetch.Dataset,
 func (j *Joins) copiesDir() (_ string, err error) {
 	if cache := j.config.Fetcher.Cache(); cache != nil {
 		dir := filepath.Join(cache.Dir(), fmt.Sprint("shardctl-joined-", os.Geteuid()))
-		return dir, os.MkdirAll(dir, 0o700)
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return "", err
+		}
+		if info, err := os.Lstat(dir); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() { // as could be in /tmp
+			return "", cmp.Or(err, fmt.Errorf("%s belongs to another user", dir))
+		}
+		return dir, nil
 	}
 	if j.tempDir == "" {
 		j.tempDir, err = os.MkdirTemp("", "shardctl-joined-")

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -33,6 +34,8 @@ type Plan struct {
 	Column    string
 	Budget    float64
 	RowTokens int
+	// Longest, unless nil, turns a stored length into the most that the steps can make of it.
+	Longest func(float64) float64
 }
 
 // Supply implements supply.Supply. It takes the subset and its checks from the supply of plain batches.
@@ -68,8 +71,11 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 		if s.planner.Values, err = s.readColumn(ctx, plan.Column); err != nil {
 			break
 		}
+		if longest := plan.Longest; longest != nil && (longest(0) != 0 || longest(1) != 1 || longest(1e9) != 1e9) {
+			s.id += fmt.Sprint(" lengthened ", longest(0), longest(1), longest(10), longest(1e9))
+		}
 		if over := s.survey(plan.Budget); over > 0 {
-			s.Log.Warn(fmt.Sprintf("%s over --batch-budget %s=%g, and each is a batch of its own (--where '%[2]s <= %[3]g' leaves them out)",
+			s.Log.Warn(fmt.Sprintf("%s over --batch-budget %s=%g; such a sample is a batch of its own (--where can leave it out)",
 				english.Plural(over, "sample is", "samples are"), plan.Column, plan.Budget))
 		}
 	}
@@ -90,6 +96,9 @@ func (s *Supply) readColumn(ctx context.Context, name string) ([][][]float32, er
 		hash, err := columns.Numbers(ctx, d.Dataset, name, func(shard int, numbers []float64) {
 			values := make([]float32, d.Shards[shard].Samples)
 			for i, number := range numbers {
+				if s.plan.Longest != nil {
+					number = s.plan.Longest(number)
+				}
 				values[i] = float32(number)
 			}
 			all[source][shard] = values
@@ -216,6 +225,9 @@ func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
 	taken, err := parseTaken(saved.Taken)
 	round := s.planner.RoundSamples()
 	if err != nil || saved.Epoch > 1<<52/s.Len() || saved.Offset%round != 0 || (saved.Offset > 0 && saved.Offset+round > s.Len()) {
+		return at, saved.Damaged()
+	}
+	if s.plan.Budget == 0 && slices.ContainsFunc(taken, func(t batching.Taken) bool { return t.Size < 1 }) {
 		return at, saved.Damaged()
 	}
 	if last := len(taken) - 1; last >= 0 && taken[last].Layout == s.layout { // so that the run goes on with the very same batches
