@@ -16,6 +16,8 @@ type loader struct {
 	opts   *reader.Options
 	gpu    int // -1 for the host
 
+	transforms *transformPool
+
 	isMidEpoch bool // or may be
 	pull       func() (*reader.Batch, error, bool)
 	stop       func()
@@ -67,6 +69,9 @@ func (l *loader) next(ctx context.Context) (any, error) {
 	defer context.AfterFunc(ctx, l.cancel)()
 	l.isMidEpoch = true
 	batch, err, more := l.pull()
+	if failure := l.transforms.failure.Load(); failure != nil {
+		err = *failure
+	}
 	if !more || err != nil {
 		l.endLoop()
 		return nil, err

@@ -17,7 +17,7 @@ import (
 func rawFields(sample *reader.Sample, opts *reader.Options) iter.Seq[tarshard.Field] {
 	return func(yield func(tarshard.Field) bool) {
 		for _, field := range sample.Fields {
-			if _, hasValue := sample.Values[field.Name]; hasValue || field.Name == sample.Decoded || strings.EqualFold(field.Name, opts.Mask) {
+			if _, hasValue := sample.Values[field.Name]; hasValue || field.Name == sample.Decoded || isTransformed(sample, field.Name) || strings.EqualFold(field.Name, opts.Mask) {
 				continue
 			}
 			if isParsed := opts.Decode && fields.KindOf(field.Name) != fields.Bytes; !isParsed && !yield(field) {
@@ -31,7 +31,9 @@ func rawFields(sample *reader.Sample, opts *reader.Options) iter.Seq[tarshard.Fi
 func values(sample *reader.Sample) iter.Seq2[string, any] {
 	return func(yield func(string, any) bool) {
 		for name, value := range sample.Values {
-			switch value.(type) {
+			switch typed := value.(type) {
+			case transformed:
+				value = typed.layout
 			case map[string]any, []any: // neither comes from a function of Python's
 				if data, has := sample.Field(name); has && fields.KindOf(name) == fields.JSON {
 					if text, err := fields.Inflate(name, data); err == nil && utf8.Valid(text) {

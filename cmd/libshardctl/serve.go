@@ -28,6 +28,7 @@ type request struct {
 	ID           int64
 	Reader       reader.Options
 	Functions    []function
+	Transforms   []transformedPicture
 	Unstacked    bool
 	Ticket       int64 // of the call that is answered, with Failure or the payload
 	Failure      string
@@ -42,6 +43,7 @@ type request struct {
 type object struct {
 	sync.Mutex
 	loader     *loader
+	transforms transformPool
 	writer     *writer.Writer
 	stopWriter context.CancelFunc
 }
@@ -62,6 +64,8 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 	case "place":
 		rank, world, err := machine.RankFromEnv()
 		return []int{rank, world}, err
+	case "cores":
+		return machine.Read().CoresPerRank(), nil
 	case "exchange":
 		return exchange(ctx, req.ID, req.Ticket, req.Failure, payload)
 	case "close":
@@ -72,6 +76,8 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 	o.Lock()
 	defer o.Unlock()
 	switch req.Op {
+	case "add_process":
+		return o.transforms.add()
 	case "open":
 		return o.open(ctx, &req)
 	case "next":
@@ -89,9 +95,9 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 			o.writer.Abort()
 		}
 		if o.loader != nil {
-			return nil, o.loader.close()
+			return nil, errors.Join(o.loader.close(), o.transforms.close())
 		}
-		return nil, nil
+		return nil, o.transforms.close()
 	}
 	return nil, errors.New("unknown request " + req.Op)
 }
@@ -119,11 +125,14 @@ func (o *object) open(ctx context.Context, req *request) (any, error) {
 	if req.Unstacked {
 		req.Reader.Collate = func([]reader.Sample) (map[string]reader.Array, error) { return nil, nil }
 	}
+	if err := o.transforms.connect(req.Transforms, &req.Reader); err != nil {
+		return nil, err
+	}
 	r, err := reader.Open(ctx, req.Location, req.Reader)
 	if err != nil {
 		return nil, err
 	}
-	o.loader = &loader{reader: r, opts: &req.Reader, gpu: -1}
+	o.loader = &loader{reader: r, opts: &req.Reader, gpu: -1, transforms: &o.transforms}
 	if number, isCUDA := strings.CutPrefix(r.Device(), "cuda:"); isCUDA {
 		o.loader.gpu, err = strconv.Atoi(number)
 	}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ._arrays import Arrays, Loan
+from ._pictures import Pictures
 
 Sample = dict[str, Any]
 
@@ -30,23 +31,31 @@ class Batch(NamedTuple):
 class Rows:
     """A batch as Go made it: tensors, and a list for each other field."""
 
-    def __init__(self, reply: dict[str, Any], arrays: Arrays, channels_last: list[str], for_threads: bool) -> None:
+    def __init__(self, reply: dict[str, Any], arrays: Arrays, pictures: Pictures, for_threads: bool) -> None:
         loans = {name: Loan(lent, arrays.gpu) for name, lent in reply["tensors"].items()}
-        self.tensors = {name: arrays.borrow(loan, name in channels_last, for_threads) for name, loan in loans.items()}
+        self.tensors = {
+            name: arrays.borrow(loan, pictures.is_channels_last(name), for_threads) for name, loan in loans.items()
+        }
         self.position: dict[str, Any] = reply["position"]
         self.keys: list[str] = reply["keys"]
         self.valid: int = reply["valid"]
         self.is_last: bool = reply["is_last"]
-        self.numeric: list[str] = reply["numeric"]  # the lists that would be tensors, had Go stacked them
         self.columns: dict[str, list[Any]] = reply["values"]
         for field, address in reply["fields"].items():
             ranges = struct.iter_unpack("PP", _MEMORY[address - 1 : address - 1 + _RANGE_BYTES * len(self.keys)])
             self.columns[field] = [_MEMORY[start - 1 : end - 1] if start else None for start, end in ranges]
+        pictures.complete(self.tensors, self.columns, self.keys, arrays)
+        self.numeric = [name for name in reply["numeric"] if name in self.columns]  # the lists that could be tensors
+        self._pictures = pictures
 
     def samples(self, with_tensors: bool = True) -> list[Sample]:
-        columns = {**self.columns, **self.tensors} if with_tensors else self.columns
+        tensors = self.tensors if with_tensors else {}
         return [
-            {"__key__": key, **{field: column[row] for field, column in columns.items() if column[row] is not None}}
+            {
+                "__key__": key,
+                **{field: column[row] for field, column in self.columns.items() if column[row] is not None},
+                **{name: self._pictures.row_of(name, tensor, row) for name, tensor in tensors.items()},
+            }
             for row, key in enumerate(self.keys)
         ]
 

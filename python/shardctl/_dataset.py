@@ -18,10 +18,12 @@ from . import _accelerate, _callers, _native, _ranks
 from ._batch import Sample
 from ._loader import Loader, known_length
 from ._options import Location
+from ._pictures import Pictures
 from ._ranks import Place
 
 _STEP = 16  # samples that each worker takes at a time
-BATCH_SETTINGS = {"batch_size", "tail", "padding", "pad_value", "transform", "collate", "image", "device", "arrays"}
+BATCH_SETTINGS = {"batch_size", "tail", "padding", "pad_value", "transform", "collate", "device", "arrays"}
+_PICTURE_SETTINGS = ("image", "geometry", "mask", "dtype", "channels_first", "mean", "std")
 
 
 class _SampleLoader(Loader):
@@ -46,7 +48,7 @@ class Dataset(IterableDataset[Sample]):
         world_size: The number of ranks, which is found likewise.
         group: The process group, or the device mesh's dimension, whose ranks take different samples.
         settings: Any of Loader's but those of batches, which are batch_size, tail, padding, pad_value, transform,
-            collate, image, device and arrays. Here decode is False unless it is given.
+            collate, device and arrays. Here decode is False unless it is given. With image, arrays are torch's.
     """
 
     def __init__(
@@ -60,9 +62,10 @@ class Dataset(IterableDataset[Sample]):
     ) -> None:
         if misplaced := settings.keys() & BATCH_SETTINGS:
             raise TypeError(
-                f"{', '.join(sorted(misplaced))}: a Dataset yields raw samples; shardctl.Loader makes batches"
+                f"{', '.join(sorted(misplaced))}: a Dataset yields single samples; shardctl.Loader makes batches"
             )
         inspect.signature(Loader).bind(source, **settings)  # a misspelt setting would otherwise fail in a worker
+        Pictures(settings).warn_of_python()
         for name in ("keep_keys", "drop_keys"):
             if isinstance(settings.get(name), Iterator):  # the first epoch would use it up
                 settings[name] = list(settings[name])
@@ -160,7 +163,9 @@ class Dataset(IterableDataset[Sample]):
             "world_size": ranks * workers,
             "epochs": progress["epoch"] + 1,
         }
-        with _SampleLoader(self._source, _STEP, arrays="numpy", **settings) as loader:
+        if has_image := bool(settings.get("image")):
+            settings["workers"] = settings.get("workers") or max(1, _native.cores() // workers)
+        with _SampleLoader(self._source, _STEP, arrays="torch" if has_image else "numpy", **settings) as loader:
             if progress["before_step"]:
                 loader.load_state_dict(progress["before_step"])
             else:
@@ -190,7 +195,7 @@ def _count(source: Any, settings: Mapping[str, Any], place: Place | None) -> tup
 
 def _count_without_loading_go(source: Any, settings: Mapping[str, Any], place: Place | None) -> tuple[int | None, int]:
     """Returns the samples and the ranks. A child counts them, since workers cannot be forked once Go is loaded."""
-    left_out = ("decoders", "stages", "cache_decoded", "decoded_memory", "trace", "metrics")
+    left_out = ("decoders", "stages", "cache_decoded", "decoded_memory", "trace", "metrics", *_PICTURE_SETTINGS)
     count = functools.partial(_count, source, {k: v for k, v in settings.items() if k not in left_out}, place)
     if _native.is_loaded() or multiprocessing.current_process().daemon:  # which may have no children
         return count()

@@ -12,6 +12,7 @@ from ._accelerate import Preparable
 from ._batch import Batch, Rows, Sample, UsualKeys
 from ._native import Error
 from ._options import Location, Size
+from ._pictures import Image, Pictures
 from ._ranks import Place
 from ._reader import Position, Reader
 from ._stages import Stage
@@ -52,6 +53,7 @@ class Loader(Preparable):
         split_by: With "key", a sample's side follows from its key, and stays when the dataset grows or is repacked.
         fields: The fields to deliver, which each sample must have. By default it is all that it has.
         image: The steps that decode each picture into the tensor "image", such as "resize=256,center-crop=224".
+            A transform of torchvision, timm or open_clip is turned into steps; any other function runs in processes.
             A dict makes a tensor of each name from one decode. A list in it gives that tensor a first axis of views.
         geometry: Adds "image.geometry" and "image.matrix", which say where in the picture the pixels came from.
         mask: A field that follows the picture's crops and flips into the tensor "mask".
@@ -66,6 +68,8 @@ class Loader(Preparable):
         transform: Changes each finished sample, as a dict.
         arrays: The kind of tensors. The default is torch's where it is installed.
         device: Where tensors go: "cpu", "cuda:N", or "cuda" for torch's current device.
+        decode_on: With "gpu", pictures are decoded by nvJPEG and their steps run on the device.
+        gpu_decode_memory: The device memory that decoding on the GPU works in. The default is 1 GiB.
         on_error: With "skip", a bad sample becomes padding and the run goes on.
         max_bad_share: The share of bad samples past which even a run that skips them fails.
         cache: A folder for downloaded shards, or False for none. The default is in the user's cache folder.
@@ -74,7 +78,8 @@ class Loader(Preparable):
         cache_decoded: Keeps the results of the image steps before the first random one, and of Deterministic stages.
         decoded_memory: Keeps those results in so much memory, and not on the disk.
         memory: The limit on the loader's buffers.
-        workers: The threads that decode, and those that run your functions. By default it follows the cores.
+        workers: The threads that decode, and the threads or processes that run your functions.
+            By default it follows the cores.
         connections: The requests under way at once. By default it is tuned while running.
         read_ahead: The bytes fetched ahead of need. By default it is tuned while running.
         epochs: How many epochs the run has. It only keeps the loader from prefetching past the last.
@@ -115,7 +120,7 @@ class Loader(Preparable):
         split_seed: int = 0,
         split_by: Literal["key"] | None = None,
         fields: Sequence[str] | str | None = None,
-        image: str | Mapping[str, str | Sequence[str]] | None = None,
+        image: Image | None = None,
         geometry: bool = False,
         mask: str | None = None,
         dtype: object = None,
@@ -129,6 +134,8 @@ class Loader(Preparable):
         transform: Callable[[Sample], Sample] | None = None,
         arrays: Literal["torch", "numpy"] | None = None,
         device: object = "cpu",
+        decode_on: Literal["cpu", "gpu"] = "cpu",
+        gpu_decode_memory: Size | None = None,
         on_error: Literal["fail", "skip"] = "fail",
         max_bad_share: float = 0.1,
         cache: Location | Literal[False] | None = None,
@@ -165,6 +172,8 @@ class Loader(Preparable):
         for name in ("keep_keys", "drop_keys", "stages"):
             settings[name] = None if settings[name] is None else list(settings[name])
         self._start(settings)
+        if not self._yields_samples:  # a Dataset opens many loaders, and warns by itself
+            Pictures(settings).warn_of_python()
 
         # Opening now reports a bad setting or source at once, though the job and the GPU may not be set up yet.
         try:

@@ -1,6 +1,9 @@
 """The way into the Go library."""
 
+import contextlib
 import ctypes
+import functools
+import importlib.metadata
 import itertools
 import json
 import logging
@@ -37,9 +40,17 @@ _ERRORS = {"usage": ValueError, "gpu_memory": OutOfGPUMemory}
 
 
 def environment() -> dict[str, str]:
-    """The process's environment, with the libjpeg-turbo of this package unless it names another."""
-    libjpeg = BINARIES / "libjpeg.so"
-    return {**({"SHARDCTL_LIBJPEG": str(libjpeg)} if libjpeg.exists() else {}), **os.environ}
+    """The process's environment, with the libraries that pip has installed unless it names others."""
+    return {**_installed_libraries(), **os.environ}
+
+
+@functools.cache
+def _installed_libraries() -> dict[str, str]:
+    paths = {"SHARDCTL_LIBJPEG": str(BINARIES / "libjpeg.so")}
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        nvjpeg = importlib.metadata.distribution("nvidia-nvjpeg-cu12")
+        paths["SHARDCTL_LIBNVJPEG"] = str(nvjpeg.locate_file("nvidia/nvjpeg/lib/libnvjpeg.so.12"))
+    return {name: path for name, path in paths.items() if os.path.exists(path)}
 
 
 _loaded: tuple[int, ctypes.CDLL] | None = None  # and by which process
@@ -99,7 +110,7 @@ def new_id() -> int:
 def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
     """Makes a request of the reader or writer with that id. The GIL is free while it waits."""
     go, size = library(), ctypes.c_size_t()
-    if op in ("open", "create", "place"):
+    if op in ("open", "create", "place", "cores"):
         request["environment"] = environment()
     task = go.shardctlStart(_encode({"op": op, "id": id, **request}).encode(), payload, len(payload))
     try:
@@ -114,6 +125,11 @@ def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
                 return reply["result"]
     finally:
         go.shardctlEnd(task)
+
+
+def cores() -> int:
+    """This rank's share of the cores that the container may use."""
+    return int(call("cores", 0))
 
 
 def hand_over(tensor: int, stream: int) -> None:

@@ -34,7 +34,8 @@ def _numbers(values: float | Sequence[float]) -> list[float]:
 
 
 _VALUES: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(["cache_size", "decoded_memory", "memory", "read_ahead", "shard_size"], size_in_bytes),
+    **dict.fromkeys(["cache_size", "decoded_memory", "gpu_decode_memory", "memory"], size_in_bytes),
+    **dict.fromkeys(["read_ahead", "shard_size"], size_in_bytes),
     **dict.fromkeys(["weights", "mean", "std"], _numbers),
     "cache": lambda cache: "off" if cache is False else os.path.expanduser(cache),
     "dtype": dtype_name,

@@ -2,12 +2,14 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import _native, _options, _stages
 from ._arrays import Arrays
 from ._batch import Rows
+from ._pictures import Pictures
+from ._processes import Processes
 from ._ranks import Place
 
 Position = dict[str, Any]  # "epoch", and the "state" that Go can restore
@@ -16,24 +18,16 @@ Position = dict[str, Any]  # "epoch", and the "state" that Go can restore
 PYTHON_ONLY = ("source", "group", "arrays", "decoders", "stages", "collate", "transform")
 
 
-def reader_options(settings: Mapping[str, Any], place: Place, device: str) -> dict[str, Any]:
+def reader_options(settings: Mapping[str, Any], pictures: Pictures, place: Place, device: str) -> dict[str, Any]:
     arguments = {name: value for name, value in settings.items() if name not in PYTHON_ONLY}
     if isinstance(pad_value := arguments["pad_value"], Mapping):
         arguments |= {"pad_value": 0, "pad_values": {name: float(value) for name, value in pad_value.items()}}
-    if isinstance(image := arguments["image"], Mapping):
-        arguments |= {"image": None, "views": [_view(name, steps) for name, steps in image.items()]}
-        if settings["transform"] and any(view["Stacked"] for view in arguments["views"]):
-            raise ValueError("transform cannot take a list of views: give each view a name of its own")
-    elif not isinstance(image, str | None):
-        raise ValueError(f'image is a {type(image).__name__}, and must be steps such as "center-crop=224", or a dict')
-    return _options.for_go({**arguments, **place._asdict(), "device": device})
+    return _options.for_go({**arguments, **pictures.for_go(), **place._asdict(), "device": device})
 
 
-def _view(name: str, steps: str | Sequence[str]) -> dict[str, Any]:
-    listed = [steps] if isinstance(steps, str) else steps
-    if not isinstance(listed, Sequence) or not all(isinstance(each, str) for each in listed):
-        raise ValueError(f'the view {name!r} must be steps such as "center-crop=224", or a list of them')
-    return {"Name": name, "Steps": listed, "Stacked": not isinstance(steps, str)}
+def _close(id: int, processes: Processes) -> None:
+    processes.stop()  # first, since the reader waits for those that are at work
+    _native.close(id)
 
 
 class Reader:
@@ -42,18 +36,19 @@ class Reader:
         self.place, self.asked_device = place, device
         self.arrays = Arrays(settings["arrays"], device, _options.dtype_name(settings["dtype"]))
         self.threads: int = settings["workers"] or min(os.cpu_count() or 1, 16)
-        pictures = list(settings["image"]) if isinstance(settings["image"], Mapping) else ["image"]
-        self._channels_last = pictures if settings["image"] and not settings["channels_first"] else []
+        self.pictures = pictures = Pictures(settings)
         self._for_threads = settings["transform"] is not None
         self._functions = _stages.Functions(settings["decoders"] or {}, settings["stages"] or ())
         self._id = _native.new_id()
-        self.close = weakref.finalize(self, _native.close, self._id)
+        processes = Processes(self._id)
+        self.close = weakref.finalize(self, _close, self._id, processes)
         self.close.atexit = settings["trace"] is not None  # which must be finished. The kernel frees all else
         try:
             opened = self._call(
                 "open",
                 location=settings["source"],
-                reader=reader_options(settings, place, device),
+                reader=reader_options(settings, pictures, place, device),
+                transforms=processes.start(pictures.in_python, settings["workers"]),
                 functions=self._functions.descriptions,
                 unstacked=unstacked,
             )
@@ -99,7 +94,7 @@ class Reader:
             if reply is None:
                 return
             self.position = position = reply["position"]
-            yield Rows(reply, self.arrays, self._channels_last, self._for_threads)
+            yield Rows(reply, self.arrays, self.pictures, self._for_threads)
 
     def _next(self, position: Position) -> Any:
         self.return_to(position)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import shardctl
-from shardctl import _dataset, _native, _options, _ranks, _reader
+from shardctl import _dataset, _native, _options, _pictures, _ranks, _reader
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,7 +28,8 @@ def names(options):
 
 
 def test_loader_has_every_option_of_the_reader():
-    options = _reader.reader_options({**defaults(shardctl.Loader), "pad_value": {}, "image": {}}, _ranks.ALONE, "cpu")
+    settings = {**defaults(shardctl.Loader), "pad_value": {}}
+    options = _reader.reader_options(settings, _pictures.Pictures(settings), _ranks.ALONE, "cpu")
     assert names(options) == go_fields("reader") - {"decoders", "stages", "collate", "logger"}
     assert names(options["S3"]) == go_fields("s3")
 

@@ -1,0 +1,487 @@
+"""Turns a transform of torchvision, timm or open_clip into image steps, as far as the steps do the very same.
+
+Nothing here imports those libraries. A transform is known by the module and name of its exact class, since a subclass
+may do anything.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+_AS_PILLOW_DECODES = ["ignore-exif", "ignore-alpha"]  # Image.open(file).convert("RGB")
+
+
+class Translation(NamedTuple):
+    steps: str
+    rest: Sequence[Callable[[Any], Any]] = ()  # to run in turn on the steps' result, as a PIL image
+    obstacle: str = ""  # the first transform that has no step, and why
+
+
+def steps(transform: Callable[[Any], Any]) -> str:
+    """Returns the image steps that do what a transform of torchvision, timm or open_clip does.
+
+    The string suits Loader's image=, `shardctl read --image` and `shardctl view --image`.
+
+    Raises:
+        ValueError: Some part of the transform has no step. A Loader can still run it, in Python.
+    """
+    translation = translate(transform)
+    if translation.obstacle:
+        raise ValueError(f"{translation.obstacle}. Loader(image=) takes the transform itself, and runs that in Python")
+    return translation.steps
+
+
+def translate(transform: Callable[[Any], Any] | str) -> Translation:
+    if isinstance(transform, str):
+        return Translation(transform)
+    picture, parts = _Picture(), list(_flattened([transform]))
+    for number, part in enumerate(parts):
+        try:
+            _add(part, picture)
+        except _NoStep as reason:
+            return Translation(",".join(picture.steps), [*picture.finishers, *parts[number:]], str(reason))
+    if picture.form == "floats":
+        picture.steps.append(f"normalize:mean={_numbers(picture.mean)}:std={_numbers(picture.std)}")
+    return Translation(",".join(picture.steps + picture.erasures))
+
+
+class _NoStep(Exception):
+    """Says why the steps cannot do what a transform does."""
+
+
+@dataclass
+class _Picture:
+    """What the transforms so far have made of the picture."""
+
+    steps: list[str] = field(default_factory=_AS_PILLOW_DECODES.copy)
+    form: Literal["pillow", "bytes", "floats"] = "pillow"  # the last two are tensors
+    channels: int = 3
+    has_own_colors: bool = True  # its pixels have only been moved
+    mean: Any = 0.0  # floats are (level / 255 - mean) / std
+    std: Any = 1.0
+    erasures: list[str] = field(default_factory=list)
+    # The transforms that convert, normalize and erase. Python runs them itself if it has to run a later one.
+    finishers: list[Callable[[Any], Any]] = field(default_factory=list)
+
+
+def _kind(transform: Any) -> str:
+    """Such as "v2.Resize", or "" for what is not plainly one of the libraries' own."""
+    named = transform if hasattr(transform, "__code__") else type(transform)
+    is_altered = getattr(transform, "_forward_hooks", None) or getattr(transform, "_forward_pre_hooks", None)
+    if is_altered or any(callable(getattr(named, name, None)) for name in getattr(transform, "__dict__", ())):
+        return ""
+    module = getattr(named, "__module__", None) or ""
+    library = next((library for start, library in _LIBRARIES.items() if module.startswith(start)), None)
+    return f"{library}.{named.__name__}" if library else ""
+
+
+_LIBRARIES = {
+    "torchvision.transforms.v2.": "v2",
+    "torchvision.transforms.": "v1",
+    "timm.data.": "timm",
+    "open_clip.transform": "open_clip",
+    "torch.nn.modules.": "nn",
+}
+
+
+def _flattened(transforms: Iterable[Any]) -> Iterator[Any]:
+    for transform in transforms:
+        kind = _kind(transform)
+        if kind in ("v1.Compose", "v2.Compose", "nn.Sequential"):
+            yield from _flattened(transform if kind == "nn.Sequential" else transform.transforms)
+        elif kind == "v1.ImageClassification":  # the transforms() of torchvision's pretrained weights
+            v1 = sys.modules["torchvision.transforms"]
+            yield v1.Resize(transform.resize_size, transform.interpolation, antialias=transform.antialias)
+            yield from (v1.CenterCrop(transform.crop_size), v1.ToTensor(), v1.Normalize(transform.mean, transform.std))
+        elif kind == "v1.Lambda" and _kind(transform.lambd):
+            yield from _flattened([transform.lambd])
+        elif kind != "nn.Identity":
+            yield transform
+
+
+def _add(transform: Any, picture: _Picture) -> None:
+    kind = _kind(transform)
+    try:
+        if kind in _FINISHERS:
+            _FINISHERS[kind](transform, picture)
+            picture.finishers.append(transform)
+        else:
+            _require(kind in _STEPS, "")
+            _require(not picture.erasures, "after erasing")
+            _require(picture.form != "floats" or kind in _MOVERS, "on floats (put it before the conversion)")
+            picture.steps += _STEPS[kind](transform, picture)
+            picture.has_own_colors &= kind in _MOVERS
+    except _NoStep as reason:
+        name = getattr(transform, "__qualname__", type(transform).__name__)
+        raise _NoStep(f"{name} has no image step {reason}".strip()) from None
+
+
+def _require(condition: Any, otherwise: str) -> None:
+    if not condition:
+        raise _NoStep(otherwise)
+
+
+_STEPS: dict[str, Callable[[Any, _Picture], list[str]]] = {}
+_FINISHERS: dict[str, Callable[[Any, _Picture], None]] = {}
+_MOVERS: set[str] = set()  # the kinds that only move pixels, and so can run ahead of a conversion to floats
+
+
+def _kinds(names: str) -> list[str]:
+    """A name without a library stands for both versions of torchvision's."""
+    return [kind for name in names.split() for kind in ([name] if "." in name else [f"v1.{name}", f"v2.{name}"])]
+
+
+def _translates(names: str, table: dict[str, Any] = _STEPS, only_moves: bool = False) -> Callable[[Any], None]:
+    _MOVERS.update(_kinds(names) if only_moves else ())
+    return lambda function: table.update(dict.fromkeys(_kinds(names), function))
+
+
+# Writing arguments.
+
+
+def _number(value: Any) -> str:
+    return np.format_float_positional(float(value), 12, fractional=False, trim="-")
+
+
+def _numbers(values: Any) -> str:
+    texts = [_number(np.format_float_positional(value)) for value in np.asarray(values, np.float32).flat]
+    return "/".join(texts[:1] if len(set(texts)) == 1 else texts)
+
+
+def _range(ends: Sequence[Any]) -> str:
+    _require(ends[0] <= ends[-1], "with a range that runs backwards")
+    return "..".join(dict.fromkeys(map(_number, ends)))
+
+
+def _size(size: Any, as_square: bool = False) -> str:
+    height, width = (size, size) if isinstance(size, int) else (size[0], size[-1])
+    return str(width) if width == height and not as_square else f"{width}x{height}"
+
+
+def _step(name: str, **options: Any) -> str:
+    """Options that are None are left out."""
+    given = {option.replace("_", "-"): value for option, value in options.items() if value is not None}
+    return name + "".join(f":{option}={value}" for option, value in given.items())
+
+
+def _unless(default: str, text: str) -> str | None:
+    return None if text == default else text
+
+
+_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+
+
+def _filter_name(interpolation: Any) -> str:
+    if isinstance(interpolation, list | tuple):
+        names = sorted(map(_filter_name, interpolation))
+        return "random" if names == ["bicubic", "bilinear"] else " or ".join(names)
+    value = getattr(interpolation, "value", interpolation)
+    return _PILLOW_FILTERS.get(value, str(value))
+
+
+def _resize_filter(transform: Any, picture: _Picture) -> str | None:
+    name = _filter_name(transform.interpolation)
+    if picture.form != "pillow":  # torch resizes as Pillow does only with these. It does not clip floats
+        like_pillow = ["bilinear"] if picture.form == "floats" else ["bilinear", "bicubic", "random"]
+        is_antialiased = name in like_pillow and getattr(transform, "antialias", True) is True
+        _require(is_antialiased or name == "nearest-exact", f"on a tensor with {name} and this antialias")
+    name = name.removesuffix("-exact")
+    _require(name in ("nearest", "bilinear", "bicubic", "lanczos", "random"), f"with the interpolation {name}")
+    return _unless("bilinear", name)
+
+
+def _warp_filter(interpolation: Any, picture: _Picture) -> str:
+    name = _filter_name(interpolation)
+    _require(name in ("nearest", "bilinear", "bicubic", "random"), f"with the interpolation {name}")
+    _require(name == "nearest" or picture.form == "pillow", f"on a tensor with {name}, which blends the edges")
+    return name
+
+
+def _fill(fill: Any, picture: _Picture) -> str | None:
+    _require(not isinstance(fill, dict), "with a dict as its fill")
+    levels = [int(level) for level in np.ravel(0 if fill is None else fill)]
+    _require(len(levels) in (1, picture.channels) and min(levels) >= 0 and max(levels) <= 255, f"with the fill {fill}")
+    if picture.form == "floats":
+        _require(not np.any(fill) and not np.any(picture.mean), "that pads floats (put it before the conversion)")
+    picture.has_own_colors &= len(set(levels)) == 1
+    return _unless("000000", bytes((levels * 3)[:3]).hex())
+
+
+def _padding(transform: Any, picture: _Picture) -> dict[str, Any]:
+    mode = getattr(transform, "padding_mode", "constant")
+    return {"fill": _fill(getattr(transform, "fill", 0), picture)} if mode == "constant" else {"pad_mode": mode}
+
+
+# Sizes and crops.
+
+
+@_translates("Resize", only_moves=True)
+def _resize(transform: Any, picture: _Picture) -> list[str]:
+    size, longest, filter = transform.size, transform.max_size, _resize_filter(transform, picture)
+    if size is None:
+        return [_step(f"resize={longest}", side="long", filter=filter)]
+    squashes = not isinstance(size, int) and len(size) == 2
+    _require(not (squashes and longest), "with both two sides and a max_size")
+    return [_step(f"resize={_size(size, squashes)}", max=longest, filter=filter)]
+
+
+@_translates("timm.ResizeKeepRatio open_clip.ResizeKeepRatio", only_moves=True)
+def _resize_keep_ratio(transform: Any, picture: _Picture) -> list[str]:
+    _require(not transform.random_scale_prob and not transform.random_aspect_prob, "with a random scale or aspect")
+    _require(transform.longest in (0, 1), "with longest between 0 and 1")
+    side, filter = "long" if transform.longest else "short", _resize_filter(transform, picture)
+    return [_step(f"resize={_size(transform.size)}", side=side, round="nearest", filter=filter)]
+
+
+@_translates("RandomResizedCrop timm.RandomResizedCropAndInterpolation", only_moves=True)
+def _random_resized_crop(transform: Any, picture: _Picture) -> list[str]:
+    scale = _unless("0.08..1", _range(transform.scale))
+    ratio = _unless(_range([3 / 4, 4 / 3]), _range(transform.ratio))
+    filter = _resize_filter(transform, picture)
+    return [_step(f"random-resized-crop={_size(transform.size)}", scale=scale, ratio=ratio, filter=filter)]
+
+
+@_translates("CenterCrop timm.CenterCropOrPad open_clip.CenterCropOrPad", only_moves=True)
+def _center_crop(transform: Any, picture: _Picture) -> list[str]:
+    return [_step(f"center-crop={_size(transform.size)}", **_padding(transform, picture))]
+
+
+@_translates("RandomCrop", only_moves=True)
+def _random_crop(transform: Any, picture: _Picture) -> list[str]:
+    margins = np.ravel(transform.padding or 0).tolist()
+    if _kind(transform) == "v2.RandomCrop" and len(margins) == 4:  # which keeps them as left, right, top, bottom
+        margins[1:3] = margins[2], margins[1]
+    _require(min(margins) >= 0, "with negative padding")
+    # The first version pads twice over, and the second time mirrors what the first has added.
+    pads_twice = any(margins) and transform.pad_if_needed and _kind(transform) == "v1.RandomCrop"
+    _require(not pads_twice or transform.padding_mode in ("constant", "edge"), "that mirrors its padding twice")
+    options = {"pad": _unless("0", _numbers(margins)), "pad_if_needed": "true" if transform.pad_if_needed else None}
+    return [_step(f"random-crop={_size(transform.size)}", **options, **_padding(transform, picture))]
+
+
+@_translates("RandomHorizontalFlip RandomVerticalFlip", only_moves=True)
+def _flip(transform: Any, _: _Picture) -> list[str]:
+    name = "flip" if "Horizontal" in _kind(transform) else "vertical-flip"
+    return [_step(name, p=_unless("0.5", _number(transform.p)))]
+
+
+# Warps.
+
+
+def _warp_options(transform: Any, picture: _Picture) -> dict[str, Any]:
+    _require(getattr(transform, "center", None) is None, "with a center")
+    _require(not getattr(transform, "expand", False), "with expand")
+    return {"filter": _warp_filter(transform.interpolation, picture), "fill": _fill(transform.fill, picture)}
+
+
+@_translates("RandomRotation")
+def _rotation(transform: Any, picture: _Picture) -> list[str]:
+    return [_step(f"rotate={_range(transform.degrees)}", **_warp_options(transform, picture))]
+
+
+@_translates("RandomAffine")
+def _affine(transform: Any, picture: _Picture) -> list[str]:
+    shear = transform.shear and [*transform.shear, 0, 0][:4]
+    options = {
+        "translate": transform.translate and "/".join(map(_number, transform.translate)),
+        "scale": transform.scale and _range(transform.scale),
+        "shear": shear and f"{_both_ends(shear[:2])}/{_both_ends(shear[2:])}",
+    }
+    return [_step(f"affine={_range(transform.degrees)}", **options, **_warp_options(transform, picture))]
+
+
+def _both_ends(ends: Sequence[Any]) -> str:
+    """For arguments in which a single number means that much either way."""
+    text = _range(ends)
+    return text if ".." in text else f"{text}..{text}"
+
+
+# Colours.
+
+# For the transforms that have a chance and at most one other argument: the step, and that argument.
+_RECOLORINGS = {
+    "RandomGrayscale": ("desaturate", None),
+    "RandomInvert": ("invert", None),
+    "RandomAutocontrast": ("auto-contrast", None),
+    "RandomEqualize": ("equalize", None),
+    "RandomPosterize": ("posterize", "bits"),
+    "RandomSolarize": ("solarize", "threshold"),
+    "RandomAdjustSharpness": ("sharpness", "sharpness_factor"),
+}
+
+
+@_translates(" ".join(_RECOLORINGS))
+def _recolor(transform: Any, _: _Picture) -> list[str]:
+    name, argument = _RECOLORINGS[type(transform).__name__]
+    value = f"={_number(getattr(transform, argument))}" if argument else ""
+    return [_step(name + value, p=_unless("1", _number(transform.p)))]
+
+
+@_translates("ColorJitter")
+def _color_jitter(transform: Any, _: _Picture) -> list[str]:
+    parts = (transform.brightness, transform.contrast, transform.saturation, transform.hue)
+    return ["color-jitter=" + "/".join(_both_ends(part) if part else "0" for part in parts)]
+
+
+@_translates("GaussianBlur")
+def _blur(transform: Any, _: _Picture) -> list[str]:
+    return [_step(f"blur={_range(transform.sigma)}", kernel=_size(transform.kernel_size[::-1]))]
+
+
+@_translates("Grayscale")
+def _grayscale(transform: Any, picture: _Picture) -> list[str]:
+    if transform.num_output_channels == picture.channels:
+        return ["desaturate"] if picture.channels == 3 else []
+    # The step grey acts as the picture is decoded, which is the same only while no colour has been changed.
+    _require(picture.channels == 3 and picture.has_own_colors, "after a change of colours")
+    picture.channels = 1
+    return ["grey"]
+
+
+@_translates("v2.RGB open_clip.MaybeConvertMode open_clip._convert_to_rgb", only_moves=True)
+def _to_rgb(transform: Any, picture: _Picture) -> list[str]:
+    _require(getattr(transform, "mode", "RGB") == "RGB" and picture.channels == 3, "that changes the mode")
+    return []
+
+
+# Policies and groups.
+
+
+@_translates("RandAugment")
+def _torchvision_rand_augment(transform: Any, picture: _Picture) -> list[str]:
+    options = {"ops": transform.num_ops, "bins": transform.num_magnitude_bins, **_warp_options(transform, picture)}
+    return [_step(f"torchvision-rand-augment={transform.magnitude}", **options)]
+
+
+@_translates("TrivialAugmentWide")
+def _trivial_augment(transform: Any, picture: _Picture) -> list[str]:
+    return [_step("trivial-augment", bins=transform.num_magnitude_bins, **_warp_options(transform, picture))]
+
+
+@_translates("timm.RandAugment")
+def _timm_rand_augment(transform: Any, picture: _Picture) -> list[str]:
+    """timm keeps only the operations that it made of its string, so the string is worked out from those."""
+    timm, first = sys.modules[type(transform).__module__], transform.ops[0]
+    _require(all(_kind(op) == "timm.AugmentOp" for op in transform.ops), "with operations of your own")
+    differences = {repr([op.prob, op.magnitude, op.magnitude_std, op.magnitude_max, op.kwargs]) for op in transform.ops}
+    _require(len(differences) == 1, "with operations of different strengths")
+    _require(all(op.hparams.get("translate_pct", 0.45) == 0.45 for op in transform.ops), "with a translate_pct")
+    _require(not 100 < first.magnitude_std < math.inf, "with a magnitude_std above 100")
+
+    def choices(policy: Any) -> Any:
+        weights = policy.choice_weights
+        return [(op.aug_fn, op.level_fn) for op in policy.ops], None if weights is None else list(weights)
+
+    known = ("inc1", "inc0", "tweights")
+    matches = [name for name in known if choices(timm.rand_augment_transform(f"rand-{name}", {})) == choices(transform)]
+    _require(matches, "with this choice of operations")
+    numbers = {
+        "m": first.magnitude,
+        "mstd": min(first.magnitude_std, 101) or None,  # timm reads more than 100 as infinite
+        "mmax": first.magnitude_max or None,
+        "n": None if transform.num_layers == 2 else transform.num_layers,
+        "p": None if first.prob == 0.5 else first.prob,
+    }
+    settings = "-".join([*(key + _number(value) for key, value in numbers.items() if value is not None), matches[0]])
+    filter, fill = _warp_filter(first.kwargs["resample"], picture), _fill(first.kwargs["fillcolor"], picture)
+    _require(np.size(first.kwargs["fillcolor"]) == picture.channels, "with one number as its fill")  # red, to Pillow
+    return [_step(f"rand-augment={settings}", filter=filter, fill=fill or "000000")]
+
+
+def _member(transforms: Iterable[Any], picture: _Picture, chance: float = 1) -> list[str]:
+    """The steps of transforms that run all together or not at all, as one member of a group."""
+    members = []
+    for transform in _flattened(transforms):
+        inner = replace(picture, steps=[], erasures=[], finishers=[])
+        try:
+            _add(transform, inner)
+        except _NoStep as reason:
+            raise _NoStep(f"for what it holds: {reason}") from None
+        shaping = [step for step in inner.steps if step.startswith(("resize", "grey")) or "crop=" in step]
+        _require(not shaping and not inner.finishers, "for a member that changes the picture's shape or type")
+        members += [inner.steps] if inner.steps else []
+    if not members:
+        return ["flip:p=0"]  # which does nothing, and counts as a member
+    if len(members) == 1 and chance == 1:
+        return members[0]
+    if len(members) == 1 and ":p=" not in members[0][0] and not members[0][0].endswith("flip"):
+        return [_step(members[0][0], p=_number(chance)), *members[0][1:]]
+    return [_step(f"random-apply={len(members)}", p=_number(chance)), *(step for each in members for step in each)]
+
+
+@_translates("RandomApply")
+def _random_apply(transform: Any, picture: _Picture) -> list[str]:
+    return _member(transform.transforms, picture, transform.p)
+
+
+@_translates("open_clip.color_jitter open_clip.gray_scale")
+def _open_clip_apply(transform: Any, picture: _Picture) -> list[str]:
+    return _member([transform.transf], picture, transform.p)
+
+
+@_translates("RandomChoice")
+def _random_choice(transform: Any, picture: _Picture) -> list[str]:
+    _require(len(set(transform.p or [1])) == 1, "with unequal chances")
+    members = [_member([choice], picture) for choice in transform.transforms]
+    return [f"random-choice={len(members)}", *(step for member in members for step in member)]
+
+
+# Converting, normalizing and erasing.
+
+
+@_translates("PILToTensor v2.ToImage v2.ToPureTensor timm.MaybePILToTensor timm.ToNumpy", _FINISHERS)
+def _to_bytes(transform: Any, picture: _Picture) -> None:
+    if picture.form == "pillow" and _kind(transform) != "v2.ToPureTensor":
+        picture.form = "bytes"
+
+
+@_translates("ToTensor timm.MaybeToTensor open_clip.MaybeToTensor", _FINISHERS)
+def _to_tensor(_: Any, picture: _Picture) -> None:
+    _require(picture.form == "pillow", "on a tensor")
+    _require(str(sys.modules["torch"].get_default_dtype()) == "torch.float32", "unless torch's default is float32")
+    picture.form = "floats"
+
+
+@_translates("ConvertImageDtype v2.ToDtype", _FINISHERS)
+def _to_dtype(transform: Any, picture: _Picture) -> None:
+    _require(picture.form != "pillow", "on a PIL image")
+    if (picture.form, str(transform.dtype)) not in (("bytes", "torch.uint8"), ("floats", "torch.float32")):
+        _require(str(transform.dtype) == "torch.float32", "but to float32 (use that, and give the Loader a dtype)")
+        _require(not picture.erasures, "after erasing")
+        picture.form, picture.std = "floats", 1.0 if getattr(transform, "scale", True) else 1 / 255
+
+
+@_translates("Normalize", _FINISHERS)
+def _normalize(transform: Any, picture: _Picture) -> None:
+    _require(picture.form == "floats", "on anything but floats")
+    _require(not picture.erasures, "after erasing")
+    mean, std = (np.ravel(np.asarray(numbers, np.float64)) for numbers in (transform.mean, transform.std))
+    _require({len(mean), len(std)} <= {1, picture.channels} and min(std) > 0, "with this mean and std")
+    picture.mean, picture.std = picture.mean + picture.std * mean, picture.std * std
+
+
+@_translates("RandomErasing", _FINISHERS)
+def _torchvision_erasing(transform: Any, picture: _Picture) -> None:
+    is_noise = transform.value is None or isinstance(transform.value, str)
+    _require(picture.form == "floats" or (picture.form == "bytes" and not is_noise), "on anything but floats")
+    value = (
+        "noise" if is_noise else _numbers(transform.value if picture.form == "floats" else np.trunc(transform.value))
+    )
+    options = {"value": value, "scale": _range(transform.scale), "ratio": _range(transform.ratio)}
+    picture.erasures.append(_step("erase", p=_number(transform.p), **options))
+
+
+@_translates("timm.RandomErasing", _FINISHERS)
+def _timm_erasing(transform: Any, picture: _Picture) -> None:
+    _require(picture.form == "floats", "on anything but floats")
+    options = {
+        "value": "noise" if transform.per_pixel else "random-color" if transform.rand_color else "0",
+        "scale": _unless(_range([0.02, 1 / 3]), _range([transform.min_area, transform.max_area])),
+        "ratio": _unless(_range([0.3, 1 / 0.3]), _range([math.exp(end) for end in transform.log_aspect_ratio])),
+        "count": _unless("1", _range([transform.min_count, transform.max_count])),
+    }
+    picture.erasures.append(_step("erase", p=_number(transform.probability), **options))

@@ -1,0 +1,93 @@
+"""The scripts of examples/recipes and the code of docs/recipes.md, at a tiny size and in this process."""
+
+import json
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import open_clip
+import pytest
+import torch
+from PIL import Image
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def shapes(tmp_path_factory):
+    """Red and blue boxes, each with a class, a caption and the place of its box."""
+    folder = tmp_path_factory.mktemp("shapes")
+    for number in range(20):
+        color, box = ("red", "blue")[number % 2], [number, 10, number + 30, 40]
+        path = folder / "files" / color / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        picture = Image.new("RGB", (60 + number, 50), "white")
+        picture.paste(color, box)
+        picture.save(path)
+        path.with_suffix(".txt").write_text(f"a {color} box")
+        annotation = {"boxes": [box], "labels": [1 + number % 2]} if number else {"boxes": [], "labels": []}
+        path.with_suffix(".json").write_text(json.dumps(annotation))
+    subprocess.run(
+        [sys.executable, "-m", "shardctl", "pack", folder / "files", folder / "set", "--classes"], check=True
+    )
+    return folder / "set"
+
+
+@pytest.fixture
+def run(shapes, monkeypatch, capsys, caplog):
+    def run(script, arguments, source=shapes):
+        monkeypatch.setattr(sys, "argv", [script, str(source), "--device=cpu", *arguments.split()])
+        torch.manual_seed(0)
+        names = runpy.run_path(str(ROOT / "examples/recipes" / script))
+        losses = re.findall(r"loss (\S+?),?\s", capsys.readouterr().out)
+        assert len(losses) == names["args"].epochs and all(0 < float(loss) < 100 for loss in losses)
+        assert "has no image step" not in caplog.text
+        return names, [float(loss) for loss in losses]
+
+    return run
+
+
+def test_timm(run):
+    names, _ = run("timm_classifier.py", "--model=test_resnet --size=32 --batch=6 --epochs=5")
+    assert (len(names["train"]), names["right"]) == (3 * 18 // 6, 2)
+
+
+def test_open_clip(run, tmp_path):
+    layers = {"layers": 1, "width": 64}
+    config = {
+        "embed_dim": 16,
+        "vision_cfg": {"image_size": 32, "patch_size": 16, **layers},
+        "text_cfg": {"heads": 2, **layers},
+    }
+    (tmp_path / "tiny.json").write_text(json.dumps(config))
+    open_clip.add_model_config(tmp_path / "tiny.json")
+    _, losses = run("open_clip_pairs.py", "--model=tiny --batch=20 --epochs=6")
+    assert losses[-1] < losses[0]
+
+
+def test_dino(run):
+    names, _ = run("dino_views.py", "--model=shufflenet_v2_x0_5 --sizes 32 16 --batch=10 --epochs=1")
+    assert (names["batch"]["global"].shape, names["batch"]["local"].shape) == ((2, 10, 3, 32, 32), (8, 10, 3, 16, 16))
+
+
+def test_detection(run):
+    names, _ = run("detection.py", "--classes=3 --size=32 --batch=20 --epochs=1")
+    found = 0
+    for picture, target in zip(names["batch"]["image"], names["targets"], strict=True):
+        for (left, top, right, bottom), label in zip(target["boxes"], target["labels"], strict=True):
+            if min(right - left, bottom - top) > 4:
+                red, _, blue = picture[:, int((top + bottom) / 2), int((left + right) / 2)]
+                assert (red - blue if label == 1 else blue - red) > 0.3
+                found += 1
+    assert found > 10
+
+
+def test_the_code_of_the_page(shapes):
+    names = {}
+    for code in re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE | re.DOTALL):
+        exec(code.replace("s3://bucket/train", str(shapes)), names)
+        for promised, value in re.findall(r"(?m)^(\S.*?)  # is (.*)", code):
+            assert eval(promised, names) == eval(value)
+        assert len(next(iter(names["loader"]))["__key__"]) == 20
