@@ -56,6 +56,7 @@ type task struct {
 	set      dataset
 	endpoint string // without one, they read from the disk
 	decode   bool
+	recipe   string  // of peers/recipes.py, in place of the plain crop and flip
 	seconds  float64 // after which they stop; 0 is at the first batch
 	workers  []int
 	score    func(prepared, trial) figure
@@ -129,7 +130,7 @@ func (b *bench) try(peer peer, p prepared, t task, workers int) (result trial, e
 	defer os.RemoveAll(cache)
 	request := map[string]any{
 		"local": p.folder, "bucket_path": "", "endpoint": cmp.Or(t.endpoint, b.minio.URL), "cache": cache,
-		"field": p.field, "decode": t.decode, "workers": workers, "seconds": t.seconds,
+		"field": p.field, "decode": t.decode, "recipe": t.recipe, "workers": workers, "seconds": t.seconds,
 	}
 	var shards []string
 	for _, file := range p.files {

@@ -1,5 +1,6 @@
 """What the peers share: the description of a trial, and the work on a sample."""
 
+import io
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import recipes
 import torch
+from PIL import Image
 from torchvision.io import ImageReadMode, decode_jpeg
 from torchvision.transforms import v2
 
@@ -29,6 +32,7 @@ class Trial:
     cache: str  # an empty folder
     field: str
     decode: bool
+    recipe: str  # if set, the name in recipes.py of a transform to run on Pillow's picture
     workers: int
     seconds: float  # stop after so long, or with 0 after the first batch
 
@@ -41,6 +45,8 @@ class Trial:
     def work(self, data: bytes | memoryview) -> Any:
         if not self.decode:
             return data
+        if self.recipe:
+            return recipes.apply(recipes.named(self.recipe), Image.open(io.BytesIO(data)).convert("RGB"))
         picture = decode_jpeg(torch.frombuffer(data, dtype=torch.uint8), mode=ImageReadMode.RGB)
         return AUGMENT(picture).permute(1, 2, 0)  # the order in which it lies in memory, which is the fastest to stack
 

@@ -22,6 +22,7 @@ from types import ModuleType
 from typing import Any, TextIO
 
 import psutil
+import recipes
 import torch
 from common import SIDE, Trial
 
@@ -51,12 +52,15 @@ def run(peer: ModuleType, trial: Trial) -> dict[str, Any]:
     result: dict[str, Any] = {"samples": 0, "whole": True}
     began = time.perf_counter()
     batches = peer.batches(trial)
-    for values, classes in batches:
+    for number, (values, classes) in enumerate(batches, 1):
         result["seconds"] = time.perf_counter() - began
         result["samples"] += len(classes)
+        if trial.recipe and number % trial.workers:  # slow workers finish together, so only whole rounds give a rate
+            continue
         if "first_batch_s" not in result:
-            result |= {"first_batch_s": result["seconds"], "first_samples": len(classes), "first_cpu_s": cpu_seconds()}
-            if trial.decode and tuple(values.shape) != (len(classes), SIDE, SIDE, 3):
+            result |= {"first_batch_s": result["seconds"], "first_samples": result["samples"]}
+            result["first_cpu_s"] = cpu_seconds()
+            if trial.decode and not trial.recipe and tuple(values.shape) != (len(classes), SIDE, SIDE, 3):
                 raise ValueError(f"the batch has the shape {values.shape}")
         has_rate = trial.bucket_path or result["samples"] > result["first_samples"]  # on disk, from the first batch on
         if result["seconds"] >= trial.seconds and has_rate:
@@ -83,9 +87,11 @@ def serve(peer: ModuleType, replies: TextIO) -> None:
     print(json.dumps({"ready": True}), file=replies, flush=True)
     for line in filter(str.strip, sys.stdin):
         trial = Trial(**json.loads(line))
+        if trial.recipe:
+            recipes.named(trial.recipe)  # which imports its library
         if (child := os.fork()) == 0:
             os.setpgid(0, 0)
-            signal.alarm(int(trial.seconds) + PATIENCE)
+            signal.alarm(int(trial.seconds) + PATIENCE * (3 if trial.recipe else 1))
             try:
                 answer(peer, trial, replies)
             finally:

@@ -28,7 +28,13 @@ def graph(trial: Trial) -> Any:
         initial_fill=8 if trial.bucket_path else SHUFFLE_BUFFER,
         name="reader",
     )
-    if trial.decode:
+    if trial.recipe:  # open_clip's
+        values = fn.decoders.image_random_crop(
+            values, output_type=types.RGB, random_area=[0.9, 1.0], random_aspect_ratio=[3 / 4, 4 / 3], num_attempts=10
+        )
+        values = fn.resize(values, size=[SIDE, SIDE], interp_type=types.INTERP_CUBIC)
+        values = fn.crop_mirror_normalize(values, mean=[122.8, 116.7, 104.1], std=[68.5, 66.6, 70.3])
+    elif trial.decode:
         values = fn.decoders.image_random_crop(
             values, output_type=types.RGB, random_area=[0.08, 1.0], random_aspect_ratio=[3 / 4, 4 / 3], num_attempts=10
         )
