@@ -84,6 +84,8 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 		return o.loader.next(ctx)
 	case "move":
 		return o.loader.move(req.State, req.Epoch)
+	case "steps":
+		return o.loader.reader.StepsPerEpoch(), nil
 	case "stats":
 		return o.loader.reader.Stats(), nil
 	case "create", "write", "commit":

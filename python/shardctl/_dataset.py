@@ -23,7 +23,8 @@ from ._ranks import Place
 
 _STEP = 16  # samples that each worker takes at a time
 BATCH_SETTINGS = {"batch_size", "tail", "padding", "pad_value", "transform", "collate", "device", "arrays"}
-_PICTURE_SETTINGS = ("image", "geometry", "mask", "dtype", "channels_first", "mean", "std")
+BATCH_SETTINGS |= {"batch_budget", "pack", "decode_on", "gpu_decode_memory"}
+_MEDIA_SETTINGS = ("image", "audio", "video", "geometry", "mask", "dtype", "channels_first", "mean", "std")
 
 
 class _SampleLoader(Loader):
@@ -47,8 +48,9 @@ class Dataset(IterableDataset[Sample]):
         rank: This process's number. By default it comes from torch.distributed, or else from torchrun or Slurm.
         world_size: The number of ranks, which is found likewise.
         group: The process group, or the device mesh's dimension, whose ranks take different samples.
-        settings: Any of Loader's but those of batches, which are batch_size, tail, padding, pad_value, transform,
-            collate, device and arrays. Here decode is False unless it is given. With image, arrays are torch's.
+        settings: Any of Loader's but those of batches, which are batch_size, batch_budget, pack, tail, padding,
+            pad_value, transform, collate, device, decode_on, gpu_decode_memory and arrays. Here decode is False unless
+            it is given. Pictures and clips are torch's tensors, and other arrays, such as sounds, are NumPy's.
     """
 
     def __init__(
@@ -65,7 +67,10 @@ class Dataset(IterableDataset[Sample]):
                 f"{', '.join(sorted(misplaced))}: a Dataset yields single samples; shardctl.Loader makes batches"
             )
         inspect.signature(Loader).bind(source, **settings)  # a misspelt setting would otherwise fail in a worker
-        Pictures(settings).warn_of_python()
+        pictures = Pictures(settings)
+        if pictures.has_buckets():
+            raise ValueError("the step bucket plans batches, and a Dataset yields single samples: use shardctl.Loader")
+        pictures.warn_of_python()
         for name in ("keep_keys", "drop_keys"):
             if isinstance(settings.get(name), Iterator):  # the first epoch would use it up
                 settings[name] = list(settings[name])
@@ -163,9 +168,9 @@ class Dataset(IterableDataset[Sample]):
             "world_size": ranks * workers,
             "epochs": progress["epoch"] + 1,
         }
-        if has_image := bool(settings.get("image")):
+        if has_media := any(settings.get(name) for name in ("image", "audio", "video")):
             settings["workers"] = settings.get("workers") or max(1, _native.cores() // workers)
-        with _SampleLoader(self._source, _STEP, arrays="torch" if has_image else "numpy", **settings) as loader:
+        with _SampleLoader(self._source, _STEP, arrays="torch" if has_media else "numpy", **settings) as loader:
             if progress["before_step"]:
                 loader.load_state_dict(progress["before_step"])
             else:
@@ -195,7 +200,7 @@ def _count(source: Any, settings: Mapping[str, Any], place: Place | None) -> tup
 
 def _count_without_loading_go(source: Any, settings: Mapping[str, Any], place: Place | None) -> tuple[int | None, int]:
     """Returns the samples and the ranks. A child counts them, since workers cannot be forked once Go is loaded."""
-    left_out = ("decoders", "stages", "cache_decoded", "decoded_memory", "trace", "metrics", *_PICTURE_SETTINGS)
+    left_out = ("decoders", "stages", "cache_decoded", "decoded_memory", "trace", "metrics", *_MEDIA_SETTINGS)
     count = functools.partial(_count, source, {k: v for k, v in settings.items() if k not in left_out}, place)
     if _native.is_loaded() or multiprocessing.current_process().daemon:  # which may have no children
         return count()

@@ -18,6 +18,13 @@ from ._reader import Position, Reader
 from ._stages import Stage
 
 
+class _Default(int):
+    """A number that the caller did not give."""
+
+
+_DEFAULT_BATCH_SIZE = _Default(64)
+
+
 class Loader(Preparable):
     """Yields one rank's batches as dicts, an epoch for each iteration.
 
@@ -32,6 +39,8 @@ class Loader(Preparable):
     Args:
         source: A folder, an s3:// or http(s):// URL, a shard, a brace pattern, or a list of these.
         batch_size: The samples that each rank takes in a step.
+        batch_budget: Such as {"seconds": 300}, in place of batch_size: batches of like lengths, at most that when padded.
+        pack: Such as {"npy": 4096}: fills rows of that many tokens with the field's documents. batch_size counts rows.
         seed: Decides the order and the augmentation.
         shuffle: False reads in stored order.
         tail: An epoch's last samples are shared out among the ranks, left out, or padded to whole batches.
@@ -47,18 +56,22 @@ class Loader(Preparable):
         weights: Mixes the sources in these proportions, in place of joining them.
         keep_keys: Reads only the samples with these keys.
         drop_keys: Leaves out the samples with these keys.
+        where: Reads only the samples whose columns pass a test, such as "width >= 512".
         split: Reads one side of a random split.
         val_share: The share of the samples that are on the side "val".
         split_seed: Decides the split, which seed does not change.
         split_by: With "key", a sample's side follows from its key, and stays when the dataset grows or is repacked.
+        join: Other datasets, whose fields are added to each sample by its key.
         fields: The fields to deliver, which each sample must have. By default it is all that it has.
         image: The steps that decode each picture into the tensor "image", such as "resize=256,center-crop=224".
             A transform of torchvision, timm or open_clip is turned into steps; any other function runs in processes.
             A dict makes a tensor of each name from one decode. A list in it gives that tensor a first axis of views.
         geometry: Adds "image.geometry" and "image.matrix", which say where in the picture the pixels came from.
         mask: A field that follows the picture's crops and flips into the tensor "mask".
-        dtype: That of "image": uint8, float32, float16 or bfloat16. The default is uint8, or float32 with normalize.
-        channels_first: Lays "image" out as NCHW in memory too. Otherwise only its shape is, and it is channels-last.
+        audio: The steps that decode each sound into the tensor "audio", such as "mono,resample=16000,log-mel=80".
+        video: The steps that decode a clip into the tensor "video", of shape NTCHW, such as "clip=16,center-crop=224".
+        dtype: That of pictures: uint8, float32, float16 or bfloat16. The default is uint8, or float32 with normalize.
+        channels_first: Lays pictures out as NCHW in memory too. Otherwise only their shape is, and they are channels-last.
         mean: What the step normalize subtracts. The default is ImageNet's.
         std: What the step normalize divides by. The default is ImageNet's.
         decode: False leaves fields as bytes, in place of parsing them by their extension.
@@ -98,8 +111,10 @@ class Loader(Preparable):
     def __init__(
         self,
         source: Location | Sequence[Location],
-        batch_size: int = 64,
+        batch_size: int = _DEFAULT_BATCH_SIZE,
         *,
+        batch_budget: Mapping[str, float] | None = None,
+        pack: Mapping[str, int] | None = None,
         seed: int = 0,
         shuffle: bool = True,
         tail: Literal["keep", "drop", "pad"] = "keep",
@@ -115,14 +130,18 @@ class Loader(Preparable):
         weights: Sequence[float] | None = None,
         keep_keys: Iterable[str] | None = None,
         drop_keys: Iterable[str] | None = None,
+        where: str | None = None,
         split: Literal["train", "val"] | None = None,
         val_share: float = 0.1,
         split_seed: int = 0,
         split_by: Literal["key"] | None = None,
+        join: Location | Sequence[Location] | None = None,
         fields: Sequence[str] | str | None = None,
         image: Image | None = None,
         geometry: bool = False,
         mask: str | None = None,
+        audio: str | None = None,
+        video: str | None = None,
         dtype: object = None,
         channels_first: bool = False,
         mean: float | Sequence[float] | None = None,
@@ -161,6 +180,10 @@ class Loader(Preparable):
             raise ValueError(f"on_error is {on_error!r}, and must be 'fail' or 'skip'")
         if min(batch_size, val_share, max_bad_share) <= 0:
             raise ValueError("batch_size, val_share and max_bad_share must be above 0")
+        if batch_budget and not isinstance(batch_size, _Default):
+            raise ValueError("batch_budget takes the place of batch_size, so give one of them")
+        if pack and transform:
+            raise ValueError("transform works on samples, and pack puts them into rows, so give one of them")
         if isinstance(keep_keys, str) or isinstance(drop_keys, str):
             raise ValueError("keep_keys and drop_keys take lists of keys, and not one string")
         if collate and transform:
@@ -169,7 +192,8 @@ class Loader(Preparable):
         # The reader may be opened again, so nothing here may be an iterator that one opening uses up.
         sources = [source] if isinstance(source, str | os.PathLike) else source
         settings |= {"source": "::".join(os.fspath(one) for one in sources), "device": str(device), "group": None}
-        for name in ("keep_keys", "drop_keys", "stages"):
+        settings["join"] = [join] if isinstance(join, str | os.PathLike) else join
+        for name in ("keep_keys", "drop_keys", "join", "stages"):
             settings[name] = None if settings[name] is None else list(settings[name])
         self._start(settings)
         if not self._yields_samples:  # a Dataset opens many loaders, and warns by itself
@@ -185,7 +209,8 @@ class Loader(Preparable):
         self._open(place, "cpu" if is_gpu_unknown and arrays != "numpy" else self._device())
 
     def _start(self, settings: dict[str, Any]) -> None:
-        self._settings, self.batch_size = settings, settings["batch_size"]
+        self._settings = settings
+        self.batch_size = None if settings["batch_budget"] else int(settings["batch_size"])
         self._reader: Reader | None = None
         self._is_closed = False
         self._usual_keys = UsualKeys()
@@ -270,9 +295,13 @@ class Loader(Preparable):
         return _SampleCount(self.num_samples)
 
     def __len__(self) -> int:
-        """The number of batches in a whole epoch, which is the same on every rank."""
-        self._told_length = (self._any_reader() if self._is_closed else self._current_reader()).steps
-        return known_length(self._told_length)
+        """The number of batches in a whole epoch, which is the same on every rank.
+
+        With buckets, batch_budget or pack it is that of the current epoch, and may differ a little from the others'.
+        """
+        reader = self._any_reader() if self._is_closed else self._current_reader()
+        self._told_length = reader.steps
+        return known_length(reader.steps_in(self.epoch))
 
     def stats(self) -> dict[str, Any]:
         """Figures of the latest epoch so far, under the names that `shardctl read --json` prints."""

@@ -40,6 +40,7 @@ _VALUES: dict[str, Callable[[Any], Any]] = {
     "cache": lambda cache: "off" if cache is False else os.path.expanduser(cache),
     "dtype": dtype_name,
     "fields": lambda fields: fields.split(",") if isinstance(fields, str) else fields,
+    "join": lambda sources: [os.fspath(source) for source in sources],
     "on_error": lambda on_error: on_error == "skip",
     "pad_value": float,
     "shuffle": lambda shuffle: not shuffle,

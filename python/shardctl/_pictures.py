@@ -21,12 +21,12 @@ class Pictures:
         image = settings.get("image")
         self.views: list[dict[str, Any]] = []  # for reader.Options
         self.in_python: dict[str, Translation] = {}
-        self.names: list[str] = []
         self._stacked: list[str] = []
         self._members: dict[str, list[str]] = {}  # of the lists that are stacked here, as Go makes only a part of them
         for name, recipes in image.items() if isinstance(image, Mapping) else [("image", image)] if image else []:
             self._add(name, recipes)
-        self._channels_last = [] if settings.get("channels_first") else [view["Name"] for view in self.views]
+        self._made_by_go = [view["Name"] for view in self.views] + (["video"] if settings.get("video") else [])
+        self._channels_last = [] if settings.get("channels_first") else self._made_by_go
         if self._stacked and settings.get("transform"):
             raise ValueError("transform cannot take a list of views: give each view a name of its own")
         if self.in_python:
@@ -42,7 +42,6 @@ class Pictures:
                     f"a transform, or a list of them, and has {recipe!r:.60}"
                 )
         translations = [translate(recipe) for recipe in listed]
-        self.names.append(name)
         self._stacked += [name] if is_list else []
         if not any(translation.rest for translation in translations):
             self.views.append({"Name": name, "Steps": [each.steps for each in translations], "Stacked": is_list})
@@ -74,10 +73,13 @@ class Pictures:
 
     def for_go(self) -> dict[str, Any]:
         """The arguments that take the place of image."""
-        only_python = {"channels_first": False} if self.in_python and not self.views else {}
+        only_python = {"channels_first": False} if self.in_python and not self._made_by_go else {}
         if [(view["Name"], view["Stacked"]) for view in self.views] == [("image", False)]:
             return {"image": self.views[0]["Steps"][0], "views": []}
         return {"image": None, "views": self.views, **only_python}
+
+    def has_buckets(self) -> bool:
+        return any("bucket=" in steps for view in self.views for steps in view["Steps"])
 
     def is_channels_last(self, tensor: str) -> bool:
         return tensor in self._channels_last

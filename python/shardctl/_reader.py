@@ -61,6 +61,8 @@ class Reader:
         self.classes: list[str] | None = opened["classes"]
         self.num_samples: int | None = opened["samples"] if opened["samples"] >= 0 else None
         self.steps: int | None = opened["steps"] if opened["steps"] >= 0 else None
+        self._is_planned = settings["batch_budget"] or settings["pack"] or pictures.has_buckets()
+        self._steps_by_epoch = {opened["position"]["epoch"]: self.steps}
         self.position: Position | None = opened["position"]  # None after a call that failed or was interrupted
 
     def _call(self, op: str, **request: Any) -> Any:
@@ -70,6 +72,14 @@ class Reader:
 
     def stats(self) -> dict[str, Any]:
         return dict(self._call("stats"))
+
+    def steps_in(self, epoch: int) -> int | None:
+        """Where batches are planned, each epoch has a number of its own."""
+        if self._is_planned and self.close.alive and epoch not in self._steps_by_epoch:
+            if not self.position or self.position["epoch"] != epoch:
+                self.move(epoch=epoch)  # a loop that is under way returns to its own position
+            self._steps_by_epoch[epoch] = self._call("steps")
+        return self._steps_by_epoch.get(epoch, self.steps)
 
     def move(self, **to: Any) -> Position:
         """Moves to the start of epoch=, or to state=."""

@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import open_clip
 import pytest
 import torch
+from conftest import write
 from PIL import Image
 
 ROOT = Path(__file__).parents[2]
@@ -82,6 +84,21 @@ def test_detection(run):
                 assert (red - blue if label == 1 else blue - red) > 0.3
                 found += 1
     assert found > 10
+
+
+def test_diffusion(run, tmp_path):
+    sizes = [(40, 90), (64, 64), (100, 50)] * 8
+    source = write(
+        tmp_path, ({"jpg": Image.new("RGB", size), "json": {"score": n // 3}} for n, size in enumerate(sizes))
+    )
+    names, losses = run("diffusion_buckets.py", "--side=32 --least-score=4 --batch=4 --epochs=5", source)
+    assert (names["loader"].num_samples, len(names["shapes"])) == (12, 3) and losses[-1] < losses[0]
+
+
+def test_language_model(run, tmp_path):
+    source = write(tmp_path, ({"npy": np.arange(n % 7, 12 + n % 20, dtype=np.uint16)} for n in range(60)))
+    _, losses = run("packed_language_model.py", "--vocabulary=32 --tokens=48 --batch=4 --epochs=3", source)
+    assert losses[-1] < 0.5  # each token is the one before plus one, which holds only within a document
 
 
 def test_the_code_of_the_page(shapes):
