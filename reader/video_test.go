@@ -2,6 +2,7 @@ package reader
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"image"
 	"image/png"
@@ -104,6 +105,23 @@ func TestClipsAreConvertedAndPadded(t *testing.T) {
 	}
 	opts.Padding = PaddingDrop
 	check.Equal(t, len(firstBatch(t, source, opts).Tensors["video"].Data), 3*432*4)
+}
+
+func TestTheSoundIsThatOfTheClip(t *testing.T) {
+	for _, name := range []string{"h264.mp4", "h264.mkv", "h264.mov"} {
+		file := videos.All(t)[name]
+		whole := make([]float32, len(file.Sound)/4)
+		_, err := binary.Decode(file.Sound, binary.NativeEndian, whole)
+		check.NoError(t, err)
+		tensors := firstBatch(t, packVideos(t, name, name, name), Options{Video: "clip=3:stride=4", Audio: "decode"}).Tensors
+		const perFrame = 2 * 16000 / 25 // two channels
+		check.Equal(t, tensors["audio"].Shape, []int{3, 9 * perFrame / 2, 2})
+		numbers := valuesOf[int64](t, tensors["video.frames"])
+		for i, got := range valuesOf[float32](t, tensors["audio"]) {
+			want := whole[int(numbers[i/(9*perFrame)*3])*perFrame+i%(9*perFrame)]
+			check.True(t, max(got-want, want-got) < 0.005, "%s: value %d is %v, want %v", name, i, got, want)
+		}
+	}
 }
 
 func TestVideoMistakes(t *testing.T) {

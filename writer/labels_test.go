@@ -129,3 +129,22 @@ func TestALabelFileAmongPicturesIsPointedOut(t *testing.T) {
 		check.Equal(t, mustPack(t, files.Write(t), writer.Options{}).log.Count("--labels"), 0)
 	}
 }
+
+func TestAManifestOfNeMo(t *testing.T) {
+	const rows = `{"audio_filepath":"/corpus/a.wav","text":"one","offset":0}` + "\n" + `{"audio_filepath":"/corpus/b.flac","text":"two","offset":1.5}` + "\n"
+	source, manifest := named("a.wav", "b.flac").Write(t), saved(t, "manifest.json", []byte(rows))
+	opts := writer.Options{Labels: manifest, CaptionColumn: "text", Fields: []string{"txt"}}
+	for _, source := range []string{source, mustPack(t, source, writer.Options{}).dest} {
+		packed := mustPack(t, source, opts)
+		expectContent(t, packed.dest, texts("a.txt", "one", "b.txt", "two"))
+		packed.expectWarnings(t, `1 row has an offset`, "b.flac")
+	}
+	opts.Incomplete = writer.Fail
+	expectRefusal(t, source, opts, "an offset")
+	mustPack(t, manifest, writer.Options{}).expectWarnings(t, "only its rows are packed")
+}
+
+func TestOneFormatOfSoundOrVideoStandsForAnother(t *testing.T) {
+	files := named("1.wav", "1.mp4", "2.wav", "2.mp4", "3.flac", "3.webm")
+	expectContent(t, mustPack(t, files.Write(t), writer.Options{Incomplete: writer.Skip}).dest, files)
+}

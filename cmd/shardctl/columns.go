@@ -94,7 +94,7 @@ func columnsCommand() *cli.Command {
 			}
 			var result columnsResult
 			bar := &progress{label: "measuring", inBytes: true}
-			result.Measured, err = tabulate.Measure(c.Context, fetcher, own, bar.update)
+			result.Measured, err = tabulate.Measure(c.Context, fetcher, own, slog.Default(), bar.update)
 			if bar.clear(); err == nil && table.Labels != "" {
 				result.Added = new(tabulate.Added)
 				*result.Added, err = tabulate.Add(c.Context, fetcher, d, &table)

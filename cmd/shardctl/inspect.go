@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -139,6 +140,9 @@ func printSummary(s inspect.Summary) {
 		printf(", %s before compression", bytesText(s.TarBytes))
 	}
 	printf("\nshards   %d, of %s\n", s.Shards, s.ShardSizes)
+	if s.Hours > 0 {
+		printf("hours    %.2f (%v)\n", s.Hours, time.Duration(s.Hours*float64(time.Hour)).Round(time.Second))
+	}
 	printf("index    %s\n", map[bool]string{true: "yes", false: "no (shardctl index adds checksums, an exact order and resuming)"}[s.Indexed])
 	for _, field := range slices.Sorted(maps.Keys(s.Fields)) {
 		printf("field    %s, in %s", plain(field), countText(s.Fields[field], "sample"))

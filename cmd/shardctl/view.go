@@ -20,11 +20,12 @@ func viewCommand() *cli.Command {
 		textFlag("out", "write the page to `FILE` (default: samples.html)", nil),
 		countFlag("samples", "show `N` samples, drawn at random", "120", &opts.Samples),
 		seedFlag("seed", "`N` decides which, and the augmentation", &opts.Seed),
+		whereFlag(&opts.Where),
 		textFlag("image", "show each picture beside results of `STEPS`, as read takes them", &opts.Image),
 		viewsFlag(&views),
 		textFlag("mask", "lay the mask in `FIELD` over those results", &opts.Mask),
 	}, sourceFlags(&config.S3, &config.IndexDir)...)
-	return command("view", "SRC", "write a page of samples and class balance to look at", "view s3://bucket/train --out train.html --image random-resized-crop=224,flip", flags, func(c *cli.Context) error {
+	return command("view", "SRC", "write a page of samples, class balance and histograms to look at", "view s3://bucket/train --out train.html --image random-resized-crop=224,flip", flags, func(c *cli.Context) error {
 		for _, each := range views {
 			opts.Views = append(opts.Views, view.View{Name: each.Name, Steps: each.Steps})
 		}
@@ -36,7 +37,11 @@ func viewCommand() *cli.Command {
 			return err
 		}
 		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
-			shown, err := view.Gather(c.Context, fetcher, d, opts, slog.Default())
+			kept, err := keptBy(c, d.Dataset)
+			if err != nil {
+				return err
+			}
+			shown, err := view.Gather(c.Context, fetcher, d, kept, opts, slog.Default())
 			if err == nil {
 				err = shown.Save(out)
 			}

@@ -75,3 +75,24 @@ func TestViewCountsEveryClassAndAppliesSteps(t *testing.T) {
 		check.True(t, again == first && other != first, "the page does not follow the seed")
 	}
 }
+
+func TestViewShowsASubsetAndItsHistograms(t *testing.T) {
+	files := fixture.Files{}
+	for i := range 30 {
+		files[fmt.Sprintf("%02d.cls", i)] = fmt.Append(nil, i%2)
+		files[fmt.Sprintf("%02d.json", i)] = fmt.Appendf(nil, `{"<b>n":%d,"same":1}`, 10+i)
+	}
+	packed, _ := files.Pack(t, "", writer.Options{NoShuffle: true, ShardSamples: 7})
+	page := filepath.Join(t.TempDir(), "page.html")
+	const test = `json["<b>n"] in [11, 12, 13, 39]`
+	shardctl(t, "view", packed, "--out", page, "--where", test)
+	seen := browser.Open(t, page, ".key", ".number", ".where", ".figures dd", ".histogram b", ".histogram span")
+	check.Equal(t, seen.Texts[".key"], []string{"01", "02", "03", "29"})
+	check.Equal(t, seen.Texts[".number"], []string{"3 75.0%", "1 25.0%"})
+	check.Equal(t, []string{seen.Texts[".where"][0], seen.Texts[".figures dd"][0]}, []string{test, "4"})
+	check.Equal(t, seen.Texts[".histogram b"], []string{"json.<b>n"})
+	check.Equal(t, seen.Texts[".histogram span"], []string{"4 samples", "11", "39"})
+	html, err := os.ReadFile(page)
+	check.NoError(t, err)
+	check.True(t, strings.Contains(string(html), `d="M0 1V0.000h.9V1ZM1 1V0.000h.9V1ZM2 1V0.000h.9V1ZM39 1V0.000h.9V1Z"`), "the bars are not at 0, 1, 2 and 39")
+}

@@ -4,6 +4,7 @@ package inspect
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 
@@ -39,8 +40,10 @@ type Summary struct {
 	Measured    int64                    `json:"measured_samples"`
 	Columns     []columns.Stats          `json:"columns,omitempty"`
 	ColumnsNote string                   `json:"columns_note,omitempty"` // says why there are none
-	Classes     []string                 `json:"classes,omitempty"`
-	Warnings    []string                 `json:"warnings"`
+	// Hours is the sum of the column seconds.
+	Hours    float64  `json:"hours,omitempty"`
+	Classes  []string `json:"classes,omitempty"`
+	Warnings []string `json:"warnings"`
 }
 
 // Summarize reads the manifest and a few indexes, or all of the shards where there are none. With kept, the
@@ -64,6 +67,7 @@ func Summarize(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, kep
 	if err := s.listColumns(ctx, d.Dataset, kept); err != nil {
 		return s, err
 	}
+	s.sumHours(ctx, d.Dataset, kept)
 	return s, s.measureFields(ctx, fetcher, d.Dataset, kept)
 }
 
@@ -88,6 +92,28 @@ func (s *Summary) listColumns(ctx context.Context, d *dataset.Dataset, kept wher
 	}
 	s.Columns = columns.Distinct(s.Columns)
 	return err
+}
+
+// sumHours gives a warning and no sum where some shards were measured without a library.
+func (s *Summary) sumHours(ctx context.Context, d *dataset.Dataset, kept where.Kept) {
+	const name = "seconds"
+	if !slices.ContainsFunc(s.Columns, func(c columns.Stats) bool { return c.ID == columns.ID{Name: name, Kind: columns.Number} }) {
+		return
+	}
+	sums := make([]float64, len(d.Shards)) // added up in order, so that every run prints the same
+	if _, err := columns.Numbers(ctx, d, name, func(shard int, values []float64) {
+		for place, seconds := range values {
+			if !math.IsNaN(seconds) && kept.Has(shard, place) {
+				sums[shard] += seconds
+			}
+		}
+	}); err != nil {
+		s.Warnings = append(s.Warnings, err.Error())
+		return
+	}
+	for _, seconds := range sums {
+		s.Hours += seconds / 3600
+	}
 }
 
 func hasKey(counts map[string]int64, key string) bool {

@@ -41,17 +41,9 @@ func Add(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts *sou
 	if err != nil {
 		return Added{}, err
 	}
-	var samples filename.Groups
-	var files []filename.File
-	for sample, err := range fetcher.List(ctx, d.Dataset) {
-		if err != nil {
-			return Added{}, err
-		}
-		files = files[:0]
-		for _, member := range sample.Members {
-			files = append(files, filename.File{File: source.File{Path: sample.Key + "." + member.Ending}, Key: sample.Key, Field: filename.FieldName(member.Field)})
-		}
-		samples.Append(files)
+	samples, err := labels.SamplesOf(ctx, fetcher, d.Dataset)
+	if err != nil {
+		return Added{}, err
 	}
 	rows, err := labels.Join(in, tables, samples, false)
 	if err != nil {

@@ -6,6 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -22,8 +26,8 @@ import (
 
 const requestsAtOnce = 16
 
-// Measure writes the columns of those shards that have none, or damaged ones, and counts them.
-func Measure(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, progress func(done, total int64)) (measured int, err error) {
+// Measure writes the columns of those shards that have none, or damaged or incomplete ones, and counts them.
+func Measure(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, log *slog.Logger, progress func(done, total int64)) (measured int, err error) {
 	isSound := make([]bool, len(shards))
 	if err := inParallel(ctx, len(shards), func(ctx context.Context, i int) (err error) {
 		isSound[i], err = columns.AreSound(ctx, shards[i])
@@ -40,6 +44,7 @@ func Measure(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shar
 	}
 	var builder measure.Builder
 	var fields []tarshard.Field
+	unmeasured := map[string]string{}
 	for part, err := range fetcher.Walk(ctx, fetch.AllChunks(fetch.ForSamples, lacking...)) {
 		if err != nil {
 			return measured, err
@@ -55,9 +60,13 @@ func Measure(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shar
 			if err := builder.Save(ctx, shard.Index, &shard.Shard); err != nil {
 				return measured, adviseOut(err)
 			}
+			maps.Copy(unmeasured, builder.Unmeasured)
 			builder, measured, done = measure.Builder{}, measured+1, done+shard.Size
 			progress(done, total)
 		}
+	}
+	if names := slices.Sorted(maps.Keys(unmeasured)); len(names) > 0 {
+		log.Warn(fmt.Sprintf("%s could not be measured: %s", strings.Join(names, ", "), unmeasured[names[0]]))
 	}
 	return measured, nil
 }

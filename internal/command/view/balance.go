@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	// maxCounted bounds the indexes that are read, by the samples in them.
-	maxCounted = 2_000_000
 	// Class numbers below maxGuessed are recognized by their checksums. Up to maxLookedUp other values are read.
 	maxGuessed  = 100_000
 	maxLookedUp = 200
@@ -59,7 +57,7 @@ func isBadSample(err error) bool {
 
 // addIndexes counts classes without reading the shards: the index has each field's size and checksum, which tell one
 // short text from another.
-func (t *classCounts) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset) error {
+func (t *classCounts) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, counted subset) error {
 	if _, has := d.Fields[dataset.ClassField]; !has {
 		return nil
 	}
@@ -73,14 +71,15 @@ func (t *classCounts) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d 
 		samples      int64
 		shard, place int // of the first
 	}
-	total, _ := d.Totals()
-	counted := &dataset.Dataset{Indexed: true, Shards: spread(d.Shards, max(1, int(int64(len(d.Shards))*maxCounted/max(1, total))))}
-	t.partial = len(counted.Shards) < len(d.Shards)
+	t.partial = !counted.isWhole
 	var groups []*group
 	byFingerprint := map[fingerprint]*group{}
-	for sample, err := range fetcher.List(ctx, counted) {
+	for sample, err := range fetcher.List(ctx, counted.Dataset) {
 		if err != nil {
 			return err
+		}
+		if !counted.kept.Has(sample.Shard, sample.Place) {
+			continue
 		}
 		for _, member := range sample.Members {
 			if m := (fingerprint{counted.Shards[sample.Shard].ClassList, member.Size, member.CRC}); member.Field == dataset.ClassField {

@@ -14,7 +14,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
@@ -35,6 +37,8 @@ type card struct {
 	Views                      []strip
 	Fields                     []field
 	Faults                     []string
+	Sounds                     []player
+	Films                      []film
 }
 
 type field struct {
@@ -49,6 +53,7 @@ type cardMaker struct {
 	rng          *seeded.Rand
 	classes      *classCounts
 	log          *slog.Logger
+	isMute       bool
 }
 
 func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card {
@@ -69,6 +74,10 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 			shown.Note, c.Label = classText(f.Data), m.classes.nameOf(classText(f.Data))
 		case c.Caption == "" && (name == "txt" || name == "text" || name == "caption"):
 			c.Caption = textOf(f)
+		case sound.IsField(f.Name) && len(c.Sounds) < maxSounds:
+			shown.Note = m.addSound(&c, f)
+		case ffmpeg.IsVideoField(f.Name) && len(c.Films) < maxVideos:
+			shown.Note = m.addVideo(&c, f)
 		case fields.KindOf(f.Name) == fields.NPY:
 			if value, err := fields.Decode(f.Name, f.Data); err != nil {
 				c.Faults = append(c.Faults, fmt.Sprintf("%s does not decode: %v", f.Name, err))

@@ -1,4 +1,4 @@
-// Package view makes the page of a dataset's samples and class balance.
+// Package view makes the page of a dataset's samples, class balance and columns.
 package view
 
 import (
@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/page"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
@@ -35,6 +36,7 @@ var content string
 type Options struct {
 	Samples int
 	Seed    uint64
+	Where   string // only for the heading
 	// These are as the reader takes them.
 	Image, Mask string
 	Views       []View
@@ -78,13 +80,16 @@ func (o Options) cardMaker() (cardMaker, error) {
 
 // Page is what the template shows.
 type Page struct {
-	Source, Mask           string
+	Source, Mask, Where    string
 	Views                  []View
 	Samples, Shards, Bytes int64
 	// Counted is false where Samples are only those that were read.
-	Counted bool
-	Balance *balance
-	Cards   []card
+	Counted    bool
+	Balance    *balance
+	Histograms []*histogram
+	// CountsAll says that the histograms cover every shard.
+	CountsAll bool
+	Cards     []card
 }
 
 // HasPictures reports whether any card has one.
@@ -103,8 +108,8 @@ type pick struct {
 }
 
 // Gather reads what a page shows. A bad sample is shown as such, and is no error.
-func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts Options, log *slog.Logger) (*Page, error) {
-	p := &Page{Source: d.Source.Name, Mask: opts.Mask, Views: opts.allViews(), Shards: int64(len(d.Shards)), Counted: true}
+func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, kept where.Kept, opts Options, log *slog.Logger) (*Page, error) {
+	p := &Page{Source: d.Source.Name, Mask: opts.Mask, Where: opts.Where, Views: opts.allViews(), Shards: int64(len(d.Shards)), Counted: true}
 	p.Samples, p.Bytes = d.Totals()
 	wanted, rng, classes := cmp.Or(opts.Samples, defaultSamples), seeded.New(opts.Seed), &classCounts{names: d.Classes, counts: map[string]int64{}}
 	maker, err := opts.cardMaker()
@@ -113,7 +118,16 @@ func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts O
 	}
 	var picks []pick
 	if d.Indexed {
-		picks, err = pickIndexed(fetcher, d.Dataset, wanted, rng), classes.addIndexes(ctx, fetcher, d.Dataset)
+		if kept != nil {
+			p.Samples = kept.Count()
+		}
+		counted := countedPart(d.Dataset, kept)
+		p.CountsAll = counted.isWhole
+		if p.Histograms, err = histogramsOf(ctx, counted); err != nil { // the samples are still worth showing
+			p.Histograms = nil
+			log.Warn(fmt.Sprintf("the page has no histograms: %v", err))
+		}
+		picks, err = pickIndexed(fetcher, d.Dataset, kept, p.Samples, wanted, rng), classes.addIndexes(ctx, fetcher, d.Dataset, counted)
 	} else {
 		picks, err = p.pickScanned(ctx, fetcher, d.Dataset, wanted, rng, classes)
 	}
@@ -131,6 +145,7 @@ func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts O
 			}
 			maker := maker
 			maker.rng, maker.classes, maker.log = seeded.New(opts.Seed, uint64(pick.position)), classes, log
+			maker.isMute = i >= maxCardsWithSound
 			p.Cards[i] = maker.card(pick.shard.Name, sample, err)
 			return nil
 		})
@@ -138,8 +153,7 @@ func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts O
 	return p, group.Wait()
 }
 
-func pickIndexed(fetcher *fetch.Fetcher, d *dataset.Dataset, wanted int, rng *seeded.Rand) (picks []pick) {
-	total, _ := d.Totals()
+func pickIndexed(fetcher *fetch.Fetcher, d *dataset.Dataset, kept where.Kept, total int64, wanted int, rng *seeded.Rand) (picks []pick) {
 	chosen := map[int64]bool{}
 	for limit := max(0, total-int64(wanted)); limit < total; limit++ { // Floyd's sampling
 		position := rng.Below(limit + 1)
@@ -148,12 +162,21 @@ func pickIndexed(fetcher *fetch.Fetcher, d *dataset.Dataset, wanted int, rng *se
 		}
 		chosen[position] = true
 	}
-	shards, start := d.Shards, int64(0)
-	for _, position := range slices.Sorted(maps.Keys(chosen)) {
-		for position >= start+shards[0].Samples {
-			shards, start = shards[1:], start+shards[0].Samples
+	samplesIn := func(number int) int64 {
+		if kept != nil {
+			return int64(len(kept[number]))
 		}
-		shard, place := shards[0], position-start
+		return d.Shards[number].Samples
+	}
+	number, start := 0, int64(0)
+	for _, position := range slices.Sorted(maps.Keys(chosen)) {
+		for position >= start+samplesIn(number) {
+			number, start = number+1, start+samplesIn(number)
+		}
+		shard, place := d.Shards[number], position-start
+		if kept != nil {
+			place = int64(kept[number][place])
+		}
 		picks = append(picks, pick{position, shard, func(ctx context.Context) (tarshard.Sample, error) { return fetcher.Sample(ctx, shard, place) }})
 	}
 	return picks
@@ -211,13 +234,4 @@ func sampleOf(chunk *fetch.Part, n int32) (tarshard.Sample, error) {
 		err = chunk.Shard.RenumberClass(fields)
 	}
 	return tarshard.Sample{Key: key, Fields: fields}, err
-}
-
-// spread picks up to limit shards, evenly from first to last.
-func spread(shards []*dataset.Shard, limit int) (picked []*dataset.Shard) {
-	count := min(limit, len(shards))
-	for i := range count {
-		picked = append(picked, shards[i*len(shards)/count])
-	}
-	return picked
 }

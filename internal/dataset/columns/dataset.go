@@ -105,6 +105,9 @@ func (s *Shard) Added() (_ *File, err error) {
 // Read returns a column with an entry for each sample. isFound is false, and no sample has a value, if the shard lacks it.
 func (s *Shard) Read(id ID) (c *Column, isFound bool, err error) {
 	file := s.Measured
+	if reason := file.Unmeasured[id.Name]; reason != "" {
+		return nil, false, fmt.Errorf("%s: the column %q was not measured, and shardctl columns SRC does that once this is put right: %s", s.URL(), id.Name, reason)
+	}
 	if !file.Has(id.Name) {
 		if file.IsTruncated && strings.Contains(id.Name, "json.") {
 			return nil, false, fmt.Errorf("%s has more than the limit of %d columns, and %q may be one that was left out (add it with shardctl columns --from)", s.URL(), MaxColumns, id.Name)

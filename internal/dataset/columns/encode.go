@@ -21,10 +21,11 @@ const (
 
 // footer describes a file, so that listing its columns reads no value.
 type footer struct {
-	Format      int            `json:"format"`
-	Digest      string         `json:"digest"`
-	IsTruncated bool           `json:"truncated,omitempty"`
-	Columns     []storedColumn `json:"columns"`
+	Format      int               `json:"format"`
+	Digest      string            `json:"digest"`
+	IsTruncated bool              `json:"truncated,omitempty"`
+	Unmeasured  map[string]string `json:"unmeasured,omitempty"`
+	Columns     []storedColumn    `json:"columns"`
 }
 
 type storedColumn struct {
@@ -37,7 +38,7 @@ func checksum(text string) string { return fmt.Sprintf("%08x", catalog.Checksum(
 
 // Encode returns the file of the shard that has the digest.
 func (t *Table) Encode(digest string) ([]byte, error) {
-	described, nodes, byPath := footer{Format: format, Digest: digest, IsTruncated: t.IsTruncated}, parquet.Group{}, map[string]*Column{}
+	described, nodes, byPath := footer{Format: format, Digest: digest, IsTruncated: t.IsTruncated, Unmeasured: t.Unmeasured}, parquet.Group{}, map[string]*Column{}
 	for _, c := range slices.SortedFunc(slices.Values(t.Columns), func(a, b *Column) int { return compareIDs(a.ID, b.ID) }) {
 		path := c.Name
 		for byPath[path] != nil {

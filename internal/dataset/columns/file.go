@@ -60,7 +60,7 @@ func Open(ctx context.Context, shard *dataset.Shard, name string) (*File, error)
 	return f, err
 }
 
-// AreSound reads all of a shard's measured columns. It is false if they are missing or damaged.
+// AreSound reads all of a shard's measured columns. It is false if they are missing, damaged or incomplete.
 func AreSound(ctx context.Context, shard *dataset.Shard) (bool, error) {
 	f, err := Open(ctx, shard, shard.ColumnsName())
 	for i := 0; f != nil && err == nil && i < len(f.Columns); i++ {
@@ -69,7 +69,7 @@ func AreSound(ctx context.Context, shard *dataset.Shard) (bool, error) {
 	if errors.Is(err, ErrDamaged) {
 		return false, nil
 	}
-	return f != nil, err
+	return f != nil && len(f.Unmeasured) == 0, err
 }
 
 // guarded tells a failure of the store from damage, on some of which the library panics.

@@ -64,6 +64,8 @@ type Table struct {
 	Columns []*Column
 	// IsTruncated says that there were more than MaxColumns.
 	IsTruncated bool
+	// Unmeasured has, by name, the columns that lack values because a library was missing, and what was said of it.
+	Unmeasured map[string]string
 }
 
 // MaxColumns bounds a table, as JSON may have other names in each sample.

@@ -86,6 +86,9 @@ func (s *rowSource) Each(visit func(*source.Sample) error) error {
 			number := 0
 			err = opened.Rows(func(row table.Row) error {
 				current, number = source.Sample{Key: fmt.Sprintf("%s-%09d", t.stem, number), Fields: current.Fields[:0]}, number+1
+				if i := row.Index(labels.NeMoColumn); number == 1 && i >= 0 && row.Cells[i].File == nil {
+					s.Warn("%s names sound files, and only its rows are packed (to pack the sound, name its folder as the source and this file with --labels)", t.name)
+				}
 				switch {
 				case row.Stray == "" || s.Opts.Incomplete == source.Keep:
 				case s.Opts.Incomplete == source.Skip:

@@ -10,6 +10,7 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/source/labels"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -20,12 +21,13 @@ type shardSource struct {
 	shards  dataset.Dataset
 	kept    map[*dataset.Shard][]int32 // nil for all samples
 	numbers map[*dataset.Shard][]int   // each class's new number, where any changes
+	labels  map[string]labels.Label    // by key
 }
 
 func openShards(l location) (source.Source, error) {
 	in := l.Intake
-	if o := in.Opts; o.Classes || o.SeparatePictures || o.NamesColumns() || o.Labels+o.Stem != "" {
-		return nil, fmt.Errorf("%w: %s holds shards, which take no --classes, --labels, --stem, --separate-pictures or columns", source.ErrOptions, in.Name)
+	if o := in.Opts; o.Classes || o.SeparatePictures || (o.NamesColumns() && o.Labels == "") || o.Stem != "" {
+		return nil, fmt.Errorf("%w: %s holds shards, which take no --classes, --stem or --separate-pictures, and columns only with --labels", source.ErrOptions, in.Name)
 	}
 	fetcher, err := fetch.New(fetch.Config{S3: in.Opts.S3, IndexDir: in.Opts.IndexDir, CacheDir: fetch.CacheOff, Log: in.Opts.Logger})
 	if err != nil {
@@ -44,8 +46,30 @@ func openShards(l location) (source.Source, error) {
 	if err := s.applyWhere(); err != nil {
 		return nil, err
 	}
-	s.shards.Shards = source.ShareOf(in, s.shards.Shards, func(shard *dataset.Shard) (string, int64) { return shard.Name, shard.Size })
+	if err := s.joinLabels(); err != nil {
+		return nil, err
+	}
+	if in.Opts.ClassColumn == "" { // or every part has to see every class
+		s.shards.Shards = source.ShareOf(in, s.shards.Shards, func(shard *dataset.Shard) (string, int64) { return shard.Name, shard.Size })
+	}
 	return s, nil
+}
+
+// joinLabels is for shards whose labels lie outside them, as NeMo's do.
+func (s *shardSource) joinLabels() error {
+	if s.Opts.Labels == "" {
+		return nil
+	}
+	samples, err := labels.SamplesOf(s.Ctx, s.fetcher, &s.shards)
+	if err != nil {
+		return err
+	}
+	rows, err := labels.Join(s.Intake, []string{s.Opts.Labels}, samples, false)
+	s.labels = make(map[string]labels.Label, len(rows))
+	for i, row := range rows {
+		s.labels[samples.At(i)[0].Key] = row
+	}
+	return err
 }
 
 // applyWhere uses the stored columns, so that what fails is never fetched. Shards without an index have none.
@@ -155,6 +179,9 @@ func (s *shardSource) Each(visit func(*source.Sample) error) error {
 				if class >= 0 { // a negative one means no class
 					current.Fields[i] = source.ClassField(numbers[class])
 				}
+			}
+			if err := s.labels[current.Key].AddTo(&current, s.Opts); err != nil {
+				return err
 			}
 			if err := visit(&current); err != nil {
 				return err

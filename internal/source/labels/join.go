@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
@@ -83,7 +84,7 @@ type joiner struct {
 	converted []matchedRow // wait until every row that names its file exactly has been seen
 	folder    match        // of the first row that has folders before its file's path
 
-	withoutFile, elsewhere, byStem, repeated, conflicting source.Tally
+	withoutFile, elsewhere, byStem, repeated, conflicting, segments source.Tally
 }
 
 type matchedRow struct {
@@ -100,6 +101,9 @@ func (j *joiner) add(row table.Row) error {
 	}
 	m := j.finder.find(name)
 	j.key.observe(row, m.sample)
+	if table.SameName(j.key.name, NeMoColumn) && hasOffset(row) {
+		j.segments.Add("%q (%v)", name, row.Place)
+	}
 	if at >= 0 && !table.SameName(j.key.name, j.class) && !table.SameName(j.key.name, j.caption) {
 		row.Cells = slices.Concat(row.Cells[:at], row.Cells[at+1:])
 	}
@@ -128,6 +132,19 @@ func (j *joiner) add(row table.Row) error {
 		j.assign(matched)
 	}
 	return j.Ctx.Err()
+}
+
+// NeMoColumn names the files in a manifest of NeMo.
+const NeMoColumn = "audio_filepath"
+
+// hasOffset reports whether a row of NeMo's is about a later part of its file.
+func hasOffset(row table.Row) bool {
+	at := row.Index("offset")
+	if at < 0 {
+		return false
+	}
+	seconds, _ := strconv.ParseFloat(row.Cells[at].Text(), 64) // null is no offset
+	return seconds > 0
 }
 
 func (j *joiner) assign(row matchedRow) {
@@ -183,6 +200,7 @@ func (j *joiner) report(url string) error {
 		{&withoutRow, "file has", "files have", "no row", true},
 		{&j.repeated, "row is", "rows are", "repeated", false},
 		{&j.conflicting, "row is", "rows are", "repeated with other values, and the first is used", true},
+		{&j.segments, "row has", "rows have", "an offset, yet the whole file is packed (cut such files into their segments first)", true},
 	} {
 		text := fmt.Sprintf("%s %s, such as %v", trouble.Counted(trouble.one, trouble.many), trouble.what, trouble.Tally)
 		if trouble.Count > 0 && trouble.isFault && j.Opts.Incomplete == source.Fail {

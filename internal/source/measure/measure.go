@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/codec/text"
@@ -31,7 +32,7 @@ type Builder struct {
 	plain  [len(dimensions)]plainColumn
 }
 
-// dimensions are what pictures, sounds and arrays are measured in.
+// dimensions are what pictures, sounds, videos and arrays are measured in.
 var dimensions = [...]string{"width", "height", "seconds", "length"}
 
 const (
@@ -43,17 +44,27 @@ const (
 
 // plainColumn, such as width, follows the field of each sample that has the lowest rank.
 type plainColumn struct {
+	plainValue
 	column *columns.Column
-	value  float64
 	rank   int
 	isSet  bool
 }
+
+type plainValue struct {
+	value      float64
+	unmeasured string // why there is no value
+}
+
+// videoRank puts videos after pictures and sound files, as --image and --audio do.
+const videoRank = 1 << 16
 
 // field remembers a field's columns, so that no sample has to build their names.
 type field struct {
 	name       string
 	kind       fields.Kind
 	isPicture  bool
+	isVideo    bool
+	isSound    bool
 	rank       int
 	bytes      *columns.Column
 	class      *columns.Column
@@ -64,7 +75,7 @@ type field struct {
 // Reads reports whether more than a field's size is measured.
 func Reads(name string) bool {
 	kind := fields.KindOf(name)
-	return name == dataset.ClassField || decode.IsImageField(name) || kind == fields.JSON || kind == fields.NPY || kind == fields.WAV
+	return name == dataset.ClassField || decode.IsImageField(name) || kind == fields.JSON || kind == fields.NPY || isSoundOrVideo(name)
 }
 
 func (b *Builder) fieldNamed(name string) *field {
@@ -77,7 +88,10 @@ func (b *Builder) fieldNamed(name string) *field {
 	}
 	// The ranks are the reader's: jpg comes before png, which may be its mask, and either before seg.png.
 	f = &field{name: strings.Clone(name), kind: fields.KindOf(name), isPicture: decode.IsImageField(name), rank: strings.Count(name, ".")}
-	if strings.HasPrefix(name, "jp") {
+	f.isVideo, f.isSound = ffmpeg.IsVideoField(name), isSoundOrVideo(name)
+	if f.isVideo {
+		f.rank += videoRank
+	} else if strings.HasPrefix(name, "jp") {
 		f.rank = -1
 	}
 	b.fields[f.name] = f
@@ -100,8 +114,12 @@ func (b *Builder) set(column **columns.Column, prefix, name string, value float6
 
 func (b *Builder) setDimension(f *field, dimension int, value float64) {
 	b.set(&f.dimensions[dimension], f.name, dimensions[dimension], value)
+	b.setPlain(f, dimension, plainValue{value: value})
+}
+
+func (b *Builder) setPlain(f *field, dimension int, value plainValue) {
 	if plain := &b.plain[dimension]; !plain.isSet || f.rank < plain.rank {
-		plain.value, plain.rank, plain.isSet = value, f.rank, true
+		plain.plainValue, plain.rank, plain.isSet = value, f.rank, true
 	}
 }
 
@@ -128,10 +146,10 @@ func (b *Builder) Field(name string, size int64, data []byte) {
 		if rows, ok := fields.Length(data); ok {
 			b.setDimension(f, length, float64(rows))
 		}
-	case f.kind == fields.WAV:
-		if duration, ok := fields.Seconds(data); ok {
-			b.setDimension(f, seconds, duration)
-		}
+	case f.isVideo:
+		b.video(f, data)
+	case f.isSound:
+		b.sound(f, data)
 	case f.kind == fields.JSON && len(data) <= maxJSONBytes:
 		b.jsonMembers(f, data)
 	}
@@ -183,10 +201,13 @@ func ValueOf(value gjson.Result) (kind columns.Kind, number float64, isValue boo
 // EndSample follows a sample's fields, of which there must be one at least.
 func (b *Builder) EndSample(key string) {
 	for i := range b.plain {
-		if plain := &b.plain[i]; plain.isSet {
+		plain := &b.plain[i]
+		if plain.isSet && plain.unmeasured != "" {
+			b.Unmeasured[dimensions[i]] = plain.unmeasured
+		} else if plain.isSet {
 			b.set(&plain.column, "", dimensions[i], plain.value)
-			plain.isSet = false
 		}
+		plain.isSet = false
 	}
 	b.keys.Set(b.Samples, 0, strings.Clone(key))
 	b.Samples++

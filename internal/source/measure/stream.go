@@ -55,13 +55,17 @@ func (b *Builder) Shard(stored io.Reader) error {
 	}
 }
 
-// largeField measures a copy whose middle is pages that were never touched, and so take no memory.
+// largeField measures a copy whose middle is pages that were never touched, and so take no memory. Videos and
+// compressed sound are held whole, since their length may show only in their packets.
 func (b *Builder) largeField(name string, size int64, content io.Reader) error {
 	data, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return err
 	}
-	if _, err = io.ReadFull(content, data[:headBytes]); err == nil {
+	_, err = io.ReadFull(content, data[:headBytes])
+	if err == nil && isSoundOrVideo(name) && string(data[8:12]) != "WAVE" {
+		_, err = io.ReadFull(content, data[headBytes:size-tailBytes])
+	} else if err == nil {
 		_, err = io.CopyN(io.Discard, content, size-headBytes-tailBytes)
 	}
 	if err == nil {

@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
+	"github.com/shardctl/shardctl/internal/codec/sound"
+	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/filename"
 )
 
 // fieldCounter counts the samples that have each set of fields.
@@ -40,20 +42,21 @@ func (c *fieldCounter) count(s *source.Sample) {
 	c.sets[number].samples++
 }
 
-// mergePictures takes jpg, png and the like for one field, where no sample has two of them.
-func (c *fieldCounter) mergePictures() {
+// mergeFormats takes jpg, png and the like for one field, where no sample has two of them.
+func (c *fieldCounter) mergeFormats(isOfKind func(field string) bool) {
+	isFormat := func(field string) bool { return !strings.Contains(field, ".") && isOfKind(field) }
 	names := map[string]bool{}
 	for _, k := range c.sets {
-		pictures := slices.DeleteFunc(slices.Clone(k.fields), func(field string) bool { return !filename.IsPlainPicture(field) })
-		if len(pictures) > 1 {
+		formats := slices.DeleteFunc(slices.Clone(k.fields), func(field string) bool { return !isFormat(field) })
+		if len(formats) > 1 {
 			return
-		} else if len(pictures) == 1 {
-			names[pictures[0]] = true
+		} else if len(formats) == 1 {
+			names[formats[0]] = true
 		}
 	}
 	merged := strings.Join(slices.Sorted(maps.Keys(names)), " or ")
 	for _, k := range c.sets {
-		if i := slices.IndexFunc(k.fields, filename.IsPlainPicture); i >= 0 {
+		if i := slices.IndexFunc(k.fields, isFormat); i >= 0 {
 			k.fields[i] = merged
 		}
 	}
@@ -63,7 +66,9 @@ func (c *fieldCounter) mergePictures() {
 // least half have, or that a flag names, is required: otherwise one stray file would make all other samples incomplete.
 func (c *fieldCounter) report(opts *source.Options) (skipped map[int32]bool, err error) {
 	const maxReports = 8
-	c.mergePictures()
+	c.mergeFormats(decode.IsImageField)
+	c.mergeFormats(sound.IsField)
+	c.mergeFormats(ffmpeg.IsVideoField)
 	having, total := map[string]int64{}, int64(0)
 	for _, k := range c.sets {
 		for _, field := range k.fields {

@@ -2,6 +2,7 @@ package stages
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -34,6 +35,11 @@ func (w *whereStage) Each(visit func(*source.Sample) error) error {
 		}
 		b.EndSample(s.Key)
 		return func() error {
+			for _, id := range w.filter.Columns {
+				if reason := b.Unmeasured[id.Name]; reason != "" {
+					return fmt.Errorf("--where cannot measure %s: %s", id.Name, reason)
+				}
+			}
 			if i := s.Index(dataset.ClassField); i >= 0 && s.Fields[i].IsClass {
 				if usesClass {
 					return errors.New("--where cannot use cls, as --class-column is numbered afterwards (use the column itself, as json.NAME)")

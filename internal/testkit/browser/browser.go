@@ -20,6 +20,8 @@ type Seen struct {
 	Texts map[string][]string
 	// Pictures has the size that each picture decoded to.
 	Pictures [][2]int
+	// Sounds has the seconds that the browser found in each player's file, or 0.
+	Sounds []float64
 	// Active lists the elements and attributes that could run or fetch something.
 	Active []string
 	// Overflows says that the page is wider than the window.
@@ -32,8 +34,9 @@ const probe = `<script id="probe">addEventListener("load", () => {
     Title: document.title,
     Texts: Object.fromEntries(selectors.map(selector => [selector, all(selector).map(element => element.textContent)])),
     Pictures: all("img").map(picture => [picture.naturalWidth, picture.naturalHeight]),
+    Sounds: all("audio").map(player => player.duration || 0),
     Active: [
-      ...all("script, iframe, object, embed, link, a, form, base, body style, img:not([src^='data:image/'])").map(element => element.tagName),
+      ...all("script, iframe, object, embed, link, a, form, base, body style, img:not([src^='data:image/']), audio:not([src^='data:audio/'])").map(element => element.tagName),
       ...all("*").flatMap(element => element.getAttributeNames()).filter(name => name.startsWith("on")),
     ],
     Overflows: document.documentElement.scrollWidth > innerWidth,
