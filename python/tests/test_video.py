@@ -1,0 +1,48 @@
+import io
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+import shardctl
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "video"
+
+
+@pytest.fixture(scope="module")
+def squares(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("squares")
+    subprocess.check_call([sys.executable, EXAMPLE / "pack.py", folder])
+    return folder
+
+
+def test_the_example_learns_the_direction(squares):
+    output = subprocess.check_output([sys.executable, EXAMPLE / "train.py", squares], text=True)
+    right, total = map(int, re.findall(r"\d+", output))
+    assert total == 32 and right >= 28
+
+
+def test_clips_are_pyavs_frames_with_channels_first(squares):
+    with shardctl.Loader(squares / "test", 32, decode=False) as loader:
+        batch = next(iter(loader))
+        files = dict(zip(batch["__key__"], map(bytes, batch["mp4"]), strict=True))
+    with shardctl.Loader(squares / "test", 8, video="clip=3:stride=5") as loader:
+        batch = next(iter(loader))
+        assert batch["video"].shape == (8, 3, 3, 64, 64) and "mp4" not in batch
+        for key, clip, numbers in zip(batch["__key__"], batch["video"], batch["video.frames"], strict=True):
+            with av.open(io.BytesIO(files[key])) as file:
+                frames = np.stack([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)])
+            want = frames[np.asarray(numbers)].transpose(0, 3, 1, 2)
+            assert np.abs(np.asarray(clip).astype(int) - want).mean() < 0.5
+
+
+def test_a_missing_ffmpeg_is_named_and_pictures_need_none(squares, pictures, monkeypatch):
+    monkeypatch.setenv("SHARDCTL_LIBAVFORMAT", str(squares / "libavformat.so"))
+    read = [sys.executable, "-m", "shardctl", "read"]
+    refused = subprocess.run([*read, squares / "test", "--video", "clip=2"], capture_output=True, text=True)
+    assert refused.returncode != 0 and "install the package ffmpeg" in refused.stderr
+    subprocess.check_call([*read, pictures, "--image", "center-crop=4"])
