@@ -63,7 +63,7 @@ linters:
             - github.com/shardctl/shardctl/internal/sys
         stores:
           list-mode: lax
-          files: ["!$test", "${base-path}/store/**", "${base-path}/s3/**", "${base-path}/localcache/**", "${base-path}/tarshard/**"]
+          files: ["!$test", "${base-path}/store/**", "${base-path}/s3/**", "${base-path}/internal/stores/**", "${base-path}/localcache/**", "${base-path}/tarshard/**"]
           deny: [{pkg: github.com/shardctl/shardctl/, desc: imports point only down}]
           allow:
             - github.com/shardctl/shardctl/store
@@ -72,6 +72,7 @@ linters:
             - github.com/shardctl/shardctl/tarshard
             - github.com/shardctl/shardctl/internal/sys
             - github.com/shardctl/shardctl/internal/fetch/httpx
+            - github.com/shardctl/shardctl/internal/stores/paged
             - github.com/shardctl/shardctl/internal/dataset/catalog
         dataset:
           list-mode: lax
@@ -84,6 +85,7 @@ linters:
             - github.com/shardctl/shardctl/internal/sys
             - github.com/shardctl/shardctl/internal/codec/libdeflate
             - github.com/shardctl/shardctl/internal/codec/text
+            - github.com/shardctl/shardctl/internal/stores
             - github.com/shardctl/shardctl/store
             - github.com/shardctl/shardctl/s3
             - github.com/shardctl/shardctl/localcache

@@ -5,34 +5,17 @@ import (
 	"errors"
 	"iter"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
+	"github.com/shardctl/shardctl/internal/stores/paged"
 	"github.com/shardctl/shardctl/store"
 )
 
-// List sorts the whole listing, since some services, like S3 Express, list in no order.
 func (b *bucket) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
-	return func(yield func(store.Object, error) bool) {
-		var objects []store.Object
-		for token, more := "", true; more; more = token != "" {
-			page, next, err := b.ListPage(ctx, folder, false, token)
-			if err != nil {
-				yield(store.Object{}, err)
-				return
-			}
-			objects, token = append(objects, page...), next
-		}
-		slices.SortFunc(objects, func(x, y store.Object) int { return strings.Compare(x.Name, y.Name) })
-		for _, object := range objects {
-			if !strings.HasSuffix(object.Name, "/") && !yield(object, nil) {
-				return
-			}
-		}
-	}
+	return paged.List(ctx, folder, b.ListPage)
 }
 
 // ListPage implements retry.Pager.

@@ -15,18 +15,23 @@ import (
 )
 
 // HTTP returns a read-only store under an http or https URL. The URL's user and query go with each request and are
-// left out of messages. Listing and writing fail with ErrUnsupported.
+// left out of messages. So do the bearer token in $SHARDCTL_HTTP_TOKEN and the lines of $SHARDCTL_HTTP_HEADERS, which
+// no other host that it redirects to gets. Listing and writing fail with ErrUnsupported.
 func HTTP(root string) (Store, error) {
 	base, err := url.Parse(root)
 	if err != nil || (base.Scheme != "http" && base.Scheme != "https") || base.Host == "" {
 		return nil, errors.New("not a valid http or https URL")
 	}
-	return &web{base: base, client: &http.Client{Transport: httpx.NewTransport()}, probed: make(chan struct{})}, nil
+	header, err := headerFor(base)
+	if err != nil {
+		return nil, err
+	}
+	return &web{base: base, client: httpx.NewClient(base, header), probed: make(chan struct{})}, nil
 }
 
 type web struct {
 	base   *url.URL
-	client *http.Client
+	client *httpx.Client
 
 	isService atomic.Bool
 	// The first Stat goes alone, to learn whether the server ignores ranges, and then closes probed.
@@ -90,14 +95,7 @@ func (w *web) Get(ctx context.Context, name string, part Range) (io.ReadCloser, 
 }
 
 func (w *web) request(ctx context.Context, method, name string, part Range) (io.ReadCloser, Object, error) {
-	request, err := http.NewRequestWithContext(ctx, method, w.locate(name).String(), nil)
-	if err != nil {
-		return nil, Object{}, errors.New("not a valid URL")
-	}
-	if header := httpx.RangeHeader(part.Offset, part.Length); header != "" {
-		request.Header.Set("Range", header)
-	}
-	reply, err := w.client.Do(request)
+	reply, err := w.client.Fetch(ctx, method, w.locate(name), httpx.RangeHeader(part.Offset, part.Length))
 	if err != nil {
 		final, cause := httpx.Cause(err)
 		if final {
@@ -138,7 +136,7 @@ func classifyStatus(reply *http.Response) error {
 		why, _ := io.ReadAll(io.LimitReader(reply.Body, 1024))
 		return fmt.Errorf("the prefetch service answered %s: %s", reply.Status, strings.TrimSpace(string(why)))
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return fmt.Errorf("%w (%s)", ErrDenied, reply.Status)
+		return fmt.Errorf("%w (%s; %s sets a bearer token)", ErrDenied, reply.Status, tokenVariable)
 	case status == http.StatusRequestedRangeNotSatisfiable:
 		return ErrChanged
 	case httpx.IsTransientStatus(status):
@@ -153,11 +151,14 @@ func (w *web) List(context.Context, string) iter.Seq2[Object, error] {
 
 var errReadOnly = fmt.Errorf("writing is %w", ErrUnsupported)
 
+// IsReadOnly implements retry.ReadOnly.
+func (*web) IsReadOnly() bool { return true }
+
 func (*web) Put(context.Context, string, []byte) error     { return errReadOnly }
 func (*web) Begin(context.Context, string) (Upload, error) { return nil, errReadOnly }
 func (*web) Delete(context.Context, string) error          { return errReadOnly }
 
 func (w *web) Close() error {
-	w.client.CloseIdleConnections()
+	w.client.Close()
 	return nil
 }

@@ -31,9 +31,10 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/script",
 		Setup: func(env *testscript.Env) error {
-			for _, name := range []string{"AWS_EC2_METADATA_DISABLED", "AWS_ENDPOINT_URL", "HTTP_PROXY", "HTTPS_PROXY", "GORACE"} {
-				env.Setenv(name, os.Getenv(name))
+			for name, value := range check.Offline(env.WorkDir) {
+				env.Setenv(name, value)
 			}
+			env.Setenv("GORACE", os.Getenv("GORACE"))
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

@@ -34,6 +34,8 @@ type Shard struct {
 	// Item and InFolder say which of the source's expanded locations named the shard, and whether that was a folder.
 	Item     int
 	InFolder bool
+	// Below is the shard's folder under the one where the location's wildcards begin.
+	Below string `json:",omitempty"`
 
 	// ClassList says which of the dataset's ClassLists its cls counts through, from 1. It is 0 where there are no names.
 	ClassList     int      `json:",omitempty"`
@@ -86,7 +88,7 @@ func (s *Shard) check(object store.Object, err error) error {
 	case errors.Is(err, store.ErrNotFound) && s.Digest != "":
 		return fmt.Errorf("%s: %w, though the manifest lists it", s.URL(), err)
 	case errors.Is(err, store.ErrNotFound) && strings.ContainsAny(s.Name, "*?"):
-		return fmt.Errorf("%s: %w (wildcards are not expanded; name the folder, or a range such as {000..146})", s.URL(), err)
+		return fmt.Errorf("%s: %w (only * and ** are wildcards, and only where a store can be listed; name a range such as {000..146})", s.URL(), err)
 	case err != nil:
 		return fmt.Errorf("%s: %w", s.URL(), err)
 	case s.Digest == "":

@@ -31,6 +31,11 @@ func (p Place) Path(name string) string {
 	return p.Dir + "/" + name
 }
 
+// below is a folder under the place. Its path may be empty, or end in a slash.
+func (p Place) below(folder string) Place {
+	return Place{p.Store, p.Path(strings.TrimSuffix(folder, "/"))}
+}
+
 // URL says where a file in the folder is, without secrets.
 func (p Place) URL(name string) string { return p.Store.URL(p.Path(name)) }
 
@@ -47,7 +52,13 @@ func (p Place) IsRemote() bool {
 	return isRemote
 }
 
-// identity is URL, told apart from the same on another S3 service.
+// IsReadOnly reports whether the store is of a kind that cannot be written to.
+func (p Place) IsReadOnly() bool {
+	remote, ok := p.Store.(retry.ReadOnly)
+	return ok && remote.IsReadOnly()
+}
+
+// identity is URL, told apart from the same on another service.
 func (p Place) identity(name string) string {
 	if hosted, ok := p.Store.(retry.Hosted); ok && hosted.Endpoint() != "" {
 		return p.URL(name) + " at " + hosted.Endpoint()

@@ -20,7 +20,7 @@ import (
 // Resolve finds the source's shards, and checks that they are all there.
 func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	r := &resolver{Source: s, folders: map[Place]*folder{}}
+	r := &resolver{Source: s, folders: map[Place]*folder{}, matched: map[*Shard]store.Object{}}
 	defer func() {
 		cancel()
 		for _, f := range r.folders {
@@ -30,7 +30,9 @@ func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
 	}()
 	for item, location := range s.items {
 		var err error
-		if looksLikeFile(location) {
+		if pattern, ok := parseWildcards(location); ok {
+			err = r.addMatches(ctx, item, pattern)
+		} else if looksLikeFile(location) {
 			err = r.addFile(ctx, item)
 		} else {
 			err = r.addFolder(ctx, item)
@@ -72,7 +74,7 @@ func (s *Source) HasChanged(ctx context.Context, before *Dataset) bool {
 
 // looksLikeFile tells a shard from a folder without a request.
 func looksLikeFile(location string) bool {
-	if strings.HasPrefix(location, "http://") || strings.HasPrefix(location, "https://") {
+	if isWebURL(location) {
 		location, _, _ = strings.Cut(location, "?")
 	} else if info, err := os.Stat(strings.TrimPrefix(location, "file://")); err == nil {
 		return !info.IsDir()
@@ -106,7 +108,7 @@ func (r *resolver) checkShards(ctx context.Context) error {
 			faults[i] = err
 			break
 		}
-		if object, found := f.files[shard.Name]; found && object.Version != "" {
+		if object := cmp.Or(f.files[shard.Name], r.matched[shard]); object.Version != "" {
 			faults[i] = shard.check(object, nil)
 		} else if (!r.dataset.Indexed || len(shards) <= maxCheckedShards || f.complete) && stop.Err() == nil {
 			group.Go(func() error {

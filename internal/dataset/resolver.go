@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -54,6 +55,7 @@ type resolver struct {
 	*Source
 	folders map[Place]*folder
 	dataset Dataset
+	matched map[*Shard]store.Object // as the search for a wildcard found them
 
 	partlyIndexed bool
 }
@@ -103,10 +105,11 @@ func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) erro
 	return nil
 }
 
-func (r *resolver) add(f *folder, name string, item int, inFolder bool) {
+func (r *resolver) add(f *folder, name string, item int, inFolder bool) *Shard {
 	shard := &Shard{Shard: f.listed[name], Place: f.place, Index: f.index, Item: item, InFolder: inFolder}
 	shard.Name = cmp.Or(shard.Name, name)
 	r.dataset.Shards = append(r.dataset.Shards, shard)
+	return shard
 }
 
 func (r *resolver) addFile(ctx context.Context, item int) error {
@@ -119,6 +122,44 @@ func (r *resolver) addFile(ctx context.Context, item int) error {
 		return err
 	}
 	r.add(f, name, item, false)
+	return nil
+}
+
+// addMatches adds the shards that a pattern matches, in the order of their paths.
+func (r *resolver) addMatches(ctx context.Context, item int, pattern wildcards) error {
+	base, matches, err := pattern.search(ctx, r.stores)
+	if err != nil {
+		return err
+	}
+	others := slices.Sorted(maps.Keys(matches))
+	if maps.DeleteFunc(matches, func(file string, _ store.Object) bool { return !catalog.IsShardName(file) }); len(matches) == 0 {
+		return fmt.Errorf("%s: it matches no shards (.tar, .tar.gz, .tgz, .tar.zst), only files such as %s", pattern.url(base), examples(others))
+	}
+	folders := map[string]*folder{}
+	for _, file := range slices.Sorted(maps.Keys(matches)) {
+		dir, name := path.Split(file)
+		folders[dir] = r.folder(ctx, base.below(dir))
+		if err := r.loadManifest(ctx, folders[dir], catalog.SetOf(name)); err != nil {
+			return err
+		}
+	}
+	// A shard that its manifest lists and the store lacks is to be reported missing, and not left out.
+	for dir, f := range folders {
+		for name := range f.listed {
+			if _, found := matches[dir+name]; !found && pattern.matches(dir+name) {
+				matches[dir+name] = store.Object{}
+			}
+		}
+	}
+	files := slices.Sorted(maps.Keys(matches))
+	r.warnOfSeveralSets(pattern.url(base), files)
+	for _, file := range files {
+		dir, name := path.Split(file)
+		shard := r.add(folders[dir], name, item, false)
+		if shard.Below = dir; shard.Name == name {
+			r.matched[shard] = matches[file]
+		}
+	}
 	return nil
 }
 
@@ -158,7 +199,7 @@ func (r *resolver) addFolder(ctx context.Context, item int) error {
 	case len(unlisted) > 0:
 		r.log.Warn(fmt.Sprintf("%s: %s in no manifest and left out, such as %s (shardctl index adds them)", place.URL(""), english.Plural(len(unlisted), "shard is", "shards are"), unlisted[0]))
 	}
-	r.warnOfSeveralSets(place, names)
+	r.warnOfSeveralSets(place.URL(""), names)
 	for _, name := range names {
 		r.add(f, name, item, true)
 	}
@@ -193,11 +234,11 @@ func (r *resolver) addWithoutShards(ctx context.Context, f *folder, item int) er
 	return explainNoShards(ctx, f.place, f.files)
 }
 
-func (r *resolver) warnOfSeveralSets(place Place, names []string) {
+func (r *resolver) warnOfSeveralSets(url string, names []string) {
 	has := func(word string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(catalog.SetOf(name), word) })
 	}
 	if !r.IgnoreManifests && catalog.SetOf(names[0]) != catalog.SetOf(names[len(names)-1]) && has("train") && (has("val") || has("test")) {
-		r.log.Warn(fmt.Sprintf("%s holds training and held-out shards, and all are read (name one set, as in train-{000..146}.tar)", place.URL("")))
+		r.log.Warn(fmt.Sprintf("%s holds training and held-out shards, and all are read (name one set, as in train-*.tar)", url))
 	}
 }

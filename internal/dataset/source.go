@@ -83,9 +83,14 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 			return nil, damaged
 		}
 		var err error
-		if shard.Place, _, err = s.stores.locate(ctx, s.items[shard.Item], !shard.InFolder); err != nil {
+		location, isFile := s.items[shard.Item], !shard.InFolder
+		if pattern, ok := parseWildcards(location); ok {
+			location, isFile = pattern.base, false
+		}
+		if shard.Place, _, err = s.stores.locate(ctx, location, isFile); err != nil {
 			return nil, err
 		}
+		shard.Place = shard.Place.below(shard.Below)
 		if known, ok := shard.Place.Store.(remote); ok {
 			known.Trust()
 		}

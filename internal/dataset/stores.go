@@ -14,12 +14,16 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/stores/hub"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/store"
 )
 
 // storeKinds has a line for each kind of remote store, by the scheme of its URLs.
 var storeKinds = map[string]storeKind{
+	"hf": {hub.Split, func(_ context.Context, root string, s *Stores) (store.Store, error) {
+		return hub.Open(root, s.S3.Anonymous)
+	}},
 	"http":  {splitWebURL, openWeb},
 	"https": {splitWebURL, openWeb},
 	"s3": {splitBucketURL, func(ctx context.Context, root string, s *Stores) (store.Store, error) {
@@ -71,7 +75,7 @@ func (s *Stores) locate(ctx context.Context, location string, isFile bool) (plac
 	case location == "":
 		return Place{}, "", errors.New("the location is empty")
 	case strings.HasPrefix(location, "pipe:"):
-		return Place{}, "", errors.New("pipe: sources are not run; give the s3:// or http(s):// URL itself")
+		return Place{}, "", errors.New("pipe: sources are not run; give the shards' URL itself")
 	case match != nil:
 		if kind, isRemote = storeKinds[match[1]]; !isRemote {
 			return Place{}, "", fmt.Errorf("%s is not supported; use a folder or %s:// (--endpoint names an S3-compatible service)", match[0], strings.Join(slices.Sorted(maps.Keys(storeKinds)), "://, "))
@@ -128,4 +132,8 @@ func splitWebURL(location string, isFile bool) (root, name string, err error) {
 		parsed.RawPath = folder
 	}
 	return parsed.String(), name, nil
+}
+
+func isWebURL(location string) bool {
+	return strings.HasPrefix(location, "http://") || strings.HasPrefix(location, "https://")
 }

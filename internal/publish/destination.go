@@ -53,9 +53,10 @@ type destination struct {
 func inspect(ctx context.Context, place dataset.Place, opts *Options) (*destination, error) {
 	d := &destination{Place: place}
 	var err error
-	if d.files, _, err = place.Files(ctx, "", math.MaxInt); errors.Is(err, store.ErrUnsupported) {
-		return nil, fmt.Errorf("%s: a web server is read-only; pack into a folder or s3://", place.URL(""))
-	} else if err != nil {
+	if place.IsReadOnly() {
+		return nil, fmt.Errorf("%s: %w; pack into a folder or a bucket", place.URL(""), ErrReadOnly)
+	}
+	if d.files, _, err = place.Files(ctx, "", math.MaxInt); err != nil {
 		return nil, err
 	}
 	beside, _, err := place.Files(ctx, catalog.Dir, math.MaxInt)

@@ -44,8 +44,8 @@ var (
 	// ErrLocked means that another writer has the destination.
 	ErrLocked = errors.New("another writer is at work there")
 
-	// ErrReadOnly means that the destination is a web server.
-	ErrReadOnly = errors.New("a web server is read-only")
+	// ErrReadOnly means that the destination is a web server or the Hub.
+	ErrReadOnly = errors.New("web servers and the Hub are read-only")
 
 	// ownLocks has the IDs of this process's locks.
 	ownLocks sync.Map
@@ -113,7 +113,7 @@ type Lock struct {
 // Acquire locks a folder, or fails with ErrLocked. It takes over the lock of a writer that is gone, and deletes the
 // half-written files of such writers.
 func Acquire(ctx context.Context, place dataset.Place, opts LockOptions) (*Lock, error) {
-	if strings.HasPrefix(place.URL(""), "http") {
+	if place.IsReadOnly() {
 		return nil, fmt.Errorf("%s: %w", place.URL(""), ErrReadOnly)
 	}
 	l := &Lock{unguarded: place, name: newLockName(opts), log: opts.Log, stopHeartbeat: func() {}}

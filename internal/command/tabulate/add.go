@@ -87,7 +87,7 @@ func findTables(in *source.Intake) (tables []string, err error) {
 	if tables != nil {
 		return tables, nil
 	}
-	return dataset.Expand(given)
+	return in.Stores.Expand(in.Ctx, given)
 }
 
 // namesToAdd leaves out the lists and objects, and the names that measured columns have.

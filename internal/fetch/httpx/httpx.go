@@ -1,5 +1,5 @@
-// Package httpx is what the HTTP and S3 stores share: a transport for many parallel ranges, and the reading of
-// replies to them.
+// Package httpx is what the remote stores share: a transport for many parallel ranges, the reading of replies to them,
+// and a client that remembers redirects.
 package httpx
 
 import (
@@ -135,7 +135,16 @@ func RetryAfter(header http.Header) time.Duration {
 	if date, err := http.ParseTime(value); err == nil {
 		return max(0, time.Until(date))
 	}
-	return 0
+	var reset uint64
+	for field := range strings.SplitSeq(header.Get("RateLimit"), ";") { // "resolvers";r=0;t=55: r requests remain for t seconds
+		switch name, value, _ := strings.Cut(strings.TrimSpace(field), "="); {
+		case name == "r" && value != "0":
+			return 0
+		case name == "t":
+			reset, _ = strconv.ParseUint(value, 10, 31)
+		}
+	}
+	return time.Duration(reset) * time.Second
 }
 
 // Cause takes the URL, which may be signed, out of a failed request's error. final is true where no retry can help.
@@ -146,7 +155,8 @@ func Cause(err error) (final bool, cause error) {
 	}
 	var badCertificate *tls.CertificateVerificationError
 	var notTLS tls.RecordHeaderError
-	return errors.As(err, &badCertificate) || errors.As(err, &notTLS) || errors.Is(err, http.ErrSchemeMismatch), err
+	return errors.As(err, &badCertificate) || errors.As(err, &notTLS) || errors.Is(err, http.ErrSchemeMismatch) ||
+		errors.Is(err, errRedirectLoop) || errors.Is(err, errBadRedirect), err
 }
 
 // ServiceHeader is on every reply of the prefetch service, so that a client knows it without asking.

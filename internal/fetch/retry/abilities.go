@@ -31,3 +31,14 @@ func (s *Store) Service() *url.URL {
 	}
 	return nil
 }
+
+// ReadOnly is a store that may be of a kind which cannot be written to.
+type ReadOnly interface {
+	IsReadOnly() bool
+}
+
+// IsReadOnly implements ReadOnly.
+func (s *Store) IsReadOnly() bool {
+	inner, ok := s.Store.(ReadOnly)
+	return ok && inner.IsReadOnly()
+}

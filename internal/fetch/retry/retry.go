@@ -14,6 +14,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/shardctl/shardctl/internal/fetch/httpx"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -102,8 +103,12 @@ func (s *Store) pause(ctx context.Context, k *streak, name string, err error) er
 		s.hasAnswered.Store(true)
 		return err
 	}
-	budget := s.policy.Budget
-	if !s.hasAnswered.Load() {
+	budget, asked := s.policy.Budget, transient.RetryAfter
+	limited, isLimited := errors.AsType[*httpx.RateLimited](err)
+	if isLimited { // the settings are right, and the server has said how long to wait
+		asked = limited.Wait
+		s.hasAnswered.Store(true)
+	} else if !s.hasAnswered.Load() {
 		budget = s.policy.Startup
 		if dial := (*net.OpError)(nil); errors.As(err, &dial) && dial.Op == "dial" {
 			budget = s.policy.Unreachable
@@ -113,14 +118,17 @@ func (s *Store) pause(ctx context.Context, k *streak, name string, err error) er
 	if elapsed >= budget {
 		return fmt.Errorf("gave up after %s in %s: %w", english.Plural(k.failures+1, "try", "tries"), elapsed.Round(time.Second), err)
 	}
-	if last := s.lastWarning.Load(); elapsed > 2*s.policy.Stall && time.Since(time.Unix(last, 0)) > time.Minute && s.lastWarning.CompareAndSwap(last, time.Now().Unix()) {
+	if isLimited && asked > budget {
+		return fmt.Errorf("%w, which is past the limit of %s", err, budget)
+	}
+	if last := s.lastWarning.Load(); (elapsed > 2*s.policy.Stall || isLimited && asked > s.policy.Stall) && time.Since(time.Unix(last, 0)) > time.Minute && s.lastWarning.CompareAndSwap(last, time.Now().Unix()) {
 		s.log.Warn(fmt.Sprintf("%s: %v; trying again for up to %s", s.URL(name), err, (budget - elapsed).Round(time.Second)))
 	}
 	longest := min(s.policy.FirstPause<<min(k.failures, 20), s.policy.MaxPause)
 	k.failures++
 	MeterOf(ctx).Retries.Add(1)
 	select {
-	case <-time.After(min(max(longest/2+rand.N(longest/2+1), transient.RetryAfter), budget-elapsed)):
+	case <-time.After(min(max(longest/2+rand.N(longest/2+1), asked), budget-elapsed)):
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/fetch/httpx"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/store"
 )
@@ -195,5 +196,24 @@ func TestAConsumerMayPauseForAnHour(t *testing.T) {
 		rest, err := io.ReadAll(body)
 		check.NoError(t, err)
 		check.True(t, bytes.Equal(append(start, rest...), content), "wrong bytes")
+	})
+}
+
+func TestARateLimitIsWaitedOutEvenBeforeTheFirstAnswer(t *testing.T) {
+	limitedFor := func(wait time.Duration) *scripted {
+		return &scripted{fault: func(_ context.Context, request int, _ int64, _ bool) error {
+			if request == 1 {
+				return &store.Transient{Err: &httpx.RateLimited{Wait: wait}}
+			}
+			return nil
+		}}
+	}
+	synctest.Test(t, func(t *testing.T) {
+		took, meter, err := download(t.Context(), limitedFor(5*time.Minute))
+		check.NoError(t, err)
+		check.Equal(t, []any{took, meter.Requests.Load()}, []any{5 * time.Minute, int64(2)})
+		took, _, err = download(t.Context(), limitedFor(time.Hour))
+		check.ErrorContains(t, err, "pause of 1h0m0s", "limit of 10m0s")
+		check.Equal(t, took, 0)
 	})
 }

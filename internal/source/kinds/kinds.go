@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
@@ -31,7 +30,7 @@ var kinds = []struct {
 // Open tells what kind of source src is, and opens it. What fits no other kind is a folder.
 func Open(in *source.Intake, src string) (_ source.Source, err error) {
 	l := location{Intake: in, given: src}
-	if l.expanded, err = dataset.Expand(src); err != nil {
+	if l.expanded, err = in.Stores.Expand(in.Ctx, src); err != nil {
 		return nil, err
 	}
 	if l.place, l.base, err = in.Stores.File(in.Ctx, l.expanded[0]); err != nil {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -36,21 +37,38 @@ func Run(m *testing.M) int {
 func isolate(scratch string) {
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
-		if strings.HasPrefix(name, "AWS_") || strings.HasPrefix(name, "SLURM_") || name == "RANK" || name == "LOCAL_RANK" || name == "WORLD_SIZE" {
+		hasPrefix := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+		if slices.ContainsFunc(settingPrefixes, hasPrefix) || name == "RANK" || name == "LOCAL_RANK" || name == "WORLD_SIZE" {
 			_ = os.Unsetenv(name)
 		}
 	}
-	for name, value := range map[string]string{
-		"AWS_EC2_METADATA_DISABLED":   "true",
-		"AWS_CONFIG_FILE":             filepath.Join(scratch, "no-config"),
-		"AWS_SHARED_CREDENTIALS_FILE": filepath.Join(scratch, "no-credentials"),
-		"AWS_ENDPOINT_URL":            "http://127.0.0.1:1", // a test that forgets its server must not reach AWS
-		"HTTP_PROXY":                  "http://127.0.0.1:1", // nor may anything else leave loopback, which proxies are not asked for
-		"HTTPS_PROXY":                 "http://127.0.0.1:1",
-		"NO_PROXY":                    "127.0.0.1,localhost",
-		"SHARDCTL_CACHE":              filepath.Join(scratch, "cache"),
-	} {
+	for name, value := range Offline(scratch) {
 		_ = os.Setenv(name, value)
+	}
+	_ = os.Setenv("SHARDCTL_CACHE", filepath.Join(scratch, "cache"))
+}
+
+var settingPrefixes = []string{"AWS_", "AZURE_", "GOOGLE_", "HF_", "HUGGING_FACE_", "SHARDCTL_HTTP_", "SLURM_"}
+
+// Offline is the environment in which a test that forgets its server reaches no cloud, and finds no credentials.
+func Offline(scratch string) map[string]string {
+	const nowhere = "127.0.0.1:1"
+	return map[string]string{
+		"AWS_EC2_METADATA_DISABLED":      "true",
+		"AWS_CONFIG_FILE":                filepath.Join(scratch, "no-config"),
+		"AWS_SHARED_CREDENTIALS_FILE":    filepath.Join(scratch, "no-credentials"),
+		"AWS_ENDPOINT_URL":               "http://" + nowhere,
+		"AZURE_TOKEN_CREDENTIALS":        "EnvironmentCredential",
+		"GCE_METADATA_HOST":              nowhere,
+		"GOOGLE_APPLICATION_CREDENTIALS": filepath.Join(scratch, "no-credentials"),
+		"STORAGE_EMULATOR_HOST":          nowhere,
+		"HF_ENDPOINT":                    "http://" + nowhere,
+		"HF_HOME":                        filepath.Join(scratch, "huggingface"),
+		"HF_HUB_DISABLE_TELEMETRY":       "1",
+		"HF_HUB_DISABLE_UPDATE_CHECK":    "1",
+		"HTTP_PROXY":                     "http://" + nowhere, // nothing else may leave loopback, which proxies are not asked for
+		"HTTPS_PROXY":                    "http://" + nowhere,
+		"NO_PROXY":                       "127.0.0.1,localhost",
 	}
 }
 

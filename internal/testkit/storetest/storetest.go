@@ -16,19 +16,27 @@ import (
 
 // Run tests an empty store. For a read-only one, writable is another way to the same objects; else it is the same.
 func Run(t *testing.T, s, writable store.Store) {
-	t.Run("reading", func(t *testing.T) { reading(t, s, writable) })
-	if s != writable {
-		_, err := s.Begin(t.Context(), "x")
-		for _, listErr := range s.List(t.Context(), "") {
-			check.True(t, errors.Is(listErr, store.ErrUnsupported), "List: %v", listErr)
-		}
-		for _, err := range []error{err, s.Put(t.Context(), "x", nil), s.Delete(t.Context(), "x")} {
-			check.True(t, errors.Is(err, store.ErrUnsupported), "writing: %v", err)
-		}
+	RunPinned(t, func() store.Store { return s }, writable)
+}
+
+// RunPinned is Run for a store that keeps to the objects as they were when it was opened. open is called after each change.
+func RunPinned(t *testing.T, open func() store.Store, writable store.Store) {
+	t.Run("reading", func(t *testing.T) { reading(t, open, writable) })
+	s, canList := open(), true
+	for _, err := range s.List(t.Context(), "") {
+		canList = s == writable || !errors.Is(err, store.ErrUnsupported)
+	}
+	if canList {
+		t.Run("listing", func(t *testing.T) { listing(t, open, writable) })
+	}
+	if s == writable {
+		t.Run("uploading", func(t *testing.T) { uploading(t, s) })
 		return
 	}
-	t.Run("listing", func(t *testing.T) { listing(t, s) })
-	t.Run("uploading", func(t *testing.T) { uploading(t, s) })
+	_, err := s.Begin(t.Context(), "x")
+	for _, err := range []error{err, s.Put(t.Context(), "x", nil), s.Delete(t.Context(), "x")} {
+		check.True(t, errors.Is(err, store.ErrUnsupported), "writing: %v", err)
+	}
 }
 
 func get(ctx context.Context, s store.Store, name string, part store.Range) ([]byte, store.Object, error) {
@@ -41,10 +49,11 @@ func get(ctx context.Context, s store.Store, name string, part store.Range) ([]b
 	return data, object, err
 }
 
-func reading(t *testing.T, s, writable store.Store) {
+func reading(t *testing.T, open func() store.Store, writable store.Store) {
 	ctx := t.Context()
 	const name = "read/größe a+b#1%20?.tar"
 	check.NoError(t, writable.Put(ctx, name, []byte("0123456789")))
+	s := open()
 	object, err := s.Stat(ctx, name)
 	check.NoError(t, err)
 	check.True(t, object.Name == name && object.Size == 10 && object.Version != "", "Stat: %+v", object)
@@ -60,10 +69,11 @@ func reading(t *testing.T, s, writable store.Store) {
 	}
 
 	check.NoError(t, writable.Put(ctx, name, []byte("other")))
-	_, _, err = get(ctx, s, name, store.Range{Offset: 1, Length: 2, Version: object.Version})
+	_, _, err = get(ctx, open(), name, store.Range{Offset: 1, Length: 2, Version: object.Version})
 	check.True(t, errors.Is(err, store.ErrChanged), "a replaced object: %v", err)
 
 	check.NoError(t, writable.Put(ctx, "read/empty", nil))
+	s = open()
 	object, err = s.Stat(ctx, "read/empty")
 	check.NoError(t, err)
 	check.Equal(t, object.Size, 0)
@@ -86,17 +96,24 @@ func list(t *testing.T, s store.Store, folder string) (names []string) {
 	return names
 }
 
-func listing(t *testing.T, s store.Store) {
+func listing(t *testing.T, open func() store.Store, writable store.Store) {
 	for _, name := range []string{"list/b", "list/a", "list/deep/c", "listing"} {
-		check.NoError(t, s.Put(t.Context(), name, []byte(name)))
+		check.NoError(t, writable.Put(t.Context(), name, []byte(name)))
+	}
+	s := open()
+	for listed, err := range s.List(t.Context(), "list") {
+		check.NoError(t, err)
+		_, described, err := get(t.Context(), s, listed.Name, store.Range{})
+		check.NoError(t, err)
+		check.Equal(t, listed, described)
 	}
 	check.Equal(t, list(t, s, "list"), []string{"list/a", "list/b"})
 	check.Equal(t, list(t, s, ""), []string{"listing"})
 	check.Equal(t, list(t, s, "missing"), nil)
 	for range 2 {
-		check.NoError(t, s.Delete(t.Context(), "list/a"))
+		check.NoError(t, writable.Delete(t.Context(), "list/a"))
 	}
-	check.Equal(t, list(t, s, "list"), []string{"list/b"})
+	check.Equal(t, list(t, open(), "list"), []string{"list/b"})
 
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -1,0 +1,167 @@
+// Package hub is the read-only store.Store of a dataset on the Hugging Face Hub. It keeps to the commit that the dataset's
+// revision had at the first request.
+package hub
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+
+	"github.com/shardctl/shardctl/internal/fetch/httpx"
+	"github.com/shardctl/shardctl/store"
+)
+
+type repository struct {
+	root, name, revision string
+	endpoint             *url.URL
+	tokenOrigin          string // empty without a token
+	client               *httpx.Client
+
+	pinning turn
+	commit  string
+
+	mu       sync.Mutex
+	listings map[string]*listing     // by folder
+	known    map[string]store.Object // the files that have been listed
+}
+
+// Open returns the store under hf://datasets/NAMESPACE/NAME[@REVISION]. It sends no request.
+func Open(root string, isAnonymous bool) (_ store.Store, err error) {
+	r := &repository{root: root, pinning: newTurn(), listings: map[string]*listing{}, known: map[string]store.Object{}}
+	if r.name, r.revision, err = parseRoot(root); err != nil {
+		return nil, err
+	}
+	if r.endpoint, err = findEndpoint(); err != nil {
+		return nil, err
+	}
+	header := http.Header{"User-Agent": {"shardctl"}}
+	if !isAnonymous {
+		var token string
+		if token, r.tokenOrigin, err = findToken(); err != nil {
+			return nil, err
+		} else if token != "" {
+			header.Set("Authorization", "Bearer "+token)
+		}
+	}
+	r.client = httpx.NewClient(r.endpoint, header)
+	r.client.ExpectRedirects()
+	return r, nil
+}
+
+func (r *repository) URL(name string) string { return r.root + "/" + name }
+
+// Endpoint implements retry.Hosted.
+func (r *repository) Endpoint() string { return r.endpoint.Host }
+
+func (r *repository) Close() error {
+	r.client.Close()
+	return nil
+}
+
+// locate returns an address on the Hub. The path is escaped already.
+func (r *repository) locate(path, query string) *url.URL {
+	located := *r.endpoint
+	located.RawPath, located.RawQuery = r.endpoint.EscapedPath()+path, query
+	located.Path, _ = url.PathUnescape(located.RawPath)
+	return &located
+}
+
+// pin returns the commit that all requests name.
+func (r *repository) pin(ctx context.Context) (string, error) {
+	if err := r.pinning.take(ctx); err != nil {
+		return "", err
+	}
+	defer r.pinning.end()
+	if r.commit == "" {
+		var info struct{ SHA string }
+		_, err := r.ask(ctx, "/revision/"+url.PathEscape(r.revision), "expand=sha", &info)
+		if errors.Is(err, store.ErrNotFound) || (err == nil && info.SHA == "") {
+			return "", fmt.Errorf("%s does not answer as the Hub does (check HF_ENDPOINT)", r.endpoint.Host)
+		} else if err != nil {
+			return "", err
+		}
+		r.commit = url.PathEscape(info.SHA)
+	}
+	return r.commit, nil
+}
+
+// ask calls the dataset's API, and decodes the reply into result.
+func (r *repository) ask(ctx context.Context, path, query string, result any) (http.Header, error) {
+	const maxReplyBytes = 64 << 20
+	reply, err := r.client.Do(ctx, r.locate("/api/datasets/"+r.name+path, query))
+	if err = r.classify(reply, err); err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	data, err := io.ReadAll(io.LimitReader(reply.Body, maxReplyBytes))
+	if err == nil {
+		err = json.Unmarshal(data, result)
+	}
+	if err != nil {
+		return nil, &store.Transient{Err: fmt.Errorf("reading the reply of %s: %w", r.endpoint.Host, err)}
+	}
+	return reply.Header, nil
+}
+
+// Get takes the version from the listing, since a file at a commit cannot change and the CDN's ETag is another.
+func (r *repository) Get(ctx context.Context, name string, part store.Range) (io.ReadCloser, store.Object, error) {
+	object, err := r.Stat(ctx, name)
+	if err != nil {
+		return nil, store.Object{}, err
+	}
+	if part.Version != "" && part.Version != object.Version {
+		return nil, store.Object{}, store.ErrChanged
+	}
+	commit, err := r.pin(ctx)
+	if err != nil {
+		return nil, store.Object{}, err
+	}
+	file := r.locate("/datasets/"+r.name+"/resolve/"+commit+"/"+strings.ReplaceAll(url.PathEscape(name), "%2F", "/"), "")
+	reply, err := r.client.Fetch(ctx, http.MethodGet, file, httpx.RangeHeader(part.Offset, part.Length))
+	if err = r.classify(reply, err); err != nil {
+		return nil, store.Object{}, err
+	}
+	body, size, err := httpx.Align(reply.Body, reply.Header, part.Offset, part.Length)
+	if err == nil && size >= 0 && size != object.Size {
+		_ = body.Close()
+		err = fmt.Errorf("the Hub lists it with %d bytes, and sends one of %d", object.Size, size)
+	}
+	if err != nil {
+		return nil, store.Object{}, &store.Transient{Err: err}
+	}
+	return body, object, nil
+}
+
+var errReadOnly = fmt.Errorf("writing is %w", store.ErrUnsupported)
+
+// IsReadOnly implements retry.ReadOnly.
+func (*repository) IsReadOnly() bool { return true }
+
+func (*repository) Put(context.Context, string, []byte) error           { return errReadOnly }
+func (*repository) Begin(context.Context, string) (store.Upload, error) { return nil, errReadOnly }
+func (*repository) Delete(context.Context, string) error                { return errReadOnly }
+
+// turn is a mutex that a cancelled caller stops waiting for.
+type turn chan struct{}
+
+func newTurn() turn { return make(turn, 1) }
+
+func (t turn) take(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t turn) end() { <-t }
