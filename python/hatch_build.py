@@ -1,10 +1,11 @@
-"""Builds the Go library and command into the wheel, with the building machine's libjpeg-turbo beside them."""
+"""Builds the Go library and command into the wheel. scripts/wheel then makes that wheel fit for other machines."""
 
 import contextlib
 import fcntl
 import importlib.metadata
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sysconfig
@@ -16,18 +17,6 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 GO_SOURCES = ["cmd", "internal", "go.mod", "go.sum", "LICENSE", "scripts/cuda-libs", "scripts/cuda-loader.c"]
-JPEG_NOTICE = "libjpeg.so is libjpeg-turbo. This software is based in part on the work of the Independent JPEG Group.\n"
-
-
-def find_libjpeg() -> Path | None:
-    if chosen := os.environ.get("SHARDCTL_LIBJPEG"):
-        return Path(chosen).resolve()
-    ldconfig = shutil.which("ldconfig", path=os.environ.get("PATH", "") + ":/sbin")
-    listing = subprocess.run([ldconfig, "-p"], capture_output=True, text=True).stdout if ldconfig else ""
-    for name in re.findall(r"libjpeg\.so\.(?:62|8) \(.*64.*\) => (\S+)", listing):
-        if b"jpeg_crop_scanline" in Path(name).read_bytes():
-            return Path(name).resolve()
-    return None
 
 
 def find_cuda() -> str | None:
@@ -73,24 +62,16 @@ class GoBuild(BuildHookInterface):  # type: ignore[type-arg]
             raise RuntimeError("building shardctl needs Go and a C compiler on PATH")
         if not (sdk := find_cuda()):
             self.app.display_warning("the CUDA 12 headers were not found, so this wheel cannot use a GPU")
-        build = ["go", "build", "-trimpath", "-ldflags=-s -w", "-tags=cuda" if sdk else "-tags="]
+        build = ["go", "build", "-buildmode=c-shared", "-trimpath", "-ldflags=-s -w"]
+        build += ["-tags=libshardctl,cuda" if sdk else "-tags=libshardctl", "-o", str(native / "libshardctl.so")]
         with contextlib.ExitStack() as stack:
             settings = stack.enter_context(cuda_settings(module, sdk)) if sdk else {}
-            for arguments in [
-                ["-buildmode=c-shared", "-o", str(native / "libshardctl.so"), "./cmd/libshardctl"],
-                ["-o", str(native / "shardctl"), "./cmd/shardctl"],
-            ]:
-                environment = {**os.environ, "CGO_ENABLED": "1", **settings}
-                subprocess.run([*build, *arguments], cwd=module, env=environment, check=True)
+            environment = {**os.environ, "CGO_ENABLED": "1", **settings}
+            subprocess.run([*build, "./cmd/shardctl"], cwd=module, env=environment, check=True)
         (native / "libshardctl.h").unlink()
+        compiler = shlex.split(subprocess.check_output(["go", "env", "CC"], text=True))
+        subprocess.run([*compiler, Path(self.root, "launcher.c"), "-o", native / "shardctl", "-ldl"], check=True)
         shutil.copyfile(module / "LICENSE", native / "LICENSE")
-        if libjpeg := find_libjpeg():
-            shutil.copyfile(libjpeg, native / "libjpeg.so")
-            share = Path("/usr/share")
-            terms = [*share.glob("doc/libjpeg*turbo*/copyright"), *share.glob("licenses/libjpeg-turbo/LICENSE*")]
-            (native / "LICENSE.libjpeg").write_bytes(JPEG_NOTICE.encode() + b"".join(t.read_bytes() for t in terms[:1]))
-        else:
-            self.app.display_warning("libjpeg-turbo was not found, so this wheel needs it wherever it is installed")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.scratch.cleanup()

@@ -12,7 +12,7 @@ Sample = dict[str, Any]
 
 # Slicing this copies bytes from any address, faster than string_at. It starts at 1, as ctypes refuses NULL.
 _MEMORY: Any = ctypes.cast(1, ctypes.POINTER(ctypes.c_char))
-_RANGE_BYTES = struct.calcsize("PP")  # see cmd/libshardctl/raw_fields.go
+_RANGE_BYTES = struct.calcsize("PP")  # see internal/libshardctl/raw_fields.go
 
 
 class Batch(NamedTuple):

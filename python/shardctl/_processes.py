@@ -1,4 +1,4 @@
-"""Processes that run the part of an image transform that has no steps. cmd/libshardctl/transforms.go talks to them.
+"""Processes that run the part of an image transform that has no steps, for internal/libshardctl/transforms.go.
 
 They are forks, as a DataLoader's workers are, so a transform need not be picklable. They never call Go, which cannot
 run in a fork: the reader decodes each picture into memory that it shares with one of them, and takes the result there.

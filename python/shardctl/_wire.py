@@ -1,4 +1,4 @@
-"""Values on their way from and to Go, as MessagePack: see cmd/libshardctl/wire.go."""
+"""Values on their way from and to Go, as MessagePack: see internal/libshardctl/wire.go."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-package main
+package libshardctl
 
 /*
 #include <stdlib.h>

@@ -1,8 +1,8 @@
-// Command libshardctl is the shared library under the Python package. Its interface is private to that package:
-// python/shardctl/_native.py is its one caller.
+// Package libshardctl is the C interface under the Python package, and is private to that package:
+// python/shardctl/_native.py is its one caller. cmd/shardctl/library.go makes a shared library of it.
 //
 // Each request runs as a task that Python polls, so that Ctrl-C is heard while it waits.
-package main
+package libshardctl
 
 /*
 #include <stdint.h>
@@ -22,8 +22,6 @@ import (
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/writer"
 )
-
-func main() {}
 
 type task struct {
 	cancel context.CancelFunc
