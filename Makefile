@@ -1,14 +1,15 @@
 GO ?= go
 # What scripts/tools and scripts/cuda-libs install. Tests use the tools that are there, and skip without them.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/shardctl-dev
-export PATH := $(TOOLS)/python/bin:$(TOOLS)/tools/bin:$(PATH)
+export PATH := $(TOOLS)/python/bin:$(TOOLS)/tools/bin:$(PATH):$(TOOLS)/portability/bin
 
 CUDA_ENV = CGO_CFLAGS="-O2 -g -Wno-deprecated-declarations -I$(TOOLS)/cuda/include" CGO_LDFLAGS="-L$(TOOLS)/cuda/lib -ldl -lpthread"
 # golangci-lint caches findings with their absolute paths, and misses nolint comments in those of another checkout.
 export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache$(CURDIR)
+DARWIN_CC = zig cc -target aarch64-macos
 PHOTOS = $(or $(DATA),$(wildcard ../shared/data/photos))
 
-.PHONY: build cuda cuda-libs demo test test-cuda test-python gpu-check test-arm64 test-install fuzz lint check-api bench
+.PHONY: build cuda cuda-libs wheel release demo test test-cuda test-python gpu-check test-arm64 test-install fuzz lint check-darwin check-api bench
 
 build:
 	$(GO) build -o bin/shardctl ./cmd/shardctl
@@ -18,6 +19,12 @@ cuda: cuda-libs
 
 cuda-libs:
 	scripts/cuda-libs "$(TOOLS)/cuda"
+
+wheel:
+	scripts/wheel "$(TOOLS)" dist
+
+release: wheel
+	scripts/wheel-command "$(TOOLS)" dist
 
 demo:
 	$(GO) run ./examples/demo $(if $(DATA),"$(DATA)")
@@ -30,19 +37,19 @@ test-cuda: cuda-libs
 	scripts/cuda-kernel "$(TOOLS)/cuda"
 	$(CUDA_ENV) LD_LIBRARY_PATH="$(TOOLS)/cuda/double" $(GO) test -count 1 -tags cuda -run CUDA ./gpuupload ./internal/gpudecode ./reader ./cmd/shardctl
 
-test-python: cuda-libs
+test-python: cuda-libs wheel
 	scripts/tools "$(TOOLS)"
-	"$(TOOLS)/python/bin/pip" install -q --root-user-action ignore ./python
+	"$(TOOLS)/python/bin/pip" install -q --root-user-action ignore --force-reinstall --no-deps dist/*.whl
 	SHARDCTL_CUDA_DOUBLE="$(TOOLS)/cuda/double" python3 -m pytest -q python/tests
 
-gpu-check: cuda-libs
+gpu-check: cuda-libs wheel
 	$(CUDA_ENV) scripts/gpu-check build/gpu-check
 
 test-arm64:
 	scripts/test-arm64
 
-test-install:
-	scripts/test-install
+test-install: wheel
+	scripts/test-install "$(TOOLS)"
 
 fuzz:
 	scripts/fuzz $(or $(FUZZTIME),30s)
@@ -50,11 +57,16 @@ fuzz:
 lint: cuda-libs
 	$(GO) vet ./...
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
-	CGO_ENABLED=0 GOOS=darwin $(GO) vet ./...
-	$(CUDA_ENV) golangci-lint run --build-tags cuda ./...
+	$(CUDA_ENV) golangci-lint run --build-tags cuda,libshardctl ./...
 	ruff check .
 	ruff format --check .
 	mypy
+	actionlint
+
+# Compiles the Go and C code and the tests for a Mac. Linking would need Apple's SDK.
+check-darwin:
+	CGO_ENABLED=1 GOOS=darwin GOARCH=arm64 CC="$(DARWIN_CC)" $(GO) vet -tags libshardctl ./...
+	$(DARWIN_CC) -c python/launcher.c -o /dev/null
 
 check-api:
 	scripts/check-api

@@ -17,6 +17,7 @@ from typing import Any
 from . import _wire
 
 BINARIES = Path(__file__).parent / "_bin"
+_BUNDLED = ("libjpeg", "libdeflate", "libwebp", "libtiff", "libsndfile", "libsoxr", "libmpg123")
 POLL_MILLISECONDS = 100  # how long Ctrl-C may go unheard
 
 # The arguments of Loader and Writer, which enter themselves here. Go's advice names them as flags.
@@ -46,7 +47,9 @@ def environment() -> dict[str, str]:
 
 @functools.cache
 def _installed_libraries() -> dict[str, str]:
-    paths = {"SHARDCTL_LIBJPEG": str(BINARIES / "libjpeg.so")}
+    # auditwheel gives the wheel's libraries names of their own, such as libjpeg-1a2b3c4d.so.8, which clash with none.
+    folder = Path(__file__).parents[1] / "shardctl.libs"
+    paths = {f"SHARDCTL_{name.upper()}": str(file) for name in _BUNDLED for file in folder.glob(f"{name}-*")}
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         nvjpeg = importlib.metadata.distribution("nvidia-nvjpeg-cu12")
         paths["SHARDCTL_LIBNVJPEG"] = str(nvjpeg.locate_file("nvidia/nvjpeg/lib/libnvjpeg.so.12"))
