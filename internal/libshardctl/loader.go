@@ -89,6 +89,7 @@ func (l *loader) next(ctx context.Context) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer l.transforms.recycle(batch)
 	columns, numeric := valueColumns(batch)
 	return pack(nil, map[string]any{ // now, while the batch is valid
 		"keys": keys, "valid": len(batch.Valid()), "position": position, "is_last": isLast,

@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -36,6 +37,8 @@ type transformPool struct {
 	idle chan *transformProcess
 	// failure is set once a process has ended. It fails the loop, since the samples that were then skipped are not bad.
 	failure atomic.Pointer[error]
+	// spare holds the memory of results that have been delivered. Fresh memory costs more than copying a picture does.
+	spare sync.Pool
 }
 
 type transformProcess struct {
@@ -124,9 +127,24 @@ func (p *transformPool) transform(number int, steps *decode.Steps, sample *reade
 	if reply.Failure != "" {
 		return result, errors.New("the transform failed: " + reply.Failure)
 	}
+	var data []byte
+	if spare, ok := p.spare.Get().(*[]byte); ok {
+		data = *spare
+	}
 	// The reader pads arrays along their first axis. With one of length 1, it refuses a result of another shape instead.
-	array := reader.Array{DType: reply.DType, Shape: append([]int{1}, reply.Shape...), Data: bytes.Clone(process.memory[:reply.Bytes])}
+	array := reader.Array{DType: reply.DType, Shape: append([]int{1}, reply.Shape...), Data: append(data[:0], process.memory[:reply.Bytes]...)}
 	return transformed{array, reply.Layout, file.Name}, nil
+}
+
+// recycle takes back the memory of results that have been copied for Python. Padding shares that of the valid samples.
+func (p *transformPool) recycle(batch *reader.Batch) {
+	for row := 0; len(p.all) > 0 && row < len(batch.Valid()); row++ {
+		for _, value := range batch.Samples[row].Values {
+			if result, is := value.(transformed); is {
+				p.spare.Put(&result.array.Data)
+			}
+		}
+	}
 }
 
 // ask sends a line of JSON, and reads one.

@@ -39,7 +39,7 @@ class Loader(Preparable):
     Args:
         source: A folder, an s3:// or http(s):// URL, a shard, a brace pattern, or a list of these.
         batch_size: The samples that each rank takes in a step.
-        batch_budget: Such as {"seconds": 300}, in place of batch_size: batches of like lengths, at most that when padded.
+        batch_budget: Such as {"seconds": 300}, in place of batch_size: batches of like lengths, padded to at most that.
         pack: Such as {"npy": 4096}: fills rows of that many tokens with the field's documents. batch_size counts rows.
         seed: Decides the order and the augmentation.
         shuffle: False reads in stored order.
@@ -71,7 +71,7 @@ class Loader(Preparable):
         audio: The steps that decode each sound into the tensor "audio", such as "mono,resample=16000,log-mel=80".
         video: The steps that decode a clip into the tensor "video", of shape NTCHW, such as "clip=16,center-crop=224".
         dtype: That of pictures: uint8, float32, float16 or bfloat16. The default is uint8, or float32 with normalize.
-        channels_first: Lays pictures out as NCHW in memory too. Otherwise only their shape is, and they are channels-last.
+        channels_first: Lays pictures out as NCHW in memory too. Otherwise they have that shape and are channels-last.
         mean: What the step normalize subtracts. The default is ImageNet's.
         std: What the step normalize divides by. The default is ImageNet's.
         decode: False leaves fields as bytes, in place of parsing them by their extension.

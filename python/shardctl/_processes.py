@@ -148,18 +148,19 @@ def _as_array(value: Any) -> tuple["np.ndarray[Any, Any]", str]:
 
 def read(layout: str, rows: Any, arrays: Arrays) -> Any:
     """Makes of a batch of written results what torch's default_collate makes of the results themselves."""
-
-    def carve(kind: str, content: Any) -> Any:
-        if kind == "dict":
-            return {key: carve(*item) for key, item in content}
-        if kind == "list":
-            return [carve(*item) for item in content]
-        shape, start, end = content
-        if not arrays.torch:
-            return np.ascontiguousarray(rows[:, start:end]).view(kind).reshape(len(rows), *shape)
-        if not math.prod(shape):
-            return rows.new_zeros((len(rows), *shape), dtype=getattr(arrays.torch, kind))
-        return rows[:, start:end].view(getattr(arrays.torch, kind)).contiguous().view(len(rows), *shape)
-
     kind, content = json.loads(layout)
-    return carve(kind, content) if _is_sent_as_bytes(kind) else rows
+    return _carve(kind, content, rows, arrays) if _is_sent_as_bytes(kind) else rows
+
+
+def _carve(kind: str, content: Any, rows: Any, arrays: Arrays) -> Any:
+    """Inside read this would refer to itself, and so keep each batch in memory until the next garbage collection."""
+    if kind == "dict":
+        return {key: _carve(item[0], item[1], rows, arrays) for key, item in content}
+    if kind == "list":
+        return [_carve(item[0], item[1], rows, arrays) for item in content]
+    shape, start, end = content
+    if not arrays.torch:
+        return np.ascontiguousarray(rows[:, start:end]).view(kind).reshape(len(rows), *shape)
+    if not math.prod(shape):
+        return rows.new_zeros((len(rows), *shape), dtype=getattr(arrays.torch, kind))
+    return rows[:, start:end].view(getattr(arrays.torch, kind)).contiguous().view(len(rows), *shape)

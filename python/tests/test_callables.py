@@ -1,5 +1,6 @@
 """Transforms that have no steps, and so run in worker processes."""
 
+import gc
 import os
 import pickle
 import random
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from itertools import islice
 from pathlib import Path
 
@@ -63,6 +65,21 @@ def test_pictures_of_any_ending_and_size(tmp_path):
     for transform in (lambda picture: picture, lambda picture: [np.zeros(picture.width % 2, np.uint8)]):
         with pytest.raises(shardctl.Error, match=r"cannot be batched|cannot share a batch"):
             first(source, image=transform)
+
+
+@pytest.mark.parametrize("image", ["decode", ImageOps.mirror])
+def test_a_batch_is_freed_without_the_garbage_collector(pictures, image):
+    gc.disable()
+    try:
+        tensors = [weakref.ref(batch["image"]) for batch in shardctl.Loader(pictures, 20, image=image)]
+        assert [tensor() for tensor in tensors] == [None] * 6
+    finally:
+        gc.enable()
+
+
+def test_results_stay_as_they_are_while_later_ones_are_made(pictures):
+    for batch in list(shardctl.Loader(pictures, 8, image=np.asarray, tail="pad", epoch_steps=30)):
+        assert np.array_equal(batch["image"], [pixels_of(number) for number in batch["cls"].tolist()])
 
 
 def draw(_):

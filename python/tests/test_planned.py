@@ -57,7 +57,7 @@ def test_packed_rows_hold_every_token_once(documents):
 
 
 def test_a_dataset_refuses_buckets(pictures):
-    with pytest.raises(ValueError, match="use shardctl.Loader"):
+    with pytest.raises(ValueError, match="plans batches"):
         shardctl.Dataset(pictures, image="bucket=64")
 
 
