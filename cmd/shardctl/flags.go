@@ -154,6 +154,7 @@ func withSource(c *cli.Context, config fetch.Config, use func(*fetch.Fetcher, fe
 		return err
 	}
 	defer fetcher.Close()
+	fetcher.Stores().CacheDir = c.String("cache") // for the index that it may keep; empty where a command has no such flag
 	d, err := fetcher.Open(c.Context, c.Args().First())
 	if err != nil {
 		return err

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
@@ -11,13 +13,17 @@ import (
 
 func indexCommand() *cli.Command {
 	config := fetch.Config{CacheDir: fetch.CacheOff}
-	flags := append(storeFlags(&config.S3), textFlag("out", "write to `DIR`, for a read-only source; other commands take it as --index", &config.IndexDir), exportFlag(), jsonFlag("print the result as JSON"))
+	flags := append(storeFlags(&config.S3),
+		textFlag("out", "write to `DIR`, and not beside the shards; other commands take it as --index", &config.IndexDir),
+		textFlag("cache", "the cache's `DIR`, which keeps the index of a read-only source (default: $SHARDCTL_CACHE or the user's cache folder)", nil),
+		exportFlag(), jsonFlag("print the result as JSON"))
 	return command("index", "SRC", "give shards a manifest and indexes, without rewriting them", "index 's3://bucket/train-{000..146}.tar'", flags, withExport(&config, func(c *cli.Context) error {
 		fetcher, err := fetch.New(config)
 		if err != nil {
 			return err
 		}
 		defer fetcher.Close()
+		fetcher.Stores().CacheDir = c.String("cache")
 		source, err := dataset.Parse(c.Context, fetcher.Stores(), c.Args().First(), config.IndexDir)
 		if err != nil {
 			return err
@@ -31,6 +37,9 @@ func indexCommand() *cli.Command {
 			return printJSON(result)
 		}
 		printf("indexed %s in %s, %s\n", english.Plural(int(result.Samples), "sample", ""), english.Plural(result.Shards, "shard", ""), bytesText(result.Bytes))
+		if len(result.KeptIn) > 0 {
+			printf("the source cannot be written to, so the index is kept in the cache: %s\n", plain(strings.Join(result.KeptIn, ", ")))
+		}
 		return nil
 	}))
 }

@@ -30,6 +30,8 @@ type Shard struct {
 	Version string
 	Place   Place `json:"-"`
 	Index   Place `json:"-"`
+	// IsKept says that Index is in the cache, since Place cannot be written to.
+	IsKept bool `json:",omitempty"`
 
 	// Item and InFolder say which of the source's expanded locations named the shard, and whether that was a folder.
 	Item     int

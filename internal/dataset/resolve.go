@@ -17,10 +17,35 @@ import (
 	"github.com/shardctl/shardctl/store"
 )
 
-// Resolve finds the source's shards, and checks that they are all there.
+// Resolve finds the source's shards, and checks that they are all there. It takes the indexes that the cache keeps for
+// their folders, unless those are out of date.
 func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
+	r := s.newResolver()
+	r.seeksKept = s.index == nil && !s.IgnoreManifests
+	d, outdated := r.resolve(ctx)
+	if _, isUnreachable := errors.AsType[*store.Transient](outdated); outdated == nil || !r.hasKept || isUnreachable {
+		return d, outdated
+	}
+	d, err := s.newResolver().resolve(ctx)
+	if err == nil && !d.Indexed && !errors.Is(outdated, errNotKept) {
+		s.log.Warn(fmt.Sprintf("the index that the cache keeps is not used, since %v (shardctl index brings it up to date)", outdated))
+	}
+	return d, err
+}
+
+// ResolveOwn is Resolve by the source's own manifests alone, and without warnings.
+func (s *Source) ResolveOwn(ctx context.Context) (*Dataset, error) {
+	own := Source{Name: s.Name, stores: s.stores, items: s.items, log: slog.New(slog.DiscardHandler)}
+	return own.newResolver().resolve(ctx)
+}
+
+func (s *Source) newResolver() *resolver {
+	return &resolver{Source: s, folders: map[Place]*folder{}, matched: map[*Shard]store.Object{}}
+}
+
+func (r *resolver) resolve(ctx context.Context) (*Dataset, error) {
+	s := r.Source
 	ctx, cancel := context.WithCancel(ctx)
-	r := &resolver{Source: s, folders: map[Place]*folder{}, matched: map[*Shard]store.Object{}}
 	defer func() {
 		cancel()
 		for _, f := range r.folders {
@@ -109,10 +134,11 @@ func (r *resolver) checkShards(ctx context.Context) error {
 			break
 		}
 		if object := cmp.Or(f.files[shard.Name], r.matched[shard]); object.Version != "" {
-			faults[i] = shard.check(object, nil)
-		} else if (!r.dataset.Indexed || len(shards) <= maxCheckedShards || f.complete) && stop.Err() == nil {
+			faults[i] = f.check(shard, object, nil)
+		} else if (!r.dataset.Indexed || shard.IsKept || len(shards) <= maxCheckedShards || f.complete) && stop.Err() == nil {
 			group.Go(func() error {
-				faults[i] = shard.check(shard.Place.Store.Stat(ctx, shard.Place.Path(shard.Name)))
+				object, err := shard.Place.Store.Stat(ctx, shard.Place.Path(shard.Name))
+				faults[i] = f.check(shard, object, err)
 				return faults[i]
 			})
 		}
@@ -142,7 +168,9 @@ func (r *resolver) describe() error {
 			return fmt.Errorf("%s: the source names it twice, which would repeat its samples (--weights repeats on purpose)", shard.URL())
 		}
 		seen[file{shard.Place, shard.Name}] = true
-		if shard.Digest == "" {
+		if shard.Digest == "" && shard.IsKept {
+			return errNotInKept(shard.URL())
+		} else if shard.Digest == "" {
 			unindexed = append(unindexed, shard)
 		} else {
 			selected[r.manifestOf(shard)]++
@@ -154,7 +182,7 @@ func (r *resolver) describe() error {
 	if d.Indexed = len(unindexed) == 0; !d.Indexed {
 		r.partlyIndexed = len(unindexed) < len(d.Shards)
 		for _, shard := range d.Shards {
-			shard.Shard = catalog.Shard{Name: shard.Name}
+			shard.Shard, shard.IsKept = catalog.Shard{Name: shard.Name}, false
 		}
 		return nil
 	}

@@ -41,6 +41,7 @@ type folder struct {
 	place, index Place
 	manifests    map[string]*catalog.Manifest // nil for a set that has none
 	listed       map[string]catalog.Shard
+	versions     map[string]*Versions // by set; nil unless the index is a kept one
 
 	packed       func() (*catalog.Manifest, error) // the manifest that pack writes, if it was requested early
 	earlyRequest sync.WaitGroup
@@ -57,7 +58,8 @@ type resolver struct {
 	dataset Dataset
 	matched map[*Shard]store.Object // as the search for a wildcard found them
 
-	partlyIndexed bool
+	partlyIndexed      bool
+	seeksKept, hasKept bool // indexes in the cache
 }
 
 // folder starts the listing at once, so that it overlaps the reading of manifests.
@@ -66,6 +68,11 @@ func (r *resolver) folder(ctx context.Context, place Place) *folder {
 	if f == nil {
 		f = &folder{place: place, index: r.indexPlace(place), manifests: map[string]*catalog.Manifest{}, listed: map[string]catalog.Shard{}}
 		r.folders[place] = f
+		if r.seeksKept {
+			if kept, found := r.stores.findKept(ctx, place); found {
+				f.index, f.versions, r.hasKept = kept, map[string]*Versions{}, true
+			}
+		}
 		f.listing.Go(func() (err error) {
 			f.files, f.complete, err = place.Files(ctx, "", maxCheckedShards)
 			return err
@@ -81,6 +88,11 @@ func cannotList(err error) bool {
 func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) error {
 	if _, known := f.manifests[set]; known {
 		return nil
+	}
+	if f.versions != nil {
+		if err := f.loadVersions(ctx, set); err != nil {
+			return err
+		}
 	}
 	load := f.packed
 	if load == nil || set != catalog.PackedSet {
@@ -106,7 +118,7 @@ func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) erro
 }
 
 func (r *resolver) add(f *folder, name string, item int, inFolder bool) *Shard {
-	shard := &Shard{Shard: f.listed[name], Place: f.place, Index: f.index, Item: item, InFolder: inFolder}
+	shard := &Shard{Shard: f.listed[name], Place: f.place, Index: f.index, Item: item, InFolder: inFolder, IsKept: f.versions != nil}
 	shard.Name = cmp.Or(shard.Name, name)
 	r.dataset.Shards = append(r.dataset.Shards, shard)
 	return shard
@@ -181,10 +193,11 @@ func (r *resolver) addFolder(ctx context.Context, item int) error {
 		}
 	}
 	err = f.listing.Wait()
-	if err == nil && names == nil && !f.complete {
+	needsListing := names == nil || f.versions != nil // a kept index may be of some of the shards only
+	if err == nil && needsListing && !f.complete {
 		f.files, f.complete, err = place.Files(ctx, "", math.MaxInt)
 	}
-	if err != nil && (names == nil || !cannotList(err)) {
+	if err != nil && (needsListing || !cannotList(err)) {
 		if errors.Is(err, store.ErrUnsupported) {
 			return fmt.Errorf("%s: it has no manifest, and a web folder cannot be listed (name the shards, as in train-{000..146}.tar)", place.URL(""))
 		}
@@ -194,6 +207,8 @@ func (r *resolver) addFolder(ctx context.Context, item int) error {
 	switch {
 	case names == nil && len(unlisted) == 0:
 		return r.addWithoutShards(ctx, f, item)
+	case f.versions != nil && len(unlisted) > 0:
+		return errNotInKept(place.URL(unlisted[0]))
 	case names == nil:
 		names = unlisted
 	case len(unlisted) > 0:

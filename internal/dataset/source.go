@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,15 +18,16 @@ type Source struct {
 	// IgnoreManifests takes the shards as they are, with or without an index.
 	IgnoreManifests bool
 
-	stores *Stores
-	log    *slog.Logger
-	items  []string
-	index  *Place // where manifests lie, if not beside the shards
+	stores  *Stores
+	log     *slog.Logger
+	items   []string
+	index   *Place          // where manifests lie, if not beside the shards
+	keeping map[Place]Place // the folders whose indexes are being written to the cache, and where
 }
 
 // Parse expands a source. indexDir, unless empty, is where its manifests and indexes were put.
 func Parse(ctx context.Context, stores *Stores, text, indexDir string) (*Source, error) {
-	s := &Source{stores: stores, log: stores.Log}
+	s := &Source{stores: stores, log: stores.Log, keeping: map[Place]Place{}}
 	var names []string
 	for _, part := range Split(text) {
 		place, err := stores.Folder(ctx, part)
@@ -58,7 +60,7 @@ func (s *Source) indexPlace(shards Place) Place {
 	if s.index != nil {
 		return *s.index
 	}
-	return shards
+	return cmp.Or(s.keeping[shards], shards)
 }
 
 // note is a dataset as the cache keeps it.
@@ -94,7 +96,10 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 		if known, ok := shard.Place.Store.(remote); ok {
 			known.Trust()
 		}
-		shard.Index = s.indexPlace(shard.Place)
+		if shard.Index = s.indexPlace(shard.Place); shard.IsKept && s.index == nil {
+			kept, _ := s.stores.findKept(ctx, shard.Place)
+			shard.Index = cmp.Or(kept, shard.Index)
+		}
 	}
 	s.restoreClasses(saved.Dataset)
 	return saved.Dataset, nil

@@ -43,6 +43,8 @@ var localFolders = storeKind{splitLocalPath, func(_ context.Context, root string
 type Stores struct {
 	S3  s3.Options
 	Log *slog.Logger
+	// CacheDir is a cache, besides the default one, that may keep the indexes of folders which cannot be written to.
+	CacheDir string
 
 	open map[string]store.Store
 }

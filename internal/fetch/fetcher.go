@@ -77,7 +77,7 @@ func New(config Config) (*Fetcher, error) {
 	if config.IdleBytes == 0 {
 		config.IdleBytes = 32 << 20
 	}
-	f := &Fetcher{config: config, stores: dataset.Stores{S3: config.S3, Log: config.Log}, buffers: bufpool.New(int(config.IdleBytes))}
+	f := &Fetcher{config: config, stores: dataset.Stores{S3: config.S3, Log: config.Log, CacheDir: config.CacheDir}, buffers: bufpool.New(int(config.IdleBytes))}
 	f.indexes.limit, f.files, f.getter = config.IdleBytes, newFileBudget(), &rangeGetter{spool: newSpool(config.Log)}
 	if err := f.openCache(); err != nil {
 		return nil, err

@@ -7,12 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"runtime"
 	"slices"
 	"sync"
-	"syscall"
 
 	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
@@ -24,7 +22,6 @@ import (
 	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/source/measure"
 	"github.com/shardctl/shardctl/internal/sys/routine"
-	"github.com/shardctl/shardctl/store"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -37,6 +34,8 @@ type Result struct {
 	Unchanged int `json:"unchanged"`
 	// WithoutRestartPoints counts those that must be fetched and held whole.
 	WithoutRestartPoints int `json:"without_restart_points"`
+	// KeptIn lists the folders in the cache that were written to, since the source cannot be.
+	KeptIn []string `json:"kept_in,omitempty"`
 }
 
 // set is the shards that share a manifest.
@@ -47,7 +46,8 @@ type set struct {
 	classes      []string
 	old, entries map[string]catalog.Shard
 	summary      catalog.Summary
-	isWhole      bool // the source named its folder, so a shard that was not found is gone
+	versions     *dataset.Versions // nil unless the index is kept in the cache
+	isWhole      bool              // the source named its folder, so a shard that was not found is gone
 }
 
 type indexer struct {
@@ -68,7 +68,12 @@ type indexer struct {
 func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, progress func(done, total int64)) (Result, error) {
 	locks := folderLocks{}
 	defer locks.release(ctx)
-	if err := locks.acquire(ctx, source, fetcher.Stores().Log); err != nil {
+	err := locks.acquire(ctx, source, fetcher.Stores().Log)
+	if indexed, ok := errors.AsType[indexedError](err); ok {
+		fetcher.Stores().Log.Warn(fmt.Sprintf("%s cannot be written to and has an index of its own, which is left as it is (shardctl verify checks it; --out DIR makes another)", source.Name))
+		samples, bytes := indexed.Totals()
+		return Result{Shards: len(indexed.Shards), Samples: samples, Bytes: bytes}, nil
+	} else if err != nil {
 		return Result{}, err
 	}
 	source.IgnoreManifests = true
@@ -97,7 +102,16 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 		return Result{}, fmt.Errorf("%s: there are no samples in the shards (a sample's files are named like KEY.jpg)", source.Name)
 	}
 	for _, s := range sets {
-		if err := x.publish(ctx, s); err != nil {
+		err := x.publish(ctx, s)
+		switch kept := s.index.URL(""); {
+		case err == nil && s.versions != nil:
+			if err = s.versions.Write(ctx, s.lock.Place, s.name); !slices.Contains(x.result.KeptIn, kept) {
+				x.result.KeptIn = append(x.result.KeptIn, kept)
+			}
+		case err == nil && s.index == s.place:
+			err = source.Forget(s.place, s.name)
+		}
+		if err != nil {
 			return Result{}, err
 		}
 	}
@@ -163,6 +177,9 @@ func findSets(ctx context.Context, d *dataset.Dataset, locks folderLocks) (sets,
 					s.old[entry.Name] = entry
 				}
 			}
+			if held.isKept {
+				s.loadKept(ctx)
+			}
 		}
 		s.isWhole, setOf = s.isWhole || shard.InFolder, append(setOf, s)
 	}
@@ -191,7 +208,10 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 	hasColumns := false
 	if old, known := s.old[shard.Name]; known && old.Size == shard.Size {
 		indexed := &dataset.Shard{Shard: old, Place: s.place, Index: s.index}
-		if index = x.soundIndex(ctx, indexed); index != nil {
+		if index = x.keptIndex(ctx, s, indexed, shard.Version); index == nil {
+			index = x.soundIndex(ctx, indexed)
+		}
+		if index != nil {
 			hasColumns, _ = columns.AreSound(ctx, indexed) // on a failure they are measured again
 		}
 	}
@@ -229,7 +249,9 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 		x.hasForeignGzip = true
 	}
 	x.progress(x.result.Bytes, x.total)
-	s.entries[entry.Name] = entry
+	if s.entries[entry.Name] = entry; s.versions != nil {
+		s.versions.Add(entry, shard.Version)
+	}
 	return s.summary.Add(&entry, index)
 }
 
@@ -248,13 +270,6 @@ func (x *indexer) scan(ctx context.Context, shard *dataset.Shard, measured *meas
 	_ = copying.Close() // never fails
 	x.fetcher.WarnOfLinks(shard, links)
 	return index, cmp.Or(err, measuring.Wait())
-}
-
-func adviseOut(err error) error {
-	if errors.Is(err, publish.ErrReadOnly) || errors.Is(err, store.ErrDenied) || errors.Is(err, syscall.EROFS) || errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w (keep the index elsewhere with --out DIR)", err)
-	}
-	return err
 }
 
 // publish writes a set's manifest, which goes on listing the shards that a pattern did not select.

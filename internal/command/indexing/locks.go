@@ -3,9 +3,11 @@ package indexing
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -17,7 +19,8 @@ type folderLocks map[dataset.Place]*folderLock
 
 type folderLock struct {
 	*publish.Lock
-	sets map[string]bool
+	sets   map[string]bool
+	isKept bool // it is a folder in the cache, in place of one that cannot be written to
 }
 
 // acquire resolves the source only to learn its folders and sets. Their shards may change until they are locked.
@@ -44,11 +47,28 @@ func (locks folderLocks) acquire(ctx context.Context, source *dataset.Source, lo
 		d = staged
 	}
 	for _, shard := range d.Shards {
+		if shard.IsKept { // and yet its folder could not be listed just now
+			return err
+		}
 		add(shard.Index, catalog.SetOf(shard.Name))
 	}
+	checkUnindexedOnce := sync.OnceValue(func() error { return checkUnindexed(ctx, source, len(d.Shards)) })
 	for _, place := range folders {
 		held := locks[place]
-		held.Lock, err = publish.Acquire(ctx, place, publish.LockOptions{Sets: slices.Collect(maps.Keys(held.sets)), Log: log})
+		opts := publish.LockOptions{Sets: slices.Collect(maps.Keys(held.sets)), Log: log}
+		held.Lock, err = publish.Acquire(ctx, place, opts)
+		if isReadOnly(err) && !source.HasIndexDir() && !isUnfinished {
+			if err := checkUnindexedOnce(); err != nil {
+				return err
+			}
+			kept, keepErr := source.Keep(ctx, place)
+			if keepErr != nil {
+				return adviseOut(fmt.Errorf("%w, and %w", err, keepErr))
+			}
+			delete(locks, place)
+			locks[kept], held.isKept = held, true
+			held.Lock, err = publish.Acquire(ctx, kept, opts)
+		}
 		if err == nil && held.sets[catalog.PackedSet] {
 			_, err = held.FinishOverwrite(ctx)
 		}
