@@ -16,20 +16,24 @@ const estimateBytes = 8 << 20
 
 // BuildIndex reads a shard that any tool wrote, and returns its index file and the number of links passed over.
 //
-// Plain tars and single-member gzip files can then be read from the middle. A zstd file, or a gzip file of several
-// members, becomes one chunk, which a reader must fetch and hold whole.
+// Plain tars, gzip files and zstd files of several frames can then be read from the middle. A zstd file of one frame
+// becomes one chunk, which a reader must fetch and hold whole.
 func BuildIndex(r io.Reader) (index []byte, links int, err error) {
 	x := &indexer{stored: &rangeSummer{source: r, sums: map[int64]uint32{0: 0}}}
 	buffered := bufio.NewReaderSize(x.stored, 64<<10)
 	if x.compression, err = sniff(buffered); err != nil {
 		return nil, 0, err
 	}
-	var stream io.ReadCloser
-	if x.compression == catalog.Gzip {
-		x.restarts = &restartFinder{source: buffered, stored: x.stored, position: func() int64 { return x.stored.size - int64(buffered.Buffered()) }}
-		stream = io.NopCloser(x.restarts)
-	} else if stream, err = decompress(buffered, x.compression); err != nil {
-		return nil, 0, err
+	stream := io.NopCloser(buffered)
+	switch x.compression {
+	case catalog.Gzip:
+		x.restarts = &restartPoints{source: buffered, stored: x.stored, lookahead: inflaterLookahead}
+		stream = io.NopCloser(&gzipRestarts{restartPoints: x.restarts})
+	case catalog.Zstd:
+		x.restarts = &restartPoints{source: buffered, stored: x.stored}
+		if stream, err = newZstdRestarts(x.restarts); err != nil {
+			return nil, 0, err
+		}
 	}
 	scanner := scanTar(stream)
 	defer scanner.Close()
@@ -46,7 +50,7 @@ func BuildIndex(r io.Reader) (index []byte, links int, err error) {
 type indexer struct {
 	compression catalog.Compression
 	stored      *rangeSummer
-	restarts    *restartFinder
+	restarts    *restartPoints
 
 	samples      []catalog.Sample // with offsets from the start of the tar stream
 	chunkSamples int
@@ -54,8 +58,19 @@ type indexer struct {
 	builder      catalog.IndexBuilder
 }
 
-func (x *indexer) canCut() bool {
-	return x.compression == catalog.None || (x.restarts != nil && x.restarts.members == 1)
+func (x *indexer) canCut() bool { return x.compression != catalog.Zstd || x.restarts.frames > 1 }
+
+// chunkBytes is the size to aim for.
+func (x *indexer) chunkBytes() int64 {
+	switch x.compression {
+	case catalog.Gzip:
+		return 2 * catalog.ChunkBytes // each chunk costs a 32 KiB window
+	case catalog.Zstd:
+		// The frame in which two chunks meet is fetched for both, so a chunk takes several, unless they are large.
+		frame := x.restarts.inflated / int64(x.restarts.frames)
+		return max(2*catalog.ChunkBytes, frame, min(4*frame, 16<<20))
+	}
+	return catalog.ChunkBytes
 }
 
 // boundary is where the nth sample's share of the tar stream begins.
@@ -74,7 +89,7 @@ func (x *indexer) scan(scanner *Scanner) error {
 		start := scanner.stream.count
 		if x.restarts != nil {
 			x.restarts.fileStart, x.restarts.fileEnd = start, start+size
-		} else if x.canCut() {
+		} else {
 			x.stored.mark(padded(start + size))
 		}
 		sums = append(sums, 0)
@@ -107,11 +122,7 @@ func (x *indexer) scan(scanner *Scanner) error {
 // cutChunks adds each chunk whose bytes have been read and that is not the last.
 func (x *indexer) cutChunks() {
 	if x.chunkSamples == 0 {
-		target := int64(catalog.ChunkBytes)
-		if x.restarts != nil {
-			target *= 2 // each chunk costs a 32 KiB window
-		}
-		x.chunkSamples = catalog.SamplesFilling(target, max(1, x.boundary(len(x.samples))/int64(max(1, len(x.samples)))))
+		x.chunkSamples = catalog.SamplesFilling(x.chunkBytes(), max(1, x.boundary(len(x.samples))/int64(max(1, len(x.samples)))))
 	}
 	for x.indexed+x.chunkSamples < len(x.samples) {
 		tarEnd := x.boundary(x.indexed + x.chunkSamples)
@@ -135,7 +146,7 @@ func (x *indexer) addChunk(count int, tarEnd, storedEnd int64) {
 		point := x.restarts.points[0]
 		table.Restart = catalog.Restart{Bit: point.BitOffset, Drop: tarStart - point.UncompressedOffset, Window: point.Window}
 		if chunk.Offset = point.CompressedOffset; point.UncompressedOffset == 0 {
-			chunk.Offset, table.Restart.Lead = 0, point.CompressedOffset // so that a checksum covers gzip's header too
+			chunk.Offset, table.Restart.Lead = 0, point.CompressedOffset // so that a checksum covers the file's header too
 		}
 	}
 	chunk.Size, chunk.CRC = storedEnd-chunk.Offset, x.stored.sumOf(chunk.Offset, storedEnd)

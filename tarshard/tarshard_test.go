@@ -285,16 +285,31 @@ func TestIndexOfForeignShards(t *testing.T) {
 	plain, _ := write(t, WriterOptions{}, samples)
 	encoder, err := zstd.NewWriter(nil)
 	check.NoError(t, err)
+	frame := func(piece []byte) []byte { return encoder.EncodeAll(piece, nil) }
+	member := func(piece []byte) []byte { return gzipped(t, 1, piece) }
+	inPieces := func(size int, compress func([]byte) []byte) (shard []byte) {
+		for piece := range slices.Chunk(plain, size) {
+			shard = append(shard, compress(piece)...)
+		}
+		return shard
+	}
 	for name, test := range map[string]struct {
 		shard []byte
 		cut   bool
 	}{
-		"plain":        {plain, true},
-		"gzip":         {gzipped(t, 2, plain), true},
-		"stored gzip":  {gzipped(t, 0, plain), true},
-		"padded gzip":  {append(gzipped(t, 1, plain), make([]byte, 700)...), true},
-		"gzip members": {slices.Concat(gzipped(t, 0, plain[:9<<20]), gzipped(t, 1, plain[9<<20:])), false},
-		"zstd":         {encoder.EncodeAll(plain, nil), false},
+		"plain":         {plain, true},
+		"gzip":          {gzipped(t, 2, plain), true},
+		"stored gzip":   {gzipped(t, 0, plain), true},
+		"padded gzip":   {append(gzipped(t, 1, plain), make([]byte, 700)...), true},
+		"gzip members":  {slices.Concat(gzipped(t, 0, plain[:9<<20]), gzipped(t, 1, nil), gzipped(t, 1, plain[9<<20:])), true},
+		"bgzip":         {inPieces(65280, member), true},
+		"small members": {inPieces(8192, member), true}, // which end where some samples do
+		"zstd":          {frame(plain), false},
+		"zstd frames":   {inPieces(300_001, frame), true},
+		"small frames":  {inPieces(512, frame), true},
+		"pzstd": {inPieces(200<<10, func(piece []byte) []byte {
+			return append([]byte("\x50\x2a\x4d\x18\x04\x00\x00\x00size"), frame(piece)...)
+		}), true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -305,6 +320,8 @@ func TestIndexOfForeignShards(t *testing.T) {
 			check.NoError(t, err)
 			check.True(t, reflect.DeepEqual(indexed, samples) && reflect.DeepEqual(scanned, samples), "samples differ")
 			check.Equal(t, chunks > 5, test.cut)
+			_, _, err = BuildIndex(bytes.NewReader(test.shard[:len(test.shard)/50]))
+			check.True(t, errors.Is(err, ErrTruncated), "a cut shard gave %v", err)
 		})
 	}
 }

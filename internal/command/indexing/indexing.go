@@ -137,7 +137,7 @@ func (r *Result) add(shard catalog.Shard) {
 func (x *indexer) warnOfCosts() {
 	log := x.fetcher.Stores().Log
 	if x.result.WithoutRestartPoints > 0 {
-		log.Warn(fmt.Sprintf("there are no restart points in %s (zstd, or gzip of several members): a reader fetches and inflates such a shard whole, "+
+		log.Warn(fmt.Sprintf("there are no restart points in %s (zstd of one frame): a reader fetches and inflates such a shard whole, "+
 			"holds two in each lane, and so may need a larger --memory or fewer --lanes", english.Plural(x.result.WithoutRestartPoints, "shard", "")))
 	}
 	if x.hasForeignGzip {

@@ -16,7 +16,7 @@ import (
 
 const deflateWindow = 32 << 10
 
-// Restart says how to begin inflating a gzip shard at a chunk. Our own shards need only Lead, in their first chunk.
+// Restart says how to begin inflating at a chunk. Our own shards need only Lead, in the first chunk of gzip.
 type Restart struct {
 	Lead   int64  // stored bytes to pass over
 	Bit    uint8  // bits to pass over after those
@@ -39,7 +39,7 @@ const InflateSlack = 64
 func Inflate(compression Compression, restart Restart, stored, tar []byte) error {
 	var err error
 	if compression == Zstd {
-		err = inflateZstd(stored, tar)
+		err = inflateZstd(restart, stored, tar)
 	} else {
 		err = inflateGzip(restart, stored, tar)
 	}
@@ -49,7 +49,22 @@ func Inflate(compression Compression, restart Restart, stored, tar []byte) error
 	return nil
 }
 
-func inflateZstd(stored, tar []byte) error {
+// inflateZstd streams the chunks of somebody else's shard, whose frames hold bytes of their neighbours too.
+func inflateZstd(restart Restart, stored, tar []byte) error {
+	if restart.Drop == 0 {
+		if err := inflateExactFrames(stored, tar); !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+			return err
+		}
+	}
+	decoder, err := zstd.NewReader(bytes.NewReader(stored), zstd.WithDecoderConcurrency(1), zstd.IgnoreChecksum(true))
+	if err != nil {
+		return err
+	}
+	defer decoder.Close()
+	return readAfter(restart.Drop, decoder, tar)
+}
+
+func inflateExactFrames(stored, tar []byte) error {
 	decoder, err := zstdDecoder()
 	if err != nil {
 		return err
@@ -58,7 +73,7 @@ func inflateZstd(stored, tar []byte) error {
 	if err != nil {
 		return err
 	}
-	if len(out) != len(tar) {
+	if len(out) < len(tar) {
 		return errors.New("the chunk is not as long as the index says")
 	}
 	if &out[0] != &tar[0] {
@@ -77,7 +92,7 @@ func inflateGzip(restart Restart, stored, tar []byte) error {
 		if err != nil {
 			return err
 		}
-		inflated = whole
+		return readAfter(restart.Drop, whole, tar)
 	case restart.Bit != 0 || len(restart.Window) > 0:
 		inflated = flate.NewReaderOpts(source, flate.WithResumeFrom(flate.InflateCheckpoint{BitOffset: restart.Bit, Window: restart.Window}))
 	case restart.Drop == 0 && libdeflate.Blocks(tar, stored[restart.Lead:]):
@@ -90,7 +105,28 @@ func inflateGzip(restart Restart, stored, tar []byte) error {
 		}
 		inflated = pooled.(io.Reader)
 	}
-	if _, err := io.CopyN(io.Discard, inflated, restart.Drop); err != nil {
+	return readAfter(restart.Drop, io.MultiReader(inflated, &laterMembers{source: source}), tar)
+}
+
+// laterMembers inflates what follows the deflate stream of a gzip member.
+type laterMembers struct {
+	source  *bytes.Reader
+	members *gzip.Reader
+}
+
+func (l *laterMembers) Read(p []byte) (n int, err error) {
+	const trailerBytes = 8
+	if l.members == nil {
+		_, _ = l.source.Seek(trailerBytes, io.SeekCurrent) // seeking forwards cannot fail
+		if l.members, err = gzip.NewReader(l.source); err != nil {
+			return 0, err
+		}
+	}
+	return l.members.Read(p)
+}
+
+func readAfter(drop int64, inflated io.Reader, tar []byte) error {
+	if _, err := io.CopyN(io.Discard, inflated, drop); err != nil {
 		return err
 	}
 	_, err := io.ReadFull(inflated, tar)
