@@ -137,7 +137,8 @@ func TestKilledProcessesLeaveTheCacheSound(t *testing.T) {
 		check.Equal(t, digests(survivor.lines(t)), want)
 		left, _ := filepath.Glob(filepath.Join(cache, "*", "[pl]*", "*"))
 		check.True(t, len(left) == 0 && !strings.Contains(survivor.stderr.String(), "damaged"), "left behind: %v; %s", left, &survivor.stderr)
-		check.True(t, sizeUnder(cache) > min(limit, size)*9/10 && sizeUnder(cache) <= limit, "the cache holds %d bytes of %d", sizeUnder(cache), limit)
+		// Each kill may leave the cache's count too high, until the next recount.
+		check.True(t, sizeUnder(cache) > min(limit, size)*2/3 && sizeUnder(cache) <= limit, "the cache holds %d bytes of %d", sizeUnder(cache), limit)
 	}
 }
 

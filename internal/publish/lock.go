@@ -272,7 +272,7 @@ func (l *Lock) startHeartbeat(ctx context.Context) error {
 func (l *Lock) deleteAbandonedFiles(ctx context.Context) error {
 	folders := []string{locksDir}
 	if !l.IsRemote() {
-		folders = append(folders, "", catalog.Dir, catalog.IndexDir)
+		folders = append(folders, "", catalog.Dir, catalog.IndexDir, catalog.ColumnsDir, catalog.AddedColumnsDir)
 	}
 	byWriter := map[string][]string{}
 	for _, folder := range folders {

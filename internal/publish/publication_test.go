@@ -198,7 +198,7 @@ func TestIndexRefusesAnUnfinishedAppend(t *testing.T) {
 	// What a kill leaves just after the manifest is no unfinished append, and is deleted. Other people's files stay.
 	check.NoError(t, os.WriteFile(filepath.Join(dest, ".notes.partial"), nil, 0o666))
 	want := namesIn(t, dest)
-	for _, name := range []string{".shardctl/shard-000001.tar.done", ".shard-000099.tar.partial", ".shardctl/.shard.json.AAAAAAAAAAAA.partial"} {
+	for _, name := range []string{".shardctl/shard-000001.tar.done", ".shard-000099.tar.partial", ".shardctl/.shard.json.AAAAAAAAAAAA.partial", ".shardctl/columns/.0.parquet.AAAAAAAAAAAA.partial"} {
 		check.NoError(t, os.WriteFile(filepath.Join(dest, name), nil, 0o666))
 	}
 	check.NoError(t, index(t, dest, ""))
