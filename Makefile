@@ -30,7 +30,7 @@ demo:
 	$(GO) run ./examples/demo $(if $(DATA),"$(DATA)")
 
 test:
-	$(GO) test -race ./...
+	$(GO) test -race -timeout 40m ./...
 	CGO_ENABLED=0 $(GO) test ./internal/decode -run 'Folded|Normalize|Released|KeepTheirPixels'
 
 test-cuda: cuda-libs

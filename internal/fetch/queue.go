@@ -6,6 +6,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 // queuedLoad is told the number of the connection that it runs on, for the trace.
@@ -44,6 +46,7 @@ func (q *loadQueue) startWorkers() {
 		q.isTaken[number] = true
 		first := q.pop()
 		q.workers.Go(func() {
+			routine.GrowStack()
 			for l := first; l != nil; l = q.next(number) {
 				l(number)
 			}

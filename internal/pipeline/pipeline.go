@@ -95,6 +95,7 @@ func (c *Config) Start(at supply.Position) *Pipeline {
 // run turns a goroutine's panic into the reader's error, so that it cannot take down a program that embeds the reader.
 func (p *Pipeline) run(work func()) {
 	p.goroutines.Go(func() {
+		routine.GrowStack()
 		if err := routine.Recover(func() error { work(); return nil }); err != nil {
 			p.cancel(err)
 		}

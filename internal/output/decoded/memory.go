@@ -32,17 +32,29 @@ func (a *memoryStore) get(key localcache.Key) []byte {
 	return a.entries[key]
 }
 
+// put copies without the lock, so that workers do not take turns. Nobody calls it beside close.
 func (a *memoryStore) put(key localcache.Key, data []byte) {
+	room := a.take(len(data))
+	if room == nil {
+		return
+	}
+	copy(room, data)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.left < entryOverhead || (len(a.free) < len(data) && !a.grow(len(data))) {
+	a.entries[key] = room
+}
+
+func (a *memoryStore) take(size int) (room []byte) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.left < entryOverhead || (len(a.free) < size && !a.grow(size)) {
 		a.warning.Do(func() {
 			a.log.Warn("the decoded cache has used up its memory (--decoded-memory); the rest is decoded in every epoch")
 		})
-		return
+		return nil
 	}
-	n := copy(a.free, data)
-	a.entries[key], a.free, a.left = a.free[:n:n], a.free[n:], a.left-entryOverhead
+	room, a.free, a.left = a.free[:size:size], a.free[size:], a.left-entryOverhead
+	return room
 }
 
 // grow adds a slab of whole entries of this size, and leaves enough of the budget for their overhead.
