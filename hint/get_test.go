@@ -30,6 +30,7 @@ import (
 
 func TestMain(m *testing.M) {
 	retry.Default.FirstPause, retry.Default.MaxPause = time.Millisecond, 20*time.Millisecond
+	retry.Default.LeastSilence = time.Hour // or a busy machine would add to the requests that tests count
 	check.Main(m)
 }
 

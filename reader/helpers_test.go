@@ -21,6 +21,7 @@ import (
 func TestMain(m *testing.M) {
 	retry.Default.Stall, retry.Default.Unreachable = 2*time.Second, 100*time.Millisecond
 	retry.Default.FirstPause, retry.Default.MaxPause = time.Millisecond, 20*time.Millisecond
+	retry.Default.LeastSilence = time.Hour // or a busy machine would add to the requests that tests count
 	check.Main(m)
 }
 

@@ -9,9 +9,11 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/shardctl/shardctl/internal/fetch/retry"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
@@ -24,6 +26,7 @@ func (m isolated) Run() int { return check.Run(m.M) }
 // TestMain puts this test binary on PATH as shardctl.
 func TestMain(m *testing.M) {
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or each run of it takes a second more
+	retry.Default.LeastSilence = time.Hour       // or a busy machine would add to the requests that tests count
 	testscript.Main(isolated{m}, map[string]func(){"shardctl": main})
 }
 

@@ -39,7 +39,7 @@ type Config struct {
 	// Fields are the fields that parts hold. nil means all.
 	Fields      []string
 	Connections int
-	// IdleBytes bounds the buffers kept for reuse, and likewise the indexes kept in memory.
+	// IdleBytes bounds the buffers kept for reuse, and likewise the indexes kept in memory and the chunks that wait for the disk.
 	IdleBytes int64
 	// Memory, unless 0, refuses a large chunk or sample that exceeds it by itself.
 	Memory int64
@@ -58,6 +58,7 @@ type Fetcher struct {
 
 	queue      loadQueue
 	files      fileBudget
+	behind     writeBehind
 	held       atomic.Int64
 	remoteLeft atomic.Int64 // of localStreak
 
@@ -79,6 +80,7 @@ func New(config Config) (*Fetcher, error) {
 	}
 	f := &Fetcher{config: config, stores: dataset.Stores{S3: config.S3, Log: config.Log, CacheDir: config.CacheDir}, buffers: bufpool.New(int(config.IdleBytes))}
 	f.indexes.limit, f.files, f.getter = config.IdleBytes, newFileBudget(), &rangeGetter{spool: newSpool(config.Log)}
+	f.behind.limit = config.IdleBytes
 	if err := f.openCache(); err != nil {
 		return nil, err
 	}
@@ -126,6 +128,7 @@ func (f *Fetcher) openCache() (err error) {
 // Close waits for the loads that were started, so cancel their contexts first.
 func (f *Fetcher) Close() error {
 	f.queue.workers.Wait()
+	f.behind.writers.Wait()
 	f.getter.spool.close()
 	f.buffers.Close()
 	f.stores.Close()

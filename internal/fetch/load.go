@@ -66,6 +66,8 @@ type job struct {
 	crc      uint32 // of stored, unless partial
 	claim    *localcache.Claim
 	failures int
+	// isStoredLent says that the write to the cache, and not the job, gives stored back.
+	isStoredLent bool
 }
 
 func (l *load) run(connection int) {
@@ -276,7 +278,7 @@ func (l *load) download(jobs []*job) error {
 			return err
 		}
 		if j.verify() == nil {
-			commit(j.claim, j.stored)
+			l.keep(j)
 			l.finish(j, nil)
 		} else if j.failures++; j.failures >= triesFor(l.shard.Place) {
 			j.damage = fmt.Errorf("%s: bytes %d to %d: %w", l.shard.URL(), j.place.Offset, j.place.Offset+j.place.Size, errDamaged)
@@ -315,7 +317,9 @@ func (l *load) finish(j *job, err error) {
 	if err == nil && j.Purpose != ForCache {
 		err = l.unpack(j)
 	}
-	l.fetcher.buffers.Put(j.stored)
+	if !j.isStoredLent {
+		l.fetcher.buffers.Put(j.stored)
+	}
 	j.err, j.stored = err, nil
 	j.chargeForContent()
 	now := time.Now()

@@ -15,7 +15,7 @@ import (
 
 // Get implements store.Store. The body gives all the bytes of one version of the object, or a final error.
 func (s *Store) Get(ctx context.Context, name string, part store.Range) (io.ReadCloser, store.Object, error) {
-	b := &body{ctx: ctx, store: s, name: name, part: part, meter: MeterOf(ctx), end: -1}
+	b := &body{ctx: ctx, store: s, name: name, part: part, meter: MeterOf(ctx), opened: time.Now(), end: -1}
 	b.offset.Store(part.Offset)
 	b.streak.reset()
 	if needed, ok := ctx.Value(urgencyKey{}).(*atomic.Bool); ok {
@@ -33,13 +33,6 @@ func (s *Store) Get(ctx context.Context, name string, part store.Range) (io.Read
 // RangeSupport is for httpx.SupportOf.
 func (b *body) RangeSupport() httpx.RangeSupport { return httpx.SupportOf(b.current.reply) }
 
-type urgencyKey struct{}
-
-// WithUrgency has a straggling body raced on a new connection while needed is true.
-func WithUrgency(ctx context.Context, needed *atomic.Bool) context.Context {
-	return context.WithValue(ctx, urgencyKey{}, needed)
-}
-
 type body struct {
 	ctx          context.Context
 	store        *Store
@@ -52,8 +45,11 @@ type body struct {
 	end      int64        // -1 while unknown
 	object   store.Object
 	streak   streak
-	reading  atomic.Bool // the network is what the caller waits for
-	failure  error       // came with the last bytes read
+	failure  error // came with the last bytes read
+
+	opened         time.Time
+	waitingSince   atomic.Int64 // from opened; 0 unless the network is what the caller waits for
+	longestSilence time.Duration
 
 	mu      sync.Mutex
 	part    store.Range // its Version is pinned by the first reply
@@ -131,8 +127,8 @@ func (b *body) hasRival() bool {
 
 // connect gets a reply that covers the next byte.
 func (b *body) connect() error {
-	b.reading.Store(true)
-	defer b.reading.Store(false)
+	b.beginWait()
+	defer b.endWait()
 	for {
 		a, isRival := b.replace()
 		if !isRival {
@@ -169,8 +165,8 @@ func (b *body) recoverFrom(err error) error {
 	if b.hasRival() {
 		return nil
 	}
-	b.reading.Store(false) // a pause that the server may have asked for is not to be raced
-	defer b.reading.Store(true)
+	b.endWait() // a pause that the server may have asked for is not to be raced
+	defer b.beginWait()
 	return b.store.pause(b.ctx, &b.streak, b.name, err)
 }
 
@@ -207,12 +203,12 @@ func (b *body) readOnce(p []byte) (int, error) {
 	if repeat > 0 {
 		p = p[:min(repeat, int64(len(p)))]
 	}
-	b.reading.Store(true)
+	b.beginWait()
 	a.watchdog.Reset(b.store.policy.Stall)
 	skipped := httpx.Skipped(a.reply)
 	n, err := a.reply.Read(p)
 	a.watchdog.Stop()
-	b.reading.Store(false)
+	b.endWait()
 
 	a.offset += int64(n)
 	received := int64(n) + httpx.Skipped(a.reply) - skipped
@@ -226,40 +222,10 @@ func (b *body) readOnce(p []byte) (int, error) {
 	if repeat > 0 {
 		return 0, err
 	}
-	b.offset.Add(int64(n))
+	if b.offset.Add(int64(n)) == b.end && n > 0 {
+		b.store.silences.add(b.longestSilence)
+	}
 	return n, err
-}
-
-// watch races the body when it is needed and is far slower than the others, or crawls with no others to compare.
-func (b *body) watch(ctx context.Context, needed *atomic.Bool) {
-	const crawl = 256 << 10
-	for period := b.store.policy.Straggle; ; {
-		mine, all := b.received.Load(), b.store.bytes.Load()
-		select {
-		case <-time.After(period):
-		case <-ctx.Done():
-			return
-		}
-		mine, all = b.received.Load()-mine, b.store.bytes.Load()-all
-		if needed.Load() && b.reading.Load() && (8*mine*b.store.attempts.Load() < all || all < crawl) {
-			b.race()
-			period *= 2
-		}
-	}
-}
-
-func (b *body) race() {
-	rival := b.newAttempt()
-	b.meter.Retries.Add(1)
-	err := b.request(rival)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err != nil || b.closed || b.rival != nil || b.current == nil {
-		b.discard(rival)
-		return
-	}
-	b.rival = rival
-	b.current.cancel()
 }
 
 func (b *body) Close() error {

@@ -29,6 +29,8 @@ type Policy struct {
 	Stall time.Duration
 	// Straggle is how long a slow download that somebody waits for runs before a second request is started beside it.
 	Straggle time.Duration
+	// LeastSilence is how long any download may be silent before that is done, however prompt its neighbours were.
+	LeastSilence time.Duration
 	// FirstPause doubles with each failure in a row, up to MaxPause.
 	FirstPause, MaxPause time.Duration
 }
@@ -36,7 +38,8 @@ type Policy struct {
 // Default is the policy that docs/cache.md states. Tests shorten it.
 var Default = Policy{
 	Budget: 10 * time.Minute, Unreachable: 2 * time.Second, Startup: 15 * time.Second,
-	Stall: 8 * time.Second, Straggle: time.Second, FirstPause: 20 * time.Millisecond, MaxPause: 5 * time.Second,
+	Stall: 8 * time.Second, Straggle: time.Second, LeastSilence: 100 * time.Millisecond,
+	FirstPause: 20 * time.Millisecond, MaxPause: 5 * time.Second,
 }
 
 // commitTimeout is long because a service may take minutes to join the parts.
@@ -75,6 +78,7 @@ type Store struct {
 	hasAnswered     atomic.Bool
 	lastWarning     atomic.Int64
 	bytes, attempts atomic.Int64 // of all bodies, to tell a straggler from a slow link
+	silences        silences
 }
 
 // Wrap adds retries to a store.

@@ -217,3 +217,43 @@ func TestARateLimitIsWaitedOutEvenBeforeTheFirstAnswer(t *testing.T) {
 		check.Equal(t, took, 0)
 	})
 }
+
+func TestASilentBodyIsRacedAsSoonAsItIsFarLaterThanItsNeighbours(t *testing.T) {
+	const neighbours = 20
+	for _, test := range []struct {
+		latency, want time.Duration
+	}{
+		{10 * time.Millisecond, 120 * time.Millisecond},
+		{200 * time.Millisecond, 1000 * time.Millisecond},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			inner := &scripted{fault: func(ctx context.Context, request int, offset int64, inBody bool) error {
+				if !inBody {
+					time.Sleep(test.latency)
+				} else if request > neighbours && request%2 == 1 {
+					return stallInBody(ctx, offset, inBody)
+				}
+				return nil
+			}}
+			s := Wrap(inner, slog.New(slog.DiscardHandler))
+			timeOne := func() time.Duration {
+				began := time.Now()
+				body, _, err := s.Get(WithUrgency(t.Context(), &atomic.Bool{}), "x", store.Range{})
+				check.NoError(t, err)
+				defer body.Close()
+				data, err := io.ReadAll(body)
+				check.True(t, err == nil && bytes.Equal(data, content), "wrong bytes: %v", err)
+				return time.Since(began)
+			}
+			for range neighbours {
+				check.Equal(t, timeOne(), test.latency)
+			}
+			for range neighbours / raceCost {
+				took := timeOne()
+				check.True(t, took > test.want*99/100 && took < test.want*5/4, "took %s", took)
+			}
+			took := timeOne() // the credit is spent, so a store that is slow for all is not asked twice
+			check.True(t, took > Default.Stall, "took %s", took)
+		})
+	}
+}
