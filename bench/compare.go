@@ -186,8 +186,10 @@ func inPython(source string, settings map[string]any) contender {
 	}}
 }
 
-func readRate(args ...string) (figure, error) {
-	result, err := shardctl(slices.Concat([]string{"read", "--json"}, args)...)
+func readRate(args ...string) (figure, error) { return readRateOf("bin/shardctl", args...) }
+
+func readRateOf(program string, args ...string) (figure, error) {
+	result, err := measure(program, slices.Concat([]string{"read", "--json"}, args)...)
 	total := result.total()
 	return figure{value: total.rate(), cpu: result.cpu / total.Samples, heldMiB: result.heldMiB}, err
 }

@@ -76,8 +76,8 @@ func (b *bench) coldEpoch() error {
 	carried := median(c.of(bare.name).Values)
 	b.report("the far link itself, with MinIO behind it", "95% of its rate", carried >= 0.95*distantLink.Rate/1e6, "%s of %.0f MB/s, for which the proxy, MinIO and a plain client take %.1f cores",
 		number(carried), distantLink.Rate/1e6, median(c.of(bare.name).CPU)*carried/p.megabytes(1))
-	b.hold("a cold epoch over the far link", c, c.of(us+" read"), c.of(s5cmd), goal{ratio: 0.95, of: s5cmd})
-	b.hold("`sync` over the far link", c, c.of(us+" sync"), c.of(s5cmd), goal{ratio: 0.95, of: s5cmd})
+	b.hold("a cold epoch over the far link", c, c.of(us+" read"), c.of(s5cmd), goal{ratio: 0.97, of: s5cmd})
+	b.hold("`sync` over the far link", c, c.of(us+" sync"), c.of(s5cmd), goal{ratio: 0.97, of: s5cmd})
 	b.report("requests in those runs, at worst", "each byte once", fetched < 1.01,
 		"%.3fx the shards' bytes, %s MB a request", fetched, number(meanRequest))
 	return nil

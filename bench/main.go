@@ -34,7 +34,10 @@ var (
 var measurements = map[string]func(*bench) error{}
 
 // order is that of the report. Other measurements follow by name.
-var order = []string{"decode", "cached", "small", "raw", "far", "first", "text", "tuning", "steps", "scale", "budget", "billion"}
+var order = []string{
+	"recipe-open_clip", "recipe-timm", "recipe-dinov2", "recipe-lambda", "recipe-function", "accuracy", "decode", "cached", "small", "raw", "released", "serial",
+	"far", "network", "stalls", "first", "text", "tuning", "steps", "scale", "budget", "billion",
+}
 
 type bench struct {
 	dir    string // emptied after each measurement

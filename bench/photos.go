@@ -1,15 +1,21 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"runtime"
+	"slices"
 )
 
 const (
 	augment       = "random-resized-crop=224,flip"
 	fromPython    = us + " from Python"
 	bareDecoder   = "libjpeg-turbo, decode only"
+	uncached      = us + " without it"
+	onResized     = "webdataset, resized shards"
 	decodeSeconds = 3.5
 )
 
@@ -61,11 +67,7 @@ func (b *bench) decoding() error {
 		}
 	}
 	b.result.Comparisons = append(b.result.Comparisons, memory)
-	b.hold("peak memory in that work", memory, memory.of(us), memory.of(webdataset.name), goal{ratio: 0.5, atMost: true, of: webdataset.name})
-	if theirs := memory.of(webdataset.name); theirs != nil {
-		b.report("the same from Python, with PyTorch imported on both sides", "none", true, "%s against webdataset's %s MiB",
-			number(median(memory.of(fromPython).Values)), number(median(theirs.Values)))
-	}
+	b.hold("peak memory in that work, with PyTorch imported on both sides", memory, memory.of(fromPython), memory.of(webdataset.name), goal{ratio: 1, atMost: true, of: webdataset.name})
 	return nil
 }
 
@@ -81,9 +83,10 @@ func (b *bench) decodedCache() error {
 		return err
 	}
 	const steps = "resize=256," + augment
+	var firstEpochs []float64
 	second := contender{name: us, role: ours, run: func(int) (figure, error) {
 		cache, err := b.emptyCache()
-		if err != nil {
+		if err = errors.Join(err, useMemory(2<<30)); err != nil {
 			return figure{}, err
 		}
 		defer os.RemoveAll(cache)
@@ -93,13 +96,42 @@ func (b *bench) decodedCache() error {
 			return figure{}, err
 		}
 		warm, err := readRate(args...) // for the costs, without those of the first epoch
-		warm.value = result.epochs[1].rate()
+		warm.value, firstEpochs = result.epochs[1].rate(), append(firstEpochs, result.epochs[0].rate())
 		return warm, err
 	}}
-	c, err := b.compare(comparison{Title: "Photos: epoch 2, from the decoded cache", Unit: "images/s", Charted: true}, append(b.peers(p, decodeTask(fewPhotos), webdataset), second)...)
-	if err == nil {
-		b.result.Costs.Cached = median(c.of(us).CPU)
-		b.hold("photos from the decoded cache, epoch 2", c, c.of(us), c.of(webdataset.name), goal{ratio: 10, of: webdataset.name})
+	resized, err := b.resizedCopy(p)
+	if err != nil {
+		return err
 	}
-	return err
+	contenders := b.peers(resized, decodeTask(fewPhotos), webdataset)
+	for i := range contenders {
+		contenders[i].name = onResized
+	}
+	contenders = append(append(contenders, b.peers(p, decodeTask(fewPhotos), webdataset)...), second, reading(uncached, p.local(), "--image", steps))
+	c, err := b.compare(comparison{Title: "Photos: epoch 2, from the decoded cache", Unit: "images/s", Charted: true}, contenders...)
+	if err != nil {
+		return err
+	}
+	b.result.Costs.Cached = median(c.of(us).CPU)
+	const what = "photos from the decoded cache, epoch 2"
+	b.hold(what, c, c.of(us), c.of(webdataset.name), goal{ratio: 10, of: webdataset.name})
+	b.hold(what, c, c.of(us), c.of(onResized), goal{ratio: 1, of: onResized})
+	slowdowns := ratios(c.of(uncached).Values, firstEpochs)
+	b.report("the first epoch, which fills that cache", "at most 1.4x the time without it", median(slowdowns) <= 1.4,
+		"%sx the time without it (%s to %s)", number(median(slowdowns)), number(slices.Min(slowdowns)), number(slices.Max(slowdowns)))
+	return nil
+}
+
+// resizedCopy is what a peer without a decoded cache can do in its place: read photos that were made smaller beforehand.
+func (b *bench) resizedCopy(p prepared) (prepared, error) {
+	smaller := p.dataset
+	smaller.name += "-resized"
+	dest := filepath.Join(b.kept, smaller.name, "tar")
+	if err := once(dest+".written", func() error {
+		_, err := shardctl("pack", p.local(), dest, "--overwrite", "--resize", "256", "--shard-samples", fmt.Sprint(p.size()/p.shards))
+		return err
+	}); err != nil {
+		return p, err
+	}
+	return b.local(smaller)
 }
