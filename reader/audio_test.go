@@ -134,6 +134,12 @@ func TestAudio(t *testing.T) {
 			damaged[len(damaged)/2]++
 			check.True(t, sound.Check(damaged) != nil, "damaged %s passes", name)
 		}
+		blocks := bytes.Split(files["speech.flac"], []byte("\xff\xf8\xc5\x08")) // what each of them begins with
+		check.True(t, len(blocks) > 10, "only %d blocks", len(blocks))
+		gap, _ := sound.Open(bytes.Join(slices.Delete(blocks, 4, 5), []byte("\xff\xf8\xc5\x08")))
+		_, err := gap.Append(nil, 0, 20_000, false)
+		check.ErrorContains(t, err, "cut short or damaged")
+		gap.Close()
 		nan := append(bytes.Clone(files["float.wav"][:len(files["float.wav"])-4]), 0, 0, 0xc0, 0x7f)
 		check.ErrorContains(t, sound.Check(nan), "NaN")
 		check.ErrorContains(t, sound.Check(slices.Repeat(files["vorbis.ogg"], 2)), "several streams")
@@ -154,6 +160,7 @@ func TestAudio(t *testing.T) {
 		checkNear(t, decodeSound(t, piped, "decode"), floatsOf(wanted["speech.flac decode"]), 0)
 		seconds, err := sound.Seconds(piped)
 		check.Equal(t, []any{seconds, err}, []any{3.01, nil})
+		check.True(t, sound.Check(piped[:len(piped)-100]) != nil, "it passes though it is cut within a block")
 		for _, size := range []uint32{0, math.MaxUint32} {
 			piped = bytes.Clone(files["phone.wav"])
 			binary.LittleEndian.PutUint32(piped[4:], size)

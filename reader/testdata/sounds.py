@@ -58,6 +58,7 @@ def write_cases(folder):
     case("extensible.wav", 8000, 6, format="WAVEX")
     case("rf64.wav", 8000, 1, format="RF64")
     case("deep.flac", 48000, 1, subtype="PCM_24")
+    case("surround.flac", 8000, 6, subtype="PCM_S8")
     case("music.mp3", 44100, 2)
     case("thin.mp3", 16000, 1, bitrate_mode="CONSTANT", compression_level=0.9)
     case("vorbis.ogg", 22050, 2)

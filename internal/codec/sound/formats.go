@@ -89,6 +89,9 @@ func open(data []byte) (*Sound, error) {
 // of several streams.
 func checkOgg(data []byte) error {
 	const headerBytes, isLastPage = 27, 4
+	if len(data) > headerBytes && bytes.HasPrefix(data[headerBytes+1:], []byte("\x7fFLAC")) {
+		return errors.New("it is FLAC inside Ogg, which is not supported (convert it to plain FLAC)")
+	}
 	first, hasEnded := data, false
 	for page := uint32(0); len(data) >= headerBytes && string(data[:4]) == "OggS"; page++ {
 		segments := data[headerBytes:min(headerBytes+int(data[26]), len(data))]

@@ -44,8 +44,10 @@ static int64_t (*sf_readf_float)(void *, float *, int64_t frames);
 static int (*sf_error)(void *), (*sf_close)(void *);
 static const char *(*sf_error_number)(int);
 
+void *sound_sndfile_library;
+
 bool sound_load_sndfile(const char *file) {
-	void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+	void *library = sound_sndfile_library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
 	return library && FIND(sf_open_virtual) && FIND(sf_seek) && FIND(sf_readf_float) && FIND(sf_error) && FIND(sf_close) && FIND(sf_error_number);
 }
 
@@ -64,12 +66,15 @@ const char *sound_sndfile_open(sound_file *f) {
 }
 
 const char *sound_sndfile_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames) {
+	enum { container = 0xfff0000, flac = 0x170000 };
+	if ((f->format & container) == flac) return sound_flac_read(f, seek_to, dst, frames);
 	if (seek_to >= 0 && sf_seek(f->handle, seek_to, SEEK_SET) != seek_to) return sndfile_failure(f->handle);
 	*frames = sf_readf_float(f->handle, dst, *frames);
 	return sf_error(f->handle) ? sndfile_failure(f->handle) : NULL;
 }
 
 void sound_sndfile_close(sound_file *f) {
+	sound_flac_close(f);
 	if (f->handle) sf_close(f->handle);
 }
 

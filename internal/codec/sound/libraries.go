@@ -3,6 +3,7 @@
 package sound
 
 /*
+#cgo CFLAGS: -O3
 #cgo linux LDFLAGS: -ldl
 #include <stdlib.h>
 #include "libraries.h"
@@ -23,9 +24,9 @@ import (
 )
 
 // loader returns a function that loads a library once. Its error says how to install it.
-func loader(name, version, debian, conda string, load func(file *C.char) C.bool) func() error {
+func loader(name, versions, debian, conda string, load func(file *C.char) C.bool) func() error {
 	return sync.OnceValue(func() error {
-		for _, file := range libfiles.For(name, version) {
+		for _, file := range libfiles.For(name, strings.Fields(versions)...) {
 			text := C.CString(file)
 			isLoaded := load(text)
 			if C.free(unsafe.Pointer(text)); isLoaded {
@@ -44,6 +45,8 @@ var (
 	LoadResampler = loader("libsoxr", "0", "libsoxr0", "soxr", func(file *C.char) C.bool { return C.sound_load_soxr(file) })
 
 	loadMP3 = loader("libmpg123", "0", "libmpg123-0", "mpg123", func(file *C.char) C.bool { return C.sound_load_mpg123(file) })
+	// libsndfile brings libFLAC along, unless it is the one of Python's soundfile, which hides its own.
+	loadFLAC = loader("libFLAC", "14 12 8", "flac", "libflac", func(file *C.char) C.bool { return C.sound_load_flac(nil) || C.sound_load_flac(file) })
 )
 
 // file is a decoder of libsndfile or mpg123.
@@ -85,6 +88,11 @@ func damage(message *C.char) error {
 func openSndfile(data []byte) (*Sound, error) {
 	if err := LoadDecoder(); err != nil {
 		return nil, err
+	}
+	if MediaType(data) == flac {
+		if err := loadFLAC(); err != nil {
+			return nil, err
+		}
 	}
 	_, s, err := openFile(data, false)
 	if err == nil && s.Frames == math.MaxInt64 { // FLAC that was written to a pipe

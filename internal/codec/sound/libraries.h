@@ -6,7 +6,7 @@
 typedef struct {
 	const char *data;
 	int64_t size, at;
-	void *handle;
+	void *handle, *flac;
 	int64_t frames, stated_frames; // the latter is an MP3 file's, before its frames were counted
 	int rate, channels, format;
 	bool ends_within_frame; // of an MP3 file
@@ -15,11 +15,16 @@ typedef struct {
 bool sound_load_sndfile(const char *file);
 bool sound_load_mpg123(const char *file);
 bool sound_load_soxr(const char *file);
+// Without a file, it takes the libFLAC that sound_sndfile_library is linked to.
+bool sound_load_flac(const char *file);
+extern void *sound_sndfile_library;
 
 // These return NULL, or the library's message. A read seeks first, unless seek_to is negative.
 const char *sound_sndfile_open(sound_file *f);
 const char *sound_sndfile_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames);
 void sound_sndfile_close(sound_file *f);
+const char *sound_flac_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames);
+void sound_flac_close(sound_file *f);
 const char *sound_mpg123_open(sound_file *f);
 const char *sound_mpg123_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames);
 void sound_mpg123_close(sound_file *f);

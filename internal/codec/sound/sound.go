@@ -148,6 +148,12 @@ func (s *Sound) endsEarly(frame int64) error {
 // average mixes the channels down in place.
 func average(block []float32, channels int) []float32 {
 	frames := len(block) / channels
+	if channels == 2 { // the usual case, without the inner loop
+		for frame := range frames {
+			block[frame] = (block[2*frame] + block[2*frame+1]) / 2
+		}
+		return block[:frames]
+	}
 	for frame := range frames {
 		var sum float32
 		for _, value := range block[frame*channels:][:channels] {

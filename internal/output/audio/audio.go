@@ -151,7 +151,7 @@ func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Fi
 			return sample.Fields[i], nil
 		}
 	}
-	return tarshard.Field{}, errors.New("it has no sound for --audio (a field such as flac, wav, mp3 or mp4)")
+	return tarshard.Field{}, errors.New("it has no sound (a field such as flac, wav, mp3 or mp4)")
 }
 
 // signalOf runs the steps on a file, by way of the decoded cache if there is one.

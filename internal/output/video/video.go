@@ -118,7 +118,7 @@ func (o *Output) videoOf(sample *output.Sample) (decode.File, error) {
 			return decode.File{Name: field.Name, Data: field.Data}, nil
 		}
 	}
-	return decode.File{}, errors.New("it has no video for --video (a field such as mp4, mov, mkv or webm)")
+	return decode.File{}, errors.New("it has no video (a field such as mp4, mov, mkv or webm)")
 }
 
 func (o *Output) originOf(info *ffmpeg.Info) decode.Origin {
