@@ -195,7 +195,7 @@ func (p *parts) described() (datasets []fetch.Dataset) {
 }
 
 func (p *parts) planMemory() error {
-	batch := tuning.BatchSize{Rows: cmp.Or(p.batchSamples, int64(p.opts.BatchSize))}
+	batch := tuning.BatchSize{Rows: cmp.Or(p.batchSamples, int64(p.opts.BatchSize)), Workers: int64(p.opts.Workers)}
 	if samples := p.supply.Len(); samples > 0 && p.opts.Tail != TailPad {
 		batch.Rows = min(batch.Rows, samples)
 	}
@@ -207,7 +207,8 @@ func (p *parts) planMemory() error {
 		batch.SampleBytes = max(batch.SampleBytes, bytes/max(1, samples))
 	}
 	for _, o := range p.pipeline.Outputs {
-		batch.RowBytes += o.Cost(batch.SampleBytes).Bytes
+		cost := o.Cost(batch.SampleBytes)
+		batch.RowBytes, batch.WorkerBytes = batch.RowBytes+cost.Bytes, batch.WorkerBytes+cost.WorkerBytes
 	}
 	if err := p.pipeline.Budget.Plan(batch); err != nil {
 		return err

@@ -42,6 +42,8 @@ type Filler struct {
 // Cost is what an Output takes for each sample.
 type Cost struct {
 	Bytes int64
+	// WorkerBytes is held only while a worker is at the sample.
+	WorkerBytes int64
 	// IsSlow says that one sample is worth handing to a worker by itself.
 	IsSlow bool
 }

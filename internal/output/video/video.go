@@ -72,10 +72,12 @@ func New(c Config) (output.Media, error) {
 // Tensors implements output.Media.
 func (o *Output) Tensors() []string { return []string{Name} }
 
-// Cost implements output.Output.
-func (o *Output) Cost(int64) output.Cost {
+// Cost implements output.Output. No video has been opened yet, so FFmpeg's own frames are guessed from the files' size, up
+// to what 1920x1080 takes.
+func (o *Output) Cost(sampleBytes int64) output.Cost {
+	const bytesPerStoredByte, mostDecoderBytes = 4, 48 << 20
 	shape, _ := o.steps.FixedShape()
-	return output.Cost{Bytes: o.clipBytes(shape), IsSlow: true}
+	return output.Cost{Bytes: o.clipBytes(shape), WorkerBytes: min(bytesPerStoredByte*sampleBytes, mostDecoderBytes), IsSlow: true}
 }
 
 // clipBytes is the host memory for one sample's frames.

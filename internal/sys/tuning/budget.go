@@ -1,6 +1,7 @@
 package tuning
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/dustin/go-humanize"
@@ -27,6 +28,8 @@ type BatchSize struct {
 	Rows int64
 	// SampleBytes is an average sample as it is stored, and RowBytes what is decoded of it.
 	SampleBytes, RowBytes int64
+	// WorkerBytes is what a worker holds while it decodes a row. Workers is their number, or 0 for one on each core.
+	WorkerBytes, Workers int64
 }
 
 // Stored is the size of a batch's samples before they are decoded.
@@ -61,14 +64,17 @@ func (b *Budget) Plan(batch BatchSize) error {
 	// Every core needs a few rows to work on, and each batch ends with some work that only one core can do.
 	b.Batch, b.Prefetch = batch, min(max(3+b.cores/8, 2+4*b.cores/int(batch.Rows)), 32)
 	overhead, forChunks := 3*b.IdleBytes(), min(b.Memory*2/3, 1<<30)
-	for b.Prefetch > 1 && b.InFlight()*batch.Total() > b.Ceiling-forChunks {
+	decoders := func() int64 {
+		return batch.WorkerBytes * min(cmp.Or(batch.Workers, int64(b.cores)), int64(b.Prefetch)*batch.Rows)
+	}
+	for b.Prefetch > 1 && b.InFlight()*batch.Total()+decoders() > b.Ceiling-forChunks {
 		b.Prefetch--
 	}
-	batches := b.InFlight() * batch.Total()
+	batches := b.InFlight()*batch.Total() + decoders()
 	if b.Memory = min(max(b.Memory, forChunks+batches), b.Ceiling); batches > b.Memory-overhead {
 		return b.TooSmall(batches, "two batches", "lower --batch")
 	}
-	b.Chunks = b.Memory - overhead - b.InFlight()*batch.Rows*batch.RowBytes
+	b.Chunks = b.Memory - overhead - b.InFlight()*batch.Rows*batch.RowBytes - decoders()
 	return nil
 }
 
