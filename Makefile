@@ -65,7 +65,7 @@ lint: cuda-libs
 
 # Compiles the Go and C code and the tests for a Mac. Linking would need Apple's SDK.
 check-darwin:
-	CGO_ENABLED=1 GOOS=darwin GOARCH=arm64 CC="$(DARWIN_CC)" $(GO) vet -tags libshardctl ./...
+	CGO_ENABLED=1 GOOS=darwin GOARCH=arm64 CC="$(DARWIN_CC)" C_INCLUDE_PATH="$(CURDIR)/scripts/darwin" $(GO) vet -tags libshardctl ./...
 	$(DARWIN_CC) -c python/launcher.c -o /dev/null
 
 check-api:
