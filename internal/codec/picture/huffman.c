@@ -1,10 +1,11 @@
 //go:build cgo
 
 // Huffman decoding of baseline JPEG, which is two thirds of libjpeg-turbo's time. That library decodes each unit above
-// and beside a crop in full. This finds only where those end. It takes up to three codes at a look-up, and has no
+// and beside a crop in full. This finds only where those end. It takes up to two codes at a look-up, and has no
 // branch that depends on a coefficient. It gives the library's coefficients exactly, and gives up on anything irregular.
 
 #include "huffman.h"
+#include "jpeg_avx512.h"
 
 #include <string.h>
 #ifdef __SSE2__
@@ -20,12 +21,14 @@
 #define MOVES(entry) ((entry) >> 8 & 0xff)
 #define MASK(entry) ((entry) >> 16)
 
-enum { END_OF_BLOCK = 64 };
+// A run of codes is wrong where its block is full before its last code, for the rest then belong to the next block.
+// These moves are such that one bit of the place after a run shows that, or a code that is too long.
+enum { END_OF_BLOCK = 129, NEEDS_CARE = 64 };
 
 // The place in a block of each coefficient in the stream. Past the end is the last, as in libjpeg.
-static const uint8_t zigzag[63 + END_OF_BLOCK + 16 * LEADS] = {
+static const uint8_t zigzag[63 + END_OF_BLOCK + 16] = {
 	0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48, 41, 34, 27, 20, 13, 6,  7,  14, 21, 28,
-	35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23, 30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, [63 ... 62 + END_OF_BLOCK + 16 * LEADS] = 63,
+	35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23, 30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, [63 ... 62 + END_OF_BLOCK + 16] = 63,
 };
 
 static uint32_t entry_for(int length, int symbol) {
@@ -34,28 +37,29 @@ static uint32_t entry_for(int length, int symbol) {
 	return (uint32_t)(length + size) | (uint32_t)moves << 8 | ((1u << size) - 1) << 16;
 }
 
-// Fills the runs of all windows that begin alike but for their last bits. Those that hold no further code get alone.
-// The codes of the shared beginning, which number depth, are the leads of before.
-static void join_codes(const huffman_code *code, huffman_run *runs, int bits, huffman_run alone, huffman_run before, int depth) {
-	for (int window = 0, span; window < 1 << bits; window += span) {
-		uint32_t entry = code->one[window << (WINDOW_BITS - bits)];
-		int size = __builtin_ctz(MASK(entry) + 1), spare = bits - (int)TAKES(entry);
-		if (!entry || spare + size < 0) { // longer codes come last
-			while (window < 1 << bits) runs[window++] = alone;
-			return;
+INLINE int value_of(uint64_t bits, uint32_t entry) {
+	int mask = (int)MASK(entry), raw = (int)(bits >> (-entry & 63)) & mask;
+	return raw - (mask & ((2 * raw - mask) >> 31));
+}
+
+// Gives each window the run of its first two codes, where the second lies in it too.
+static void join_codes(huffman_code *code) {
+	for (uint64_t window = 0, span; window < 1 << WINDOW_BITS; window += span) {
+		uint32_t first = code->one[window];
+		int spare = WINDOW_BITS - (int)TAKES(first);
+		const huffman_run alone = {first ? first : NEEDS_CARE << 8, 1, 0}; // without a lead, 0 is written where nothing is yet
+		if (!first || spare <= 0 || MOVES(first) == END_OF_BLOCK) {
+			code->runs[window] = alone, span = 1;
+			continue;
 		}
-		huffman_run run = before;
-		run.entry += entry;
-		if (spare > 0 && depth < LEADS && size < 8 && MOVES(entry) != END_OF_BLOCK) {
-			huffman_run longer = {run.entry & 0xffff, {run.leads[1]}};
-			int raw = window >> spare & (int)MASK(entry);
-			longer.leads[1] = (huffman_lead){(uint8_t)MOVES(run.entry), (int8_t)(2 * raw > (int)MASK(entry) ? raw : raw - (int)MASK(entry))};
-			span = 1 << spare;
-			join_codes(code, runs + window, spare, run, longer, depth + 1);
-		} else {
-			span = 1 << (spare + size);
-			for (int i = 0; i < span; i++) runs[window + i] = run;
+		huffman_run both = {0, MOVES(first), (int16_t)value_of(window << (64 - WINDOW_BITS), first)};
+		size_t i = 0;
+		for (span = 1u << spare; i < span; i++) {
+			uint32_t second = code->one[i << TAKES(first)];
+			if (!second || (int)TAKES(second) - __builtin_ctz(MASK(second) + 1) > spare) break; // longer codes come last
+			both.entry = (first & 0xffff) + second, code->runs[window + i] = both;
 		}
+		for (; i < span; i++) code->runs[window + i] = alone;
 	}
 }
 
@@ -75,8 +79,7 @@ static int define_code(huffman_code *code, const uint8_t *definition, size_t siz
 		}
 		code->limit[length] = value;
 	}
-	const huffman_run none = {0, {{1, 0}, {1, 0}}}; // a missing lead writes 0 where nothing is written yet
-	if (is_ac) join_codes(code, code->runs, WINDOW_BITS, (huffman_run){0, {[LEADS - 1] = {63, 0}}}, none, 0);
+	if (is_ac) join_codes(code);
 	return 1;
 }
 
@@ -172,6 +175,9 @@ static int begin_interval(huffman_scan *scan) {
 	if (scan->next && (at == scan->source_end || *at++ != 0xd0 + (scan->restarts++ & 7))) return 0;
 	if (!(scan->units_to_walk = units_to_walk(scan))) at = near_marker(at, scan->source_end);
 	uint8_t *out = scan->unstuffed;
+#ifdef __x86_64__
+	if (has_avx512()) shardctl_unstuff(&out, &at, scan->source_end);
+#endif
 	for (;;) {
 		const uint8_t *found = memchr(at, 0xff, (size_t)(scan->source_end - at));
 		if (!found) return 0;
@@ -221,34 +227,30 @@ INLINE void take(bit_reader *in, uint32_t entry) {
 	refill(in);
 }
 
-INLINE int value_of(const bit_reader *in, uint32_t entry) {
-	int mask = (int)MASK(entry), raw = (int)(in->bits >> (-entry & 63)) & mask;
-	return raw - (mask & ((2 * raw - mask) >> 31));
-}
-
 INLINE int read_unit(huffman_scan *scan, int16_t *const *blocks) {
 	bit_reader in = {scan->bits, 0, scan->next, (unsigned)scan->count};
 	refill(&in);
 	in.window = in.bits >> (64 - WINDOW_BITS);
 	for (int b = 0; b < scan->blocks; b++) {
-		const huffman_code *ac = scan->ac[b];
+		const huffman_run *runs = scan->ac[b]->runs;
 		uint32_t entry = scan->dc[b]->one[in.window];
 		if (UNLIKELY(!entry) && !(entry = long_code(scan->dc[b], in.bits))) return 0;
-		unsigned dc = scan->last_dc[scan->component[b]] += (unsigned)value_of(&in, entry);
+		unsigned dc = scan->last_dc[scan->component[b]] += (unsigned)value_of(in.bits, entry);
 		size_t place = 0;
 		take(&in, entry);
 		int16_t *block = blocks ? blocks[b] : NULL;
 		if (blocks) block[0] = (int16_t)dc;
 		do {
-			const huffman_run *run = &ac->runs[in.window];
-			entry = run->entry;
-			if (UNLIKELY(place + run->leads[LEADS - 1].moves >= 63)) { // the block may end amid the codes, or the first is long
+			size_t before = place;
+			entry = runs[in.window].entry, place += MOVES(entry);
+			if (UNLIKELY(place & NEEDS_CARE)) {
+				const huffman_code *ac = scan->ac[b];
 				if (!(entry = ac->one[in.window]) && !(entry = long_code(ac, in.bits))) return 0;
+				place = before + MOVES(entry);
 			} else if (blocks) {
-				for (int i = 0; i < LEADS; i++) block[zigzag[place + run->leads[i].moves]] = run->leads[i].value;
+				block[zigzag[before + runs[in.window].lead_moves]] = runs[in.window].lead_value;
 			}
-			place += MOVES(entry);
-			if (blocks) block[zigzag[place]] = (int16_t)value_of(&in, entry);
+			if (blocks) block[zigzag[place]] = (int16_t)value_of(in.bits, entry);
 			take(&in, entry);
 		} while (place < 63);
 	}

@@ -3,18 +3,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { WINDOW_BITS = 11, LEADS = 2, MAX_BLOCKS = 10, SCAN_PADDING = 4096 };
+enum { WINDOW_BITS = 10, MAX_BLOCKS = 10, SCAN_PADDING = 4096 };
 
-// A coefficient that lies whole in a window, and how many places past the window's start it goes.
-typedef struct {
-	uint8_t moves;
-	int8_t value;
-} huffman_lead;
-
-// The codes in a window: the leads, and a last one whose value may reach beyond it. entry takes and moves for them all.
+// The one or two codes in a window. entry takes and moves for both, and the last one's value may reach beyond the window.
+// Of two, the first is the lead: a coefficient that lies so many places past the window's start.
 typedef struct {
 	uint32_t entry;
-	huffman_lead leads[LEADS];
+	uint16_t lead_moves;
+	int16_t lead_value;
 } huffman_run;
 
 // The look-up tables of one Huffman code, indexed by the next WINDOW_BITS of the stream.

@@ -36,7 +36,12 @@ struct codec {
 	void *room[256];
 };
 
-enum { COLORS_GREY = 1, COLORS_RGB = 2, COLORS_CMYK = 4 };
+typedef struct {
+	int unused[20];
+	const uint16_t *quantizers;
+} component;
+
+enum { COLORS_GREY = 1, COLORS_RGB = 2, COLORS_YCC = 3, COLORS_CMYK = 4 };
 
 typedef struct {
 	codec state; // first, so that a handler finds the rest

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "jpeg_avx512.h"
 #include "libjpeg.h"
 
 jpeg_library lib;
@@ -98,17 +99,46 @@ static int decode_unit(codec *state, int16_t *const *blocks) {
 	return 1;
 }
 
-// The decompressor ends in pointers to its stages. The entropy decoder is the fifth from the end, and its second
-// member decodes a unit. The second fact is private to the library, so turbo.go tests it once before relying on it.
+// The decompressor ends in pointers to its stages. In each of these, the functions that do the work come from the second
+// member on. That is private to the library, so turbo.go tests it once before relying on it.
+enum { ENTROPY_DECODER = 5, INVERSE_DCT = 4, COLOR_CONVERTER = 2 }; // from the end
+
+static void **functions_of(session *s, int stage) {
+	void **members;
+	memcpy(&members, (char *)&s->state + lib.struct_size - stage * sizeof members, sizeof members);
+	return members + 1;
+}
+
 static void replace_entropy_decoder(session *s, const jpeg_region *region) {
 	unsigned width = (unsigned)s->scan.unit_width / region->reduction, height = (unsigned)s->scan.unit_height / region->reduction;
 	s->scan.first_column = (int)(region->x / width);
 	s->scan.last_column = (int)((region->x + region->width - 1) / width);
 	s->scan.first_row = (int)(region->y / height) - (s->scan.unit_height > 8); // smoothing coarse colour looks a row up
-	void **stage;
-	memcpy(&stage, (char *)&s->state + lib.struct_size - 5 * sizeof stage, sizeof stage);
-	stage[1] = (void *)decode_unit;
+	*functions_of(s, ENTROPY_DECODER) = (void *)decode_unit;
 }
+
+#ifdef __x86_64__
+static void invert_block(codec *state, const component *of, const int16_t *coefficients, uint8_t *const *rows, unsigned column) {
+	if (!shardctl_inverse_dct(coefficients, of->quantizers, rows, column))
+		fail((session *)state, "its coefficients are out of range");
+}
+
+static void convert_rows(codec *state, uint8_t **const *planes, unsigned first, uint8_t *const *rgb, int rows) {
+	for (int i = 0; i < rows; i++)
+		shardctl_ycc_to_rgb(rgb[i], planes[0][first + i], planes[1][first + i], planes[2][first + i], (int)state->output_width);
+}
+
+static void use_wider_vectors(session *s, const jpeg_region *region) {
+	if (!has_avx512())
+		return;
+	for (int c = 0; region->reduction == 1 && c < s->state.components; c++)
+		functions_of(s, INVERSE_DCT)[c] = (void *)invert_block;
+	if (s->state.stored_colors == COLORS_YCC && s->state.output_colors == COLORS_RGB)
+		*functions_of(s, COLOR_CONVERTER) = (void *)convert_rows;
+}
+#else
+static void use_wider_vectors(session *s, const jpeg_region *region) {}
+#endif
 
 static void decode(session *s, const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity) {
 	codec *state = &s->state;
@@ -126,8 +156,10 @@ static void decode(session *s, const uint8_t *data, size_t size, jpeg_region *re
 	region->stride = (size_t)region->width * (inks ? 4 : region->channels);
 	if (region->stride * region->height > capacity)
 		fail(s, "its headers disagree about its size");
-	if (s->has_scan)
+	if (s->has_scan) {
 		replace_entropy_decoder(s, region);
+		use_wider_vectors(s, region);
+	}
 	if (region->y > 0)
 		lib.skip_scanlines(state, region->y);
 	for (unsigned y = 0; y < region->height;) {

@@ -21,7 +21,8 @@ import (
 
 const slowReason = "libjpeg-turbo was not found (install libjpeg62-turbo on Debian, libjpeg-turbo8 on Ubuntu, libjpeg-turbo elsewhere)"
 
-// canReplaceHuffman tries huffman.c inside the library that was loaded, against that library alone.
+// canReplaceHuffman tries huffman.c, and the vector code that comes with it, inside the library that was loaded, against
+// that library alone.
 var canReplaceHuffman = sync.OnceValue(func() bool {
 	picture := Header{Origin: Origin{Shape: Shape{96, 80}}, format: "JPEG", components: 3, sampling: 2}
 	drawn := image.NewRGBA(image.Rect(0, 0, picture.Width, picture.Height))

@@ -17,7 +17,7 @@ typedef struct {
 const char *shardctl_jpeg_load(const char *library);
 
 // Returns 0 on success. With a cache, and scratch of size + SCAN_PADDING bytes, huffman.c stands in for the library's
-// own entropy decoder where it can.
+// own entropy decoder where it can, and with it jpeg_avx512.h for the later stages.
 int shardctl_jpeg_decode(const uint8_t *data, size_t size, jpeg_region *region, uint8_t *rgb, size_t capacity, huffman_cache *cache, uint8_t *scratch);
 
 // Both return 0 on success, and then the caller frees the file.

@@ -5,6 +5,7 @@ package picture
 import (
 	"bytes"
 	"image"
+	"image/jpeg"
 	"os"
 	"path/filepath"
 	"slices"
@@ -75,6 +76,34 @@ func TestOurHuffmanDecoderChangesNoPixel(t *testing.T) {
 		used := compareFiles(t, files, 2)
 		check.True(t, used > 2*len(files)*9/10, "it decoded only %d areas", used)
 	})
+}
+
+// Larger quantizers than a file was made with first saturate its colours, and then overflow the library's sums.
+func TestExtremeCoefficientsChangeNoPixel(t *testing.T) {
+	needTurbo(t)
+	rng, noise := seeded.New(1), image.NewRGBA(image.Rect(0, 0, 70, 24))
+	var decoder turbo
+	for largest := range int64(255) {
+		for i := range noise.Pix {
+			noise.Pix[i] = byte(rng.Below(256))
+		}
+		var file bytes.Buffer
+		check.NoError(t, jpeg.Encode(&file, noise, &jpeg.Options{Quality: 100}))
+		data := file.Bytes()
+		tables := data[bytes.Index(data, []byte{0xff, 0xdb})+4:]
+		for i := range 64 {
+			tables[1+i], tables[66+i] = byte(1+rng.Below(largest+1)), byte(1+rng.Below(largest+1))
+		}
+		header, err := ReadHeader(data)
+		check.NoError(t, err)
+		want := request{data, header, noise.Rect, Colors{Channels: rgb}}
+		var ours, theirs []byte
+		_, err = decoder.decode(want, 1, &ours)
+		check.NoError(t, err)
+		_, err = decoder.decodeWith(false, want, 1, &theirs)
+		check.NoError(t, err)
+		check.True(t, bytes.Equal(ours, theirs), "quantizers up to %d give other pixels", largest+1)
+	}
 }
 
 func FuzzHuffman(f *testing.F) {
