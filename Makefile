@@ -1,7 +1,7 @@
 GO ?= go
 # What scripts/tools and scripts/cuda-libs install. Tests use the tools that are there, and skip without them.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/shardctl-dev
-export PATH := $(TOOLS)/python/bin:$(TOOLS)/tools/bin:$(PATH):$(TOOLS)/portability/bin
+export PATH := $(TOOLS)/python/bin:$(TOOLS)/tools/bin:$(TOOLS)/emulators/bin:$(PATH):$(TOOLS)/portability/bin
 
 CUDA_ENV = CGO_CFLAGS="-O2 -g -Wno-deprecated-declarations -I$(TOOLS)/cuda/include" CGO_LDFLAGS="-L$(TOOLS)/cuda/lib -ldl -lpthread"
 # golangci-lint caches findings with their absolute paths, and misses nolint comments in those of another checkout.

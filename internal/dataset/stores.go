@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/stores/azure"
+	"github.com/shardctl/shardctl/internal/stores/gcs"
 	"github.com/shardctl/shardctl/internal/stores/hub"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/store"
@@ -21,6 +23,12 @@ import (
 
 // storeKinds has a line for each kind of remote store, by the scheme of its URLs.
 var storeKinds = map[string]storeKind{
+	"az": {splitBucketURL, func(_ context.Context, root string, s *Stores) (store.Store, error) {
+		return azure.Open(root, s.S3.Anonymous)
+	}},
+	"gs": {splitBucketURL, func(_ context.Context, root string, s *Stores) (store.Store, error) {
+		return gcs.Open(root, gcs.Options{Anonymous: s.S3.Anonymous, RequesterPays: s.S3.RequesterPays})
+	}},
 	"hf": {hub.Split, func(_ context.Context, root string, s *Stores) (store.Store, error) {
 		return hub.Open(root, s.S3.Anonymous)
 	}},

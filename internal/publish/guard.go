@@ -145,9 +145,9 @@ func (u guardedUpload) Commit(ctx context.Context) error {
 	return u.explain(ctx, u.Upload.Commit(ctx))
 }
 
-// explain blames the lost lock for an upload that has vanished.
+// explain blames the lost lock for an upload that has vanished, of which each store tells in its own way.
 func (u guardedUpload) explain(ctx context.Context, err error) error {
-	if errors.Is(err, store.ErrNotFound) {
+	if _, isTransient := errors.AsType[*store.Transient](err); err != nil && !isTransient {
 		return cmp.Or(u.store.check(ctx), err)
 	}
 	return err
