@@ -50,7 +50,7 @@ var (
 	errClosed = errors.New("the reader is closed")
 )
 
-// Open opens a source: a folder, an s3:// or http(s):// URL, one shard, a brace pattern, or several of these joined
+// Open opens a source: a folder, a URL (s3, gs, az, hf or http), one shard, a pattern, or several of these joined
 // by "::". It checks that the shards are there. ctx bounds only the opening.
 func Open(ctx context.Context, source string, opts Options) (*Reader, error) {
 	began, p := time.Now(), &parts{opts: opts}

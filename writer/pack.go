@@ -1,5 +1,5 @@
 // Package writer packs files, archives, tables, other shards or a program's own samples into WebDataset shards, in a
-// folder or on S3.
+// folder or a bucket.
 package writer
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
-// Pack writes the samples of src as shards, their indexes and last a manifest to dest: a folder or s3://bucket/prefix.
+// Pack writes the samples of src as shards, their indexes and last a manifest to dest: a folder or a bucket's URL.
 // src is a folder or a zip or tar archive, in which the files that share a stem are a sample; or JSON Lines, Parquet or
 // CSV files, in which a row is; or shards. The same input and options give the same bytes. If it is stopped, the same
 // call goes on after the shards that were finished.

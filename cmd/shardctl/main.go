@@ -53,7 +53,7 @@ func newApp() *cli.App {
 	app := &cli.App{
 		Name:  "shardctl",
 		Usage: "pack, stage and stream training data as WebDataset shards",
-		Description: "SRC and DEST are a folder, s3://bucket/prefix or, for reading, http(s)://….\n" +
+		Description: "SRC and DEST are a folder, an s3://, gs:// or az:// URL or, for reading, hf://datasets/… or http(s)://….\n" +
 			"SRC may also be one shard, a pattern such as train-{000..146}.tar, or several joined by ::.\n\n" +
 			"Example: shardctl pack photos/ s3://bucket/train --classes",
 		Version: "(devel)",

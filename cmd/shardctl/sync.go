@@ -14,7 +14,7 @@ func syncCommand() *cli.Command {
 	var share reader.SyncOptions
 	flags := append(readerFlags(&opts),
 		countFlag("ranks", "stage the shares of `N` ranks, from --rank on: those of one node", "1", &share.Ranks),
-		textFlag("to", "make a plain copy in `DEST`, a folder or s3://bucket/prefix, in place of staging", nil),
+		textFlag("to", "make a plain copy in `DEST`, a folder or an s3://, gs:// or az:// URL, in place of staging", nil),
 		jsonFlag("print the result as JSON"),
 	)
 	return command("sync", "SRC", "stage shards in the cache", "sync s3://bucket/train --cache /nvme/cache", flags, func(c *cli.Context) error {

@@ -44,7 +44,7 @@ class Dataset(IterableDataset[Sample]):
             ...
 
     Args:
-        source: A folder, an s3:// or http(s):// URL, a shard, a brace pattern, or a list of these.
+        source: A folder, an s3://, gs://, az://, hf:// or http(s):// URL, a shard, a pattern, or a list of these.
         rank: This process's number. By default it comes from torch.distributed, or else from torchrun or Slurm.
         world_size: The number of ranks, which is found likewise.
         group: The process group, or the device mesh's dimension, whose ranks take different samples.

@@ -37,7 +37,7 @@ class Loader(Preparable):
                 images, labels = batch["image"], batch["cls"]
 
     Args:
-        source: A folder, an s3:// or http(s):// URL, a shard, a brace pattern, or a list of these.
+        source: A folder, an s3://, gs://, az://, hf:// or http(s):// URL, a shard, a pattern, or a list of these.
         batch_size: The samples that each rank takes in a step.
         batch_budget: Such as {"seconds": 300}, in place of batch_size: batches of like lengths, padded to at most that.
         pack: Such as {"npy": 4096}: fills rows of that many tokens with the field's documents. batch_size counts rows.

@@ -21,7 +21,7 @@ class Writer:
                 writer.write({"__key__": name, "jpg": image, "cls": label})
 
     Args:
-        dest: A folder, or s3://bucket/prefix.
+        dest: A folder, or an s3://, gs:// or az:// URL.
         shard_size: The most bytes in a shard, such as "256MiB", which is the default.
         shard_samples: The most samples in a shard.
         compress: How shards are compressed.

@@ -40,6 +40,8 @@ def isolated(tmp_path_factory):
             patch.setenv(name, str(scratch / name))
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential")
+        patch.setenv("GCE_METADATA_HOST", "127.0.0.1:1")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         patch.setenv("MASTER_ADDR", "127.0.0.1")
         patch.setenv("HF_HUB_OFFLINE", "1")

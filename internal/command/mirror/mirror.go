@@ -1,4 +1,4 @@
-// Package mirror makes a plain, verified copy of a dataset in a folder or on S3.
+// Package mirror makes a plain, verified copy of a dataset in a folder or a bucket.
 package mirror
 
 import (
