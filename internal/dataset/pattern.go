@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 const (
@@ -17,7 +18,6 @@ const (
 
 var (
 	errPatternTooLarge = fmt.Errorf("the pattern is past the limit of %d names, %d MiB of them, or %d braces", MaxPatternNames, maxPatternBytes>>20, maxBraces)
-	numberRange        = regexp.MustCompile(`^([0-9]{1,18})\.\.([0-9]{1,18})(?:\.\.([1-9][0-9]{0,17}))?$`)
 	separator          = regexp.MustCompile(`//(?:[^/@]*@)?\[[0-9a-fA-F:.]*\]|::`) // passes over an IPv6 address
 )
 
@@ -119,8 +119,13 @@ func alternatives(inside []string) (choices []string, err error) {
 	return choices, nil
 }
 
+// numberRange is compiled only for a source with braces, since that slows every start.
+var numberRange = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([0-9]{1,18})\.\.([0-9]{1,18})(?:\.\.([1-9][0-9]{0,17}))?$`)
+})
+
 func numbers(text string) (choices []string, err error) {
-	match := numberRange.FindStringSubmatch(text)
+	match := numberRange().FindStringSubmatch(text)
 	if match == nil {
 		return nil, nil
 	}

@@ -300,14 +300,16 @@ func (l *Lock) deleteAbandonedFiles(ctx context.Context) error {
 	return l.unguarded.Delete(ctx, abandoned)
 }
 
-var partialName = regexp.MustCompile(fmt.Sprintf(`^\.(.+?)(?:\.([A-Z2-7]{%d}))?\.partial$`, idLength))
+var partialName = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(fmt.Sprintf(`^\.(.+?)(?:\.([A-Z2-7]{%d}))?\.partial$`, idLength))
+})
 
 // writerOf returns the ID in the name of a heartbeat or of a half-written file. Earlier releases put none in.
 func writerOf(folder, file string) (id string, ok bool) {
 	if name, ok := parseLockName(file, heartbeatEnding); ok && folder == locksDir {
 		return name.id, true
 	}
-	match := partialName.FindStringSubmatch(file)
+	match := partialName().FindStringSubmatch(file)
 	if match == nil || (folder == "" && !catalog.IsShardName(catalog.UsualName(match[1]))) {
 		return "", false
 	}

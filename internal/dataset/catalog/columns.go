@@ -17,7 +17,7 @@ func (s *Shard) AddedColumnsName() string { return AddedColumnsDir + "/" + s.Dig
 // WithColumns appends the files of columns that belong to the indexes among some files.
 func WithColumns(files []string) []string {
 	for _, name := range files {
-		if indexName.MatchString(name) {
+		if isIndexName(name) {
 			s := Shard{Digest: strings.TrimSuffix(strings.TrimPrefix(name, IndexDir+"/"), IndexEnding)}
 			files = append(files, s.ColumnsName(), s.AddedColumnsName())
 		}

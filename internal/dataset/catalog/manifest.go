@@ -103,9 +103,16 @@ func ManifestName(set string) string { return Dir + "/" + set + ".json" }
 var (
 	shardEnding = regexp.MustCompile(`(?i)\.(tar|tar\.gz|tgz|tar\.zst|tar\.zstd|tzst|tar\.bz2|tar\.xz)$`)
 	shardNumber = regexp.MustCompile(`[-_.]?[0-9]+([-_]of[-_][0-9]+)?$`)
-	indexName   = regexp.MustCompile(`^\.shardctl/index/[0-9a-f]{64}\.idx$`)
-	hexDigest   = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
+
+func isDigest(text string) bool {
+	return len(text) == 64 && strings.Trim(text, "0123456789abcdef") == ""
+}
+
+func isIndexName(name string) bool {
+	digest := strings.TrimSuffix(path.Base(name), IndexEnding)
+	return isDigest(digest) && name == (&Shard{Digest: digest}).IndexName()
+}
 
 // IsShardName reports whether a file is named like a shard.
 func IsShardName(name string) bool {
@@ -137,7 +144,7 @@ func (m *Manifest) Files() (files []string) {
 
 // IsFileOf reports whether a name can be that of a set's shard or index. A manifest can get no other file deleted.
 func IsFileOf(set, name string) bool {
-	return indexName.MatchString(name) || (IsShardName(name) && path.Base(name) == name && SetOf(name) == set)
+	return isIndexName(name) || (IsShardName(name) && path.Base(name) == name && SetOf(name) == set)
 }
 
 // ErrDamagedManifest means that a manifest's file is not as it was written.
@@ -196,7 +203,7 @@ func (s *Shard) Validate() error {
 	switch {
 	case !fs.ValidPath(s.Name) || s.Name == "." || strings.Contains(s.Name, "/"):
 		return errors.New("its name is not a plain file name")
-	case !hexDigest.MatchString(s.Digest):
+	case !isDigest(s.Digest):
 		return errors.New("its digest is not a SHA-256")
 	case s.Compression != None && s.Compression != Gzip && s.Compression != Zstd:
 		return fmt.Errorf("unknown compression %q", s.Compression)
