@@ -162,6 +162,9 @@ linters:
           list-mode: lax
           files: ["!$test", "${base-path}/reader/**", "${base-path}/writer/**", "${base-path}/internal/command/**"]
           deny: [{pkg: github.com/shardctl/shardctl/internal/command, desc: commands know nothing of each other}]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
 formatters:
   enable: [goimports]
   settings:

@@ -122,7 +122,7 @@ func erased(t *testing.T, p Pictures, box Erasure) []byte {
 	p.Rows, p.Erasures = 1, 1
 	buffer, err := host{}.AllocPictures(p)
 	check.NoError(t, err)
-	defer buffer.Free()
+	defer func() { check.NoError(t, buffer.Free()) }()
 	copy(buffer.Host(), []byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12})
 	buffer.Filled(0, true)
 	check.NoError(t, Erase(buffer, 0, 0, box))

@@ -169,7 +169,8 @@ func TestAudio(t *testing.T) {
 		}
 		// Without its first frame, which counts the others, an MP3 file keeps the encoder's delay and padding.
 		bare := files["music.mp3"][4:]
-		bare = slices.Concat([]byte("ID3\x04\x00\x00\x00\x00\x00\x02ab"), bare[bytes.Index(bare, []byte{0xff, 0xfb}):], []byte("TAG"), make([]byte, 125))
+		_, frames, _ := bytes.Cut(bare, []byte{0xff, 0xfb})
+		bare = slices.Concat([]byte("ID3\x04\x00\x00\x00\x00\x00\x02ab\xff\xfb"), frames, []byte("TAG"), make([]byte, 125))
 		check.Equal(t, placeIn(t, decodeSound(t, bare, "decode"), floatsOf(wanted["music.mp3 decode"]), 2, 1e-5), 1105)
 	})
 

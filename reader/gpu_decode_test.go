@@ -64,7 +64,7 @@ func TestCUDADecodingGivesASlowModelTheHostsBatches(t *testing.T) {
 				}
 			})
 			check.True(t, slices.EqualFunc(model.Finish(), want, bytes.Equal), "the model saw other batches than the host's")
-			check.True(t, stats.Skipped == onHost.Skipped && stats.Skipped == 5, "%d bad samples, and %d on the host", stats.Skipped, onHost.Skipped)
+			check.True(t, stats.Skipped == 5 && onHost.Skipped == 5, "%d bad samples, and %d on the host", stats.Skipped, onHost.Skipped)
 		})
 	}
 }

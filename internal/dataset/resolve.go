@@ -170,7 +170,8 @@ func (r *resolver) describe() error {
 		seen[file{shard.Place, shard.Name}] = true
 		if shard.Digest == "" && shard.IsKept {
 			return errNotInKept(shard.URL())
-		} else if shard.Digest == "" {
+		}
+		if shard.Digest == "" {
 			unindexed = append(unindexed, shard)
 		} else {
 			selected[r.manifestOf(shard)]++

@@ -13,7 +13,10 @@ import (
 type Origin = picture.Origin
 
 // CanAddRestartMarkers and AddRestartMarkers are package picture's.
-var CanAddRestartMarkers, AddRestartMarkers = picture.CanAddRestartMarkers, picture.AddRestartMarkers
+var (
+	CanAddRestartMarkers = picture.CanAddRestartMarkers
+	AddRestartMarkers    = picture.AddRestartMarkers
+)
 
 // EncodeJPEG compresses decoded pixels.
 func EncodeJPEG(pixels []byte, shape Shape, quality int) ([]byte, error) {

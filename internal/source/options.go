@@ -27,9 +27,12 @@ type Options struct {
 
 // The values of From, Stem and Incomplete that sources act on.
 const (
-	Shards, Rows     = "shards", "rows"
-	FirstDot         = "first-dot"
-	Keep, Skip, Fail = "keep", "skip", "fail"
+	Shards   = "shards"
+	Rows     = "rows"
+	FirstDot = "first-dot"
+	Keep     = "keep"
+	Skip     = "skip"
+	Fail     = "fail"
 )
 
 // ErrOptions marks an error in the options, and not in the source.

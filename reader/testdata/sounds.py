@@ -53,7 +53,7 @@ def write_cases(folder):
 
     (folder / "files").mkdir()
     (folder / "want").mkdir()
-    for subtype in "PCM_U8 PCM_16 PCM_24 PCM_32 FLOAT DOUBLE ULAW ALAW IMA_ADPCM MS_ADPCM".split():
+    for subtype in ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW", "IMA_ADPCM", "MS_ADPCM"]:
         case(f"{subtype.lower()}.wav", 8000, 2, subtype=subtype)
     case("extensible.wav", 8000, 6, format="WAVEX")
     case("rf64.wav", 8000, 1, format="RF64")

@@ -191,7 +191,7 @@ func TestLimitsAreReadFromTheHeader(t *testing.T) {
 
 	slow := bytes.Clone(plain)
 	binary.BigEndian.PutUint32(slow[bytes.Index(slow, []byte("stts"))+16:], 1<<26)
-	copy(slow[bytes.Index(slow, []byte("edts")):], "free")
+	slow = bytes.Replace(slow, []byte("edts"), []byte("free"), 1)
 	_, err = ffmpeg.Probe(slow)
 	check.ErrorContains(t, err, "12 hours")
 }

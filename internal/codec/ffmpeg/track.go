@@ -63,7 +63,7 @@ func (t *track) rewind() error {
 	format := C.ff_avformat_alloc_context()
 	*member[unsafe.Pointer](format, formatIO) = t.reader
 	C.ff_av_opt_set(format, text("protocol_whitelist"), text("none"), 0)
-	code := C.ff_avformat_open_input(&format, text(""), C.ff_av_find_input_format(text(t.demuxer)), nil)
+	code := C.ff_avformat_open_input(&format, text(""), C.ff_av_find_input_format(text(t.demuxer)), nil) //nolint:gocritic // it flags the code that cgo writes
 	if t.format = format; code < 0 {
 		return failure("the file's header is damaged or missing", code)
 	}

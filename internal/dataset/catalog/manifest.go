@@ -27,8 +27,9 @@ const (
 
 	// Dir is the folder, beside the shards, that holds manifests and indexes.
 	Dir = ".shardctl"
-	// IndexDir holds the indexes, whose names end in IndexEnding.
-	IndexDir    = Dir + "/index"
+	// IndexDir holds the indexes.
+	IndexDir = Dir + "/index"
+	// IndexEnding ends an index's name.
 	IndexEnding = ".idx"
 	// PackedSet is the name of the set that pack writes.
 	PackedSet = "shard"

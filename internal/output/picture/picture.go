@@ -85,11 +85,13 @@ func New(c Config) (output.Media, error) {
 		return nil, errors.New("a mean and a deviation are for the image step normalize, so add that")
 	}
 	for _, steps := range all {
-		if steps.HasBucket() && o.bucketed != nil && (!slices.Equal(steps.Buckets(), o.bucketed.Buckets()) || steps.Field != o.bucketed.Field) {
+		switch {
+		case !steps.HasBucket():
+		case o.bucketed != nil && (!slices.Equal(steps.Buckets(), o.bucketed.Buckets()) || steps.Field != o.bucketed.Field):
 			return nil, errors.New("a batch has one bucket, so all views with the step bucket must give it the same size and field")
-		} else if steps.HasBucket() && steps.IgnoresEXIF {
+		case steps.IgnoresEXIF:
 			return nil, errors.New("buckets are planned from the upright pictures' sizes, so the step bucket does not go with ignore-exif")
-		} else if steps.HasBucket() {
+		default:
 			o.bucketed = steps
 		}
 	}

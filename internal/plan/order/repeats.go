@@ -1,5 +1,7 @@
 package order
 
+import "slices"
+
 // original says which position of the order without repeats comes at a position of an epoch, and which copy it is.
 //
 // The order takes one sample from each lane in turn, and each such round is repeated before the next. So the copies lie
@@ -27,7 +29,7 @@ func (w *Walker) takeRepeated(refs []Ref, base int64) []Ref {
 	for _, position := range w.positions {
 		original, copyNumber := w.order.original(position - base)
 		if original >= r.first+int64(len(r.refs)) {
-			closed := append(w.closed, r.closed...)
+			closed := slices.Concat(w.closed, r.closed)
 			w.closed = nil
 			w.takeOriginals(original, base)
 			w.closed, r.closed = closed, w.closed

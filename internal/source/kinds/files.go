@@ -78,7 +78,7 @@ func (s *fileSource) warnOfSharedStems() {
 
 // hintAtLabels points out a table that lies among pictures and belongs to none, as Hugging Face's metadata.jsonl does.
 func (s *fileSource) hintAtLabels() {
-	if !slices.ContainsFunc(s.Groups.Files, func(f filename.File) bool { return decode.IsImageField(f.Field) }) {
+	if !slices.ContainsFunc(s.Files, func(f filename.File) bool { return decode.IsImageField(f.Field) }) {
 		return
 	}
 	for i := range s.Count() {
@@ -119,8 +119,8 @@ func (s *fileSource) classFolders(found *listing) []string {
 }
 
 func (s *fileSource) looksLikeClasses() bool {
-	return !slices.ContainsFunc(s.Groups.Files, func(f filename.File) bool { return f.Field == "cls" }) && s.Count() == len(s.Groups.Files) &&
-		!slices.ContainsFunc(s.Groups.Files, func(f filename.File) bool { return s.folderOf(f.Path) == "" && decode.IsImageField(f.Field) })
+	return !slices.ContainsFunc(s.Files, func(f filename.File) bool { return f.Field == "cls" }) && s.Count() == len(s.Files) &&
+		!slices.ContainsFunc(s.Files, func(f filename.File) bool { return s.folderOf(f.Path) == "" && decode.IsImageField(f.Field) })
 }
 
 func (s *fileSource) folderOf(path string) string {
@@ -133,7 +133,7 @@ func (s *fileSource) folderOf(path string) string {
 
 func (s *fileSource) numberFolders(folders []string) error {
 	if len(folders) == 0 {
-		return fmt.Errorf("--classes: %s is in no folder, so it has no class", s.Groups.Files[0].Path)
+		return fmt.Errorf("--classes: %s is in no folder, so it has no class", s.Files[0].Path)
 	}
 	numbers, err := s.Classes.Adopt(folders)
 	if err != nil {
