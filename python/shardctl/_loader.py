@@ -11,7 +11,7 @@ from . import _callers, _native, _ranks, _transform
 from ._accelerate import Preparable
 from ._batch import Batch, Rows, Sample, UsualKeys
 from ._native import Error
-from ._options import Location, Size
+from ._options import Location, Size, check_kinds
 from ._pictures import Image, Pictures
 from ._ranks import Place
 from ._reader import Position, Reader
@@ -71,7 +71,8 @@ class Loader(Preparable):
         audio: The steps that decode each sound into the tensor "audio", such as "mono,resample=16000,log-mel=80".
         video: The steps that decode a clip into the tensor "video", of shape NTCHW, such as "clip=16,center-crop=224".
         dtype: That of pictures: uint8, float32, float16 or bfloat16. The default is uint8, or float32 with normalize.
-        channels_first: Lays pictures out as NCHW in memory too. Otherwise they have that shape and are channels-last.
+        channels_first: Lays pictures out as NCHW in memory too, which is the default where image has a transform.
+            Otherwise they have that shape and are channels-last.
         mean: What the step normalize subtracts. The default is ImageNet's.
         std: What the step normalize divides by. The default is ImageNet's.
         decode: False leaves fields as bytes, in place of parsing them by their extension.
@@ -143,7 +144,7 @@ class Loader(Preparable):
         audio: str | None = None,
         video: str | None = None,
         dtype: object = None,
-        channels_first: bool = False,
+        channels_first: bool | None = None,
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
         decode: bool = True,
@@ -178,8 +179,9 @@ class Loader(Preparable):
         settings = {name: value for name, value in locals().items() if name != "self"}
         if on_error not in ("fail", "skip"):
             raise ValueError(f"on_error is {on_error!r}, and must be 'fail' or 'skip'")
-        if min(batch_size, val_share, max_bad_share) <= 0:
-            raise ValueError("batch_size, val_share and max_bad_share must be above 0")
+        if min(batch_size, repeats, val_share, max_bad_share) <= 0:
+            raise ValueError("batch_size, repeats, val_share and max_bad_share must be above 0")
+        check_kinds(settings)
         if batch_budget and not isinstance(batch_size, _Default):
             raise ValueError("batch_budget takes the place of batch_size, so give one of them")
         if pack and transform:

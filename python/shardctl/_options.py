@@ -33,15 +33,33 @@ def _numbers(values: float | Sequence[float]) -> list[float]:
     return [float(value) for value in np.asarray(values).flat]
 
 
+# The arguments that are easily given as something else, which Go would refuse in its own terms.
+_KINDS: dict[str, tuple[type, str]] = {
+    "audio": (str, 'steps such as "mono,resample=16000"'),
+    "video": (str, 'steps such as "clip=16,center-crop=224", or "clip=16," + shardctl.steps(transform)'),
+    "where": (str, 'a test of columns, such as "width >= 512"'),
+    "batch_budget": (Mapping, 'a dict such as {"seconds": 300}'),
+    "pack": (Mapping, 'a dict such as {"npy": 4096}'),
+}
+
+
+def check_kinds(arguments: Mapping[str, Any]) -> None:
+    for name, (kind, description) in _KINDS.items():
+        if not isinstance(arguments[name], kind | None):
+            raise ValueError(f"{name} must be {description}, and is a {type(arguments[name]).__name__}")
+
+
 _VALUES: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["cache_size", "decoded_memory", "gpu_decode_memory", "memory"], size_in_bytes),
     **dict.fromkeys(["read_ahead", "shard_size"], size_in_bytes),
     **dict.fromkeys(["weights", "mean", "std"], _numbers),
+    "batch_budget": lambda budget: {column: float(most) for column, most in budget.items()},
     "cache": lambda cache: "off" if cache is False else os.path.expanduser(cache),
     "dtype": dtype_name,
     "fields": lambda fields: fields.split(",") if isinstance(fields, str) else fields,
     "join": lambda sources: [os.fspath(source) for source in sources],
     "on_error": lambda on_error: on_error == "skip",
+    "pack": dict,
     "pad_value": float,
     "shuffle": lambda shuffle: not shuffle,
 }

@@ -8,7 +8,7 @@ import numpy as np
 from . import _processes
 from ._arrays import Arrays
 from ._native import Error, log
-from ._translate import Translation, translate
+from ._translate import Translation, is_chain, translate
 
 Recipe = str | Callable[[Any], Any]  # steps, or a transform
 Image = Recipe | Sequence[Recipe] | Mapping[str, Recipe | Sequence[Recipe]]
@@ -22,11 +22,14 @@ class Pictures:
         self.views: list[dict[str, Any]] = []  # for reader.Options
         self.in_python: dict[str, Translation] = {}
         self._stacked: list[str] = []
+        self._has_transforms = False
         self._members: dict[str, list[str]] = {}  # of the lists that are stacked here, as Go makes only a part of them
         for name, recipes in image.items() if isinstance(image, Mapping) else [("image", image)] if image else []:
             self._add(name, recipes)
         self._made_by_go = [view["Name"] for view in self.views] + (["video"] if settings.get("video") else [])
-        self._channels_last = [] if settings.get("channels_first") else self._made_by_go
+        self._channels_first = settings.get("channels_first")
+        if self._channels_first is None:  # code that was written for a DataLoader's batches may call view() on them
+            self._channels_first = self._has_transforms
         if self._stacked and settings.get("transform"):
             raise ValueError("transform cannot take a list of views: give each view a name of its own")
         if self.in_python:
@@ -41,6 +44,9 @@ class Pictures:
                     f'{"image" if name == "image" else f"the view {name!r}"} must be steps such as "center-crop=224", '
                     f"a transform, or a list of them, and has {recipe!r:.60}"
                 )
+        if is_chain(listed):
+            raise ValueError("a list in image holds several views of a picture: chain transforms with Compose instead")
+        self._has_transforms |= any(map(callable, listed))
         translations = [translate(recipe) for recipe in listed]
         self._stacked += [name] if is_list else []
         if not any(translation.rest for translation in translations):
@@ -58,6 +64,7 @@ class Pictures:
         stages = settings.get("stages") or ()
         given = [name for name in _NEED_STEPS if settings.get(name) is not None and settings[name] is not False]
         given += ["cache_decoded"] if settings.get("cache_decoded") and not self.views and not stages else []
+        given += ['decode_on="gpu"'] if settings.get("decode_on") == "gpu" else []
         sources = {getattr(stage, "source", None) for stage in stages}
         given += [f"a stage that reads {name!r}" for name in self.in_python if name in sources]
         if given:
@@ -73,16 +80,16 @@ class Pictures:
 
     def for_go(self) -> dict[str, Any]:
         """The arguments that take the place of image."""
-        only_python = {"channels_first": False} if self.in_python and not self._made_by_go else {}
+        layout = {"channels_first": bool(self._channels_first and (self._made_by_go or not self.in_python))}
         if [(view["Name"], view["Stacked"]) for view in self.views] == [("image", False)]:
-            return {"image": self.views[0]["Steps"][0], "views": []}
-        return {"image": None, "views": self.views, **only_python}
+            return {"image": self.views[0]["Steps"][0], "views": [], **layout}
+        return {"image": None, "views": self.views, **layout}
 
     def has_buckets(self) -> bool:
         return any("bucket=" in steps for view in self.views for steps in view["Steps"])
 
     def is_channels_last(self, tensor: str) -> bool:
-        return tensor in self._channels_last
+        return not self._channels_first and tensor in self._made_by_go
 
     def complete(self, tensors: dict[str, Any], columns: dict[str, list[Any]], keys: list[str], arrays: Arrays) -> None:
         """Turns what Go has sent of Python's results into tensors."""

@@ -22,6 +22,8 @@ def reader_options(settings: Mapping[str, Any], pictures: Pictures, place: Place
     arguments = {name: value for name, value in settings.items() if name not in PYTHON_ONLY}
     if isinstance(pad_value := arguments["pad_value"], Mapping):
         arguments |= {"pad_value": 0, "pad_values": {name: float(value) for name, value in pad_value.items()}}
+    if device == "cpu" and settings["device"] == "cuda" and arguments["decode_on"] == "gpu":
+        arguments |= {"decode_on": "cpu", "gpu_decode_memory": None}  # this reader stands in until the GPU is known
     return _options.for_go({**arguments, **pictures.for_go(), **place._asdict(), "device": device})
 
 

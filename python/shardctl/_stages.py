@@ -15,6 +15,7 @@ import numpy as np
 
 from . import _fields, _native, _wire
 from ._arrays import as_array
+from ._translate import advice_for
 
 _EXIT_WAIT_SECONDS = 30  # for calls under way, so that a function that is stuck cannot keep the process alive
 
@@ -66,6 +67,7 @@ class Functions:
 
     def __init__(self, decoders: Mapping[str, Callable[[bytes], Any]], stages: Sequence[Stage]) -> None:
         self._all = [_decoder(extension, decode) for extension, decode in decoders.items()] + list(map(_stage, stages))
+        self._advice = [advice_for(each) for each in (*decoders.values(), *(stage.function for stage in stages))]
         self.descriptions = [function.description for function in self._all]
 
     def serve(self, id: int, threads: int) -> None:
@@ -81,7 +83,7 @@ class Functions:
         try:
             return _wire.pack(self._all[number].call(*arguments)), ""
         except BaseException as error:  # whatever it is, the reader is waiting to hear of it
-            return b"", describe(error)
+            return b"", describe(error) + self._advice[number]
 
 
 def _for_go(value: Any) -> Any:

@@ -15,6 +15,7 @@ from ._arrays import Arrays, is_array, is_number
 from ._batch import Batch, Rows, Sample
 from ._native import Error, log
 from ._stages import describe
+from ._translate import advice_for
 
 # As in the Go reader, whose bad samples these are counted with.
 _ALWAYS_TOLERATED, _LEAST_JUDGED, _MAX_WARNINGS = 10, 1000, 10
@@ -110,7 +111,7 @@ class Transform(_Function):
         return Batch(values, list(keys), valid, rows.position)
 
     def _reject(self, key: str, error: Exception) -> None:
-        self._fault = f'sample "{key}": transform: {describe(error)}'
+        self._fault = f'sample "{key}": transform: {describe(error)}{advice_for(self._function)}'
         if self._settings["on_error"] != "skip":
             raise _error_like(error, f'{self._fault} (pass on_error="skip" to go on without it)') from error
         self.skipped += 1

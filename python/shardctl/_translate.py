@@ -1,7 +1,6 @@
 """Turns a transform of torchvision, timm or open_clip into image steps, as far as the steps do the very same.
 
-Nothing here imports those libraries. A transform is known by the module and name of its exact class, since a subclass
-may do anything.
+Nothing here imports those libraries. A transform is known by the module and name of the class that has its behaviour.
 """
 
 import math
@@ -49,6 +48,18 @@ def translate(transform: Callable[[Any], Any] | str) -> Translation:
     return Translation(",".join(picture.steps + picture.erasures))
 
 
+def is_chain(transforms: Sequence[Any]) -> bool:
+    """Whether a list looks like the argument of a Compose: a conversion stands by itself after something else."""
+    converts = [_kind(transform) in _FINISHERS for transform in transforms]
+    return any(converts) and not all(converts)
+
+
+def advice_for(function: Any) -> str:
+    """What to add to the failure of a function that was given in another place than image=."""
+    is_of_pictures = _kind(function).partition(".")[0] not in ("", "nn")
+    return "; a transform of pictures goes in image=" if is_of_pictures else ""
+
+
 class _NoStep(Exception):
     """Says why the steps cannot do what a transform does."""
 
@@ -70,15 +81,28 @@ class _Picture:
 
 def _kind(transform: Any) -> str:
     """Such as "v2.Resize", or "" for what is not plainly one of the libraries' own."""
-    named = transform if hasattr(transform, "__code__") else type(transform)
+    named = transform if hasattr(transform, "__code__") else _class_of(transform)
     is_altered = getattr(transform, "_forward_hooks", None) or getattr(transform, "_forward_pre_hooks", None)
     if is_altered or any(callable(getattr(named, name, None)) for name in getattr(transform, "__dict__", ())):
         return ""
+    return f"{library}.{named.__name__}" if (library := _library_of(named)) else ""
+
+
+def _library_of(named: Any) -> str | None:
     module = getattr(named, "__module__", None) or ""
-    library = next((library for start, library in _LIBRARIES.items() if module.startswith(start)), None)
-    return f"{library}.{named.__name__}" if library else ""
+    return next((library for start, library in _LIBRARIES.items() if module.startswith(start)), None)
 
 
+def _class_of(transform: Any) -> type:
+    """Looks through subclasses that only choose their base's arguments, as DINOv2's GaussianBlur does."""
+    kind = type(transform)
+    while not _library_of(kind) and len(kind.__bases__) == 1 and vars(kind).keys() <= _CHANGES_NO_BEHAVIOUR:
+        kind = kind.__bases__[0]
+    return kind
+
+
+_CHANGES_NO_BEHAVIOUR = {"__init__", "__repr__", "__doc__", "__module__", "__dict__", "__weakref__"}
+_CHANGES_NO_BEHAVIOUR |= {"__annotations__", "__firstlineno__", "__static_attributes__"}  # which Python adds by itself
 _LIBRARIES = {
     "torchvision.transforms.v2.": "v2",
     "torchvision.transforms.": "v1",
@@ -316,7 +340,7 @@ _RECOLORINGS = {
 
 @_translates(" ".join(_RECOLORINGS))
 def _recolor(transform: Any, _: _Picture) -> list[str]:
-    name, argument = _RECOLORINGS[type(transform).__name__]
+    name, argument = _RECOLORINGS[_class_of(transform).__name__]
     value = f"={_number(getattr(transform, argument))}" if argument else ""
     return [_step(name + value, p=_unless("1", _number(transform.p)))]
 
@@ -365,7 +389,7 @@ def _trivial_augment(transform: Any, picture: _Picture) -> list[str]:
 @_translates("timm.RandAugment")
 def _timm_rand_augment(transform: Any, picture: _Picture) -> list[str]:
     """timm keeps only the operations that it made of its string, so the string is worked out from those."""
-    timm, first = sys.modules[type(transform).__module__], transform.ops[0]
+    timm, first = sys.modules[_class_of(transform).__module__], transform.ops[0]
     _require(all(_kind(op) == "timm.AugmentOp" for op in transform.ops), "with operations of your own")
     differences = {repr([op.prob, op.magnitude, op.magnitude_std, op.magnitude_max, op.kwargs]) for op in transform.ops}
     _require(len(differences) == 1, "with operations of different strengths")

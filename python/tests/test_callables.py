@@ -172,10 +172,12 @@ def test_views_may_mix_steps_and_python(pictures):
         first(pictures, image=["center-crop=4", mirror])
 
 
-@pytest.mark.parametrize("setting", [{"mask": "png"}, {"geometry": True}, {"dtype": "float16"}, {"mean": 0}])
+@pytest.mark.parametrize(
+    "setting", [{"mask": "png"}, {"geometry": True}, {"dtype": "float16"}, {"mean": 0}, {"decode_on": "gpu"}]
+)
 def test_settings_that_python_would_ignore_are_refused(pictures, setting):
     with pytest.raises(
-        ValueError, match=f"{next(iter(setting))} needs a transform that is all image steps, and mirror"
+        ValueError, match=f"{next(iter(setting))}.* needs a transform that is all image steps, and mirror"
     ):
         shardctl.Loader(pictures, image=ImageOps.mirror, **setting)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import flat, write
+from torchvision import transforms as T
 
 import shardctl
 
@@ -88,8 +89,20 @@ def test_video_has_its_channels_after_time(tmp_path):
         clips = next(iter(loader))["video"]
         assert clips.shape == (1, 4, 3, 16, 32) and clips.is_contiguous() == channels_first
         assert np.allclose(clips.float().mean((0, 1, 3, 4)), [55, 155, 255], atol=5)
+    steps = "clip=4," + shardctl.steps(T.Compose([T.CenterCrop(8), T.ToTensor()]))
+    assert next(iter(shardctl.Loader(source, video=steps)))["video"].shape == (1, 4, 3, 8, 8)
 
 
-def test_decoding_on_the_gpu_needs_one(pictures):
-    with pytest.raises(ValueError, match="device"):
-        shardctl.Loader(pictures, image="center-crop=8", decode_on="gpu", gpu_decode_memory="64MiB")
+@pytest.mark.parametrize("setting", [{"batch_budget": 300}, {"pack": "npy=8"}, {"where": len}, {"video": len}])
+def test_a_setting_of_the_wrong_kind_is_shown_an_example(documents, setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} must be .*such as"):
+        shardctl.Loader(documents, **setting)
+
+
+def test_decoding_on_the_gpu_needs_one_but_waits_until_torch_has_chosen_it(pictures, monkeypatch):
+    settings = {"image": "center-crop=8", "decode_on": "gpu", "gpu_decode_memory": "64MiB"}
+    with pytest.raises(ValueError, match="add device"):
+        shardctl.Loader(pictures, **settings)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    assert len(shardctl.Loader(pictures, device="cuda", **settings)) == 2

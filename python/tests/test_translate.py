@@ -204,6 +204,37 @@ class OwnFlip(v1.RandomHorizontalFlip):
         return picture
 
 
+def test_a_subclass_that_only_chooses_arguments_is_its_base():
+    class RareInvert(v1.RandomInvert):
+        def __init__(self):
+            super().__init__(0.1)
+
+    class Backwards(RareInvert, OwnFlip):
+        pass
+
+    assert shardctl.steps(RareInvert()) == PLAIN + "invert:p=0.1"
+    with pytest.raises(ValueError, match="Backwards has no image step"):
+        shardctl.steps(Backwards())
+
+
+def test_a_transforms_batch_is_contiguous_as_a_dataloaders_is(scenes):
+    crop = v1.Compose([v1.CenterCrop(16), v1.ToTensor()])
+    settings = [{"image": crop}, {"image": crop, "channels_first": False}, {"image": shardctl.steps(crop)}]
+    images = [next(iter(shardctl.Loader(scenes[0], **each)))["image"] for each in settings]
+    assert [image.is_contiguous() for image in images] == [True, False, False]
+    assert torch.equal(images[0], images[1]) and torch.equal(images[0], images[2])
+
+
+def test_a_transform_in_the_wrong_place_is_shown_the_right_one(scenes):
+    transform = timm_training()
+    stages = [shardctl.Map("png", "picture", transform)]
+    for setting in ({"transform": transform}, {"decoders": {"png": transform}}, {"stages": stages}):
+        with pytest.raises(shardctl.Error, match="goes in image="):
+            list(shardctl.Loader(scenes[0], **setting))
+    with pytest.raises(ValueError, match="with Compose"):
+        shardctl.Loader(scenes[0], image=transform.transforms)
+
+
 def test_what_the_steps_cannot_do_exactly_is_refused_by_name():
     hooked, patched = v2.CenterCrop(8), v1.CenterCrop(8)
     hooked.register_forward_hook(lambda *_: None)
