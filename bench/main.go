@@ -35,8 +35,9 @@ var measurements = map[string]func(*bench) error{}
 
 // order is that of the report. Other measurements follow by name.
 var order = []string{
-	"recipe-open_clip", "recipe-timm", "recipe-dinov2", "recipe-lambda", "recipe-function", "accuracy", "decode", "cached", "small", "raw", "released", "serial",
-	"far", "network", "stalls", "first", "text", "tuning", "steps", "scale", "budget", "billion",
+	"recipe-open_clip", "recipe-timm", "recipe-dinov2", "recipe-lambda", "recipe-function", "accuracy",
+	"decode", "cached", "audio", "video", "video-memory", "small", "raw", "released", "serial", "where", "buckets", "padding", "packing", "join",
+	"far", "network", "stalls", "first", "store-hub", "store-gcs", "store-azure", "start-up", "text", "tuning", "steps", "scale", "budget", "billion",
 }
 
 type bench struct {

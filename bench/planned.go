@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
@@ -40,15 +42,21 @@ func writeSamples(dir, field string, count int, sample func(n int) (key string, 
 	return err
 }
 
-// writeArrays writes arrays of log-normal lengths, and returns the sum of those.
-func writeArrays(dir string, count int, median, sigma, most float64) (total float64, err error) {
+// writeArrays writes arrays of log-normal lengths, and returns those and their sum.
+func writeArrays(dir string, count int, median, sigma, most float64) (lengths []int, total float64, err error) {
 	rng := rand.New(rand.NewPCG(1, 1))
 	err = writeSamples(dir, "npy", count, func(n int) (string, []byte) {
 		length := int(min(most, math.Ceil(median*math.Exp(sigma*rng.NormFloat64()))))
-		total += float64(length)
+		lengths, total = append(lengths, length), total+float64(length)
 		return fmt.Sprint(n), append(fields.NPYHeader("uint16", []int{length}), make([]byte, 2*length)...)
 	})
-	return total, err
+	return lengths, total, err
+}
+
+// writeDocuments writes arrays of tokens whose lengths are like those of web pages.
+func writeDocuments(dir string) (documents int, tokens float64, err error) {
+	lengths, tokens, err := writeArrays(dir, dataset{samples: 100_000}.size(), 500, 1.2, 1e6)
+	return len(lengths), tokens, err
 }
 
 // onRanks shows visit every batch of an epoch, on each rank in turn.
@@ -72,8 +80,8 @@ func onRanks(source string, opts reader.Options, world int, visit func(*reader.B
 
 func (b *bench) packedRows() error {
 	const rows, rowTokens = 8, 4096
-	dir, documents := b.path("documents"), dataset{samples: 100_000}.size()
-	tokens, err := writeArrays(dir, documents, 500, 1.2, 1e6)
+	dir := b.path("documents")
+	documents, tokens, err := writeDocuments(dir)
 	if err != nil {
 		return err
 	}
@@ -95,20 +103,32 @@ func (b *bench) packedRows() error {
 
 // budgetPadding lets an array's length stand for a clip's, in hundredths of a second: the plan sees only the numbers.
 func (b *bench) budgetPadding() error {
-	dir := b.path("clips")
-	total, err := writeArrays(dir, dataset{samples: 40_000}.size(), 700, 0.7, 3500)
+	const budget = 30_000
+	dir, lengthsFile := b.path("clips"), b.path("lengths.json")
+	lengths, total, err := writeArrays(dir, dataset{samples: 40_000}.size(), 700, 0.7, 3500)
+	encoded, encodeErr := json.Marshal(lengths)
+	if err = errors.Join(err, encodeErr, os.WriteFile(lengthsFile, encoded, 0o666)); err != nil {
+		return err
+	}
 	for _, world := range []int{1, 8} {
 		padded := 0.0
-		if err == nil {
-			err = onRanks(dir, reader.Options{BatchBudget: map[string]float64{"length": 30_000}, Decode: true}, world, func(batch *reader.Batch) {
-				padded += float64(batch.Tensors["npy"].Shape[0] * batch.Tensors["npy"].Shape[1])
-			})
+		if err := onRanks(dir, reader.Options{BatchBudget: map[string]float64{"length": budget}, Decode: true}, world, func(batch *reader.Batch) {
+			padded += float64(batch.Tensors["npy"].Shape[0] * batch.Tensors["npy"].Shape[1])
+		}); err != nil {
+			return err
 		}
-		if waste := 1 - total/padded; err == nil {
-			b.report(fmt.Sprintf("padding of speech-like lengths in a budget of 300 s, world size %d", world), "under 5%", waste < 0.05, "%.1f%%", 100*waste)
+		waste := 1 - total/padded
+		result := fmt.Sprintf("%.1f%%", 100*waste)
+		if chosen("lhotse") {
+			lhotse, err := measure(*python, "bench/lhotse_padding.py", lengthsFile, fmt.Sprint(budget), fmt.Sprint(world))
+			if err != nil {
+				return err
+			}
+			result += fmt.Sprintf(", against %.1f%% with Lhotse's `DynamicBucketingSampler`", 100*lhotse.epochs[0].Padding)
 		}
+		b.report(fmt.Sprintf("padding of speech-like lengths in a budget of 300 s, world size %d", world), "under 5%", waste < 0.05, "%s", result)
 	}
-	return err
+	return nil
 }
 
 func (b *bench) bucketCrops() error {

@@ -24,6 +24,7 @@ type epoch struct {
 	FirstBatch   float64 `json:"first_batch_s"`
 	NetworkBytes int64   `json:"network_bytes"`
 	CPU          float64 `json:"cpu_s"` // from programs that leave their imports out
+	Padding      float64 // a share, from lhotse_padding.py
 }
 
 func (e epoch) rate() float64 { return e.Samples / e.Seconds }

@@ -106,7 +106,7 @@ func (b *bench) publish(names []string) error {
 		all.Costs.add(r.Costs)
 	}
 	tables, picture := all.markdown(), chart(all.Comparisons, machine())
-	err := errors.Join(os.WriteFile(filepath.Join(b.kept, "performance.md"), []byte(tables), 0o666), os.WriteFile(filepath.Join(b.kept, chartFile), picture, 0o666))
+	err := errors.Join(os.WriteFile(filepath.Join(b.kept, filepath.Base(page)), []byte(tables), 0o666), os.WriteFile(filepath.Join(b.kept, chartFile), picture, 0o666))
 	if err != nil || lacking != nil {
 		log.Printf("\nThe report is in %s. %s is left as it is, for want of a full run of %v.", b.kept, page, lacking)
 		return err

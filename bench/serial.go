@@ -22,6 +22,7 @@ var serialParts = []struct {
 	isOfNode       bool // all the processes that share a cache take turns at it
 }{
 	{"the walk through the order", "indexed.(*Supply).Run", false},
+	{"planning the batches", "planned.(*Supply).Run", false},
 	{"handing out rows", "pipeline.(*Pipeline).assemble", false},
 	{"the consumer", "main.consume", false},
 	{"the cache's lock", "localcache.(*Cache).updateCounter", true},
@@ -32,7 +33,8 @@ func (b *bench) serialWork() error {
 	const ranks, nodeTarget = 8, 100_000
 	photos, err := b.local(fewPhotos)
 	small, smallErr := b.local(smallSet)
-	if err = errors.Join(err, smallErr); err != nil {
+	_, _, documentsErr := writeDocuments(b.path("documents"))
+	if err = errors.Join(err, smallErr, documentsErr); err != nil {
 		return err
 	}
 	cached := reader.Options{Image: "resize=256," + augment, CacheDir: b.path("cache"), CacheDecoded: true}
@@ -46,6 +48,7 @@ func (b *bench) serialWork() error {
 		{"photos, as the decoded cache fills", photos.local(), cached, 1, ranks, nodeTarget},
 		{"photos from the decoded cache", photos.local(), cached, 10, ranks, nodeTarget},
 		{"1 KB samples", small.local(), reader.Options{}, 20, 1, 3e6},
+		{"packed documents", b.path("documents"), reader.Options{Pack: map[string]int{"npy": 4096}}, 10, ranks, nodeTarget},
 	} {
 		work.options.BatchSize, work.options.Logger = 256, slog.New(slog.DiscardHandler)
 		seconds, samples, err := b.profile(work.source, work.options, work.epochs)
