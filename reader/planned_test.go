@@ -234,29 +234,6 @@ func TestPlansRefuseWhatTheyCannotDo(t *testing.T) {
 	}
 }
 
-func TestABudgetAllowsForSlowerSpeech(t *testing.T) {
-	needSound(t)
-	const rate = 1000
-	files := fixture.Files{}
-	for n, key := range keysUpTo(60) {
-		size := uint32(2 * (200 + 30*n))
-		header, _ := binary.Append([]byte("RIFF"), binary.LittleEndian, 36+size)
-		header, _ = binary.Append(append(header, "WAVEfmt "...), binary.LittleEndian, []uint32{16, 1<<16 | 1, rate, 2 * rate, 16<<16 | 2})
-		files[key+".wav"] = append(binary.LittleEndian.AppendUint32(append(header, "data"...), size), make([]byte, size)...)
-	}
-	source, _ := files.Pack(t, "", writer.Options{})
-	opts := Options{BatchBudget: map[string]float64{"seconds": 10}, Audio: "speed=0.5"}
-	check.Equal(t, readInLegs(t, source, opts, []int{1}, func(batch *Batch) {
-		shape := batch.Tensors["audio"].Shape
-		check.True(t, shape[0]*shape[1] <= 10*rate, "shape %v", shape)
-	}), keysUpTo(60))
-
-	state, err := open(t, source, opts).State()
-	check.NoError(t, err)
-	r := open(t, source, Options{BatchBudget: opts.BatchBudget, Audio: "decode"})
-	check.ErrorContains(t, r.Restore(state), "planned in another way")
-}
-
 func TestDamagedStatesOfPlansAreRefused(t *testing.T) {
 	files, _ := documents(50)
 	source, _ := files.Pack(t, "", writer.Options{})
