@@ -61,12 +61,13 @@ lint: cuda-libs
 	ruff check .
 	ruff format --check .
 	mypy
+	mypy --explicit-package-bases examples # several have a train.py
 	actionlint
 
 # Compiles the Go and C code and the tests for a Mac. Linking would need Apple's SDK.
 check-darwin:
 	CGO_ENABLED=1 GOOS=darwin GOARCH=arm64 CC="$(DARWIN_CC)" C_INCLUDE_PATH="$(CURDIR)/scripts/darwin" $(GO) vet -tags libshardctl ./...
-	$(DARWIN_CC) -c python/launcher.c -o /dev/null
+	mkdir -p build && $(DARWIN_CC) -c python/launcher.c -o build/launcher-darwin.o
 
 check-api:
 	scripts/check-api

@@ -40,7 +40,7 @@ func (r recipe) measure(b *bench) error {
 		return err
 	}
 	loop := contender{name: fromPython, role: ours, run: func(int) (figure, error) {
-		result, err := measure(*python, "bench/recipe_loop.py", p.local(), r.name, fmt.Sprint(recipeSeconds))
+		result, err := measure(*python, "bench/peers/recipe_loop.py", p.local(), r.name, fmt.Sprint(recipeSeconds))
 		total := result.total()
 		return figure{value: total.rate(), cpu: total.CPU / total.Samples, heldMiB: result.heldMiB}, err
 	}}

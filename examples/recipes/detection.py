@@ -35,7 +35,7 @@ for epoch in range(args.epochs):
             labels = torch.tensor(annotation["labels"], dtype=torch.int64, device=args.device)
             is_in_view = (boxes[:, 2:] - boxes[:, :2] >= 1).all(1)
             targets.append({"boxes": boxes[is_in_view], "labels": labels[is_in_view]})
-        loss = sum(model(list(batch["image"]), targets).values())
+        loss = torch.stack(list(model(list(batch["image"]), targets).values())).sum()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -43,7 +43,7 @@ for epoch in range(args.epochs):
         planes = conditions[:, :, None, None].expand(-1, -1, *images.shape[2:])
         loss = nn.functional.mse_loss(model(torch.cat([noisy, planes], 1)), noise - images)
         optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         losses.append(loss.detach())
         shapes.add(images.shape[2:])

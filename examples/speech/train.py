@@ -37,7 +37,7 @@ def main(source: str) -> None:
                 letters = torch.tensor([LETTERS.index(letter) for letter in "".join(batch["txt"])])
                 loss = nn.functional.ctc_loss(scores, letters, frames, torch.tensor(list(map(len, batch["txt"]))))
                 optimizer.zero_grad()
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
                 optimizer.step()
 
     right = total = 0

@@ -27,7 +27,7 @@ def main(source: str) -> None:
             for batch in loader:
                 clips = batch["video"].transpose(1, 2)  # Conv3d wants the channels before the frames
                 optimizer.zero_grad()
-                nn.functional.cross_entropy(model(clips), batch["cls"]).backward()  # type: ignore[no-untyped-call]
+                nn.functional.cross_entropy(model(clips), batch["cls"]).backward()
                 optimizer.step()
 
     model.eval()

@@ -20,9 +20,10 @@ import (
 const (
 	// Bucket is the bucket or container that every server has.
 	Bucket = "datasets"
-	// AzureAccount and AzureKey are Azurite's only account.
+	// AzureAccount is Azurite's only account.
 	AzureAccount = "localaccount"
-	AzureKey     = "bG9jYWwtc2VjcmV0"
+	// AzureKey is that account's key.
+	AzureKey = "bG9jYWwtc2VjcmV0"
 )
 
 // Server is a running emulator.

@@ -173,7 +173,7 @@ class Check:
                 with torch.autocast(self.device.type, torch.bfloat16):
                     loss = torch.nn.functional.cross_entropy(model(images), classes)
                 optimizer.zero_grad()
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
                 optimizer.step()
                 if step == self.warm_up:
                     began = self.finish()

@@ -1,4 +1,4 @@
-"""Reads with shardctl.Loader and a recipe of peers/recipes.py, and prints a line of JSON.
+"""Reads with shardctl.Loader and a recipe of recipes.py, and prints a line of JSON.
 
 Usage: recipe_loop.py SRC RECIPE SECONDS. Opening the loader is timed too.
 """
@@ -8,7 +8,7 @@ import os
 import sys
 import time
 
-from peers import recipes
+import recipes
 
 import shardctl
 
