@@ -124,7 +124,7 @@ def test_views_geometry_and_repeats(counting, pictures, arrays):
     plain = only_batch(pictures, image={"whole": "decode"}, geometry=True, arrays=arrays)
     passed = only_batch(pictures, image={"whole": "decode"}, geometry=True, arrays=arrays, transform=lambda s: s)
     assert passed.keys() == plain.keys() and np.array_equal(passed["whole"], plain["whole"])
-    for settings in ({"image": views, "transform": dict}, {"image": {"a": len}}, {"image": len}):
+    for settings in ({"image": views, "transform": dict}, {"image": {"a": 224}}, {"image": 224}):
         with pytest.raises(ValueError, match=r"view|must be steps"):
             shardctl.Loader(pictures, **settings)
     repeated = shardctl.Loader(counting, 16, repeats=3, arrays=arrays)
