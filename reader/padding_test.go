@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
@@ -68,6 +69,26 @@ func TestArraysArePaddedWithAValueAndMayBeEmpty(t *testing.T) {
 	}
 	opts.PadValue, opts.PadValues = 200, nil
 	check.ErrorContains(t, epochError(t, open(t, source, opts)), "npy is int8, which cannot be padded with 200")
+}
+
+func TestABatchOfEmptyArraysHasOneTypeWhicheverBatchIsSlow(t *testing.T) {
+	source, _ := fixture.Files{
+		"0.npy": npyOf("<f8", "0,", 0), "1.npy": npyOf("|i1", "1, 2", 2), "2.npy": npyOf("<f8", "0,", 0), "3.npy": npyOf("<f8", "0,", 0),
+	}.Pack(t, "", writer.Options{NoShuffle: true})
+	for _, slow := range []string{"0", "1", "2"} {
+		delay := Filter("", func(s Sample, _ *rand.Rand) (bool, error) {
+			if s.Key == slow {
+				time.Sleep(30 * time.Millisecond)
+			}
+			return true, nil
+		})
+		var types []string
+		for batch, err := range open(t, source, Options{BatchSize: 1, Decode: true, NoShuffle: true, Workers: 4, Stages: []Stage{delay}}).Epoch(t.Context()) {
+			check.NoError(t, err)
+			types = append(types, batch.Tensors["npy"].DType)
+		}
+		check.Equal(t, types, []string{"float64", "int8", "int8", "int8"})
+	}
 }
 
 func TestTheLastPackedSequenceHasItsTrueLength(t *testing.T) {

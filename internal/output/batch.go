@@ -41,6 +41,8 @@ type Batch struct {
 	Arrived time.Time
 	// Charge accounts for the memory of the samples' values.
 	Charge
+	// Earlier, unless nil, is closed when all the batches before this one are complete.
+	Earlier <-chan struct{}
 
 	ctx     context.Context
 	preread int // the rows that were loaded before the workers began
@@ -89,6 +91,16 @@ func (b *Batch) Await(row int) (err error) {
 		b.Damage = part.Damage()
 	}
 	return err
+}
+
+// AwaitEarlier waits for the batches before this one, which may otherwise finish in any order.
+func (b *Batch) AwaitEarlier() {
+	if b.Earlier != nil {
+		select {
+		case <-b.Earlier:
+		case <-b.ctx.Done():
+		}
+	}
 }
 
 // Load gives the samples of some rows their keys and fields. Await must have returned for those rows.

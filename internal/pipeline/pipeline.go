@@ -155,9 +155,8 @@ func (p *Pipeline) assemble() {
 		}
 		p.load.starved.Add(int64(b.Starved))
 		p.flow.begin()
-		before := previous
-		previous = b.done
-		p.run(func() { p.complete(b, before) })
+		b.Earlier, previous = previous, b.done
+		p.run(func() { p.complete(b) })
 	}
 }
 
@@ -194,9 +193,10 @@ func (p *Pipeline) handOut(b *Batch) error {
 	return nil
 }
 
-// complete finishes a batch once the workers have. before is closed when the previous batch is complete.
-func (p *Pipeline) complete(b *Batch, before chan struct{}) {
+// complete finishes a batch once the workers have.
+func (p *Pipeline) complete(b *Batch) {
 	defer close(b.done)
+	defer b.AwaitEarlier() // so that done stands for the earlier batches too
 	defer p.completed.Add(1)
 	b.working.Wait()
 	began := time.Now()
@@ -204,11 +204,8 @@ func (p *Pipeline) complete(b *Batch, before chan struct{}) {
 		b.Err = routine.Recover(func() error { return b.finish(p.ctx, p.DropsPadding) })
 	}
 	b.needsStandIn = b.good == 0 && p.LosesRows && b.Packed == nil
-	if b.Times.Decoding += time.Since(began); p.Collate != nil && before != nil {
-		select {
-		case <-before:
-		case <-p.ctx.Done():
-		}
+	if b.Times.Decoding += time.Since(began); p.Collate != nil {
+		b.AwaitEarlier()
 		began = time.Now()
 	}
 	if b.Err == nil && !b.needsStandIn {

@@ -55,18 +55,27 @@ func (o *Output) finish(b *output.Batch) error {
 		}
 	}
 	for _, model := range models {
-		if !isEmpty(model) {
-			if _, isKnown := o.known.Load(model.Name); !isKnown {
-				o.known.Store(model.Name, &output.NamedArray{Name: model.Name, Array: output.Array{DType: model.DType, Shape: model.Shape}})
-			}
-		} else if known, ok := o.known.Load(model.Name); ok {
-			model = known.(*output.NamedArray)
-		}
-		if err := o.stack(b, model); err != nil {
+		if err := o.stack(b, o.typed(b, model)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// typed returns the model or, in place of an empty one, the first of its name that was not empty.
+func (o *Output) typed(b *output.Batch, model *output.NamedArray) *output.NamedArray {
+	known, isKnown := o.known.Load(model.Name)
+	if !isKnown {
+		b.AwaitEarlier() // or the type would depend on which batch is faster
+		known, isKnown = o.known.Load(model.Name)
+	}
+	if isKnown && isEmpty(model) {
+		return known.(*output.NamedArray)
+	}
+	if !isKnown && !isEmpty(model) {
+		o.known.Store(model.Name, &output.NamedArray{Name: model.Name, Array: output.Array{DType: model.DType, Shape: model.Shape}})
+	}
+	return model
 }
 
 func find(arrays []output.NamedArray, name string) *output.NamedArray {
