@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # a later import keeps gloo's threads alive, which can abort Python as it exits
 from torch import nn
 
 import shardctl
