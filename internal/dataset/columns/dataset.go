@@ -39,15 +39,18 @@ type Shard struct {
 	isAdding    func() (bool, error)
 }
 
+// samplesAtOnce bounds the memory of the shards that Each has open.
+const samplesAtOnce = 1 << 20
+
 // Each opens the columns of every shard, and calls visit for several at once.
 func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard *Shard) error) error {
 	if !d.Indexed {
 		return fmt.Errorf("shards without an index have %w (shardctl index SRC makes both)", ErrMissing)
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	atOnce, isAdding := runtime.GOMAXPROCS(0), map[dataset.Place]func() (bool, error){}
+	atOnce, largest, isAdding := runtime.GOMAXPROCS(0), int64(1), map[dataset.Place]func() (bool, error){}
 	for _, shard := range d.Shards {
-		if shard.Index.IsRemote() {
+		if largest = max(largest, shard.Samples); shard.Index.IsRemote() {
 			atOnce = max(atOnce, 32)
 		}
 		if isAdding[shard.Index] == nil {
@@ -57,7 +60,7 @@ func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard 
 			})
 		}
 	}
-	group.SetLimit(atOnce)
+	group.SetLimit(min(atOnce, max(2, int(samplesAtOnce/largest))))
 	for number, shard := range d.Shards {
 		group.Go(func() error {
 			if err := ctx.Err(); err != nil {
