@@ -250,6 +250,7 @@ func (p *prefetcher) noteRead(chunk chunkID) {
 	for _, t := range p.tasks {
 		if p.forget(t, chunk) {
 			t.lastActivity = time.Now()
+			p.metrics.queued.Inc() // the task may go on, until the dispatcher counts
 		}
 	}
 }

@@ -159,8 +159,11 @@ func (p *prefetcher) nextInTurn() (next *task) {
 			queued++
 		}
 	}
+	if p.residentBytes-p.spareBytes >= p.maxResident { // every task is held back until a client reads
+		next, queued = nil, 0
+	}
 	p.metrics.queued.Set(float64(queued + p.limiter.running))
-	if p.waitingReads > 0 || !p.limiter.hasRoom() || p.residentBytes-p.spareBytes >= p.maxResident {
+	if p.waitingReads > 0 || !p.limiter.hasRoom() {
 		return nil
 	}
 	return next

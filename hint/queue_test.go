@@ -52,7 +52,11 @@ func TestHintsWaitInMemoryWhereTheCacheIsFull(t *testing.T) {
 	for n := range 20 {
 		names = append(names, shardName(n))
 	}
-	for _, opts := range []hint.Options{{CacheDir: reader.CacheOff, Memory: 4 << 20}, {CacheSize: 100 << 10, Memory: 4 << 20}} {
+	for _, opts := range []hint.Options{
+		{CacheDir: reader.CacheOff, Memory: 4 << 20},
+		{CacheSize: 100 << 10, Memory: 4 << 20},
+		{CacheDir: reader.CacheOff, Memory: 512 << 10}, // one shard fills it
+	} {
 		store := served.Web(t, dir)
 		s := served.Start(t, store.URL, opts)
 		store.ShardBytes.Store(0)
