@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import torch
+import torch.distributed.nn  # a later import keeps gloo's threads alive, which can abort Python as it exits
 from accelerate import Accelerator
 from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader
@@ -83,4 +84,5 @@ results["tensor parallel"] = [number for batch in shared for number in batch["cl
 
 Path(folder, f"{accelerator.process_index}.json").write_text(json.dumps(results))
 accelerator.wait_for_everyone()
+del shared, accelerator.state.device_mesh  # the mesh would keep those threads alive too
 accelerator.end_training()

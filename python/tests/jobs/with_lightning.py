@@ -1,5 +1,6 @@
 """Trains, validates and resumes under Lightning. As a script it does so on two ranks."""
 
+import atexit
 import json
 import sys
 from pathlib import Path
@@ -10,6 +11,13 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torchmetrics import MeanMetric
 
 import shardctl
+
+
+@atexit.register
+def end_process_group():
+    """Lightning leaves gloo's threads running, and one that frees a tensor while Python exits aborts the process."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 class Model(lightning.LightningModule):
