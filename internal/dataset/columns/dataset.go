@@ -50,7 +50,8 @@ func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard 
 	group, ctx := errgroup.WithContext(ctx)
 	atOnce, largest, isAdding := runtime.GOMAXPROCS(0), int64(1), map[dataset.Place]func() (bool, error){}
 	for _, shard := range d.Shards {
-		if largest = max(largest, shard.Samples); shard.Index.IsRemote() {
+		largest = max(largest, shard.Samples)
+		if shard.Index.IsRemote() {
 			atOnce = max(atOnce, 32)
 		}
 		if isAdding[shard.Index] == nil {
