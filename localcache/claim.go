@@ -51,16 +51,7 @@ func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
 		return nil, fmt.Errorf("bad cache key %v", key)
 	}
 	claim := &Claim{cache: c, key: key}
-	err := c.await(c.turn, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer c.endTurn()
-	begin := func(counter *sizeCounter) error { return claim.begin(counter, size) }
-	if err = c.updateCounter(begin); errors.Is(err, fs.ErrNotExist) && len(c.inUse) > 0 && c.prepare() == nil {
-		err = c.updateCounter(begin) // the cache had been deleted
-	}
-	switch {
+	switch err := c.withPreparedCounter(func(counter *sizeCounter) error { return claim.begin(counter, size) }); {
 	case errors.Is(err, ErrBusy):
 		return nil, err
 	case err != nil:
@@ -149,7 +140,7 @@ func (claim *Claim) WriteAt(data []byte, offset int64) (int, error) {
 func (claim *Claim) Commit(data []byte) error {
 	_, _ = claim.WriteAt(data, 0)
 	err := claim.writeErr
-	if err == nil && !claim.hasItsFile() {
+	if err == nil && !hasName(claim.file) {
 		err = fs.ErrNotExist
 	}
 	if err == nil {
@@ -166,10 +157,13 @@ func (claim *Claim) Commit(data []byte) error {
 	return claim.cache.warnOf(err)
 }
 
-// hasItsFile is false once the cache has been deleted. The name may then be that of somebody else's unfinished entry.
-func (claim *Claim) hasItsFile() bool {
-	own, _ := claim.file.Stat()
-	named, _ := os.Lstat(claim.file.Name())
+// hasName is false for nil, and once the cache has been deleted. The name may then be that of somebody else's draft.
+func hasName(draft *os.File) bool {
+	if draft == nil {
+		return false
+	}
+	own, _ := draft.Stat()
+	named, _ := os.Lstat(draft.Name())
 	return os.SameFile(own, named)
 }
 
@@ -179,7 +173,7 @@ func (claim *Claim) Abandon() {
 		return
 	}
 	_ = claim.cache.withCounter(func(counter *sizeCounter) error { // without the counter, the file is left for a later sweep
-		if claim.hasItsFile() {
+		if hasName(claim.file) {
 			counter.remove(claim.file.Name())
 		}
 		return nil

@@ -2,6 +2,7 @@ package localcache
 
 import (
 	"encoding/binary"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -52,6 +53,19 @@ func (c *Cache) withCounter(update func(*sizeCounter) error) error {
 	}
 	defer c.endTurn()
 	return c.updateCounter(update)
+}
+
+// withPreparedCounter is withCounter, but makes the cache's folders again if they were deleted while it was in use.
+func (c *Cache) withPreparedCounter(update func(*sizeCounter) error) error {
+	if err := c.await(c.turn, nil); err != nil {
+		return err
+	}
+	defer c.endTurn()
+	err := c.updateCounter(update)
+	if errors.Is(err, fs.ErrNotExist) && len(c.inUse) > 0 && c.prepare() == nil {
+		return c.updateCounter(update)
+	}
+	return err
 }
 
 // updateCounter is withCounter for a caller who has the turn.

@@ -207,11 +207,14 @@ func (c *Cache) removeGroup(counter *sizeCounter, group string) {
 	}
 }
 
-// sweepDrafts deletes the downloads of killed processes.
+// sweepDrafts deletes the downloads and the allotments of killed processes.
 func (c *Cache) sweepDrafts(counter *sizeCounter) {
 	for _, info := range list(c.path(draftsDir)) {
-		if path := c.path(draftsDir, info.Name()); draftPattern.MatchString(info.Name()) && !isHeld(path) {
+		switch path := c.path(draftsDir, info.Name()); {
+		case draftPattern.MatchString(info.Name()) && !isHeld(path):
 			counter.remove(path)
+		case strings.HasSuffix(path, allotmentSuffix) && !isHeld(path) && counter.err == nil:
+			_ = os.Remove(path) // it stays counted until a recount, since nobody knows how much of it was spent
 		}
 	}
 }

@@ -34,6 +34,9 @@ func TestMain(m *testing.M) {
 	c, err := Open(dir, Options{MaxBytes: roomFor(9)})
 	if err = errors.Join(err, c.Use(shared)); err == nil && role == "counter" {
 		err = c.withCounter(func(*sizeCounter) error { pause(); return nil })
+	} else if err == nil && role == "writer" {
+		err = put(c.NewWriter(), shared, 0, 4)
+		pause()
 	} else if claim, claimErr := c.Claim(key(shared, 0), entrySize); claimErr == nil {
 		pause()
 		err = claim.Commit(make([]byte, entrySize))
@@ -43,7 +46,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// suspendIn stops another process while it holds the counter, or a claim on entry 0. resume lets it finish.
+// suspendIn stops another process while it holds the counter, an allotment, or a claim on entry 0. resume lets it finish.
 func suspendIn(t *testing.T, role, dir string) (resume func()) {
 	cmd := exec.CommandContext(t.Context(), os.Args[0])
 	cmd.Env, cmd.Stderr = append(os.Environ(), "LOCALCACHE_TEST_ROLE="+role+" "+dir), os.Stderr

@@ -38,7 +38,7 @@ func tensorsOf(t *testing.T, r *Reader) (batches []map[string]string) {
 
 func keptEntries(t *testing.T, cache string) (paths []string, size int64) {
 	check.NoError(t, filepath.WalkDir(cache, func(path string, entry fs.DirEntry, err error) error {
-		if info, _ := entry.Info(); err == nil && info.Mode().IsRegular() && strings.Contains(path, "groups") && strings.ContainsAny(entry.Name()[:1], "sv") {
+		if info, _ := entry.Info(); err == nil && info.Mode().IsRegular() && strings.Contains(path, "groups") && strings.ContainsAny(entry.Name()[:1], "psv") {
 			paths, size = append(paths, path), size+info.Size()
 		}
 		return err

@@ -43,7 +43,8 @@ var media = []func(o *Options, earlier []output.Output) (output.Media, error){
 		}
 		return picture.New(picture.Config{
 			Image: o.Image, Views: views, Geometry: o.Geometry, Mask: o.Mask, Options: o.conversion(), HasVideo: o.Video != "",
-			DecodeOn: o.DecodeOn, GPUDecodeMemory: o.GPUDecodeMemory, IsSeen: o.stageReads, OnHost: o.Device == "" || o.Device == "cpu", Log: o.Logger,
+			DecodeOn: o.DecodeOn, GPUDecodeMemory: o.GPUDecodeMemory, IsSeen: o.stageReads, NeedsBytes: o.mayReadStored,
+			OnHost: o.Device == "" || o.Device == "cpu", Log: o.Logger,
 		})
 	},
 	func(o *Options, _ []output.Output) (output.Media, error) {
@@ -69,6 +70,13 @@ func (o *Options) conversion() convert.Options {
 
 func (o *Options) stageReads(name string) bool {
 	return slices.ContainsFunc(o.Stages, func(s Stage) bool { return s.stage.From == name })
+}
+
+// mayReadStored reports whether a field's stored bytes may matter to more than the pictures. A join can add a field that
+// is taken for the picture in its place.
+func (o *Options) mayReadStored(field string) bool {
+	reads := func(s Stage) bool { return s.stage.From == "" || output.IsPartOf(s.stage.From, field) }
+	return o.Video != "" || o.Audio != "" || len(o.Join) > 0 || slices.ContainsFunc(o.Stages, reads)
 }
 
 func newOutputs(o *Options) (_ *outputs, err error) {

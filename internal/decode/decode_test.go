@@ -43,7 +43,7 @@ func (d *Decoder) first() *Steps { return d.views.steps[0] }
 // rowsFor makes a row for each view. mask may be nil.
 func (d *Decoder) rowsFor(data, mask []byte) (rows []Row, err error) {
 	for _, s := range d.views.steps {
-		row := Row{Picture: File{"picture", data}, Mask: File{"mask", mask}}
+		row := Row{Picture: File{Name: "picture", Data: data}, Mask: File{Name: "mask", Data: mask}}
 		if row.Shape, err = s.ShapeOf(data); err != nil {
 			return nil, err
 		}

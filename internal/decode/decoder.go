@@ -94,7 +94,7 @@ func (d *Decoder) decodeGroups(rows []Row, cache Cache, makePictures func(group 
 	defer d.dropLargeBuffers()
 	for _, group := range d.views.groups {
 		file := rows[group[0]].Picture
-		header, err := d.views.steps[group[0]].readHeader(file.Data)
+		header, err := d.views.steps[group[0]].headerOf(file)
 		for i := 0; i < len(group) && err == nil; i++ {
 			err = d.draw(group[i], header.Origin, &rows[group[i]])
 		}
@@ -149,7 +149,7 @@ func (d *Decoder) decodePictures(group []int, rows []Row, header picture.Header,
 			d.addWholeView(view, &rows[view], header.Origin)
 		} else if kept.pixels == nil {
 			keepsAny = true
-			d.findKept(kept, view, data, header.Origin, cache)
+			d.findKept(kept, view, rows[view].Picture, header.Origin, cache)
 		}
 	}
 	err := d.runJobs(data, header, s.colors())
@@ -182,7 +182,7 @@ func (d *Decoder) planPictures(group []int, rows []Row, header picture.Header, c
 	}
 	for _, view := range group {
 		if kept := d.keptFor(view, cache); isKept(view) && kept.pixels == nil {
-			d.findKept(kept, view, data, header.Origin, cache)
+			d.findKept(kept, view, rows[view].Picture, header.Origin, cache)
 		}
 	}
 	if d.runJobs(data, header, s.colors()) != nil {
@@ -231,11 +231,11 @@ func (d *Decoder) addWholeView(view int, row *Row, origin Origin) {
 }
 
 // findKept takes a result from the cache, or else adds the job that makes it.
-func (d *Decoder) findKept(kept *keptResult, view int, data []byte, origin Origin, cache Cache) {
+func (d *Decoder) findKept(kept *keptResult, view int, file File, origin Origin, cache Cache) {
 	ops := d.drawings[view].Ops[:d.drawings[view].fixed]
 	size, isFound := d.views.steps[view].Bytes(ops[len(ops)-1].To), false
 	if cache != nil {
-		kept.pixels, isFound = cache.Get(d.views.keptOf[view], data, size)
+		kept.pixels, isFound = cache.Get(d.views.keptOf[view], file, origin, size)
 		kept.isNew = !isFound
 	} else {
 		kept.memory = grow(kept.memory, size)

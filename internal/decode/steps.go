@@ -97,6 +97,13 @@ func (s *Steps) checkShape(origin Origin, want Shape) error {
 	return err
 }
 
+func (s *Steps) headerOf(file File) (picture.Header, error) {
+	if file.Origin != nil {
+		return picture.Header{Origin: *file.Origin}, nil
+	}
+	return s.readHeader(file.Data)
+}
+
 func (s *Steps) readHeader(data []byte) (picture.Header, error) {
 	header, err := picture.ReadHeader(data)
 	if s.IgnoresEXIF {

@@ -51,11 +51,14 @@ func (v *Views) addKept(s *Steps) int {
 // belong in its keys.
 func (v *Views) Kept() []*Steps { return v.kept }
 
+// KeptOf is the place in Kept of the result that a view begins with, or -1.
+func (v *Views) KeptOf(view int) int { return v.keptOf[view] }
+
 // Cache keeps the results of Views.Kept for the sample that is being decoded.
 type Cache interface {
 	// Get returns size bytes, which must stay as they are until DecodeViews returns, whatever other numbers are asked for
 	// meanwhile. They are the result if it was found, and else room for it.
-	Get(number int, file []byte, size int) (pixels []byte, isFound bool)
+	Get(number int, file File, origin Origin, size int) (pixels []byte, isFound bool)
 	// Put hands back the room that Get gave, filled. It is not called for a picture that fails to decode.
 	Put(number int, pixels []byte)
 }
@@ -64,6 +67,8 @@ type Cache interface {
 type File struct {
 	Name string
 	Data []byte
+	// Origin, unless nil, stands in for the Data of a picture whose kept results the Cache is sure to find.
+	Origin *Origin
 }
 
 // Plan is what is left to do for a view, on another device.

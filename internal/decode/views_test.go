@@ -31,7 +31,7 @@ type memoryCache struct {
 	hits    int
 }
 
-func (c *memoryCache) Get(number int, _ []byte, size int) ([]byte, bool) {
+func (c *memoryCache) Get(number int, _ File, _ Origin, size int) ([]byte, bool) {
 	entry, isFound := c.entries[number]
 	if !isFound {
 		return make([]byte, size), false
@@ -122,7 +122,7 @@ func TestViewsOfDifferentFields(t *testing.T) {
 	d, left, right := decoder(t, "from=left.jpg,resize=8x8", "from=right.jpg,resize=8x8"), pictures.JPEG(1, 30, 20), pictures.JPEG(2, 20, 40)
 	rows, err := d.rowsFor(left, nil)
 	check.NoError(t, err)
-	rows[1].Picture = File{"right.jpg", right}
+	rows[1].Picture = File{Name: "right.jpg", Data: right}
 	_, err = d.DecodeViews(rows, 0, nil)
 	check.NoError(t, err)
 	check.Equal(t, rows[0].Pixels, decoder(t, "resize=8x8").mustRun(t, left, 0))

@@ -55,6 +55,7 @@ type Fetcher struct {
 	buffers *bufpool.Pool
 	indexes indexCache
 	getter  *rangeGetter
+	omitter Omitter
 
 	queue      loadQueue
 	files      fileBudget

@@ -167,13 +167,20 @@ func (l *load) prepare(j *job) (err error) {
 	if j.table, err = parseTable(l.shard, j.Chunk, j.place, encoded); err != nil {
 		return err
 	}
-	if fields := l.fetcher.config.Fields; j.Purpose != ForCopy && (j.Samples != nil || fields != nil) {
-		j.selected = narrow(j.table, j.Samples, fields)
+	fields := l.fetcher.config.Fields
+	narrows := j.Purpose != ForCopy && (j.Samples != nil || fields != nil)
+	if narrows {
+		narrow(j.table, j.Samples, fields)
+	}
+	if l.omit(j); j.hasOmitted {
+		j.selected, j.selects = rangesOf(j.table, minDiskSkip), true
+	} else if narrows {
+		j.selected = rangesOf(j.table, minSkip)
 		j.selects = j.isWorthSelecting(j.selected, j.place)
 	}
 	if j.partial = j.selects && l.shard.Compression == catalog.None; j.partial {
 		j.ranges = j.selected
-		j.key.Name += selectionName(j.table)
+		j.key.Name += selectionName(j.table, j.hasOmitted)
 	}
 	if j.selects {
 		rebase(j.table, j.selected)

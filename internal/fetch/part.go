@@ -61,6 +61,7 @@ type Part struct {
 	faults       map[int32]error // of samples that were bad as they were scanned
 	data         []byte
 	place        catalog.Chunk
+	hasOmitted   bool
 	encodedTable []byte // of a part ForCache
 }
 

@@ -8,22 +8,26 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
 
-// minSkip is the least that is worth leaving out, at the price of another request.
-const minSkip = 64 << 10
+// minSkip is the least that is worth leaving out at the price of another request, and minDiskSkip at that of another read.
+const minSkip, minDiskSkip = 64 << 10, 8 << 10
 
 // byteRange is a range of a chunk.
 type byteRange struct{ offset, size int64 }
 
 func (s byteRange) end() int64 { return s.offset + s.size }
 
-// narrow drops the members that are not wanted from a table, and returns the ranges that hold the rest.
-func narrow(table *catalog.Table, samples []int32, fields []string) (ranges []byteRange) {
+// narrow drops the members that are not wanted from a table.
+func narrow(table *catalog.Table, samples []int32, fields []string) {
 	table.Keep(func(sample int, field string) bool {
 		_, isListed := slices.BinarySearch(samples, int32(sample))
 		return (isListed || samples == nil) && (fields == nil || slices.Contains(fields, field))
 	})
+}
+
+// rangesOf returns the ranges that hold a table's members, with no gap between them below leastGap.
+func rangesOf(table *catalog.Table, leastGap int64) (ranges []byteRange) {
 	for _, member := range table.Places() {
-		if last := len(ranges) - 1; last >= 0 && member.Offset-ranges[last].end() < minSkip {
+		if last := len(ranges) - 1; last >= 0 && member.Offset-ranges[last].end() < leastGap {
 			ranges[last].size = member.Offset + member.Size - ranges[last].offset
 		} else if member.Size > 0 {
 			ranges = append(ranges, byteRange{member.Offset, member.Size})
@@ -63,12 +67,14 @@ func rebase(table *catalog.Table, ranges []byteRange) {
 
 // selectionName tells apart the cache entries of one chunk. It covers the members and not only the ranges, since
 // the bytes between the members of a range are not verified.
-func selectionName(table *catalog.Table) string {
+func selectionName(table *catalog.Table, hasOmitted bool) string {
 	hash := sha256.New()
 	for i := range table.Len() {
 		_, members := table.At(i)
 		for _, member := range members {
-			fmt.Fprintln(hash, i, table.Field(&member))
+			if fmt.Fprintln(hash, i, table.Field(&member)); hasOmitted {
+				fmt.Fprintln(hash, member.Size)
+			}
 		}
 	}
 	return fmt.Sprintf("-%x", hash.Sum(nil)[:12])

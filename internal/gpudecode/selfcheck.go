@@ -37,7 +37,9 @@ func checkedJPEG(channels int) ([]byte, error) {
 type EmptyCache struct{}
 
 // Get never finds anything.
-func (EmptyCache) Get(_ int, _ []byte, size int) ([]byte, bool) { return make([]byte, size), false }
+func (EmptyCache) Get(_ int, _ decode.File, _ decode.Origin, size int) ([]byte, bool) {
+	return make([]byte, size), false
+}
 
 // Put keeps nothing.
 func (EmptyCache) Put(int, []byte) {}

@@ -71,9 +71,6 @@ func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
 	return b.refusal
 }
 
-// Refusal is the error of Reserve, once the workers are done.
-func (c *Charge) Refusal() error { return c.refusal }
-
 func (c *Charge) refund() {
 	if a := c.Allowance; c.bytes > 0 {
 		a.mu.Lock()

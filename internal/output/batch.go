@@ -8,9 +8,11 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
 	"github.com/shardctl/shardctl/tarshard"
@@ -44,8 +46,9 @@ type Batch struct {
 	// Earlier, unless nil, is closed when all the batches before this one are complete.
 	Earlier <-chan struct{}
 
-	ctx     context.Context
-	preread int // the rows that were loaded before the workers began
+	ctx        context.Context
+	unreadable atomic.Pointer[error]
+	preread    int // the rows that were loaded before the workers began
 }
 
 // NewBatch takes over the step's items.
@@ -127,6 +130,24 @@ func (b *Batch) Load(from, to int) {
 			b.Fail(row, err)
 		}
 	}
+}
+
+// Restore reads a loaded row's omitted fields. Damage is the sample's fault, and any other error fails the batch.
+func (b *Batch) Restore(row int) error {
+	item := b.Items[row]
+	err := item.Part.Restore(b.ctx, item.Sample, b.Samples[row].Fields)
+	if err != nil && !errors.Is(err, catalog.ErrChecksum) {
+		b.unreadable.CompareAndSwap(nil, &err)
+	}
+	return err
+}
+
+// Failure is the error of Reserve or of Restore that fails the batch, once the workers are done.
+func (b *Batch) Failure() error {
+	if err := b.unreadable.Load(); err != nil {
+		return *err
+	}
+	return b.refusal
 }
 
 // Require returns the fault of a sample that lacks one of the fields.

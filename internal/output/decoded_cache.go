@@ -86,10 +86,25 @@ func (c *DecodedCache) Open(work, version string) *Results {
 	return r
 }
 
+// OmitFields has the fetcher leave out the fields that choose names, where that saves work.
+func (c *DecodedCache) OmitFields(choose fetch.Omitter) { c.source.Fetcher.SetOmitter(choose) }
+
+// HasPicture reports whether the entry that PictureEntry names is there.
+func (r *Results) HasPicture(shard *dataset.Shard, chunk int, sample int32, field string) bool {
+	return r.cache.Has(decoded.PictureKey(r.groups[shard], chunk, sample, field))
+}
+
+// PictureEntry names what is made of a field without needing its bytes. Only the fields of an indexed shard have such a
+// name, and not those that a join adds.
+func (r *Results) PictureEntry(item supply.Item, field string) (_ Entry, isNamed bool) {
+	return Entry{results: r, item: item, picture: field}, field != "" && item.Part.Shard.Digest != "" && item.Match == nil
+}
+
 // Entry is the place of one result.
 type Entry struct {
 	results *Results
 	item    supply.Item
+	picture string // the field that names it in place of origin, if any
 	origin  decoded.Origin
 	table   *decoded.Table // where it may share a file with its chunk's other results
 }
@@ -106,11 +121,22 @@ func (r *Results) Entry(item supply.Item, step int, field string, data []byte, i
 }
 
 func (e Entry) key() localcache.Key {
-	return decoded.SampleKey(e.results.groups[e.item.Part.Shard], e.item.Part.Chunk, e.item.Sample, e.origin)
+	group, chunk := e.results.groups[e.item.Part.Shard], e.item.Part.Chunk
+	if e.picture != "" {
+		return decoded.PictureKey(group, chunk, e.item.Sample, e.picture)
+	}
+	return decoded.SampleKey(group, chunk, e.item.Sample, e.origin)
 }
 
 // Get returns the result, or nil. It may lie in scratch, and must not be changed.
 func (e Entry) Get(w *Worker, scratch *[]byte) (result []byte) {
+	result = e.Peek(w, scratch)
+	w.Tally.Count(result)
+	return result
+}
+
+// Peek is Get, but counts no hit or miss.
+func (e Entry) Peek(w *Worker, scratch *[]byte) (result []byte) {
 	if e.table != nil {
 		result = e.table.Get(e.origin)
 	}
@@ -119,17 +145,19 @@ func (e Entry) Get(w *Worker, scratch *[]byte) (result []byte) {
 		result = e.results.cache.Get(e.key(), scratch)
 		w.Tally.Reading += time.Since(began)
 	}
-	if result != nil {
-		w.Tally.Hits, w.Tally.Bytes = w.Tally.Hits+1, w.Tally.Bytes+int64(len(result))
-	} else {
-		w.Tally.Misses++
-	}
 	return result
 }
 
+// Remove deletes a result that has a file of its own.
+func (e Entry) Remove() { e.results.cache.Remove(e.key()) }
+
 // Put keeps the result if there is room. It may write to the result's spare capacity.
 func (e Entry) Put(w *Worker, result []byte) {
-	if w.Tally.Bytes += int64(len(result)); e.table == nil || !e.table.Put(e.origin, result) {
-		e.results.cache.Put(e.key(), result)
-	}
+	w.Tally.Bytes += int64(len(result))
+	e.Store(result)
+}
+
+// Store is Put, but counts nothing, and reports whether there was room.
+func (e Entry) Store(result []byte) bool {
+	return (e.table != nil && e.table.Put(e.origin, result)) || e.results.cache.Put(e.key(), result)
 }

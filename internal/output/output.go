@@ -107,6 +107,15 @@ type Tally struct {
 	Reading             time.Duration
 }
 
+// Count takes in one look-up, whose result is nil for a miss.
+func (t *Tally) Count(result []byte) {
+	if result != nil {
+		t.Hits, t.Bytes = t.Hits+1, t.Bytes+int64(len(result))
+	} else {
+		t.Misses++
+	}
+}
+
 // Add takes in another tally.
 func (t *Tally) Add(other Tally) {
 	t.Hits, t.Misses, t.Bytes, t.Reading = t.Hits+other.Hits, t.Misses+other.Misses, t.Bytes+other.Bytes, t.Reading+other.Reading

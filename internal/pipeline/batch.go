@@ -81,7 +81,7 @@ func (b *Batch) fillRow(w *output.Worker, row int) (err error) {
 
 // finish closes the gaps that bad samples left, pads the batch, and starts its upload.
 func (b *Batch) finish(ctx context.Context, dropsPadding bool) error {
-	if err := errors.Join(ctx.Err(), b.Refusal()); err != nil {
+	if err := errors.Join(ctx.Err(), b.Failure()); err != nil {
 		return err
 	}
 	if len(b.fillers) == 0 { // no worker has seen it
@@ -116,14 +116,16 @@ type standIn struct {
 	seed uint64
 }
 
-// firstGood returns nil if the batch has no good sample.
-func (b *Batch) firstGood() *standIn {
+// firstGood returns nil if the batch has no good sample, or if that cannot be read whole.
+func (b *Batch) firstGood(ctx context.Context) *standIn {
 	if b.good == 0 {
 		return nil
 	}
 	item := b.Items[slices.Index(b.Faults, nil)]
-	stored := output.NewBatch(context.Background(), b.Env, supply.Step{Items: []supply.Item{item}})
-	stored.Load(0, 1)
+	stored := output.NewBatch(ctx, b.Env, supply.Step{Items: []supply.Item{item}})
+	if stored.Load(0, 1); item.Part.HasOmitted() && stored.Restore(0) != nil {
+		return nil
+	}
 	return &standIn{output.Clone(&stored.Samples[0]), item.Seed}
 }
 

@@ -311,7 +311,7 @@ func (p *Pipeline) fillIfBlank(ctx context.Context, b *Batch) error {
 		if later.Err != nil {
 			break
 		}
-		if p.standIn = later.firstGood(); later.needsStandIn {
+		if p.standIn = later.firstGood(p.ctx); later.needsStandIn {
 			later.Release() // it is made anew
 		}
 		if later.End.Epoch != b.Start.Epoch {

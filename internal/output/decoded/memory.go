@@ -33,15 +33,16 @@ func (a *memoryStore) get(key localcache.Key) []byte {
 }
 
 // put copies without the lock, so that workers do not take turns. Nobody calls it beside close.
-func (a *memoryStore) put(key localcache.Key, data []byte) {
+func (a *memoryStore) put(key localcache.Key, data []byte) bool {
 	room := a.take(len(data))
 	if room == nil {
-		return
+		return false
 	}
 	copy(room, data)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.entries[key] = room
+	return true
 }
 
 func (a *memoryStore) take(size int) (room []byte) {

@@ -1,7 +1,8 @@
 // Package decoded keeps the results of deterministic steps, on disk or in memory.
 //
-// A result is named by its shard's content, by the recipe that made it, by its place, and by a hash of the very bytes
-// that it was made from. So there is no way to ask for a stale one. docs/format.md describes the entries.
+// A result is named by its shard's content, by the recipe that made it, and by its place. The name also has a hash of the
+// very bytes that it was made from, unless the shard's index vouches for those. So there is no way to ask for a stale
+// one. docs/samples.md describes the entries.
 package decoded
 
 import (
@@ -13,8 +14,6 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -46,14 +45,20 @@ func SampleKey(group string, chunk int, sample int32, origin Origin) localcache.
 	return localcache.Key{Group: group, Name: fmt.Sprintf("s%d-%x%x", chunk, sample, origin[:])}
 }
 
+// PictureKey names the entry of a picture in an indexed shard, whose digest covers the checksum of each field.
+func PictureKey(group string, chunk int, sample int32, field string) localcache.Key {
+	return localcache.Key{Group: group, Name: fmt.Sprintf("p%d-%x%016x", chunk, sample, xxh3.HashString(field))}
+}
+
 // Store is safe for concurrent use.
 type Store struct {
 	disk   *localcache.Cache
+	writer *localcache.Writer
 	memory *memoryStore
 	log    *slog.Logger
 	// reserve is the room on the disk that the shards themselves are still going to need.
 	reserve func() int64
-	refused atomic.Int64 // when a Put was last refused for the reserve's sake, in Unix seconds
+	warning sync.Once // that the reserve left no room
 
 	mu       sync.Mutex
 	tables   map[localcache.Key]*Table
@@ -62,7 +67,7 @@ type Store struct {
 
 // OnDisk returns a store under the cache's bound.
 func OnDisk(cache *localcache.Cache, reserve func() int64, log *slog.Logger) *Store {
-	return &Store{disk: cache, reserve: reserve, log: log, tables: map[localcache.Key]*Table{}}
+	return &Store{disk: cache, writer: cache.NewWriter(), reserve: reserve, log: log, tables: map[localcache.Key]*Table{}}
 }
 
 // InMemory returns a store that holds so many bytes.
@@ -76,6 +81,8 @@ func (s *Store) Close() {
 	defer s.mu.Unlock()
 	if s.isClosed = true; s.memory != nil {
 		s.memory.close()
+	} else {
+		s.writer.Close()
 	}
 }
 
@@ -111,36 +118,37 @@ func (s *Store) Get(key localcache.Key, scratch *[]byte) []byte {
 
 const maxEntryBytes = 256 << 20
 
-func (s *Store) leavesReserve(size int) bool {
-	const trustedSeconds = 10 // looking for room in a full cache is costly
-	reserve, now := s.reserve(), time.Now().Unix()
-	if reserve <= 0 {
-		return true
+// Has reports whether there is an entry, without checking it.
+func (s *Store) Has(key localcache.Key) bool {
+	if s.memory != nil {
+		return s.memory.get(key) != nil
 	}
-	if now-s.refused.Load() < trustedSeconds {
-		return false
-	}
-	err := s.disk.MakeRoom(1, reserve+int64(size))
-	if errors.Is(err, localcache.ErrFull) && s.refused.Swap(now) == 0 {
-		s.log.Warn(fmt.Sprintf("cache %s: %v for both the shards and what is decoded of them; the shards go first, and the rest is decoded again", s.disk.Dir(), err))
-	}
-	return err == nil
+	file, _ := s.disk.Get(key)
+	return file != nil && file.Close() == nil
 }
 
-// Put keeps an entry if there is room. It may write to data's spare capacity.
-func (s *Store) Put(key localcache.Key, data []byte) {
+// Remove deletes an entry from the disk. In memory, an entry stays until Put replaces it.
+func (s *Store) Remove(key localcache.Key) {
+	if s.disk != nil {
+		s.disk.Remove(key)
+	}
+}
+
+// Put keeps an entry, and reports whether there was room. It may write to data's spare capacity.
+func (s *Store) Put(key localcache.Key, data []byte) bool {
 	if len(data) > maxEntryBytes {
-		return
+		return false
 	}
 	if s.memory != nil {
-		s.memory.put(key, data)
-		return
+		return s.memory.put(key, data)
 	}
-	if !s.leavesReserve(len(data)) {
-		return
+	// The cache warns of its other failures, and the caller has its result anyway.
+	reserve := max(0, s.reserve())
+	err := s.writer.Put(key, binary.LittleEndian.AppendUint32(data, checksum(key, data)), reserve)
+	if reserve > 0 && errors.Is(err, localcache.ErrFull) {
+		s.warning.Do(func() {
+			s.log.Warn(fmt.Sprintf("cache %s: %v for both the shards and what is decoded of them; the shards go first, and the rest is decoded again", s.disk.Dir(), err))
+		})
 	}
-	// The cache warns of its own failures, and the caller has its result anyway.
-	if claim, err := s.disk.Claim(key, int64(len(data)+TrailerBytes)); err == nil {
-		_ = claim.Commit(binary.LittleEndian.AppendUint32(data, checksum(key, data)))
-	}
+	return err == nil
 }

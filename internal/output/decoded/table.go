@@ -99,9 +99,7 @@ func (t *Table) Detach() {
 		for _, origin := range slices.SortedFunc(maps.Keys(t.records), func(a, b Origin) int { return bytes.Compare(a[:], b[:]) }) {
 			data = append(binary.AppendUvarint(append(data, origin[:]...), uint64(len(t.records[origin]))), t.records[origin]...)
 		}
-		if s.disk != nil {
-			s.disk.Remove(t.key)
-		}
+		s.Remove(t.key)
 		s.Put(t.key, data)
 	}
 	t.charge(-t.bytes)

@@ -4,14 +4,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
-	"github.com/shardctl/shardctl/internal/output/decoded"
-	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -108,8 +105,24 @@ func (f *filler) addTensors(t *target) (_ *tensors, err error) {
 	return made, err
 }
 
-// pictureFor picks the field that the steps name. Otherwise it takes "jpg" before "png", which may be its mask, and
-// either before "seg.png". Where no name tells, the content does.
+// namedLikePicture takes "jpg" before "png", which may be its mask, and either before "seg.png". It may return nil.
+func (o *Output) namedLikePicture(fields []tarshard.Field) (best *tarshard.Field) {
+	rank := func(field *tarshard.Field) int {
+		if strings.HasPrefix(field.Name, "jp") {
+			return -1
+		}
+		return strings.Count(field.Name, ".")
+	}
+	for i := range fields {
+		if field := &fields[i]; field.Name != o.Mask && decode.IsImageField(field.Name) && (best == nil || rank(field) < rank(best)) {
+			best = field
+		}
+	}
+	return best
+}
+
+// pictureFor picks the field that the steps name, or else one that is named like a picture. Where no name tells, the
+// content does.
 func (o *Output) pictureFor(steps *decode.Steps, sample *output.Sample) (decode.File, error) {
 	if steps.Field != "" {
 		data, has := sample.Field(steps.Field)
@@ -118,18 +131,7 @@ func (o *Output) pictureFor(steps *decode.Steps, sample *output.Sample) (decode.
 		}
 		return decode.File{Name: steps.Field, Data: data}, nil
 	}
-	var best *tarshard.Field
-	rank := func(field *tarshard.Field) int {
-		if strings.HasPrefix(field.Name, "jp") {
-			return -1
-		}
-		return strings.Count(field.Name, ".")
-	}
-	for i := range sample.Fields {
-		if field := &sample.Fields[i]; field.Name != o.Mask && decode.IsImageField(field.Name) && (best == nil || rank(field) < rank(best)) {
-			best = field
-		}
-	}
+	best := o.namedLikePicture(sample.Fields)
 	for i := 0; best == nil && i < len(sample.Fields); i++ {
 		if _, err := steps.OriginOf(sample.Fields[i].Data); err == nil && sample.Fields[i].Name != o.Mask {
 			best = &sample.Fields[i]
@@ -141,50 +143,59 @@ func (o *Output) pictureFor(steps *decode.Steps, sample *output.Sample) (decode.
 	return decode.File{Name: best.Name, Data: best.Data}, nil
 }
 
-// worker is what a goroutine keeps between samples. It implements decode.Cache for the sample at hand.
+// worker is what a goroutine keeps between samples.
 type worker struct {
-	*output.Worker
 	decoder *decode.Decoder
 	rows    []decode.Row
-
-	results []*output.Results
-	item    supply.Item
-	entries []output.Entry // for each of results
-	scratch [][]byte       // likewise
+	cache   sampleCache
 }
 
 func (f *filler) workerOf(w *output.Worker) *worker {
 	return output.Local(w, f.Output, func() *worker {
-		return &worker{
-			Worker: w, decoder: f.views.NewDecoder(f.Log), rows: make([]decode.Row, len(f.slots)),
-			results: f.cache, entries: make([]output.Entry, len(f.cache)), scratch: make([][]byte, len(f.cache)),
-		}
+		return &worker{decoder: f.views.NewDecoder(f.Log), rows: make([]decode.Row, len(f.slots)), cache: newSampleCache(w, f.cache)}
 	})
 }
 
-func (w *worker) Get(number int, file []byte, size int) (pixels []byte, isFound bool) {
-	w.entries[number] = w.results[number].Entry(w.item, 0, "", file, false)
-	if kept := w.entries[number].Get(w.Worker, &w.scratch[number]); len(kept) == size {
-		return kept, true
+// recall reports whether the cache stands in for a picture that was omitted. If an entry has gone since, the picture is
+// read after all.
+func (f *filler) recall(w *worker, row int) (bool, error) {
+	if !f.batch.Items[row].Part.HasOmitted() {
+		return false, nil
 	}
-	w.scratch[number] = slices.Grow(w.scratch[number][:0], size+decoded.TrailerBytes)[:size]
-	return w.scratch[number], false
+	picture, err := f.pictureFor(f.slots[0].steps, &f.batch.Samples[row])
+	if err != nil || len(picture.Data) > 0 {
+		return false, err
+	}
+	if w.cache.recall(picture.Name) {
+		return true, nil
+	}
+	return false, f.batch.Restore(row)
 }
-
-func (w *worker) Put(number int, pixels []byte) { w.entries[number].Put(w.Worker, pixels) }
 
 func (f *filler) decode(shared *output.Worker, row int) error {
 	w := f.workerOf(shared)
 	return f.decodeWith(w, row, w.decoder.DecodeViews)
 }
 
-func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, uint64, decode.Cache) (string, error)) error {
-	sample := &f.batch.Samples[row]
+func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, uint64, decode.Cache) (string, error)) (err error) {
+	sample, item := &f.batch.Samples[row], f.batch.Items[row]
+	var cache decode.Cache
+	isRecalled := false
+	if f.cache != nil && !f.batch.IsStandIn() {
+		cache = &w.cache
+		w.cache.begin(item)
+		if isRecalled, err = f.recall(w, row); err != nil {
+			return err
+		}
+	}
 	mask, hasMask := sample.Field(f.Mask)
 	for i, s := range f.slots {
 		picture, err := f.pictureFor(s.steps, sample)
 		if err != nil {
 			return err
+		}
+		if isRecalled {
+			picture.Origin = &w.cache.kept[f.views.KeptOf(i)].origin
 		}
 		view, place := &w.rows[i], s.image.Place(s.view, row)
 		view.Picture, view.Shape, view.Pixels, view.LeavesFlip = picture, s.shape, s.image.Row(place), s.leavesFlip
@@ -195,11 +206,7 @@ func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, u
 	if sample.Decoded = w.rows[0].Picture.Name; f.Mask != "" && !hasMask {
 		return output.InField(f.Mask, output.ErrMissing)
 	}
-	var cache decode.Cache
-	if w.item = f.batch.Items[row]; f.cache != nil && !f.batch.IsStandIn() {
-		cache = w
-	}
-	if field, err := decodeViews(w.rows, w.item.Seed, cache); err != nil {
+	if field, err := decodeViews(w.rows, item.Seed, cache); err != nil {
 		return output.InField(field, f.markMismatch(w, err))
 	}
 	for i := 0; f.Geometry && i < len(f.slots); i++ {

@@ -26,6 +26,8 @@ type Config struct {
 	GPUDecodeMemory int64
 	// IsSeen says that a stage reads a tensor, so that no flip may be left to its conversion.
 	IsSeen func(tensor string) bool
+	// NeedsBytes says that something besides this output may read a field as it is stored.
+	NeedsBytes func(field string) bool
 	// OnHost says that tensors stay in the host's memory.
 	OnHost bool
 	Log    *slog.Logger
@@ -118,22 +120,6 @@ func (o *Output) Tensors() (names []string) {
 		}
 	}
 	return names
-}
-
-// CanCache implements output.Cacher.
-func (o *Output) CanCache() (bool, error) {
-	if len(o.views.Kept()) > 0 {
-		return true, nil
-	}
-	_, err := o.targets[0].steps[0].Split()
-	return false, err
-}
-
-// UseCache implements output.Cacher.
-func (o *Output) UseCache(cache *output.DecodedCache) {
-	for _, kept := range o.views.Kept() {
-		o.cache = append(o.cache, cache.Open(kept.String(), decode.Identity()))
-	}
 }
 
 // Cost implements output.Output.
