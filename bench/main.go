@@ -61,6 +61,9 @@ func main() {
 }
 
 func run() (err error) {
+	if *rankJob != "" {
+		return runRank(*rankJob)
+	}
 	names := slices.Concat(order, slices.DeleteFunc(slices.Sorted(maps.Keys(measurements)), func(name string) bool { return slices.Contains(order, name) }))
 	wanted, err := regexp.Compile(*only)
 	if _, peersErr := regexp.Compile(*peerList); err != nil || peersErr != nil {

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -11,104 +13,167 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/shardctl/shardctl/reader"
 )
+
+var rankJob = flag.String("rank-job", "", "be one of the ranks that the measurement serial starts")
 
 func init() { measurements["serial"] = (*bench).serialWork }
 
 // serialParts are the functions that run on one goroutine, or under one lock, whatever the number of cores.
 var serialParts = []struct {
-	name, function string
-	isOfNode       bool // all the processes that share a cache take turns at it
+	name, functions string
+	isOfNode        bool // all the processes that share a cache take turns at it
 }{
 	{"the walk through the order", "indexed.(*Supply).Run", false},
 	{"planning the batches", "planned.(*Supply).Run", false},
 	{"handing out rows", "pipeline.(*Pipeline).assemble", false},
 	{"the consumer", "main.consume", false},
+	{"lending buffers", "bufpool.(*Pool).lend", false},
+	{"the kernel's lock on the cache's folder of drafts", "localcache.(*Cache).createLocked localcache.(*Claim).publish", true},
 	{"the cache's lock", "localcache.(*Cache).updateCounter", true},
 }
 
-// serialWork finds from a CPU profile the rate that no number of cores could pass.
+// job is what one rank reads.
+type job struct {
+	Source, Image, Cache, Profile string
+	CacheDecoded                  bool
+	Pack                          map[string]int
+	Epochs, Rank, Ranks           int
+}
+
+// serialWork finds from CPU profiles the rate that no number of cores could pass.
 func (b *bench) serialWork() error {
 	const ranks, nodeTarget = 8, 100_000
-	photos, err := b.local(fewPhotos)
+	photos, err := b.remote(photoSet)
 	small, smallErr := b.local(smallSet)
 	_, _, documentsErr := writeDocuments(b.path("documents"))
 	if err = errors.Join(err, smallErr, documentsErr); err != nil {
 		return err
 	}
-	cached := reader.Options{Image: "resize=256," + augment, CacheDir: b.path("cache"), CacheDecoded: true}
+	const keptSteps = "resize=256," + augment
 	for _, work := range []struct {
-		title, source string
-		options       reader.Options
-		epochs, ranks int
-		target        float64
+		title string
+		job
+		isWarm bool    // it reads the cache that the one before filled
+		target float64 // of a node, or else of each process
 	}{
-		{"photos", photos.local(), reader.Options{Image: augment}, 2, ranks, nodeTarget},
-		{"photos, as the decoded cache fills", photos.local(), cached, 1, ranks, nodeTarget},
-		{"photos from the decoded cache", photos.local(), cached, 10, ranks, nodeTarget},
-		{"1 KB samples", small.local(), reader.Options{}, 20, 1, 3e6},
-		{"packed documents", b.path("documents"), reader.Options{Pack: map[string]int{"npy": 4096}}, 10, ranks, nodeTarget},
+		{"photos, as the cache fills", job{Source: photos.remote(), Image: augment, Epochs: 1}, false, nodeTarget},
+		{"photos, as the decoded cache fills", job{Source: photos.remote(), Image: keptSteps, CacheDecoded: true, Epochs: 1}, false, nodeTarget},
+		{"photos from the decoded cache", job{Source: photos.remote(), Image: keptSteps, CacheDecoded: true, Epochs: 5}, true, nodeTarget},
+		{"1 KB samples", job{Source: small.local(), Epochs: 40}, false, 3e6},
+		{"packed documents", job{Source: b.path("documents"), Pack: map[string]int{"npy": 4096}, Epochs: 10}, false, nodeTarget},
 	} {
-		work.options.BatchSize, work.options.Logger = 256, slog.New(slog.DiscardHandler)
-		seconds, samples, err := b.profile(work.source, work.options, work.epochs)
-		if err != nil {
-			return err
-		}
-		var worst float64 // seconds a sample of the node
-		var why string
-		for _, part := range serialParts {
-			each, sharers := seconds[part.function]/samples, float64(work.ranks)
-			if part.isOfNode {
-				sharers = 1
+		var results []string
+		isMet, target := true, number(work.target)+" a second"
+		for _, work.Ranks = range []int{1, ranks} {
+			if work.Cache = b.path("cache"); !work.isWarm {
+				if _, err := b.emptyCache(); err != nil {
+					return err
+				}
 			}
-			if each/sharers > worst {
-				worst, why = each/sharers, fmt.Sprintf("%s takes %s µs a sample", part.name, number(1e6*each))
+			ceiling, why, err := b.ceiling(work.job)
+			if err != nil {
+				return fmt.Errorf("%s: %w", work.title, err)
 			}
+			least := work.target
+			if work.target != nodeTarget {
+				least, target = least*float64(work.Ranks), number(work.target)+" a second a process"
+			}
+			isMet, results = isMet && ceiling >= least, append(results, fmt.Sprintf("%s a second (%s)", number(ceiling), why))
 		}
-		if worst == 0 {
-			return fmt.Errorf("%s: the profile names none of the serial functions", work.title)
-		}
-		b.report(fmt.Sprintf("the ceiling that serial work sets for %s, with ranks: %d", work.title, work.ranks), number(work.target)+" a second",
-			1/worst >= work.target, "%s a second; %s", number(1/worst), why)
+		b.report("the ceiling that serial work sets for "+work.title, target, isMet, "%s in one process, and %s in %d", results[0], results[1], ranks)
 	}
 	return nil
 }
 
-// profile returns the CPU seconds under each function, named without its package's folder.
-func (b *bench) profile(source string, options reader.Options, epochs int) (seconds map[string]float64, samples float64, err error) {
-	file, err := os.Create(b.path("cpu.pprof"))
-	if err != nil {
-		return nil, 0, err
+// ceiling runs all ranks at once, and returns their rate together if only the slowest serial part held them back.
+func (b *bench) ceiling(all job) (rate float64, why string, err error) {
+	var group errgroup.Group
+	profiles, counts := make([]string, all.Ranks), make([]float64, all.Ranks)
+	for rank := range all.Ranks {
+		own := all
+		own.Rank, own.Profile = rank, b.path(fmt.Sprintf("rank%d.pprof", rank))
+		profiles[rank] = own.Profile
+		group.Go(func() error {
+			text, _ := json.Marshal(own) // it has only plain values
+			result, err := measure(os.Args[0], "-rank-job", string(text))
+			counts[rank] = result.total().Samples
+			return err
+		})
 	}
-	defer file.Close()
-	if err := pprof.StartCPUProfile(file); err != nil {
-		return nil, 0, err
+	if err := group.Wait(); err != nil {
+		return 0, "", err
 	}
-	samples, err = consume(source, options, epochs)
-	if pprof.StopCPUProfile(); err != nil {
-		return nil, 0, err
+	seconds, err := secondsUnder(profiles)
+	var samples, worst float64
+	for _, count := range counts {
+		samples += count
 	}
-	table, err := exec.Command("go", "tool", "pprof", "-top", "-nodefraction=0", "-nodecount=0", "-unit=ms", file.Name()).Output()
-	seconds = map[string]float64{}
+	for _, part := range serialParts {
+		each, sharers := 0.0, float64(all.Ranks)
+		for function := range strings.FieldsSeq(part.functions) {
+			each += seconds[function] / samples
+		}
+		if part.isOfNode {
+			sharers = 1
+		}
+		if each/sharers > worst {
+			worst, why = each/sharers, fmt.Sprintf("%s takes %s µs a sample", part.name, number(1e6*each))
+		}
+	}
+	if err == nil && worst == 0 {
+		err = errors.New("the profile names none of the serial functions")
+	}
+	return 1 / worst, why, err
+}
+
+// secondsUnder adds up the CPU time under each function, named without its package's folder.
+func secondsUnder(profiles []string) (map[string]float64, error) {
+	table, err := exec.Command("go", append([]string{"tool", "pprof", "-top", "-nodefraction=0", "-nodecount=0", "-unit=ms"}, profiles...)...).Output()
+	seconds := map[string]float64{}
 	for line := range strings.Lines(string(table)) {
 		if cells := strings.Fields(line); len(cells) >= 6 { // flat, its share, their sum, cumulative, its share, the name
 			cumulative, _ := time.ParseDuration(cells[3]) // the heading has none
 			seconds[cells[5][strings.LastIndexByte(cells[5], '/')+1:]] = cumulative.Seconds()
 		}
 	}
-	return seconds, samples, err
+	return seconds, err
 }
 
-func consume(source string, options reader.Options, epochs int) (samples float64, err error) {
-	options.Epochs = epochs
-	r, err := reader.Open(context.Background(), source, options)
+// runRank does a job under the profiler, and prints the number of its samples.
+func runRank(text string) error {
+	var j job
+	if err := json.Unmarshal([]byte(text), &j); err != nil {
+		return err
+	}
+	file, err := os.Create(j.Profile)
 	if err != nil {
-		return 0, err
+		return err
+	}
+	defer file.Close()
+	ctx := context.Background()
+	r, err := reader.Open(ctx, j.Source, reader.Options{
+		BatchSize: 256, Image: j.Image, CacheDir: j.Cache, CacheDecoded: j.CacheDecoded, Pack: j.Pack,
+		Epochs: j.Epochs, Rank: j.Rank, WorldSize: j.Ranks, Logger: slog.New(slog.DiscardHandler),
+	})
+	if err != nil {
+		return err
 	}
 	defer r.Close()
+	if err := pprof.StartCPUProfile(file); err != nil {
+		return err
+	}
+	defer pprof.StopCPUProfile()
+	samples, err := consume(ctx, r, j.Epochs)
+	return errors.Join(err, json.NewEncoder(os.Stdout).Encode(epoch{Samples: samples}))
+}
+
+func consume(ctx context.Context, r *reader.Reader, epochs int) (samples float64, err error) {
 	for range epochs {
-		for batch, err := range r.Epoch(context.Background()) {
+		for batch, err := range r.Epoch(ctx) {
 			if err != nil {
 				return 0, err
 			}

@@ -47,6 +47,10 @@ type state struct {
 	opened    time.Time
 	isStalled atomic.Bool // a wait for the counter has timed out, and its holder has not let go since
 
+	allotting   sync.Mutex
+	allotment   *allotment // or nil
+	lastRefusal atomic.Pointer[refusal]
+
 	refusalWarning, stallWarning, deletionWarning sync.Once
 
 	// turn is a mutex that a cancelled caller can stop waiting for: whoever receives its one token holds it. It is held
@@ -113,6 +117,7 @@ func (c *Cache) Dir() string { return c.dir }
 
 // Close ends this Cache's use of its datasets.
 func (c *Cache) Close() error {
+	c.endAllotment()
 	<-c.turn
 	defer c.endTurn()
 	var err error
@@ -150,8 +155,13 @@ func (c *Cache) mkdir(path string) (created bool, err error) {
 	return err == nil, err
 }
 
-func (c *Cache) create(path string) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
+// openFile passes O_NONBLOCK, which a regular file ignores, since Go would spend four system calls on setting and clearing it.
+func openFile(path string, flags int) (*os.File, error) {
+	return os.OpenFile(path, flags|syscall.O_NONBLOCK, 0o600)
+}
+
+func (c *Cache) create(path string, flags int) (*os.File, error) {
+	file, err := openFile(path, os.O_RDWR|os.O_CREATE|syscall.O_NOFOLLOW|flags)
 	if err == nil && c.opts.Shared {
 		_ = file.Chmod(0o666) // fails where another user made it, and has done this
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -50,68 +51,58 @@ func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
 	if !key.valid() {
 		return nil, fmt.Errorf("bad cache key %v", key)
 	}
-	claim := &Claim{cache: c, key: key}
-	switch err := c.withPreparedCounter(func(counter *sizeCounter) error { return claim.begin(counter, size) }); {
-	case errors.Is(err, ErrBusy):
-		return nil, err
-	case err != nil:
+	// A draft may become the entry at any time, so it is looked for first.
+	path, isBusy := c.findClaim(key)
+	if isBusy || exists(c.entryPath(key)) {
+		return nil, ErrBusy
+	}
+	if exists(path) { // its process was killed
+		_ = c.withCounter(func(counter *sizeCounter) error { // without the counter, takeRoom or createDraft fails
+			whileUnheld(path, func() { counter.remove(path) })
+			return nil
+		})
+	}
+	room, err := c.takeRoom(key.Group, onDisk(size), 0)
+	if err != nil {
 		return nil, c.warnOf(err)
 	}
-	claim.keepFresh()
-	return claim, nil
+	defer room.release()
+	claim := &Claim{cache: c, key: key}
+	if claim.file, err = c.createDraft(key, path, size); err == nil {
+		claim.keepFresh()
+		return claim, nil
+	}
+	switch { // the count stays too high until a recount
+	case errors.Is(err, ErrBusy):
+		return nil, err
+	case errors.Is(err, fs.ErrNotExist):
+		c.warnOfDeletion()
+		return nil, err
+	}
+	return nil, c.warnOf(err)
 }
 
-// freePath returns where to write the entry, or ErrBusy.
-func (claim *Claim) freePath(counter *sizeCounter) (string, error) {
-	// A draft becomes an entry without the counter, so it must be looked for first.
-	path, isBusy := claim.cache.findClaim(claim.key)
-	if _, err := os.Stat(claim.cache.entryPath(claim.key)); isBusy || err == nil {
-		return "", ErrBusy
-	}
-	counter.remove(path)
-	return path, nil
-}
-
-func (claim *Claim) begin(counter *sizeCounter, size int64) error {
-	c := claim.cache
-	if err := c.register(counter); err != nil {
-		return err
-	}
-	path, err := claim.freePath(counter)
-	if err != nil {
-		return err
-	}
-	lockedAt := counter.lockedAt
-	if err = c.makeRoom(counter, onDisk(size)+folderBytes); counter.lockedAt != lockedAt { // another process had the counter meanwhile
-		var busy error
-		if path, busy = claim.freePath(counter); busy != nil {
-			return busy
-		}
-	}
-	if err == nil {
-		err = counter.add(onDisk(size) + folderBytes)
+// createDraft needs no lock but the draft's own: of those who try at once, one creates the file.
+func (c *Cache) createDraft(key Key, path string, size int64) (*os.File, error) {
+	file, err := c.createLocked(path)
+	switch {
+	case errors.Is(err, fs.ErrExist):
+		return nil, ErrBusy
+	case err != nil:
+		return nil, err
+	case !hasName(file): // it was swept before it was locked, by somebody who may now be writing the entry
+		_ = unlockAndClose(file)
+		return nil, ErrBusy
+	case exists(c.entryPath(key)):
+		err = ErrBusy
+	default:
+		err = file.Truncate(size) // so that a count of the files includes it from the start
 	}
 	if err != nil {
-		return err
+		_, _ = os.Remove(path), unlockAndClose(file)
+		return nil, err
 	}
-	created, err := c.mkdir(c.path(groupsDir, claim.key.Group))
-	if !created {
-		counter.used -= folderBytes
-	}
-	if err == nil {
-		claim.file, err = c.createLocked(path)
-	}
-	if err == nil {
-		// The draft has its full length from the start, so that a count of the files includes it.
-		if err = claim.file.Truncate(size); err != nil {
-			_ = os.Remove(path)
-			_ = unlockAndClose(claim.file)
-		}
-	}
-	if err != nil {
-		counter.used -= onDisk(size)
-	}
-	return err
+	return file, nil
 }
 
 func (claim *Claim) keepFresh() {
@@ -145,7 +136,7 @@ func (claim *Claim) Commit(data []byte) error {
 	}
 	if err == nil {
 		touch(claim.file.Name())
-		err = os.Rename(claim.file.Name(), claim.cache.entryPath(claim.key))
+		err = claim.publish()
 	}
 	if err == nil {
 		return claim.end()
@@ -155,6 +146,11 @@ func (claim *Claim) Commit(data []byte) error {
 		return err
 	}
 	return claim.cache.warnOf(err)
+}
+
+// publish is syscall.Rename, since os.Rename first looks whether the entry is a folder.
+func (claim *Claim) publish() error {
+	return syscall.Rename(claim.file.Name(), claim.cache.entryPath(claim.key))
 }
 
 // hasName is false for nil, and once the cache has been deleted. The name may then be that of somebody else's draft.

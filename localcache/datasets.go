@@ -96,7 +96,7 @@ func (c *Cache) readRecord(path string) (*record, error) {
 	if isSound := err == nil && json.Unmarshal(data, r) == nil && c.recordPath(&r.Dataset) == path; !isSound {
 		return nil, err
 	}
-	r.Groups = slices.DeleteFunc(r.Groups, func(group string) bool { return !groupPattern.MatchString(group) })
+	r.Groups = slices.DeleteFunc(r.Groups, func(group string) bool { return !isGroup(group) })
 	return r, nil
 }
 
@@ -116,7 +116,7 @@ func (c *Cache) save(counter *sizeCounter, r *record) error {
 	if err := counter.add(size); err != nil {
 		return err
 	}
-	file, err := c.create(c.path(datasetsDir, r.id()+".new"))
+	file, err := c.create(c.path(datasetsDir, r.id()+".new"), 0)
 	if err != nil {
 		return err
 	}
@@ -164,7 +164,7 @@ func (c *Cache) register(counter *sizeCounter) error {
 		if r.ownLease == nil {
 			err := c.use(counter, r)
 			if counter.err != nil {
-				_ = r.endLease() // so that the next Claim tries again
+				_ = r.endLease() // so that the next allotment tries again
 			}
 			if err != nil {
 				return err
@@ -174,7 +174,7 @@ func (c *Cache) register(counter *sizeCounter) error {
 	return nil
 }
 
-// hasLostLeases looks at one lease only, as they are deleted together and every Claim asks.
+// hasLostLeases looks at one lease only, as they are deleted together and every allotment asks.
 func (c *Cache) hasLostLeases() bool {
 	if len(c.inUse) == 0 || c.inUse[0].ownLease == nil {
 		return false

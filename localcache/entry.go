@@ -2,7 +2,7 @@ package localcache
 
 import (
 	"os"
-	"regexp"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -15,16 +15,25 @@ type Key struct {
 	Name string
 }
 
-// The cache deletes only files that are named as it names them.
-var (
-	groupPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	namePattern  = regexp.MustCompile(`^[a-z][0-9]+(-[0-9a-f]+)?$`)
-	draftPattern = regexp.MustCompile(`^[0-9a-f]{64}\.[a-z][0-9]+(-[0-9a-f]+)?$`)
-)
+// The cache deletes only files that are named as it names them. Regular expressions would cost more than opening an entry.
 
-func (k Key) valid() bool {
-	return groupPattern.MatchString(k.Group) && namePattern.MatchString(k.Name)
+const digits, hexDigits = "0123456789", "0123456789abcdef"
+
+func consistsOf(text, set string) bool { return text != "" && strings.TrimLeft(text, set) == "" }
+
+func isGroup(text string) bool { return len(text) == 64 && consistsOf(text, hexDigits) }
+
+func isName(text string) bool {
+	name, suffix, hasSuffix := strings.Cut(text, "-")
+	return name != "" && 'a' <= name[0] && name[0] <= 'z' && consistsOf(name[1:], digits) && (!hasSuffix || consistsOf(suffix, hexDigits))
 }
+
+func isDraft(text string) bool {
+	group, name, _ := strings.Cut(text, ".")
+	return Key{group, name}.valid()
+}
+
+func (k Key) valid() bool { return isGroup(k.Group) && isName(k.Name) }
 
 func (c *Cache) entryPath(key Key) string { return c.path(groupsDir, key.Group, key.Name) }
 
@@ -33,7 +42,7 @@ func (c *Cache) Get(key Key) (*os.File, int64) {
 	if !key.valid() {
 		return nil, 0
 	}
-	file, err := os.Open(c.entryPath(key))
+	file, err := openFile(c.entryPath(key), os.O_RDONLY)
 	if err != nil {
 		return nil, 0
 	}

@@ -47,6 +47,10 @@ func (c *Cache) MakeRoom(entries, bytes int64) error {
 func (c *Cache) makeRoom(counter *sizeCounter, bytes int64) error {
 	fits := func() bool { return c.room(counter) >= bytes }
 	isOverSize := func() bool { return c.opts.MaxBytes > 0 && c.opts.MaxBytes-counter.used < bytes }
+	if fits() {
+		return nil
+	}
+	counter.used -= c.setAllotment(nil)
 	if began := time.Now(); !fits() && began.After(c.fullUntil) {
 		if isOverSize() && began.UnixNano() >= counter.nextRecount {
 			counter.recount()
@@ -86,7 +90,7 @@ func (c *Cache) evictIdle(counter *sizeCounter, records []*record, pinnedToo boo
 	c.sweepDrafts(counter)
 	known := groupsOf(slices.Concat(records, c.inUse))
 	for _, info := range list(c.path(groupsDir)) {
-		if groupPattern.MatchString(info.Name()) && !known[info.Name()] && !enough() {
+		if isGroup(info.Name()) && !known[info.Name()] && !enough() {
 			c.removeGroup(counter, info.Name())
 		}
 	}
@@ -175,7 +179,7 @@ func (c *Cache) removeEntries(counter *sizeCounter, group string, chosen func(fs
 		if counter.err != nil || counter.opened[group] {
 			return
 		}
-		if namePattern.MatchString(info.Name()) && chosen(info) {
+		if isName(info.Name()) && chosen(info) {
 			counter.remove(c.path(groupsDir, group, info.Name()))
 		}
 	}
@@ -211,10 +215,10 @@ func (c *Cache) removeGroup(counter *sizeCounter, group string) {
 func (c *Cache) sweepDrafts(counter *sizeCounter) {
 	for _, info := range list(c.path(draftsDir)) {
 		switch path := c.path(draftsDir, info.Name()); {
-		case draftPattern.MatchString(info.Name()) && !isHeld(path):
-			counter.remove(path)
-		case strings.HasSuffix(path, allotmentSuffix) && !isHeld(path) && counter.err == nil:
-			_ = os.Remove(path) // it stays counted until a recount, since nobody knows how much of it was spent
+		case isDraft(info.Name()):
+			whileUnheld(path, func() { counter.remove(path) })
+		case strings.HasSuffix(path, allotmentSuffix) && counter.err == nil:
+			whileUnheld(path, func() { _ = os.Remove(path) }) // it stays counted until a recount, since nobody knows how much was used
 		}
 	}
 }

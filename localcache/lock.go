@@ -35,7 +35,7 @@ func unlockAndClose(file *os.File) error {
 
 // isHeld reports whether a live process has the file locked.
 func isHeld(path string) bool {
-	file, err := os.Open(path)
+	file, err := openFile(path, os.O_RDONLY)
 	if err != nil {
 		return false
 	}
@@ -43,9 +43,21 @@ func isHeld(path string) bool {
 	return errors.Is(flock(file, syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 }
 
-// createLocked makes a new file for isHeld to find. Only a call of isHeld can have it locked already, and only briefly.
+// whileUnheld runs work on a file that nobody has locked, and keeps it so meanwhile.
+func whileUnheld(path string, work func()) {
+	file, err := openFile(path, os.O_RDONLY)
+	if err != nil {
+		return
+	}
+	defer unlockAndClose(file) //nolint:errcheck // nothing was written
+	if flock(file, syscall.LOCK_SH|syscall.LOCK_NB) == nil && hasName(file) {
+		work()
+	}
+}
+
+// createLocked makes a new file for isHeld to find. Only isHeld or whileUnheld can have it locked already, and only briefly.
 func (c *Cache) createLocked(path string) (*os.File, error) {
-	file, err := c.create(path)
+	file, err := c.create(path, os.O_EXCL)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +76,7 @@ func (c *Cache) openLocked(path string) (*os.File, error) {
 	if c.isStalled.Load() {
 		return nil, errStalled
 	}
-	file, err := c.create(path)
+	file, err := c.create(path, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,8 @@ func TestMain(m *testing.M) {
 	if err = errors.Join(err, c.Use(shared)); err == nil && role == "counter" {
 		err = c.withCounter(func(*sizeCounter) error { pause(); return nil })
 	} else if err == nil && role == "writer" {
-		err = put(c.NewWriter(), shared, 0, 4)
+		c.opts.MaxBytes = 1 << 30
+		err = put(c, shared, 0, 4)
 		pause()
 	} else if claim, claimErr := c.Claim(key(shared, 0), entrySize); claimErr == nil {
 		pause()

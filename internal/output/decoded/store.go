@@ -53,7 +53,6 @@ func PictureKey(group string, chunk int, sample int32, field string) localcache.
 // Store is safe for concurrent use.
 type Store struct {
 	disk   *localcache.Cache
-	writer *localcache.Writer
 	memory *memoryStore
 	log    *slog.Logger
 	// reserve is the room on the disk that the shards themselves are still going to need.
@@ -67,7 +66,7 @@ type Store struct {
 
 // OnDisk returns a store under the cache's bound.
 func OnDisk(cache *localcache.Cache, reserve func() int64, log *slog.Logger) *Store {
-	return &Store{disk: cache, writer: cache.NewWriter(), reserve: reserve, log: log, tables: map[localcache.Key]*Table{}}
+	return &Store{disk: cache, reserve: reserve, log: log, tables: map[localcache.Key]*Table{}}
 }
 
 // InMemory returns a store that holds so many bytes.
@@ -81,8 +80,6 @@ func (s *Store) Close() {
 	defer s.mu.Unlock()
 	if s.isClosed = true; s.memory != nil {
 		s.memory.close()
-	} else {
-		s.writer.Close()
 	}
 }
 
@@ -144,7 +141,7 @@ func (s *Store) Put(key localcache.Key, data []byte) bool {
 	}
 	// The cache warns of its other failures, and the caller has its result anyway.
 	reserve := max(0, s.reserve())
-	err := s.writer.Put(key, binary.LittleEndian.AppendUint32(data, checksum(key, data)), reserve)
+	err := s.disk.Put(key, binary.LittleEndian.AppendUint32(data, checksum(key, data)), reserve)
 	if reserve > 0 && errors.Is(err, localcache.ErrFull) {
 		s.warning.Do(func() {
 			s.log.Warn(fmt.Sprintf("cache %s: %v for both the shards and what is decoded of them; the shards go first, and the rest is decoded again", s.disk.Dir(), err))
