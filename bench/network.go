@@ -72,7 +72,7 @@ func (b *bench) stalls() error {
 			return readRate(p.remote(), "--endpoint", link.URL, "--cache", "off", "--epochs", "3")
 		}}
 	}
-	c, err := b.compare(comparison{Title: "Raw photos over the far link", Unit: "images/s"}, over("1% of replies stall", stalling), over("no stalls", distantLink))
+	c, err := b.compare(comparison{Title: "Raw photos over the far link", Unit: "images/s"}, onUsedMemory(1<<30, over("1% of replies stall", stalling), over("no stalls", distantLink))...)
 	if err == nil {
 		b.hold(fmt.Sprintf("the far link with 1%% of replies stalled (%d in all)", link.Fired.Load()), c, c.Standings[0], c.Standings[1], goal{ratio: 0.95, of: "no stalls"})
 	}

@@ -48,7 +48,9 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 			sawPassBegin = true
 			// A load of this pass could overtake one of the last, and fetch what was about to be cached.
 			for _, part := range pl.loading {
-				_ = part.Wait(flow.Context()) // the batch that needs it reports a failure
+				if s.Fetcher.CacheFor(part.Shard) != nil {
+					_ = part.Wait(flow.Context()) // the batch that needs it reports a failure
+				}
 			}
 		}
 		step := supply.Step{Start: at, End: s.after(at, walked.End), Padding: walked.Padding, CompletesPass: sawPassBegin && walked.End.Offset == 0}
