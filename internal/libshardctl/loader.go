@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"iter"
 
+	"github.com/tinylib/msgp/msgp"
+
 	"github.com/shardctl/shardctl/reader"
 )
 
@@ -23,6 +25,7 @@ type loader struct {
 	stop       func()
 	cancel     context.CancelFunc
 	fields     fieldBuffer // Python copies a batch's raw fields before its next request, so this lasts until then
+	reply      msgp.Raw    // likewise
 }
 
 type position struct {
@@ -76,7 +79,7 @@ func (l *loader) next(ctx context.Context) (any, error) {
 		l.endLoop()
 		return nil, err
 	}
-	position, keys := l.position(), make([]any, len(batch.Samples))
+	position, keys := l.position(), make([]string, len(batch.Samples))
 	for row := range batch.Samples {
 		keys[row] = batch.Samples[row].Key
 	}
@@ -91,10 +94,11 @@ func (l *loader) next(ctx context.Context) (any, error) {
 	}
 	defer l.transforms.recycle(batch)
 	columns, numeric := valueColumns(batch)
-	return pack(nil, map[string]any{ // now, while the batch is valid
+	l.reply, err = pack(l.reply[:0], map[string]any{ // now, while the batch is valid
 		"keys": keys, "valid": len(batch.Valid()), "position": position, "is_last": isLast,
 		"fields": fields, "values": columns, "numeric": numeric, "tensors": loans.lend(batch, l.gpu),
 	})
+	return l.reply, err
 }
 
 func (l *loader) close() error {

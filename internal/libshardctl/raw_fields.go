@@ -3,6 +3,7 @@
 package libshardctl
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/shardctl/shardctl/internal/sys/bufpool"
@@ -15,25 +16,43 @@ type byteRange struct{ start, end uintptr }
 // fieldBuffer holds a range for each field of each sample, and copies of the fields that Python cannot read where they are.
 type fieldBuffer struct{ memory []byte }
 
-// place returns the address of each field's ranges. It leaves large fields in the reader's buffers, unless the batch is
-// about to be released. Small ones may lie on Go's heap, whose addresses must not leave Go.
-func (b *fieldBuffer) place(batch *reader.Batch, opts *reader.Options, copiesAll bool) (_ map[string]any, err error) {
-	type located struct {
-		data        []byte
-		row, column int
-	}
-	isCopied := func(data []byte) bool { return copiesAll || len(data) < bufpool.Smallest }
-	rows, columns, copied := len(batch.Samples), map[string]int{}, 1 // so that an empty field has an address too
-	fields := make([]located, 0, rows)
+// inlineBytes is the size up to which MessagePack's further copies cost less than slicing a field out of memory in Python.
+const inlineBytes = 2 << 10
+
+// rawColumns has the bytes of each raw field for each row, or nil where the sample lacks it.
+func rawColumns(batch *reader.Batch, opts *reader.Options) map[string][][]byte {
+	columns := map[string][][]byte{}
 	for row := range batch.Samples {
 		for field := range rawFields(&batch.Samples[row], opts) {
-			column, isKnown := columns[field.Name]
-			if !isKnown {
-				column = len(columns)
+			column := columns[field.Name]
+			if column == nil {
+				column = make([][]byte, len(batch.Samples))
 				columns[field.Name] = column
 			}
-			if fields = append(fields, located{field.Data, row, column}); isCopied(field.Data) {
-				copied += len(field.Data)
+			if column[row] = field.Data; field.Data == nil {
+				column[row] = []byte{}
+			}
+		}
+	}
+	return columns
+}
+
+// place returns each raw field as a list of its bytes if they are few, and else as the address of its ranges. It leaves
+// large fields in the reader's buffers, unless the batch is about to be released. Small ones may lie on Go's heap, whose
+// addresses must not leave Go.
+func (b *fieldBuffer) place(batch *reader.Batch, opts *reader.Options, copiesAll bool) (_ map[string]any, err error) {
+	isCopied := func(data []byte) bool { return copiesAll || len(data) < bufpool.Smallest }
+	rows, columns, placed := len(batch.Samples), rawColumns(batch, opts), map[string]any{}
+	copied := 1 // so that an empty field has an address too
+	for name, column := range columns {
+		if !slices.ContainsFunc(column, func(data []byte) bool { return len(data) > inlineBytes }) {
+			placed[name] = column
+			delete(columns, name)
+			continue
+		}
+		for _, data := range column {
+			if isCopied(data) {
+				copied += len(data)
 			}
 		}
 	}
@@ -46,19 +65,21 @@ func (b *fieldBuffer) place(batch *reader.Batch, opts *reader.Options, copiesAll
 	}
 	ranges, rest := unsafe.Slice((*byteRange)(unsafe.Pointer(&b.memory[0])), len(columns)*rows), b.memory[rangeBytes:]
 	clear(ranges)
-	for _, field := range fields {
-		data := field.data
-		if isCopied(data) {
-			data, rest = rest, rest[copy(rest, data):]
-		}
-		start := uintptr(unsafe.Pointer(&data[0]))
-		ranges[field.column*rows+field.row] = byteRange{start, start + uintptr(len(field.data))}
-	}
-	addresses := make(map[string]any, len(columns))
 	for name, column := range columns {
-		addresses[name] = uint64(uintptr(unsafe.Pointer(&ranges[column*rows])))
+		for row, data := range column {
+			if data == nil {
+				continue
+			}
+			size := uintptr(len(data))
+			if isCopied(data) {
+				data, rest = rest, rest[copy(rest, data):]
+			}
+			start := uintptr(unsafe.Pointer(&data[0]))
+			ranges[row] = byteRange{start, start + size}
+		}
+		placed[name], ranges = uint64(uintptr(unsafe.Pointer(&ranges[0]))), ranges[rows:]
 	}
-	return addresses, nil
+	return placed, nil
 }
 
 func (b *fieldBuffer) free() {

@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"runtime/cgo"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -31,6 +32,8 @@ type task struct {
 	reply  unsafe.Pointer // the latest
 }
 
+var replyBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // shardctlStart takes a request as JSON, and a value that goes with it as MessagePack.
 //
 //export shardctlStart
@@ -41,6 +44,7 @@ func shardctlStart(text *C.char, data unsafe.Pointer, size C.size_t) C.uintptr_t
 	t := &task{cancel: cancel, done: make(chan struct{})}
 	go func() {
 		defer close(t.done)
+		routine.GrowStack()
 		t.err = routine.Recover(func() (err error) {
 			t.result, err = serve(ctx, message, payload)
 			return err
@@ -63,10 +67,13 @@ func shardctlWait(handle C.uintptr_t, milliseconds C.int, size *C.size_t) unsafe
 	case <-time.After(time.Duration(milliseconds) * time.Millisecond):
 	}
 	reply["logs"] = logs.take()
-	packed, err := pack(nil, reply)
+	buffer := replyBuffers.Get().(*[]byte)
+	defer replyBuffers.Put(buffer)
+	packed, err := pack((*buffer)[:0], reply)
 	if err != nil {
 		packed, _ = pack(nil, map[string]any{"error": err.Error()})
 	}
+	*buffer = packed
 	C.free(t.reply)
 	t.reply, *size = C.CBytes(packed), C.size_t(len(packed))
 	return t.reply

@@ -15,6 +15,11 @@ _MEMORY: Any = ctypes.cast(1, ctypes.POINTER(ctypes.c_char))
 _RANGE_BYTES = struct.calcsize("PP")  # see internal/libshardctl/raw_fields.go
 
 
+def _copy_fields(address: int, rows: int) -> list[bytes | None]:
+    ranges = struct.iter_unpack("PP", _MEMORY[address - 1 : address - 1 + _RANGE_BYTES * rows])
+    return [_MEMORY[start - 1 : end - 1] if start else None for start, end in ranges]
+
+
 class Batch(NamedTuple):
     """A batch, but for "__key__" and "__padding__"."""
 
@@ -41,9 +46,8 @@ class Rows:
         self.valid: int = reply["valid"]
         self.is_last: bool = reply["is_last"]
         self.columns: dict[str, list[Any]] = reply["values"]
-        for field, address in reply["fields"].items():
-            ranges = struct.iter_unpack("PP", _MEMORY[address - 1 : address - 1 + _RANGE_BYTES * len(self.keys)])
-            self.columns[field] = [_MEMORY[start - 1 : end - 1] if start else None for start, end in ranges]
+        for field, placed in reply["fields"].items():
+            self.columns[field] = placed if isinstance(placed, list) else _copy_fields(placed, len(self.keys))
         pictures.complete(self.tensors, self.columns, self.keys, arrays)
         self.numeric = [name for name in reply["numeric"] if name in self.columns]  # the lists that could be tensors
         self._pictures = pictures
