@@ -174,13 +174,13 @@ func reading(name string, args ...string) contender {
 }
 
 // inPython is a contender that loops over a shardctl.Loader with those settings.
-func inPython(source string, settings map[string]any) contender {
+func inPython(source string, settings map[string]any, environment ...string) contender {
 	return contender{name: fromPython, role: ours, run: func(int) (figure, error) {
 		text, err := json.Marshal(settings)
 		if err != nil {
 			return figure{}, err
 		}
-		result, err := measure(*python, "bench/python_loop.py", source, string(text))
+		result, err := measure("env", append(environment, *python, "bench/python_loop.py", source, string(text))...)
 		total := result.total()
 		return figure{value: total.rate(), cpu: total.CPU / total.Samples, heldMiB: result.heldMiB}, err
 	}}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -18,6 +19,18 @@ func (b *bench) releasedProgram() (string, error) {
 	return filepath.Join(source, "shardctl"), once(source+".built", func() error {
 		script := `mkdir -p "$1" && git archive "$2" | tar -x -C "$1" && cd "$1" && go build ./cmd/shardctl`
 		if output, err := exec.Command("sh", "-c", script, "sh", source, releasedCommit).CombinedOutput(); err != nil {
+			return fmt.Errorf("%w: %s", err, output)
+		}
+		return nil
+	})
+}
+
+// releasedPackage builds the first release's Python package in place, and returns the folder that has it.
+func (b *bench) releasedPackage() (string, error) {
+	source := filepath.Join(b.kept, "released")
+	return filepath.Join(source, "python"), once(source+".library", func() error {
+		build := exec.Command("go", "build", "-C", source, "-buildmode=c-shared", "-o", "python/shardctl/_bin/libshardctl.so", "./cmd/libshardctl")
+		if output, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, output)
 		}
 		return nil
@@ -52,7 +65,24 @@ func (b *bench) againstRelease() error {
 		b.hold(work.title, c, c.of(us), c.of(released), goal{ratio: work.gain, of: released})
 		b.holdCPU("the CPU time of that", c.of(us), c.of(released), 1.05)
 	}
-	return nil
+	return b.againstReleaseFromPython()
+}
+
+func (b *bench) againstReleaseFromPython() error {
+	folder, err := b.releasedPackage()
+	p, dataErr := b.local(smallSet)
+	if err = errors.Join(err, dataErr); err != nil {
+		return err
+	}
+	settings := map[string]any{"decode": false, "epochs": 4}
+	old := inPython(p.local(), settings, "PYTHONPATH="+folder)
+	old.name, old.role = released, yardstick
+	const title = "1 KB samples, raw, from a Python loop"
+	c, err := b.compare(comparison{Title: "Against the first release: " + title, Unit: "samples/s"}, inPython(p.local(), settings), old)
+	if err == nil {
+		b.hold(title, c, c.of(fromPython), c.of(released), goal{ratio: 2, of: released})
+	}
+	return err
 }
 
 // holdCPU reports the ratio of two contenders' CPU time a sample.
