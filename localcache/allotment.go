@@ -101,6 +101,16 @@ func (c *Cache) takeRoom(group string, bytes, spare int64) (a *allotment, err er
 	return a, err
 }
 
+// giveBack counts off room that was taken for a file which was never made. The allotment must not be released yet.
+func (c *Cache) giveBack(a *allotment, bytes int64) {
+	_ = c.withCounter(func(counter *sizeCounter) error { // without the counter, the count stays too high until a recount
+		if hasName(a.file) {
+			counter.used -= bytes
+		}
+		return nil
+	})
+}
+
 // allot makes a new allotment, and takes so many bytes of it.
 func (c *Cache) allot(counter *sizeCounter, bytes, spare int64) (_ *allotment, err error) {
 	counter.used -= c.setAllotment(nil)

@@ -119,5 +119,6 @@ func TestOfManyWhoClaimAtOnceOneWritesTheEntry(t *testing.T) {
 	}
 	ranks.Wait()
 	c, _ := open(t, dir, 1<<30, shared)
-	check.True(t, written.Load() == entries && overcount(t, c) >= 0, "%d were written, and the count is off by %d", written.Load(), overcount(t, c))
+	extra := overcount(t, c)
+	check.True(t, written.Load() == entries && extra >= 0 && extra < 10*entries*onDisk(0), "%d were written, and the count is off by %d", written.Load(), extra)
 }

@@ -51,9 +51,8 @@ func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
 	if !key.valid() {
 		return nil, fmt.Errorf("bad cache key %v", key)
 	}
-	// A draft may become the entry at any time, so it is looked for first.
-	path, isBusy := c.findClaim(key)
-	if isBusy || exists(c.entryPath(key)) {
+	path, isFree := c.freePath(key)
+	if !isFree {
 		return nil, ErrBusy
 	}
 	if exists(path) { // its process was killed
@@ -64,6 +63,9 @@ func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
 	}
 	room, err := c.takeRoom(key.Group, onDisk(size), 0)
 	if err != nil {
+		if _, isFree := c.freePath(key); !isFree { // a rival has taken the last room for this very entry
+			return nil, ErrBusy
+		}
 		return nil, c.warnOf(err)
 	}
 	defer room.release()
@@ -72,7 +74,8 @@ func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
 		claim.keepFresh()
 		return claim, nil
 	}
-	switch { // the count stays too high until a recount
+	c.giveBack(room, onDisk(size)-onDisk(0)) // a sweep may have counted off the empty draft
+	switch {
 	case errors.Is(err, ErrBusy):
 		return nil, err
 	case errors.Is(err, fs.ErrNotExist):
@@ -80,6 +83,12 @@ func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
 		return nil, err
 	}
 	return nil, c.warnOf(err)
+}
+
+// freePath returns where to write an entry, unless that is there or is being written.
+func (c *Cache) freePath(key Key) (path string, isFree bool) {
+	path, isBusy := c.findClaim(key) // first, since a draft may become the entry at any time
+	return path, !isBusy && !exists(c.entryPath(key))
 }
 
 // createDraft needs no lock but the draft's own: of those who try at once, one creates the file.
