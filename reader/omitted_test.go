@@ -123,6 +123,20 @@ func TestWhateverNeedsAKeptPicturesBytesGetsThem(t *testing.T) {
 	}
 }
 
+func TestAnOmittedPictureThatCannotBeReadIsNotSkippedAsBad(t *testing.T) {
+	source, _ := photoFiles(4).Pack(t, "", writer.Options{})
+	cache := t.TempDir()
+	t.Setenv("SHARDCTL_CACHE", cache)
+	opts := Options{Image: keptSteps, Fields: []string{"jpg"}, CacheDecoded: true, SkipBad: true}
+	oneEpoch(t, source, opts)
+	paths, _ := keptEntries(t, cache)
+	fixture.FlipBit(t, paths[0], 100)
+	r := open(t, source, opts)
+	check.NoError(t, os.Remove(filepath.Join(source, "shard-000000.tar")))
+	check.ErrorContains(t, epochError(t, r), "shard-000000.tar")
+	check.Equal(t, r.Stats().Skipped, 0)
+}
+
 // The first release named a picture's entry by a hash of its bytes, and kept only the pixels.
 func TestThePictureEntriesOfTheFirstReleaseAreConverted(t *testing.T) {
 	files := fixture.Files{"a.png": pngOf(t, pictures.Draw(1, 4, 3)), "b.png": pngOf(t, pictures.Draw(2, 2, 5))}

@@ -2,7 +2,7 @@
 //
 // A result is named by its shard's content, by the recipe that made it, and by its place. The name also has a hash of the
 // very bytes that it was made from, unless the shard's index vouches for those. So there is no way to ask for a stale
-// one. docs/samples.md describes the entries.
+// one. docs/format.md describes the entries.
 package decoded
 
 import (
