@@ -215,8 +215,8 @@ def test_ctrl_c_loses_no_sample(pictures):
 
 
 @pytest.mark.parametrize("decode", [False, True])
-def test_raw_fields_of_any_size_stay_whole(tmp_path, decode):
-    sizes = [None, 0, 1, 5000, 16383, 16384, 300_000]
+@pytest.mark.parametrize("sizes", [[None, 0, 1, 5000, 16383, 16384, 300_000], [None, 0, 1, 2, 100, 2047, 2048]])
+def test_raw_fields_of_any_size_stay_whole(tmp_path, decode, sizes):
     blobs = [None if sizes[n % 7] is None else np.random.default_rng(n).bytes(sizes[n % 7]) for n in range(210)]
     with shardctl.Writer(tmp_path) as writer:
         for n, blob in enumerate(blobs):
