@@ -72,6 +72,9 @@ func measure(program string, args ...string) (result outcome, err error) {
 	}
 	err = cmd.Wait()
 	result.seconds, result.heldMiB = time.Since(began).Seconds(), peak()
+	if err == nil && strings.Contains(stderr.String(), "no room on its disk") { // which would spare it the writing
+		err = errors.New("the disk is too full for the cache")
+	}
 	if err != nil {
 		return result, fmt.Errorf("%s %v: %w: %s", program, args, err, lastLines(stderr.String()))
 	}

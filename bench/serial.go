@@ -157,7 +157,7 @@ func runRank(text string) error {
 	ctx := context.Background()
 	r, err := reader.Open(ctx, j.Source, reader.Options{
 		BatchSize: 256, Image: j.Image, CacheDir: j.Cache, CacheDecoded: j.CacheDecoded, Pack: j.Pack,
-		Epochs: j.Epochs, Rank: j.Rank, WorldSize: j.Ranks, Logger: slog.New(slog.DiscardHandler),
+		Epochs: j.Epochs, Rank: j.Rank, WorldSize: j.Ranks, Logger: slog.Default(),
 	})
 	if err != nil {
 		return err
