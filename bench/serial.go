@@ -69,12 +69,7 @@ func (b *bench) serialWork() error {
 		var results []string
 		isMet, target := true, number(work.target)+" a second"
 		for _, work.Ranks = range []int{1, ranks} {
-			if work.Cache = b.path("cache"); !work.isWarm {
-				if _, err := b.emptyCache(); err != nil {
-					return err
-				}
-			}
-			ceiling, why, err := b.ceiling(work.job)
+			ceiling, why, err := b.ceiling(work.job, work.isWarm)
 			if err != nil {
 				return fmt.Errorf("%s: %w", work.title, err)
 			}
@@ -89,14 +84,14 @@ func (b *bench) serialWork() error {
 	return nil
 }
 
-// ceiling runs all ranks at once, and returns their rate together if only the slowest serial part held them back.
-func (b *bench) ceiling(all job) (rate float64, why string, err error) {
+// runRanks runs all ranks at once, and returns their profiles and the number of their samples.
+func (b *bench) runRanks(all job, round int) (profiles []string, samples float64, err error) {
 	var group errgroup.Group
-	profiles, counts := make([]string, all.Ranks), make([]float64, all.Ranks)
+	counts := make([]float64, all.Ranks)
 	for rank := range all.Ranks {
 		own := all
-		own.Rank, own.Profile = rank, b.path(fmt.Sprintf("rank%d.pprof", rank))
-		profiles[rank] = own.Profile
+		own.Rank, own.Profile = rank, b.path(fmt.Sprintf("round%d-rank%d.pprof", round, rank))
+		profiles = append(profiles, own.Profile)
 		group.Go(func() error {
 			text, _ := json.Marshal(own) // it has only plain values
 			result, err := measure(os.Args[0], "-rank-job", string(text))
@@ -104,14 +99,31 @@ func (b *bench) ceiling(all job) (rate float64, why string, err error) {
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return 0, "", err
-	}
-	seconds, err := secondsUnder(profiles)
-	var samples, worst float64
+	err = group.Wait()
 	for _, count := range counts {
 		samples += count
 	}
+	return profiles, samples, err
+}
+
+// ceiling returns the ranks' rate together if only the slowest serial part held them back. It adds up the rounds'
+// profiles, since one epoch gives such a part only a few of the profiler's ticks.
+func (b *bench) ceiling(all job, isWarm bool) (rate float64, why string, err error) {
+	var profiles []string
+	var samples, worst float64
+	for round := range *runs {
+		if all.Cache = b.path("cache"); !isWarm {
+			if _, err := b.emptyCache(); err != nil {
+				return 0, "", err
+			}
+		}
+		more, count, err := b.runRanks(all, round)
+		if err != nil {
+			return 0, "", err
+		}
+		profiles, samples = append(profiles, more...), samples+count
+	}
+	seconds, err := secondsUnder(profiles)
 	for _, part := range serialParts {
 		each, sharers := 0.0, float64(all.Ranks)
 		for function := range strings.FieldsSeq(part.functions) {
