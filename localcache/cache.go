@@ -180,6 +180,15 @@ func (c *Cache) warnOf(cause error) error {
 	return cause
 }
 
+// warnOfFailedWrite is warnOf for an entry that had room, so that a missing file or folder means a deleted cache.
+func (c *Cache) warnOfFailedWrite(cause error) error {
+	if errors.Is(cause, fs.ErrNotExist) {
+		c.warnOfDeletion()
+		return cause
+	}
+	return c.warnOf(cause)
+}
+
 func (c *Cache) warnOfDeletion() {
 	c.warn(&c.deletionWarning, "it was deleted while in use, and is filled again")
 }

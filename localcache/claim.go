@@ -75,14 +75,10 @@ func (c *Cache) Claim(key Key, size int64) (*Claim, error) {
 		return claim, nil
 	}
 	c.giveBack(room, onDisk(size)-onDisk(0)) // a sweep may have counted off the empty draft
-	switch {
-	case errors.Is(err, ErrBusy):
-		return nil, err
-	case errors.Is(err, fs.ErrNotExist):
-		c.warnOfDeletion()
+	if errors.Is(err, ErrBusy) {
 		return nil, err
 	}
-	return nil, c.warnOf(err)
+	return nil, c.warnOfFailedWrite(err)
 }
 
 // freePath returns where to write an entry, unless that is there or is being written.
@@ -150,11 +146,8 @@ func (claim *Claim) Commit(data []byte) error {
 	if err == nil {
 		return claim.end()
 	}
-	if claim.Abandon(); errors.Is(err, fs.ErrNotExist) {
-		claim.cache.warnOfDeletion()
-		return err
-	}
-	return claim.cache.warnOf(err)
+	claim.Abandon()
+	return claim.cache.warnOfFailedWrite(err)
 }
 
 // publish is syscall.Rename, since os.Rename first looks whether the entry is a folder.
@@ -162,11 +155,8 @@ func (claim *Claim) publish() error {
 	return syscall.Rename(claim.file.Name(), claim.cache.entryPath(claim.key))
 }
 
-// hasName is false for nil, and once the cache has been deleted. The name may then be that of somebody else's draft.
+// hasName is false once the cache has been deleted. The name may then be that of somebody else's draft.
 func hasName(draft *os.File) bool {
-	if draft == nil {
-		return false
-	}
 	own, _ := draft.Stat()
 	named, _ := os.Lstat(draft.Name())
 	return os.SameFile(own, named)

@@ -3,7 +3,6 @@ package localcache
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"time"
@@ -29,14 +28,10 @@ func (c *Cache) Put(key Key, data []byte, spare int64) error {
 		return fmt.Errorf("bad cache key %v", key)
 	}
 	err := c.put(key, data, spare)
-	switch {
-	case err == nil || (spare > 0 && errors.Is(err, ErrFull)):
-		return err
-	case errors.Is(err, fs.ErrNotExist):
-		c.warnOfDeletion()
+	if err == nil || (spare > 0 && errors.Is(err, ErrFull)) {
 		return err
 	}
-	return c.warnOf(err)
+	return c.warnOfFailedWrite(err)
 }
 
 func (c *Cache) put(key Key, data []byte, spare int64) error {
