@@ -172,7 +172,8 @@ func (l *load) prepare(j *job) (err error) {
 	if narrows {
 		narrow(j.table, j.Samples, fields)
 	}
-	if l.omit(j); j.hasOmitted {
+	l.omit(j)
+	if j.hasOmitted {
 		j.selected, j.selects = rangesOf(j.table, minDiskSkip), true
 	} else if narrows {
 		j.selected = rangesOf(j.table, minSkip)
@@ -180,7 +181,9 @@ func (l *load) prepare(j *job) (err error) {
 	}
 	if j.partial = j.selects && l.shard.Compression == catalog.None; j.partial {
 		j.ranges = j.selected
-		j.key.Name += selectionName(j.table, j.hasOmitted)
+		if l.fetcher.CacheFor(l.shard) != nil { // the name costs a hash of every member
+			j.key.Name += selectionName(j.table, j.hasOmitted)
+		}
 	}
 	if j.selects {
 		rebase(j.table, j.selected)

@@ -72,7 +72,8 @@ func selectionName(table *catalog.Table, hasOmitted bool) string {
 	for i := range table.Len() {
 		_, members := table.At(i)
 		for _, member := range members {
-			if fmt.Fprintln(hash, i, table.Field(&member)); hasOmitted {
+			fmt.Fprintln(hash, i, table.Field(&member))
+			if hasOmitted {
 				fmt.Fprintln(hash, member.Size)
 			}
 		}

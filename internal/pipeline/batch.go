@@ -123,7 +123,8 @@ func (b *Batch) firstGood(ctx context.Context) *standIn {
 	}
 	item := b.Items[slices.Index(b.Faults, nil)]
 	stored := output.NewBatch(ctx, b.Env, supply.Step{Items: []supply.Item{item}})
-	if stored.Load(0, 1); item.Part.HasOmitted() && stored.Restore(0) != nil {
+	stored.Load(0, 1)
+	if item.Part.HasOmitted() && stored.Restore(0) != nil {
 		return nil
 	}
 	return &standIn{output.Clone(&stored.Samples[0]), item.Seed}
