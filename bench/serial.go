@@ -46,7 +46,7 @@ type job struct {
 
 // serialWork finds from CPU profiles the rate that no number of cores could pass.
 func (b *bench) serialWork() error {
-	const ranks, nodeTarget = 8, 100_000
+	const ranks, nodeTarget, processTarget = 8, 100_000.0, 3e6
 	photos, err := b.remote(photoSet)
 	small, smallErr := b.local(smallSet)
 	_, _, documentsErr := writeDocuments(b.path("documents"))
@@ -57,25 +57,28 @@ func (b *bench) serialWork() error {
 	for _, work := range []struct {
 		title string
 		job
-		isWarm bool    // it reads the cache that the one before filled
-		target float64 // of a node, or else of each process
+		isWarm       bool // it reads the cache that the one before filled
+		isPerProcess bool // the target is processTarget, and not nodeTarget
 	}{
-		{"photos, as the cache fills", job{Source: photos.remote(), Image: augment, Epochs: 1}, false, nodeTarget},
-		{"photos, as the decoded cache fills", job{Source: photos.remote(), Image: keptSteps, CacheDecoded: true, Epochs: 1}, false, nodeTarget},
-		{"photos from the decoded cache", job{Source: photos.remote(), Image: keptSteps, CacheDecoded: true, Epochs: 5}, true, nodeTarget},
-		{"1 KB samples", job{Source: small.local(), Epochs: 40}, false, 3e6},
-		{"packed documents", job{Source: b.path("documents"), Pack: map[string]int{"npy": 4096}, Epochs: 10}, false, nodeTarget},
+		{"photos, as the cache fills", job{Source: photos.remote(), Image: augment, Epochs: 1}, false, false},
+		{"photos, as the decoded cache fills", job{Source: photos.remote(), Image: keptSteps, CacheDecoded: true, Epochs: 1}, false, false},
+		{"photos from the decoded cache", job{Source: photos.remote(), Image: keptSteps, CacheDecoded: true, Epochs: 5}, true, false},
+		{"1 KB samples", job{Source: small.local(), Epochs: 40}, false, true},
+		{"packed documents", job{Source: b.path("documents"), Pack: map[string]int{"npy": 4096}, Epochs: 10}, false, false},
 	} {
 		var results []string
-		isMet, target := true, number(work.target)+" a second"
+		isMet, target := true, number(nodeTarget)+" a second"
+		if work.isPerProcess {
+			target = number(processTarget) + " a second a process"
+		}
 		for _, work.Ranks = range []int{1, ranks} {
 			ceiling, why, err := b.ceiling(work.job, work.isWarm)
 			if err != nil {
 				return fmt.Errorf("%s: %w", work.title, err)
 			}
-			least := work.target
-			if work.target != nodeTarget {
-				least, target = least*float64(work.Ranks), number(work.target)+" a second a process"
+			least := nodeTarget
+			if work.isPerProcess {
+				least = processTarget * float64(work.Ranks)
 			}
 			isMet, results = isMet && ceiling >= least, append(results, fmt.Sprintf("%s a second (%s)", number(ceiling), why))
 		}
