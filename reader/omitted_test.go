@@ -34,12 +34,11 @@ func pngOf(t *testing.T, picture image.Image) []byte {
 func turnedPhotos(t *testing.T, count int) fixture.Files {
 	files := photoFiles(count)
 	for i, key := range keysUpTo(count) {
-		exif := append([]byte("\xff\xe1\x00\x22Exif\x00\x00MM\x00*\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00"), byte(1+i%8), 0, 0, 0, 0, 0, 0)
 		mask := image.NewGray(image.Rect(0, 0, 40+i%9, 30))
 		for n := range mask.Pix {
 			mask.Pix[n] = byte(n + i)
 		}
-		files[key+".jpg"], files[key+".png"] = slices.Concat(files[key+".jpg"][:2], exif, files[key+".jpg"][2:]), pngOf(t, mask)
+		files[key+".jpg"], files[key+".png"] = pictures.WithOrientation(files[key+".jpg"], byte(1+i%8)), pngOf(t, mask)
 	}
 	return files
 }

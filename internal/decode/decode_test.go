@@ -128,11 +128,6 @@ func TestReducedAndPureGoDecodingAreClose(t *testing.T) {
 	}
 }
 
-// withOrientation puts an EXIF segment into a JPEG.
-func withOrientation(jpeg []byte, orientation byte) []byte {
-	return slices.Concat(jpeg[:2], []byte("\xff\xe1\x00\x1eExif\x00\x00MM\x00*\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00"), []byte{orientation, 0, 0}, jpeg[2:])
-}
-
 func TestFoldedStepsEqualOneAtATime(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		names := rapid.SliceOfN(rapid.SampledFrom([]string{
@@ -140,7 +135,7 @@ func TestFoldedStepsEqualOneAtATime(t *testing.T) {
 			"random-crop=13x30:pad=3/0/1/9:pad-if-needed=true", "pad=21x50:fill=123456", "center-crop=30:pad-mode=reflect", "random-resized-crop=17x9:filter=nearest",
 		}), 1, 5).Draw(t, "steps")
 		data := pictures.JPEG(0, rapid.IntRange(9, 60).Draw(t, "width"), rapid.IntRange(9, 60).Draw(t, "height"))
-		data = withOrientation(data, rapid.ByteRange(1, 8).Draw(t, "orientation"))
+		data = pictures.WithOrientation(data, rapid.ByteRange(1, 8).Draw(t, "orientation"))
 		seed := rapid.Uint64().Draw(t, "seed")
 		folded, rng := decoder(t, strings.Join(names, ",")).mustRun(t, data, seed), seeded.New(seed)
 		var rgb []byte
@@ -229,7 +224,7 @@ func TestBrokenPicturesNameTheCause(t *testing.T) {
 }
 
 func FuzzDecode(f *testing.F) {
-	f.Add(withOrientation(pictures.JPEG(1, 40, 30), 6), uint64(1))
+	f.Add(pictures.WithOrientation(pictures.JPEG(1, 40, 30), 6), uint64(1))
 	f.Add(corpus.Read(f, []string{corpus.File("animated.webp")})[0], uint64(1))
 	for _, encode := range []func(io.Writer, image.Image) error{
 		png.Encode, gobmp.Encode,

@@ -60,7 +60,7 @@ func TestAMaskFollowsItsPicture(t *testing.T) {
 		}
 		picture, err := EncodeJPEG(slope.Pix, shape, 100)
 		check.NoError(t, err)
-		picture = withOrientation(picture, rapid.ByteRange(1, 8).Draw(t, "orientation"))
+		picture = pictures.WithOrientation(picture, rapid.ByteRange(1, 8).Draw(t, "orientation"))
 		d, seed := decoder(t, "grey,mask-fill=200,"+rapid.SampledFrom(movingSteps).Draw(t, "steps")), rapid.Uint64().Draw(t, "seed")
 		origin, err := d.first().OriginOf(picture)
 		check.NoError(t, err)

@@ -47,7 +47,7 @@ func TestReleasedStepsKeepTheirPixelsMasksAndCacheKeys(t *testing.T) {
 	maskFile, png, jpeg := encodePNG(t, mask), encodePNG(t, (*image.NRGBA)(drawn)), pictures.JPEG(1, 131, 94)
 	for format, turned := range map[string]func(orientation byte) []byte{
 		"png":  func(n byte) []byte { return pngWithOrientation(png, n) },
-		"jpeg": func(n byte) []byte { return withOrientation(jpeg, n) },
+		"jpeg": func(n byte) []byte { return pictures.WithOrientation(jpeg, n) },
 	} {
 		t.Run(format, func(t *testing.T) {
 			if format == "jpeg" {

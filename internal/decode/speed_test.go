@@ -124,7 +124,7 @@ func BenchmarkAfterTheCache(b *testing.B) {
 
 func TestNoAllocationPerPicture(t *testing.T) {
 	needTurbo(t)
-	data := withOrientation(pictures.JPEG(1, 90, 70), 6)
+	data := pictures.WithOrientation(pictures.JPEG(1, 90, 70), 6)
 	d := decoder(t, cachedAugment, recipes["timm"][0], recipes["DINOv2"][1], dinoLocal)
 	rows, err := d.rowsFor(data, nil)
 	check.NoError(t, err)

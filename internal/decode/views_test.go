@@ -48,7 +48,7 @@ func TestTheCacheChangesNoByte(t *testing.T) {
 	t.Run("sizes", func(t *testing.T) {
 		checkCaching(t, rapid.Custom(func(t *rapid.T) []byte {
 			data := pictures.JPEG(0, rapid.IntRange(1, 200).Draw(t, "width"), rapid.IntRange(1, 200).Draw(t, "height"))
-			return withOrientation(data, rapid.ByteRange(1, 8).Draw(t, "orientation"))
+			return pictures.WithOrientation(data, rapid.ByteRange(1, 8).Draw(t, "orientation"))
 		}))
 	})
 	t.Run("kinds", func(t *testing.T) {
@@ -103,7 +103,7 @@ func checkCache(t check.T, memory []fenced, data []byte, seed uint64, views ...s
 
 func TestEachViewIsWhatItsStepsGiveAlone(t *testing.T) {
 	views := []string{"random-resized-crop=60,flip", "random-resized-crop=60,flip", "grey,random-crop=31,trivial-augment", "resize=20,flip", "resize=20,random-crop=9"}
-	data := withOrientation(pictures.JPEG(1, 150, 110), 6) // too small to be reduced for the crops
+	data := pictures.WithOrientation(pictures.JPEG(1, 150, 110), 6) // too small to be reduced for the crops
 	for seed := range uint64(20) {
 		rows := decoder(t, views...).mustDecode(t, data, nil, seed, nil)
 		for view, row := range rows {
@@ -181,7 +181,7 @@ func TestTheMatrixLeadsToTheSamePixel(t *testing.T) {
 }
 
 func TestGeometryCountsInTheUprightPicture(t *testing.T) {
-	data := withOrientation(pictures.JPEG(1, 200, 100), 6)
+	data := pictures.WithOrientation(pictures.JPEG(1, 200, 100), 6)
 	for list, want := range map[string][7]int32{
 		"decode":                                      {100, 200, 0, 0, 100, 200, 0},
 		"ignore-exif,flip:p=1":                        {200, 100, 0, 0, 200, 100, 1},

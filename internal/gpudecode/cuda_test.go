@@ -51,8 +51,7 @@ func TestCUDAKernelGivesTheHostsBytes(t *testing.T) {
 	r, device := open(t)
 	rapid.Check(t, func(t *rapid.T) {
 		file := pictures.JPEG(1, rapid.IntRange(1, 50).Draw(t, "width"), rapid.IntRange(9, 50).Draw(t, "height"))
-		exif := append([]byte("\xff\xe1\x00\x1eExif\x00\x00MM\x00*\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00"), rapid.ByteRange(1, 8).Draw(t, "orientation"), 0, 0)
-		file = slices.Concat(file[:2], exif, file[2:])
+		file = pictures.WithOrientation(file, rapid.ByteRange(1, 8).Draw(t, "orientation"))
 		for range 4 {
 			list, cache := strings.Join(rapid.SliceOfN(rapid.SampledFrom(everyStep), 1, 4).Draw(t, "steps"), ","), decode.Cache(nil)
 			if rapid.Bool().Draw(t, "cached") {

@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -43,6 +44,12 @@ func JPEG(n, width, height int) []byte {
 	var file bytes.Buffer
 	_ = jpeg.Encode(&file, Draw(n, width, height), &jpeg.Options{Quality: 92}) // a buffer takes every write
 	return file.Bytes()
+}
+
+// WithOrientation puts an EXIF segment into a JPEG.
+func WithOrientation(file []byte, orientation byte) []byte {
+	const exif = "\xff\xe1\x00\x1eExif\x00\x00MM\x00*\x00\x00\x00\x08\x00\x01\x01\x12\x00\x03\x00\x00\x00\x01\x00"
+	return slices.Concat(file[:2], []byte(exif), []byte{orientation, 0, 0}, file[2:])
 }
 
 // Load returns up to limit JPEG files from under dir or, if dir is empty, drawn ones of a photo's size.
