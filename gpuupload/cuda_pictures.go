@@ -87,8 +87,8 @@ func (b *cudaPictures) RenderTarget() uintptr {
 // target before Upload.
 func (b *cudaPictures) AwaitTarget(stream cu.Stream) error { return stream.Wait(b.ready, 0) }
 
-// Rendered says that a row which has been Filled will be in the target. Any other row is black.
-func (b *cudaPictures) Rendered(row int) { b.origins()[row].source = int32(row) }
+// Rendered says that a row which has been Filled will be at a place in the target. Any other row is black.
+func (b *cudaPictures) Rendered(row, place int) { b.origins()[row].source = int32(place) }
 
 // Upload's copy need not wait for the consumers, which read only what the kernel writes.
 func (b *cudaPictures) Upload(n int) error {

@@ -22,7 +22,7 @@ import (
 type Options struct {
 	// Listen is HOST:PORT. The default is 127.0.0.1:7420, and port 0 takes a free one.
 	Listen string
-	// Token is what clients must then present. An address beyond loopback is refused without one.
+	// Token is what clients must then present. Without one it serves only this user, and only on loopback.
 	Token string
 	// Ready, unless nil, is called once the service answers, with the URL of each folder of shards.
 	Ready func(urls []string)
@@ -54,6 +54,11 @@ func Serve(ctx context.Context, source string, opts Options) error {
 		return err
 	}
 	defer listener.Close()
+	if opts.Token == "" {
+		if _, err := ownerOf(listener.Addr().(*net.TCPAddr), &net.TCPAddr{}); err != nil {
+			return fmt.Errorf("%w: this system does not tell which user a client is (%w), so %s", ErrOptions, err, tokenIsNeeded)
+		}
+	}
 	s := &server{token: opts.Token, metrics: newMetrics(), reads: make(chan struct{}, maxReads), posts: make(chan struct{}, maxPosts)}
 	if s.fetcher, err = fetch.New(fetch.Config{
 		S3: opts.S3, IndexDir: opts.IndexDir, CacheDir: opts.CacheDir, CacheSize: opts.CacheSize, CacheShared: opts.CacheShared,
@@ -81,7 +86,7 @@ func Serve(ctx context.Context, source string, opts Options) error {
 		s.prefetcher.close()
 	}()
 	web := &http.Server{
-		Handler: s.handler(), BaseContext: func(net.Listener) context.Context { return ctx },
+		Handler: s.handler(), BaseContext: func(net.Listener) context.Context { return ctx }, ConnContext: withOwner,
 		ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelWarn),
 	}

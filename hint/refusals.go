@@ -47,24 +47,29 @@ func answerError(w http.ResponseWriter, err error) {
 // A token must stand in a URL as it is, and mean nothing to a brace pattern.
 var tokenPattern = regexp.MustCompile(`^[A-Za-z0-9._~-]*$`)
 
+const tokenIsNeeded = "a token is needed: set SHARDCTL_TOKEN, or pass --token-file"
+
 func checkToken(token string, address *net.TCPAddr) error {
 	switch {
 	case !tokenPattern.MatchString(token):
 		return errors.New("the token may have only letters, digits and . _ ~ - (openssl rand -hex 16 makes one)")
 	case token == "" && !address.IP.IsLoopback():
-		return fmt.Errorf("%s can be reached from other machines, so a token is needed: set SHARDCTL_TOKEN, or pass --token-file", address)
+		return fmt.Errorf("%s can be reached from other machines, so %s", address, tokenIsNeeded)
 	}
 	return nil
 }
 
 var crossOrigin = http.NewCrossOriginProtection()
 
-// admit checks the token. Without one, it keeps out the web pages that a browser on this machine shows.
+// admit checks the token. Without one, it keeps out the machine's other users, and the web pages that a browser shows.
 func admit(token string, w http.ResponseWriter, r *http.Request) error {
 	if token == "" {
 		host := (&url.URL{Host: r.Host}).Hostname()
 		if (net.ParseIP(host) == nil && !strings.EqualFold(host, "localhost")) || crossOrigin.Check(r) != nil {
 			return refuse(http.StatusForbidden, "without a token, the service answers only at localhost or an IP address, and not to web pages")
+		}
+		if !isFromOwnUser(r) {
+			return refuse(http.StatusForbidden, "the service answers only the user who started it; for others, %s", tokenIsNeeded)
 		}
 		return nil
 	}

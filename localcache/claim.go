@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -22,13 +23,14 @@ const (
 )
 
 // Claim is the sole right to write an entry, and the room for it. End it with Commit or Abandon. Others may write the
-// entry too once the claim is 30 seconds old, or its process has been suspended for 5.
+// entry too once the claim has gone unrenewed for 30 seconds, or its process has been suspended for 5.
 type Claim struct {
-	cache    *Cache
-	key      Key
-	file     *os.File
-	timer    *time.Timer
-	writeErr error
+	cache      *Cache
+	key        Key
+	file       *os.File
+	timer      *time.Timer
+	writeErr   error
+	heartbeats atomic.Int32 // since it was made or renewed
 }
 
 // findClaim returns the file in which an entry is being written, or else the one in which it can be. A stale claim
@@ -113,14 +115,23 @@ func (c *Cache) createDraft(key Key, path string, size int64) (*os.File, error) 
 func (claim *Claim) keepFresh() {
 	file := claim.file
 	claim.timer = time.AfterFunc(heartbeat, func() {
-		for range maxHeartbeats {
+		for {
 			if _, err := file.Stat(); err != nil {
 				return // the claim has ended
 			}
-			touch(file.Name())
+			if claim.heartbeats.Add(1) <= maxHeartbeats {
+				touch(file.Name())
+			}
 			time.Sleep(heartbeat)
 		}
 	})
+}
+
+// Renew shows that a long write goes on, so that others keep waiting for it. It returns the first failure of WriteAt.
+func (claim *Claim) Renew() error {
+	claim.heartbeats.Store(0)
+	touch(claim.file.Name())
+	return claim.writeErr
 }
 
 // WriteAt writes some of an entry that is too large to hold in memory; Commit(nil) then stores it. A failure is left

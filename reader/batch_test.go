@@ -36,8 +36,10 @@ func TestTensorsLineUpWithSamplesAroundBadOnes(t *testing.T) {
 				pixels, _ := sample.Field("jpg")
 				check.Equal(t, pixels, image.Data[300*row:][:300])
 				check.Equal(t, fmt.Sprintf("%05d", binary.NativeEndian.Uint64(classes.Data[8*row:])), sample.Key)
-				check.Equal(t, sample.Padding, rows[sample.Key] != "")
-				rows[sample.Key] = string(pixels)
+				if !sample.Padding {
+					check.Equal(t, rows[sample.Key], "")
+					rows[sample.Key] = string(pixels)
+				}
 			}
 		}
 		return rows, r.Stats()

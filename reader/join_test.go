@@ -1,13 +1,18 @@
 package reader
 
 import (
+	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/internal/testkit/s3server"
+	"github.com/shardctl/shardctl/localcache"
 	"github.com/shardctl/shardctl/tarshard"
 	"github.com/shardctl/shardctl/writer"
 )
@@ -42,7 +47,7 @@ func TestJoinedFieldsComeByKeyInAnyOrder(t *testing.T) {
 	for _, c := range []struct {
 		opts   Options
 		copies int
-	}{{Options{CacheDir: cache, Fields: []string{"emb"}}, 1}, {Options{CacheDir: cache}, 0}, {Options{CacheDir: CacheOff, Memory: 1 << 20, BatchSize: 4}, 1}} {
+	}{{Options{CacheDir: cache, Fields: []string{"emb"}}, 1}, {Options{CacheDir: cache}, 1}, {Options{CacheDir: cache}, 0}, {Options{CacheDir: CacheOff, Memory: 1 << 20, BatchSize: 4}, 1}} {
 		var log fixture.Log
 		c.opts.Join, c.opts.Logger = joins, log.Logger()
 		r, got := open(t, source, c.opts), []string{}
@@ -59,7 +64,7 @@ func TestJoinedFieldsComeByKeyInAnyOrder(t *testing.T) {
 			}
 		}
 		check.Equal(t, got, keysOf(plain))
-		check.Equal(t, []int{log.Count("WARN"), log.Count("a copy in their order")}, []int{c.copies, c.copies})
+		check.Equal(t, []int{log.Count("WARN"), log.Count("written in their order")}, []int{0, c.copies})
 	}
 
 	state, err := open(t, source, Options{Join: joins[:1], CacheDir: cache}).State()
@@ -82,4 +87,50 @@ func TestKeysWithoutOneMatchAreFoundBeforeTheFirstBatch(t *testing.T) {
 	r := open(t, source, opts)
 	check.Equal(t, sortedKeys(readEpoch(t, r, files)), keys[3:])
 	check.Equal(t, r.Stats().Skipped, 3)
+}
+
+func TestAReorderedCopyLiesInTheCache(t *testing.T) {
+	keys := keysUpTo(200)
+	source, _ := named(200, "").Pack(t, "", writer.Options{})
+	files := fixture.Random(3, 200, 5000)
+	other, _ := files.Pack(t, "", writer.Options{Seed: 1})
+	maps.Copy(files, named(200, ""))
+	opts := Options{Join: []string{other}, CacheDir: t.TempDir(), CacheSize: 500_000, Logger: slog.New(slog.DiscardHandler)}
+	_, err := Open(t.Context(), source, opts)
+	check.ErrorContains(t, err, "its copy in their order needs", "raise --cache-size")
+
+	opts.CacheSize = 1 << 30
+	var ranks errgroup.Group
+	var log fixture.Log
+	for range 4 {
+		ranks.Go(func() error {
+			r, err := Open(t.Context(), source, Options{Join: opts.Join, CacheDir: opts.CacheDir, CacheSize: opts.CacheSize, Logger: log.Logger()})
+			if err != nil {
+				return err
+			}
+			return r.Close()
+		})
+	}
+	check.NoError(t, ranks.Wait())
+	check.Equal(t, log.Count("written in their order"), 1)
+	copies, err := filepath.Glob(filepath.Join(opts.CacheDir, "*", "groups", "*", "j0"))
+	check.NoError(t, err)
+	fixture.FlipBit(t, copies[0], 100_000)
+	opts.SkipBad = true
+	damaged := open(t, source, opts)
+	check.ErrorContains(t, epochError(t, damaged), "reordered copy", "run this again")
+	check.NoError(t, damaged.Close())
+
+	r := open(t, source, opts)
+	cache, err := localcache.Open(opts.CacheDir, localcache.Options{})
+	check.NoError(t, err)
+	defer cache.Close()
+	check.True(t, slices.ContainsFunc(cache.List(), func(u localcache.Usage) bool {
+		return u.Source == other+" in the order of "+source && u.Bytes > 500_000 && u.InUse
+	}), "the cache lists %v", cache.List())
+	check.Equal(t, sortedKeys(readEpoch(t, r, files)), keys)
+	check.NoError(t, r.Close())
+	_, err = cache.Prune(0)
+	check.NoError(t, err)
+	check.Equal(t, len(fixture.Read(t, opts.CacheDir)), 1) // its count of bytes
 }

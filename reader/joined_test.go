@@ -46,7 +46,7 @@ func TestJoinedDatasetsAreSplitEachByItself(t *testing.T) {
 	a, _ := named(130, "a").Pack(t, "", writer.Options{ShardSamples: 70})
 	b, _ := named(200, "b").Pack(t, "", writer.Options{ShardSamples: 100})
 	side := func(source string, split Split) []string {
-		return sortedKeys(readEpoch(t, open(t, source, Options{Split: split}), nil))
+		return sortedKeys(readEpoch(t, open(t, source, Options{Split: split, SplitBy: SplitByPosition}), nil))
 	}
 	for _, split := range []Split{SplitTrain, SplitVal} {
 		want := append(side(a, split), side(b, split)...)
@@ -68,8 +68,8 @@ func TestAStateOfTheFirstReleaseResumesIntoItsOwnSplit(t *testing.T) {
 
 func TestASplitByKeySurvivesAppendsAndRepacking(t *testing.T) {
 	val := func(source string) []string {
-		train := sortedKeys(readEpoch(t, open(t, source, Options{Split: SplitTrain, SplitBy: SplitByKey}), nil))
-		keys := sortedKeys(readEpoch(t, open(t, source, Options{Split: SplitVal, SplitBy: SplitByKey}), nil))
+		train := sortedKeys(readEpoch(t, open(t, source, Options{Split: SplitTrain}), nil))
+		keys := sortedKeys(readEpoch(t, open(t, source, Options{Split: SplitVal}), nil))
 		check.Equal(t, int64(len(slices.Compact(slices.Sorted(slices.Values(append(train, keys...)))))), open(t, source, Options{}).Len())
 		check.Equal(t, int64(len(train)+len(keys)), open(t, source, Options{}).Len())
 		return keys
@@ -81,4 +81,43 @@ func TestASplitByKeySurvivesAppendsAndRepacking(t *testing.T) {
 	named(100, "b").Pack(t, source, writer.Options{Append: true})
 	repacked, _ := named(400, "a").Pack(t, "", writer.Options{Seed: 9, ShardSamples: 33})
 	check.Equal(t, [][]string{val(source)[:len(before)], val(repacked)}, [][]string{before, before})
+}
+
+func TestAStateKeepsItsSplitByPosition(t *testing.T) {
+	a, _ := named(300, "a").Pack(t, "", writer.Options{})
+	b, _ := named(100, "b").Pack(t, "", writer.Options{})
+	for name, c := range map[string]struct {
+		source     string
+		opts       Options
+		newWeights []float64
+	}{
+		"plain":      {a, Options{BatchSize: 8}, nil},
+		"planned":    {a, Options{BatchBudget: map[string]float64{"txt.bytes": 40}}, nil},
+		"reweighted": {a + "::" + b, Options{BatchSize: 8, Weights: []float64{1, 1}}, []float64{3, 1}},
+	} {
+		c.opts.Split, c.opts.SplitBy = SplitTrain, SplitByPosition
+		before := open(t, c.source, c.opts)
+		_, err := tryRead(t, before, nil, 3)
+		check.NoError(t, err)
+		state := stateOf(t, before)
+		c.opts.Weights = c.newWeights
+		rest := func(by SplitBy) (*Reader, []step) {
+			c.opts.SplitBy = by
+			r := open(t, c.source, c.opts)
+			check.NoError(t, r.Restore(state))
+			check.NoError(t, r.Restore(stateOf(t, r)))
+			return r, readEpoch(t, r, nil)
+		}
+		_, want := rest(SplitByPosition)
+		resumed, got := rest("")
+		check.True(t, slices.Equal(keysOf(got), keysOf(want)), "%s resumes elsewhere", name)
+
+		val := open(t, a, Options{Split: SplitVal})
+		check.ErrorContains(t, epochError(t, val), "would share samples", "--split-by position")
+		readEpoch(t, open(t, a, Options{Split: SplitVal, SplitBy: SplitByPosition}), nil)
+		check.NoError(t, resumed.Close())
+		readEpoch(t, val, nil)
+		c.opts.SplitBy = SplitByKey
+		check.ErrorContains(t, open(t, c.source, c.opts).Restore(state), "another subset")
+	}
 }

@@ -60,7 +60,7 @@ func (p *lossPolicy) apply(batch *pipeline.Batch, stats *Stats) error {
 	}
 	if lost := seen - stats.Samples; float64(lost) > mostPadding*float64(counted) && p.opts.Padding != PaddingDrop && batch.Packed == nil && !p.hasWarned {
 		p.hasWarned = true
-		p.opts.Logger.Warn(fmt.Sprintf("%d%% of the rows are padding: copies of other rows, in the place of filtered or skipped samples. Leave them out of the loss, or pass --padding drop for shorter batches", 100*lost/seen))
+		p.opts.Logger.Warn(fmt.Sprintf("%d%% of the rows are padding: copies of other samples, in the place of filtered or skipped ones. Leave them out of the loss, or leave those samples out beforehand with --where or --drop-keys", 100*lost/seen))
 	}
 	return nil
 }

@@ -80,7 +80,7 @@ func TestADamagedCacheEntryIsFetchedAgain(t *testing.T) {
 	files, cache := fixture.Random(4, 40, 50<<10), t.TempDir()
 	source, _ := files.Pack(t, "s3://datasets/d", writer.Options{})
 	want := readEpoch(t, open(t, source, Options{CacheDir: cache, Epochs: 1}), files)
-	entries, err := filepath.Glob(filepath.Join(cache, "*", "groups", "*", "*"))
+	entries, err := filepath.Glob(filepath.Join(cache, "*", "groups", "*", "[^e]*")) // the entries of versions are empty
 	check.NoError(t, errors.Join(err, os.Truncate(entries[0], 10)))
 	for _, entry := range entries[1:] {
 		fixture.FlipBit(t, entry, 20)

@@ -58,7 +58,7 @@ type Options struct {
 	Split     Split
 	ValShare  float64
 	SplitSeed uint64
-	// SplitBy says what decides a sample's side. The default is SplitByPosition.
+	// SplitBy says what decides a sample's side. The default is SplitByKey, unless a restored state was split by position.
 	SplitBy SplitBy
 
 	// Join names datasets whose fields are added to each sample, by its key. A field in several comes from the last.
@@ -94,7 +94,8 @@ type Options struct {
 	// and txt a string. json and mp are as encoding/json gives them, with json.Number. npy is an Array, and so are
 	// npz.NAME and ten.0, ten.1 and so on. wav is a float32 Array of [frames, channels], beside wav.rate.
 	Decode bool
-	// PadValue fills up the shorter arrays of a batch, but for those whose tensor has a value of its own in PadValues.
+	// PadValue fills up the shorter arrays of a batch, but for sound and for those whose tensor has a value of its own in
+	// PadValues. There "labels" also stands for labels.npy, and a name that no padded tensor has is an error.
 	PadValue  float64
 	PadValues map[string]float64
 	// Decoders parse fields by extension, such as "flac" or "depth.bin", with or without Decode and in place of it.
@@ -187,7 +188,7 @@ type SplitBy string
 
 // The ways to split.
 const (
-	SplitByPosition SplitBy = "position" // its place in its dataset, which gives exact shares
+	SplitByPosition SplitBy = "position" // its place in its dataset, which gives exact shares, and changes with an append or repacking
 	SplitByKey      SplitBy = "key"      // its key, so that it keeps its side through appends and repacking
 )
 
@@ -196,7 +197,7 @@ type Padding string
 
 // The kinds of padding.
 const (
-	PaddingFill Padding = "fill" // they are copies of other rows, so that every batch has its full size
+	PaddingFill Padding = "fill" // they are copies of samples of the next steps, so that every batch has its full size
 	PaddingDrop Padding = "drop" // they are left out, so that a batch may be shorter, or even have no rows
 )
 
@@ -207,6 +208,8 @@ const (
 	maxBatchSize = 1 << 24
 	maxWorldSize = 1 << 20
 	maxParallel  = 4096
+
+	defaultValShare = 0.1
 )
 
 var tails = map[Tail]order.Tail{TailKeep: order.Keep, TailDrop: order.Drop, TailPad: order.Pad}
@@ -219,7 +222,7 @@ func (o *Options) complete() (err error) {
 		}
 	}
 	o.BatchSize, o.Tail, o.Lanes, o.Window = cmp.Or(o.BatchSize, 64), cmp.Or(o.Tail, TailKeep), cmp.Or(o.Lanes, order.DefaultLanes), cmp.Or(o.Window, 1)
-	o.MaxBadShare, o.ValShare = cmp.Or(o.MaxBadShare, 0.1), cmp.Or(o.ValShare, 0.1)
+	o.MaxBadShare, o.ValShare = cmp.Or(o.MaxBadShare, 0.1), cmp.Or(o.ValShare, defaultValShare)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	var fields []string
 	for _, field := range o.Fields {
@@ -248,18 +251,20 @@ func (o *Options) complete() (err error) {
 		return fmt.Errorf("repeats must be from 1 to %d", order.MaxRepeats)
 	case o.Window < 1 || o.Window > 1<<20:
 		return errors.New("the window must be from 1 to 1048576 blocks")
+	case !(o.ValShare > 0 && o.ValShare < 1):
+		return errors.New("the validation share must lie between 0 and 1")
 	case o.Split != "" && o.Split != SplitTrain && o.Split != SplitVal:
 		return fmt.Errorf("unknown split %q (use train or val)", o.Split)
 	case o.SplitBy != "" && o.SplitBy != SplitByPosition && o.SplitBy != SplitByKey:
 		return fmt.Errorf("unknown way to split %q (use position or key)", o.SplitBy)
+	case o.Split == "" && o.ValShare != defaultValShare:
+		return errors.New("--val-share is the share of a split, so choose a side with --split")
 	case o.Padding != "" && o.Padding != PaddingFill && o.Padding != PaddingDrop:
 		return fmt.Errorf("unknown padding %q (use fill or drop)", o.Padding)
 	case o.Padding == PaddingDrop && o.Tail == TailPad:
 		return errors.New("--tail pad adds the padding that --padding drop leaves out, so give one of them")
 	case o.DecodedMemory > 0 && !o.CacheDecoded:
 		return errors.New("--decoded-memory is the budget of --cache-decoded, so add that")
-	case !(o.ValShare > 0 && o.ValShare < 1):
-		return errors.New("the validation share must lie between 0 and 1")
 	case !(o.MaxBadShare > 0 && o.MaxBadShare <= 1):
 		return errors.New("the share of bad samples must lie above 0 and be at most 1")
 	case slices.Contains(o.Fields, ""):

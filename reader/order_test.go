@@ -185,10 +185,10 @@ func TestSubsets(t *testing.T) {
 	for _, compression := range compressions[:2] {
 		source, _ := files.Pack(t, "", writer.Options{ShardSamples: 70, Compression: compression})
 		keys := func(opts Options) []string { return sortedKeys(readEpoch(t, open(t, source, opts), files)) }
-		val, train := keys(Options{Split: SplitVal, ValShare: 0.2}), keys(Options{Split: SplitTrain, ValShare: 0.2, Seed: 9})
+		val, train := keys(Options{Split: SplitVal, ValShare: 0.2, SplitBy: SplitByPosition}), keys(Options{Split: SplitTrain, ValShare: 0.2, SplitBy: SplitByPosition, Seed: 9})
 		check.Equal(t, len(val), 40)
 		check.Equal(t, slices.Sorted(slices.Values(append(train, val...))), keysUpTo(200))
-		check.Equal(t, keys(Options{Split: SplitVal, ValShare: 0.2, DropKeys: []string{val[0], train[0]}}), val[1:])
+		check.Equal(t, keys(Options{Split: SplitVal, ValShare: 0.2, SplitBy: SplitByPosition, DropKeys: []string{val[0], train[0]}}), val[1:])
 
 		var log fixture.Log
 		check.Equal(t, keys(Options{KeepKeys: []string{"00150", "00003", "00004", "typo"}, DropKeys: []string{"00004"}, Logger: log.Logger()}), []string{"00003", "00150"})

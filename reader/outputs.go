@@ -68,6 +68,10 @@ func (o *Options) conversion() convert.Options {
 	return convert.Options{DType: o.DType, ChannelsFirst: o.ChannelsFirst, Mean: o.Mean, Std: o.Std}
 }
 
+func (o *Options) padValues() output.PadValues {
+	return output.PadValues{Named: o.PadValues, Others: o.PadValue}
+}
+
 func (o *Options) stageReads(name string) bool {
 	return slices.ContainsFunc(o.Stages, func(s Stage) bool { return s.stage.From == name })
 }
@@ -103,15 +107,12 @@ func newOutputs(o *Options) (_ *outputs, err error) {
 		return nil, err
 	}
 	if plan := out.plan; plan != nil && plan.RowTokens > 0 {
-		pad, isNamed := o.PadValues[plan.Field]
-		if out.fields.Except = plan.Field; !isNamed {
-			pad = o.PadValue
-		}
-		out.list = append(out.list, &packed.Output{Field: plan.Field, RowTokens: plan.RowTokens, PadValue: pad}, out.fields)
+		out.fields.Except = plan.Field
+		out.list = append(out.list, &packed.Output{Field: plan.Field, RowTokens: plan.RowTokens, PadValue: o.padValues().Of(plan.Field)}, out.fields)
 	} else if out.decodesMedia || o.Decode || len(o.Decoders) > 0 || len(stages) > 0 {
 		out.list = append(out.list, out.fields, out.stages)
 		if o.Collate == nil {
-			out.list = append(out.list, &stack.Output{IsBulk: !out.decodesMedia, PadValue: o.PadValue, PadValues: o.PadValues})
+			out.list = append(out.list, &stack.Output{IsBulk: !out.decodesMedia, PadValues: o.padValues()})
 		}
 	}
 	if o.Decode && slices.Contains(o.Fields, "npy") && !slices.Contains(o.Fields, "json") {

@@ -71,6 +71,25 @@ func TestArraysArePaddedWithAValueAndMayBeEmpty(t *testing.T) {
 	check.ErrorContains(t, epochError(t, open(t, source, opts)), "npy is int8, which cannot be padded with 200")
 }
 
+func TestPadValuesMatchATensorAndLeaveSoundSilent(t *testing.T) {
+	wav := func(frames byte) []byte {
+		return fmt.Appendf(nil, "RIFF%c\x00\x00\x00WAVEfmt \x10\x00\x00\x00\x01\x00\x01\x00\x40\x1f\x00\x00\x80\x3e\x00\x00\x02\x00\x10\x00data%c\x00\x00\x00%s", 36+2*frames, 2*frames, strings.Repeat("\x00\x40", int(frames)))
+	}
+	source, _ := fixture.Files{
+		"0.labels.npy": npyOf("|i1", "2,", 2), "0.wav": wav(2), "1.labels.npy": npyOf("|i1", "1,", 1), "1.wav": wav(1),
+	}.Pack(t, "", writer.Options{NoShuffle: true, Stem: writer.FirstDot})
+	for _, opts := range []Options{{PadValue: -100}, {PadValues: map[string]float64{"labels": -100}}, {PadValues: map[string]float64{"labels": 5, "labels.npy": -100}}} {
+		opts.Decode, opts.NoShuffle = true, true
+		for batch, err := range open(t, source, opts).Epoch(t.Context()) {
+			check.NoError(t, err)
+			check.Equal(t, []any{valuesOf[int8](t, batch.Tensors["labels.npy"]), valuesOf[float32](t, batch.Tensors["wav"])}, []any{[]int8{1, 1, 1, -100}, []float32{0.5, 0.5, 0.5, 0}})
+		}
+	}
+	check.ErrorContains(t, epochError(t, open(t, source, Options{Decode: true, PadValues: map[string]float64{"label": -100}})), `names "label"`, "labels.npy")
+	check.ErrorContains(t, epochError(t, open(t, source, Options{Decode: true, Fields: []string{"wav"}, PadValue: -1})), "does not apply to sound")
+	check.ErrorContains(t, epochError(t, open(t, source, Options{Pack: map[string]int{"labels.npy": 4}, PadValues: map[string]float64{"npy": 1}})), `names "npy"`)
+}
+
 func TestABatchOfEmptyArraysHasOneTypeWhicheverBatchIsSlow(t *testing.T) {
 	source, _ := fixture.Files{
 		"0.npy": npyOf("<f8", "0,", 0), "1.npy": npyOf("|i1", "1, 2", 2), "2.npy": npyOf("<f8", "0,", 0), "3.npy": npyOf("<f8", "0,", 0),

@@ -34,7 +34,8 @@ type parts struct {
 	opts     Options
 	source   supply.Config
 	supply   supply.Supply
-	joins    *joined.Joins // nil without Options.Join
+	indexed  *indexed.Supply // under supply, or nil without an index
+	joins    *joined.Joins   // nil without Options.Join
 	pipeline pipeline.Config
 	metrics  *metrics.Server // nil unless they are served
 
@@ -136,6 +137,9 @@ func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *out
 	var opened []*dataset.Dataset
 	for _, source := range sources {
 		d, err := p.source.Fetcher.Open(ctx, source)
+		if err == nil {
+			err = d.CheckOneSplit()
+		}
 		if err != nil {
 			return err
 		}
@@ -155,26 +159,26 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 		return fmt.Errorf("%w: %w", ErrOptions, err)
 	}
 	if o.Split != "" {
-		subset.Split = &order.Split{Seed: o.SplitSeed, ValShare: o.ValShare, IsTrain: o.Split == SplitTrain, ByKey: o.SplitBy == SplitByKey}
+		subset.Split = &order.Split{Seed: o.SplitSeed, ValShare: o.ValShare, IsTrain: o.Split == SplitTrain, ByKey: o.SplitBy != SplitByPosition}
+		subset.FollowsSavedSplit = o.SplitBy == ""
 	}
 	switch {
 	case !slices.ContainsFunc(p.source.Datasets, func(d fetch.Dataset) bool { return !d.Indexed }):
 		p.source.KeepsResults = slices.Contains(outputs.cached, output.Cacher(outputs.stages))
 		if len(o.Join) > 0 {
-			if p.joins, err = joined.Open(ctx, &p.source, o.joinOptions()); err != nil {
+			if p.joins, err = joined.Open(ctx, &p.source, joined.Options{Sources: o.Join, SkipBad: o.SkipBad}); err != nil {
 				return err
 			}
 		}
-		var plain *indexed.Supply
-		plain, err = indexed.New(ctx, &p.source, subset)
-		if p.supply = plain; err == nil && outputs.plan != nil {
-			p.supply, err = planned.New(ctx, plain, *outputs.plan)
+		p.indexed, err = indexed.New(ctx, &p.source, subset)
+		if p.supply = p.indexed; err == nil && outputs.plan != nil {
+			p.supply, err = planned.New(ctx, p.indexed, *outputs.plan)
 		}
 		if s, isPlanned := p.supply.(*planned.Supply); isPlanned && err == nil {
 			p.batchSamples = s.BatchSamples()
 		}
 		if err == nil && p.joins != nil {
-			p.supply, err = p.joins, p.joins.Wrap(ctx, p.supply, plain.Ordered())
+			p.supply, err = p.joins, p.joins.Wrap(ctx, p.supply, p.indexed.Ordered())
 		}
 	case outputs.plan != nil || len(o.Join) > 0:
 		err = fmt.Errorf("buckets, --batch-budget, --pack and --join need an exact order: %w", ErrNoIndex)

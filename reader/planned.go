@@ -17,7 +17,7 @@ const maxRowTokens = 1 << 23
 
 // batchPlan returns how batches are planned from a column, or nil if they are not.
 func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
-	plan, rules := &planned.Plan{}, len(o.BatchBudget)+len(o.Pack)
+	plan, rules := &planned.Plan{SkipsBad: o.SkipBad}, len(o.BatchBudget)+len(o.Pack)
 	for _, each := range media {
 		if pictures, ok := each.(*picture.Output); ok {
 			if plan.Buckets, plan.Field = pictures.Buckets(); plan.Buckets != nil {

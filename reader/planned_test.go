@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -244,4 +245,38 @@ func TestDamagedStatesOfPlansAreRefused(t *testing.T) {
 	for sound, damaged := range map[string]string{"size 2": "size 0.5", "1 steps": "999 steps", "1 ranks": "0 ranks", `"offset":0`: `"offset":7`} {
 		check.ErrorContains(t, r.Restore([]byte(strings.Replace(string(state), sound, damaged, 1))), "damaged")
 	}
+}
+
+func TestABudgetTakesNoUnknownLengthForZero(t *testing.T) {
+	files := fixture.Files{}
+	for n, key := range keysUpTo(40) {
+		if files[key+".json"] = fmt.Appendf(nil, `{"n":%d}`, 1+n%7); n%4 == 0 {
+			files[key+".json"] = []byte("{}")
+		}
+	}
+	source, _ := files.Pack(t, "", writer.Options{NoShuffle: true})
+	opts := Options{BatchBudget: map[string]float64{"json.n": 12}}
+	check.ErrorContains(t, epochError(t, open(t, source, opts)), "10 samples have no json.n", "number 0 of", "--where 'json.n >= 0'")
+	expectIsolated := func(r *Reader) {
+		steps := readEpoch(t, r, nil)
+		check.Equal(t, sortedKeys(steps), keysUpTo(40))
+		for _, s := range steps {
+			check.True(t, len(s.keys) == 1 || !slices.ContainsFunc(s.keys, func(key string) bool { return string(files[key+".json"]) == "{}" }), "%v share a batch", s.keys)
+		}
+	}
+
+	// A state in which they counted as 0 finishes its round as that was planned.
+	state, err := os.ReadFile(check.Root("testdata/v2/state-unknown-lengths.json"))
+	check.NoError(t, err)
+	r := open(t, source, opts)
+	check.NoError(t, r.Restore(state))
+	check.Equal(t, string(stateOf(t, r)), strings.TrimSpace(string(state)))
+	check.Golden(t, "v2/state-unknown-lengths-continues.txt", fmt.Appendln(nil, strings.Join(keysOf(readEpoch(t, r, nil)), " ")))
+	expectIsolated(r)
+
+	opts.SkipBad = true
+	expectIsolated(open(t, source, opts))
+	check.Equal(t, readInLegs(t, source, opts, []int{2, 3, 1}, func(*Batch) {}), keysUpTo(40))
+	negative, _ := fixture.Files{"0.json": []byte(`{"n":-1}`), "1.json": []byte(`{"n":0}`)}.Pack(t, "", writer.Options{})
+	check.ErrorContains(t, epochError(t, open(t, negative, Options{BatchBudget: opts.BatchBudget})), "1 sample has no json.n, or a negative one")
 }

@@ -64,6 +64,7 @@ func Open(ctx context.Context, source string, opts Options) (*Reader, error) {
 // Close stops the reader and frees what it holds. Retained batches and tensors stay valid.
 func (r *Reader) Close() (err error) {
 	r.closing.Do(func() { r.err, err = errClosed, r.close(r.stop) })
+	resumedByPosition.Delete(r.parts)
 	return err
 }
 
@@ -130,6 +131,7 @@ func (r *Reader) Restore(data []byte) error {
 	at, err := r.supply.Restore(saved)
 	if err == nil {
 		r.moveTo(at)
+		r.noteSplit()
 	}
 	return err
 }
@@ -142,6 +144,10 @@ func (r *Reader) Epoch(ctx context.Context) iter.Seq2[*Batch, error] {
 	return func(yield func(*Batch, error) bool) {
 		if r.Steps() == 0 { // restored into a tail that is dropped
 			r.SetEpoch(int(r.at.Epoch) + 1)
+			return
+		}
+		if err := r.checkOtherSide(); err != nil {
+			yield(nil, err)
 			return
 		}
 		if r.stats.Batches == 0 || r.stats.Epoch != int(r.at.Epoch) {
@@ -205,6 +211,9 @@ func (r *Reader) next(ctx context.Context) (*Batch, error) {
 	stats.count(made, len(batch.Valid()))
 	if err = r.losses.apply(made, &stats); err == nil && made.Damage != nil && r.changedSource(ctx) != "" {
 		err = made.Damage
+	}
+	if err == nil && r.stats.Samples == 0 && stats.Samples > 0 { // only a sample shows which tensors there are
+		err = r.opts.padValues().CheckUsed(made.Padded())
 	}
 	if r.stats.Skipped = stats.Skipped; err != nil {
 		batch.Release()

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,8 +16,8 @@ import (
 )
 
 // HTTP returns a read-only store under an http or https URL. The URL's user and query go with each request and are
-// left out of messages. So do the bearer token in $SHARDCTL_HTTP_TOKEN and the lines of $SHARDCTL_HTTP_HEADERS, which
-// no other host that it redirects to gets. Listing and writing fail with ErrUnsupported.
+// left out of messages. So do the bearer token in $SHARDCTL_HTTP_TOKEN and the lines of $SHARDCTL_HTTP_HEADERS, if
+// $SHARDCTL_HTTP_HOSTS lists the host. No other host that it redirects to gets them. Listing and writing fail with ErrUnsupported.
 func HTTP(root string) (Store, error) {
 	base, err := url.Parse(root)
 	if err != nil || (base.Scheme != "http" && base.Scheme != "https") || base.Host == "" {
@@ -108,7 +109,7 @@ func (w *web) request(ctx context.Context, method, name string, part Range) (io.
 	if object.Version == "" {
 		object.Version = reply.Header.Get("Last-Modified")
 	}
-	if err = classifyStatus(reply); err == nil && part.Version != "" && part.Version != object.Version {
+	if err = w.classify(reply); err == nil && part.Version != "" && part.Version != object.Version {
 		err = ErrChanged
 	}
 	if err != nil {
@@ -126,17 +127,20 @@ func (w *web) request(ctx context.Context, method, name string, part Range) (io.
 	return body, object, nil
 }
 
-func classifyStatus(reply *http.Response) error {
+func (w *web) classify(reply *http.Response) error {
 	switch status := reply.StatusCode; {
 	case status == http.StatusOK || status == http.StatusPartialContent:
 		return nil
+	case status == http.StatusNotFound && withheldFrom(w.base) != "": // as some servers answer a stranger
+		return fmt.Errorf("%w (%s)", ErrNotFound, withheldFrom(w.base))
 	case status == http.StatusNotFound || status == http.StatusGone:
 		return ErrNotFound
 	case (status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusFailedDependency) && httpx.IsFromService(reply):
 		why, _ := io.ReadAll(io.LimitReader(reply.Body, 1024))
 		return fmt.Errorf("the prefetch service answered %s: %s", reply.Status, strings.TrimSpace(string(why)))
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return fmt.Errorf("%w (%s; %s sets a bearer token)", ErrDenied, reply.Status, tokenVariable)
+		advice := fmt.Sprintf("%s sets a bearer token for the hosts in %s", tokenVariable, hostsVariable)
+		return fmt.Errorf("%w (%s; %s)", ErrDenied, reply.Status, cmp.Or(withheldFrom(w.base), advice))
 	case status == http.StatusRequestedRangeNotSatisfiable:
 		return ErrChanged
 	case httpx.IsTransientStatus(status):

@@ -17,13 +17,23 @@ const (
 	hostsVariable   = "SHARDCTL_HTTP_HOSTS"
 )
 
+// isListed reports whether a server may have the secrets. A source can name any host, and may come from somebody else.
+func isListed(server *url.URL) bool {
+	hosts := strings.Fields(strings.ToLower(strings.ReplaceAll(os.Getenv(hostsVariable), ",", " ")))
+	return slices.Contains(hosts, strings.ToLower(server.Host)) || slices.Contains(hosts, strings.ToLower(server.Hostname()))
+}
+
+// withheldFrom explains a server's refusal where there are secrets that it was not sent. Otherwise it is empty.
+func withheldFrom(server *url.URL) string {
+	if os.Getenv(tokenVariable)+os.Getenv(headersVariable) == "" || isListed(server) {
+		return ""
+	}
+	return fmt.Sprintf("if it should get %s and %s, add %s to %s", tokenVariable, headersVariable, server.Host, hostsVariable)
+}
+
 // headerFor returns what the environment adds to each request to a server. Its errors repeat no value, as any may be a secret.
 func headerFor(server *url.URL) (http.Header, error) {
 	header := http.Header{}
-	hosts := strings.Fields(strings.ToLower(strings.ReplaceAll(os.Getenv(hostsVariable), ",", " ")))
-	if len(hosts) > 0 && !slices.Contains(hosts, strings.ToLower(server.Host)) && !slices.Contains(hosts, strings.ToLower(server.Hostname())) {
-		return header, nil
-	}
 	for i, line := range strings.Split(os.Getenv(headersVariable), "\n") {
 		name, value, hasColon := strings.Cut(strings.TrimSpace(line), ":")
 		switch {
@@ -44,6 +54,9 @@ func headerFor(server *url.URL) (http.Header, error) {
 		return nil, fmt.Errorf("%s and %s both set Authorization (unset one)", tokenVariable, headersVariable)
 	default:
 		header.Set("Authorization", "Bearer "+token)
+	}
+	if !isListed(server) {
+		return nil, nil
 	}
 	if server.User != nil { // the URL's own credentials are the more specific
 		header.Del("Authorization")

@@ -45,6 +45,7 @@ func readDigits(t *testing.T, web store.Store, name string) {
 
 func TestRedirectsAreReusedUntilTheyExpire(t *testing.T) {
 	t.Setenv("SHARDCTL_HTTP_TOKEN", "token")
+	t.Setenv("SHARDCTL_HTTP_HOSTS", "127.0.0.1")
 	t.Setenv("SHARDCTL_HTTP_HEADERS", "X-Api-Key: key\r\nX-Team: a, b\n")
 	for _, expired := range []int{http.StatusBadRequest, http.StatusForbidden, http.StatusGone, 618} {
 		var lookups, key, leaks atomic.Int64
@@ -117,7 +118,7 @@ func TestWhoGetsTheToken(t *testing.T) {
 		sendDigits(w, r)
 	})
 	t.Setenv("SHARDCTL_HTTP_TOKEN", "token")
-	for _, c := range []struct{ hosts, user, want string }{{"a.example, 127.0.0.1", "", "Bearer token"}, {"a.example", "", ""}, {"", "u:p@", "Basic dTpw"}} {
+	for _, c := range []struct{ hosts, user, want string }{{"a.example, 127.0.0.1", "", "Bearer token"}, {"a.example", "", ""}, {"", "", ""}, {"127.0.0.1:1", "", ""}, {"127.0.0.1", "u:p@", "Basic dTpw"}} {
 		t.Setenv("SHARDCTL_HTTP_HOSTS", c.hosts)
 		readDigits(t, openWeb(t, strings.Replace(server, "//", "//"+c.user, 1)), "a")
 		check.Equal(t, got.Load(), any(c.want))
@@ -128,6 +129,20 @@ func TestWhoGetsTheToken(t *testing.T) {
 		_, err := store.HTTP(server)
 		check.ErrorContains(t, err, "SHARDCTL_HTTP_HEADERS")
 		check.True(t, !strings.Contains(err.Error(), "secret"), "%v", err)
+	}
+}
+
+func TestARefusalSaysThatSecretsWereWithheld(t *testing.T) {
+	t.Setenv("SHARDCTL_HTTP_HEADERS", "X-Api-Key: secret")
+	for _, status := range []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound} {
+		server := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("X-Api-Key") != "" {
+				t.Error("a host that is not listed got the header")
+			}
+			w.WriteHeader(status)
+		})
+		_, err := openWeb(t, server).Stat(t.Context(), "a")
+		check.ErrorContains(t, err, "add "+strings.TrimPrefix(server, "http://")+" to SHARDCTL_HTTP_HOSTS")
 	}
 }
 

@@ -82,12 +82,14 @@ func TestCaptionsAndKeysStayAsTyped(t *testing.T) {
 func TestEncodingsOfLabelsAndZipNames(t *testing.T) {
 	const apple, banana = "\xc6\xbb\xb9\xfb", "\xcf\xe3\xbd\xb6"
 	source, opts := named("1.jpg", "2.jpg").Write(t), captionsFrom(t, "id,label\n1,"+apple+"\n2,"+banana)
-	mustPack(t, source, opts).expectWarnings(t, `"Æ»¹û" on line 2`, "--encoding")
+	_, err := pack(t, source, t.TempDir(), opts)
+	check.ErrorContains(t, err, "line 2", "--encoding")
 	opts.Encoding = "gbk"
 	expectContent(t, mustPack(t, source, opts).dest, texts("1.txt", "苹果", "2.txt", "香蕉"))
 
 	archive := saved(t, "x.zip", zipped(t, named(apple+"/1.jpg", banana+"/2.jpg")))
-	mustPack(t, archive, writer.Options{Classes: true}).expectWarnings(t, "--encoding")
+	_, err = pack(t, archive, t.TempDir(), writer.Options{Classes: true})
+	check.ErrorContains(t, err, "--encoding")
 	check.Equal(t, mustPack(t, archive, writer.Options{Classes: true, Encoding: "gbk"}).Classes, []string{"苹果", "香蕉"})
 }
 
@@ -117,7 +119,13 @@ func TestListsInAJSONObjectMayBeColumns(t *testing.T) {
 
 func TestPicturesThatShareAStem(t *testing.T) {
 	source := named("cat/1.jpg", "cat/1.png", "cat/1.txt", "dog/2.jpg").Write(t)
-	mustPack(t, source, writer.Options{Classes: true}).expectWarnings(t, `such as "cat/1"`+", and training", "--separate-pictures")
+	for _, opts := range []writer.Options{{}, {Classes: true}} {
+		expectRefusal(t, source, opts, `such as "cat/1"`, "--separate-pictures", "--keep-together")
+	}
+	expectRefusal(t, named("1.wav", "1.mp3", "2.wav").Write(t), writer.Options{}, "several sounds")
+	for _, opts := range []writer.Options{{KeepTogether: true}, {Fields: []string{"jpg"}}} {
+		check.Equal(t, mustPack(t, source, opts).Samples, 2)
+	}
 	expectContent(t, mustPack(t, source, writer.Options{Classes: true, SeparatePictures: true}).dest, texts(
 		"cat/1_jpg.jpg", "cat/1.jpg", "cat/1_jpg.txt", "cat/1.txt", "cat/1_jpg.cls", "0", "cat/1_png.png", "cat/1.png", "cat/1_png.txt", "cat/1.txt", "cat/1_png.cls", "0",
 		"dog/2.jpg", "dog/2.jpg", "dog/2.cls", "1"))
@@ -125,7 +133,15 @@ func TestPicturesThatShareAStem(t *testing.T) {
 	opts := captionsFrom(t, "file,label\n1.jpg,a\n1.jpeg,b")
 	opts.SeparatePictures = true
 	expectContent(t, mustPack(t, named("1.jpg", "1.jpeg").Write(t), opts).dest, texts("1_jpg.txt", "a", "1_jpeg.txt", "b"))
-	check.Equal(t, mustPack(t, named("1.jpg", "1.png", "2.jpg", "2.png").Write(t), writer.Options{}).log.Count("--separate-pictures"), 0) // masks
+	masked := named("cat/1.jpg", "cat/1.png", "dog/2.jpg", "dog/2.png", "dog/notes.txt").Write(t)
+	check.Equal(t, mustPack(t, masked, writer.Options{Classes: true}).Fields["png"], 2)
+}
+
+func TestFoldersThatAreSplitsAreNoClasses(t *testing.T) {
+	source := named("train/cat/1.jpg", "val/cat/2.jpg").Write(t)
+	expectRefusal(t, source, writer.Options{Classes: true}, "look like splits", "--classes-from")
+	check.Equal(t, mustPack(t, source, writer.Options{ClassesFrom: saved(t, "classes.txt", []byte("train\nval"))}).Samples, 2)
+	check.Equal(t, mustPack(t, named("train/1.jpg", "car/2.jpg").Write(t), writer.Options{Classes: true}).Classes, []string{"car", "train"})
 }
 
 func TestWhatANASAndWindowsLeaveIsLeftOut(t *testing.T) {

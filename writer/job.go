@@ -9,9 +9,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/measure"
 	"github.com/shardctl/shardctl/internal/source/spool"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -78,12 +79,8 @@ func (j *job) run(ctx context.Context) error {
 	if err := j.Admit(plan, allParts); err != nil {
 		return err
 	}
-	if j.opts.Append {
-		hashes := make([]uint64, len(j.spool.Entries))
-		for i, e := range j.spool.Entries {
-			hashes[i] = e.KeyHash
-		}
-		j.WarnOfKnownKeys(ctx, hashes)
+	if err := j.refuseKnownKeys(ctx); err != nil {
+		return err
 	}
 	if j.opts.DryRun {
 		return nil
@@ -95,6 +92,25 @@ func (j *job) run(ctx context.Context) error {
 		return err
 	}
 	return j.Publish(ctx, j.toPublish(), j.in.Classes.Names)
+}
+
+func (j *job) refuseKnownKeys(ctx context.Context) error {
+	known, err := j.knownKeys(ctx)
+	if err != nil {
+		return err
+	}
+	var repeated []spool.Entry
+	for _, e := range j.spool.Entries {
+		if _, isKnown := slices.BinarySearch(known, e.KeyHash); isKnown {
+			repeated = append(repeated, e)
+		}
+	}
+	if repeated == nil {
+		return nil
+	}
+	example, err := j.spool.Read(repeated[0])
+	return cmp.Or(err, fmt.Errorf("%s already has %s that this append adds, such as %q, and readers would get both samples "+
+		"(--drop-keys takes the output of shardctl ls DEST, and leaves those out; --repeat-keys adds them all the same)", j.Place().URL(""), english.Plural(len(repeated), "key", ""), example.Key))
 }
 
 // lock comes after the source is listed, since only then can a part tell the other parts of its job from strangers.
@@ -124,7 +140,7 @@ func (j *job) isDone(ctx context.Context) (bool, error) {
 		if j.opts.DryRun { // it has kept no content to compare
 			break
 		}
-		if index, err := j.encode(ctx, s, io.Discard, func(tarshard.Sample) {}); err != nil || listed[i].CheckIndex(index) != nil {
+		if index, err := j.encode(ctx, s, io.Discard, func(spool.Entry, tarshard.Sample) {}); err != nil || listed[i].CheckIndex(index) != nil {
 			return false, err
 		}
 	}
@@ -144,9 +160,9 @@ func (j *job) writeShards(ctx context.Context) error {
 			continue
 		}
 		out := j.Create(ctx, &s.Shard)
-		var measured measure.Builder
-		s.SaveColumns = measured.Save
-		index, err := j.encode(ctx, s, out, measured.Sample)
+		columns := &shardColumns{source: j.in.AddedColumns}
+		s.SaveColumns = columns.save
+		index, err := j.encode(ctx, s, out, columns.add)
 		if err != nil {
 			out.Abort()
 			return cmp.Or(finishing.Wait(), err)
@@ -156,7 +172,7 @@ func (j *job) writeShards(ctx context.Context) error {
 	return finishing.Wait()
 }
 
-func (j *job) encode(ctx context.Context, s *shard, out io.Writer, observe func(tarshard.Sample)) ([]byte, error) {
+func (j *job) encode(ctx context.Context, s *shard, out io.Writer, observe func(spool.Entry, tarshard.Sample)) ([]byte, error) {
 	// Two ranks may both fetch the chunk where their shares meet. A small dataset gets small chunks to keep that cheap.
 	const leastChunks = 2048
 	chunkBytes := min(max(j.total*int64(max(1, j.opts.Parts))/leastChunks, 32<<10), catalog.ChunkBytes)
@@ -168,7 +184,7 @@ func (j *job) encode(ctx context.Context, s *shard, out io.Writer, observe func(
 	if err := j.spool.Contents(ctx, s.entries, func(e spool.Entry, sample tarshard.Sample) error {
 		j.packed += e.TarSize
 		defer j.opts.Progress(j.packed, j.total)
-		observe(sample)
+		observe(e, sample)
 		return w.Write(sample)
 	}); err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/parquet-go/parquet-go"
@@ -31,7 +32,7 @@ func TestLabelFilesAsPeopleSaveThem(t *testing.T) {
 	const first, second = `"kind":"\u00e9", "text":"a, b", "code":"01", "n":1.5`, `"kind":"cat", "text":"c", "code":"2", "n":NaN`
 	for name, text := range map[string]string{
 		"clean.csv":     "file_name,kind,text,code,n\nd/007.jpg,é,\"a, b\",01,1.5\nd/café.v2.JPEG,cat,c,2,\n",
-		"excel.csv":     "sep=;\r\nMy labels;;;;\r\n;;;;\r\nFile Name;KIND;Text;Code;N;\r\n.\\d\\007.jpg;\xe9;a, b;=\"01\";1,5;\r\n\r\nC:\\data\\d\\caf\xe9.v2.jpg;cat;c;2;N/A;\r\n",
+		"excel.csv":     "sep=;\r\nMy labels;;;;\r\n;;;;\r\nFile Name;KIND;Text;Code;N;\r\n.\\d\\007.jpg;é;a, b;=\"01\";1,5;\r\n\r\nC:\\data\\d\\café.v2.jpg;cat;c;2;N/A;\r\n",
 		"stems.tsv":     "\ufeffid\tkind\ttext\tcode\tn\r007\té\ta, b\t01\t1.5\rcafe\u0301.v2\tcat\tc\t2\r",
 		"list.json":     `[{"image":"./d/007.jpg",` + first + "},\n" + `{"image":"d/café.v2.JPEG",` + second + "}]",
 		"wrapped.json":  `{"version":1,"data":[{"image":"007.jpg",` + first + `},{"image":"café.v2.JPEG",` + second + "}]}",
@@ -55,9 +56,11 @@ func TestLabelFilesAsPeopleSaveThem(t *testing.T) {
 func TestRowsAndFilesThatDoNotPairAreReported(t *testing.T) {
 	source := texts("1.jpg", "", "2.jpg", "", "3.jpg", "", "007.jpg", "", "5.jpg", "").Write(t)
 	opts := writer.Options{Labels: saved(t, "l.csv", []byte("id,image,y\n5,1.jpg,4\n3,2.jpg,10\n2,2.jpg,9\n5,1.jpg,4\n1,7.jpg,1\n")), ClassColumn: "y"}
+	expectRefusal(t, source, opts, "line 4", `"2.jpg" has an earlier row`, "--repeated-rows list")
+	opts.RepeatedRows = writer.FirstRow
 	got := mustPack(t, source, opts)
 	got.expectWarnings(t, `1 row has no file, such as "7.jpg" (line 6)`, `3 files have no row, such as "007.jpg", "3.jpg", "5.jpg"`,
-		`1 row is repeated, such as "1.jpg" (line 5)`, `1 row is repeated with other values, and the first is used, such as "2.jpg" (line 4)`)
+		`2 rows are repeated, and only the first is used, such as "2.jpg" (line 4), "1.jpg" (line 5)`)
 	check.Equal(t, got.Fields, map[string]int64{"jpg": 5, "cls": 2, "json": 2})
 
 	opts.Incomplete = writer.Skip
@@ -96,7 +99,7 @@ func TestASecondSplitReusesTheClasses(t *testing.T) {
 	train := mustPack(t, named("ant/1.txt", "caf\u00e9/2.txt", "dog/3.txt").Write(t), writer.Options{Classes: true})
 	val := named("cafe\u0301/4.txt").Write(t)
 	for _, opts := range []writer.Options{
-		{ClassesFrom: train.dest, Classes: true}, {ClassesFrom: saved(t, "classes.txt", []byte("ant\r\ncaf\xe9\r\ndog\r\n"))},
+		{ClassesFrom: train.dest, Classes: true}, {ClassesFrom: saved(t, "classes.txt", []byte("ant\r\ncafé\r\ndog\r\n"))},
 		{ClassesFrom: train.dest, Labels: saved(t, "l.csv", []byte("id,y\n4,café")), ClassColumn: "y"},
 	} {
 		opts.Fields = []string{"cls"}
@@ -130,18 +133,34 @@ func TestALabelFileAmongPicturesIsPointedOut(t *testing.T) {
 	}
 }
 
+func TestSeveralRowsForAPictureBecomeAList(t *testing.T) {
+	source, table := named("1.jpg", "2.jpg").Write(t), saved(t, "l.csv", []byte("image,text,y\n1.jpg,a,7\n2.jpg,b,8\n1.jpg,c,9\n"))
+	opts := writer.Options{Labels: table, CaptionColumn: "text", RepeatedRows: writer.ListRows, Fields: []string{"json", "txt"}}
+	expectContent(t, mustPack(t, source, opts).dest, texts("1.json", `[{"text":"a","y":7},{"text":"c","y":9}]`, "1.txt", "a\nc", "2.json", `[{"text":"b","y":8}]`, "2.txt", "b"))
+	opts.ClassColumn = "y"
+	expectRefusal(t, source, opts, "different classes")
+}
+
 func TestAManifestOfNeMo(t *testing.T) {
-	const rows = `{"audio_filepath":"/corpus/a.wav","text":"one","offset":0}` + "\n" + `{"audio_filepath":"/corpus/b.flac","text":"two","offset":1.5}` + "\n"
-	source, manifest := named("a.wav", "b.flac").Write(t), saved(t, "manifest.json", []byte(rows))
-	opts := writer.Options{Labels: manifest, CaptionColumn: "text", Fields: []string{"txt"}}
-	for _, source := range []string{source, mustPack(t, source, writer.Options{}).dest} {
-		packed := mustPack(t, source, opts)
-		expectContent(t, packed.dest, texts("a.txt", "one", "b.txt", "two"))
-		packed.expectWarnings(t, `1 row has an offset`, "b.flac")
+	twoSeconds := "RIFF\x24\x7d\x00\x00WAVEfmt \x10\x00\x00\x00\x01\x00\x01\x00\x40\x1f\x00\x00\x80\x3e\x00\x00\x02\x00\x10\x00data\x00\x7d\x00\x00" + strings.Repeat("\x00", 32000)
+	files := texts("a.wav", twoSeconds, "b.wav", twoSeconds).Write(t)
+	manifest := func(ofB string) writer.Options {
+		rows := `{"audio_filepath":"/corpus/a.wav","text":"one","offset":0,"duration":1.98}` + "\n" + `{"audio_filepath":"/corpus/b.wav","text":"two",` + ofB + "}\n"
+		return writer.Options{Labels: saved(t, "manifest.json", []byte(rows)), CaptionColumn: "text", Incomplete: writer.Keep}
 	}
-	opts.Incomplete = writer.Fail
-	expectRefusal(t, source, opts, "an offset")
-	mustPack(t, manifest, writer.Options{}).expectWarnings(t, "only its rows are packed")
+	for _, source := range []string{files, mustPack(t, files, writer.Options{}).dest} {
+		got, err := readBack(t, mustPack(t, source, manifest(`"offset":null`)).dest)
+		check.NoError(t, err)
+		check.Equal(t, []string{string(got["a.txt"]), string(got["b.txt"]), string(got["a.wav"])}, []string{"one", "two", twoSeconds})
+		expectRefusal(t, source, manifest(`"offset":1.5`), "line 2", "a segment of", "cut the recordings")
+		expectRefusal(t, source, manifest(`"offset":0.0,"duration":1`), "the first 1 of its 2.0 seconds")
+	}
+	opts := manifest(`"offset":1.5`)
+	opts.RepeatedRows = writer.ListRows
+	expectRefusal(t, files, opts, "a segment of")
+	opts.CaptionColumn = ""
+	check.Equal(t, mustPack(t, files, opts).Fields, map[string]int64{"json": 2, "wav": 2})
+	mustPack(t, opts.Labels, writer.Options{}).expectWarnings(t, "only its rows are packed")
 }
 
 func TestOneFormatOfSoundOrVideoStandsForAnother(t *testing.T) {

@@ -25,6 +25,8 @@ type Options struct {
 	// Append adds to the dataset at the destination, and Overwrite replaces it. Without either, a destination that holds
 	// anything else is refused.
 	Append, Overwrite bool
+	// RepeatKeys lets an Append add keys that the dataset has already.
+	RepeatKeys bool
 	// NoFsync leaves a local destination to the page cache, as tar does. If the machine goes down soon after, the shards
 	// may be damaged, which readers report.
 	NoFsync bool
@@ -41,8 +43,9 @@ type Options struct {
 	// guess.
 	From From
 	Stem Stem
-	// SeparatePictures makes two samples of pictures that share a stem, such as 1.jpg and 1.png.
-	SeparatePictures bool
+	// SeparatePictures makes two samples of pictures that share a stem, such as 1.jpg and 1.png, and KeepTogether one.
+	// Without either they are one sample where most stems are so, as with masks, and are otherwise refused.
+	SeparatePictures, KeepTogether bool
 	// IndexDir is where the manifests and indexes of a source of shards are, if not beside them.
 	IndexDir string
 
@@ -56,14 +59,16 @@ type Options struct {
 	// These are columns of Labels, or of a source of rows: the one that names the file or is the key, which by default
 	// is found by its usual names, and those that become "cls" and "txt".
 	KeyColumn, ClassColumn, CaptionColumn string
+	// RepeatedRows says what becomes of different rows of Labels for one sample. By default they are refused.
+	RepeatedRows RepeatedRows
 	// LabelsRoot is what the paths in Labels call the source's folder, if the source has been moved or renamed.
 	LabelsRoot string
 	// Header names the columns of a CSV or TSV file that has no header. Delimiter is a tab, comma, semicolon or bar.
 	// Quotes is "csv" where quotes enclose cells, and "text" where they do not. By default the file has to show each.
 	Header            []string
 	Delimiter, Quotes string
-	// Encoding, such as "gbk", is that of tables, of ClassesFrom and of the names in a zip. The default is Unicode, and
-	// else Windows-1252 with a warning.
+	// Encoding, such as "gbk", is that of tables, of ClassesFrom and of the names in a zip. Without it they must be
+	// UTF-8, or UTF-16 with a byte-order mark.
 	Encoding string
 
 	// KeepKeys and Fields, unless nil, are all that is packed. DropKeys are left out. A file's name stands for its key.
@@ -76,6 +81,8 @@ type Options struct {
 	Check bool
 	// Resize shrinks pictures whose short side is longer to that. Quality is that of the JPEGs it makes; 0 means 90.
 	Resize, Quality int
+	// KeepCoordinates lets Resize shrink pictures whose samples seem to have boxes or points in pixels. Those are not scaled.
+	KeepCoordinates bool
 	// RestartMarkers rewrites JPEGs, pixel for pixel, so that a crop of them decodes faster. It needs libjpeg-turbo.
 	RestartMarkers bool
 	// SequenceLength joins the source's documents, each a field "npy" or "NAME.npy", and cuts them into samples of so many tokens.
@@ -124,6 +131,15 @@ const (
 	Fail Incomplete = "fail"
 )
 
+// RepeatedRows is a way to treat several rows for one sample.
+type RepeatedRows string
+
+// The ways.
+const (
+	ListRows RepeatedRows = source.ListRows // every sample's json is a list of its rows, and its txt their captions, one a line
+	FirstRow RepeatedRows = source.FirstRow
+)
+
 // ErrOptions wraps the errors that are in Options, and not in the source.
 var ErrOptions = source.ErrOptions
 
@@ -157,6 +173,7 @@ func (o *Options) forSource() *source.Options {
 		Logger: o.Logger, S3: o.S3, IndexDir: o.IndexDir, TempDir: o.TempDir, DryRun: o.DryRun, Scanning: o.Scanning, Part: o.Part, Parts: o.Parts,
 		From: string(o.From), Stem: string(o.Stem), SeparatePictures: o.SeparatePictures, Classes: o.Classes, ClassesFrom: o.ClassesFrom, Labels: o.Labels, LabelsRoot: o.LabelsRoot,
 		KeyColumn: o.KeyColumn, ClassColumn: o.ClassColumn, CaptionColumn: o.CaptionColumn, Header: o.Header, Delimiter: o.Delimiter, Quotes: o.Quotes, Encoding: o.Encoding,
+		RepeatedRows: string(o.RepeatedRows), KeepTogether: o.KeepTogether, KeepCoordinates: o.KeepCoordinates,
 		KeepKeys: o.KeepKeys, DropKeys: o.DropKeys, Fields: o.Fields, Where: o.Where, Incomplete: string(o.Incomplete),
 		Check: o.Check, Resize: o.Resize, Quality: o.Quality, RestartMarkers: o.RestartMarkers, SequenceLength: o.SequenceLength,
 	}
@@ -179,6 +196,10 @@ func (o *Options) check() error {
 		return fmt.Errorf("--incomplete takes keep, skip or fail, and not %q", o.Incomplete)
 	case o.Append && o.Overwrite:
 		return errors.New("--append and --overwrite exclude each other")
+	case o.SeparatePictures && o.KeepTogether:
+		return errors.New("--separate-pictures and --keep-together exclude each other")
+	case o.RepeatedRows != "" && o.Labels == "":
+		return errors.New("--repeated-rows is about the rows of --labels, so add that")
 	case o.Classes && o.ClassColumn != "":
 		return errors.New("--classes and --class-column exclude each other")
 	case o.Resize < 0 || o.Resize > maxResize:

@@ -65,6 +65,9 @@ func (j *job) list(src string) error {
 	}
 	selected := stages.NewSelection(in, found)
 	samples := source.Source(selected)
+	if in.HasStatedSeconds {
+		samples = stages.WholeRecordings(in, samples)
+	}
 	if opts.SequenceLength > 0 {
 		samples = stages.Tokens(in, samples)
 	}

@@ -46,6 +46,18 @@ func newPublication(ctx context.Context, stores *dataset.Stores, dest string, op
 	return &publication{Publication: opened, opts: opts}, nil
 }
 
+// knownKeys returns the sorted hashes of the keys that may not be added.
+func (p *publication) knownKeys(ctx context.Context) ([]uint64, error) {
+	if p.opts.RepeatKeys {
+		return nil, nil
+	}
+	hashes, err := p.KeyHashes(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("the new keys cannot be compared with the old (--repeat-keys appends without that): %w", err)
+	}
+	return hashes, nil
+}
+
 func (p *publication) addShard() *shard {
 	s := &shard{Shard: publish.Shard{Name: p.ShardName(len(p.shards), p.opts.Compression.Extension()), TarSize: tarshard.TrailerSize}}
 	p.shards = append(p.shards, s)
@@ -82,6 +94,9 @@ func (o *Options) settings() string {
 	// Newer options count only where they are set, so that a pack which an earlier release began still resumes.
 	if o.Header != nil || o.SeparatePictures || o.Delimiter+o.Quotes+o.Encoding+o.LabelsRoot != "" {
 		settings += fmt.Sprintf(" %#v", []any{o.Header, o.Delimiter, o.Quotes, o.Encoding, o.LabelsRoot, o.SeparatePictures})
+	}
+	if o.RepeatedRows != "" {
+		settings += " repeated rows " + string(o.RepeatedRows)
 	}
 	if o.Where != "" {
 		settings += fmt.Sprintf(" where %q", o.Where)

@@ -60,19 +60,20 @@ func TestResizeTurnsPicturesAndTheirMasksUpright(t *testing.T) {
 	}
 }
 
-func TestResizeWarnsOfBoxesThatItDoesNotScale(t *testing.T) {
-	large, box := pictures.JPEG(0, 90, 60), []byte(`{"objects": [{"bbox": [1, 2, 30, 40]}]}`)
+func TestResizeRefusesCoordinatesInPixels(t *testing.T) {
+	large, box := pictures.JPEG(0, 90, 60), `{"objects": [{"bbox": [1, 2, 30, 40]}]}`
 	files := fixture.Files{
-		"small.jpg": pictures.JPEG(0, 20, 20), "small.json": box,
-		"caption.jpg": large, "caption.json": []byte(`{"text": "a \"box\"", "points": 5, "boxes": []}`),
+		"small.jpg": pictures.JPEG(0, 20, 20), "small.json": []byte(box),
+		"caption.jpg": large, "caption.json": []byte(`{"text": "a \"box\"", "points": 5, "boxes": [], "width": 90, "x": 7}`),
+		"shares.jpg": large, "shares.json": []byte(`{"face_bboxes": [[0.1, 0.2, 0.9, 1.01]]}`),
 	}
-	count := func(text string) int {
-		var log fixture.Log
-		_, err := writer.Pack(t.Context(), files.Write(t), t.TempDir(), writer.Options{Resize: 20, Logger: log.Logger()})
-		check.NoError(t, err)
-		return log.Count(text)
+	check.Equal(t, mustPack(t, files.Write(t), writer.Options{Resize: 20}).Samples, 3)
+	for _, labels := range [][2]string{
+		{"json", box}, {"json", `[{"xmin": 3, "ymin": 4}]`}, {"json", `{"score": NaN, "x": 30, "y": 0}`}, {"boxes.json", "[[1, 2, 30, 40]]"},
+		{"xml", "<bndbox><xmin>3</xmin></bndbox>"}, {"keypoints.npy", ""},
+	} {
+		source := fixture.Files{"a.jpg": large, "a." + labels[0]: []byte(labels[1])}.Write(t)
+		expectRefusal(t, source, writer.Options{Resize: 20}, "a."+labels[0]+" has boxes or points", "--keep-coordinates")
+		check.Equal(t, mustPack(t, source, writer.Options{Resize: 20, KeepCoordinates: true}).Samples, 1)
 	}
-	check.Equal(t, count("does not scale"), 0)
-	files["a.jpg"], files["a.json"] = large, box
-	check.Equal(t, count("1 sample with some, such as a.json"), 1)
 }

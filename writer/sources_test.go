@@ -164,7 +164,7 @@ func TestObjectsAreFetchedInParallel(t *testing.T) {
 
 func TestArchivesAsPeopleMakeThem(t *testing.T) {
 	windows := texts(`pets\cat\caf`+"\x82.txt", "1", `pets\dog\2.txt`, "2", `pets\empty\`, "", "README.md", "")
-	got := mustPack(t, saved(t, "x.zip", zipped(t, windows)), writer.Options{Classes: true})
+	got := mustPack(t, saved(t, "x.zip", zipped(t, windows)), writer.Options{Classes: true, Encoding: "cp437"})
 	expectContent(t, got.dest, texts("pets/cat/café.txt", "1", "pets/cat/café.cls", "0", "pets/dog/2.txt", "2", "pets/dog/2.cls", "1"))
 	check.Equal(t, got.Classes, []string{"cat", "dog", "empty"})
 	got.expectWarnings(t, `in no class's folder, such as "README.md"`)

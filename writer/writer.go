@@ -34,7 +34,7 @@ type Writer struct {
 	uploading   context.Context // also done once a shard has failed
 
 	lastKey        string
-	keyHashes      []uint64 // of an append
+	knownKeys      []uint64 // the sorted hashes of those that an append may not add
 	held           []tarshard.Sample
 	samples, bytes int64
 	fields         map[string]int64
@@ -46,15 +46,15 @@ type Writer struct {
 	err      error
 }
 
-// Create starts a dataset at dest. Of the options it takes those of shards, Append, Overwrite, NoFsync, S3 and
+// Create starts a dataset at dest. Of the options it takes those of shards, Append, RepeatKeys, Overwrite, NoFsync, S3 and
 // Logger. ctx governs all of the writing. Readers see none of the samples before Close has succeeded. Other
 // writers to dest are refused until Close or Abort.
 func Create(ctx context.Context, dest string, opts Options) (_ *Writer, err error) {
 	forPack := opts
 	forPack.ShardSize, forPack.ShardSamples, forPack.Compression, forPack.Append, forPack.Overwrite, forPack.NoFsync = 0, 0, "", false, false, false
-	forPack.S3, forPack.Logger, forPack.NoShuffle = s3.Options{}, nil, false
+	forPack.S3, forPack.Logger, forPack.NoShuffle, forPack.RepeatKeys = s3.Options{}, nil, false, false
 	if !reflect.ValueOf(forPack).IsZero() {
-		return nil, fmt.Errorf("%w: Create takes the options of shards, Append, Overwrite, NoFsync, S3 and Logger; the others are for Pack", ErrOptions)
+		return nil, fmt.Errorf("%w: Create takes the options of shards, Append, RepeatKeys, Overwrite, NoFsync, S3 and Logger; the others are for Pack", ErrOptions)
 	}
 	w := &Writer{fields: map[string]int64{}}
 	w.ctx, w.cancel = context.WithCancel(ctx)
@@ -75,11 +75,14 @@ func Create(ctx context.Context, dest string, opts Options) (_ *Writer, err erro
 	if err = w.publication.Admit(rand.Text(), ""); err != nil {
 		return nil, err
 	}
+	if w.knownKeys, err = w.publication.knownKeys(ctx); err != nil {
+		return nil, err
+	}
 	return w, nil
 }
 
-// Write adds a sample, and keeps none of its bytes. A sample that would not read back as it is gets an error, and
-// the Writer stays usable; any other error is final.
+// Write adds a sample, and keeps none of its bytes. A sample that would not read back as it is, or whose key an append
+// finds in the dataset, gets an error, and the Writer stays usable; any other error is final.
 func (w *Writer) Write(sample tarshard.Sample) error {
 	if w.err != nil {
 		return w.err
@@ -87,12 +90,12 @@ func (w *Writer) Write(sample tarshard.Sample) error {
 	if err := sample.Check(w.lastKey); err != nil {
 		return err
 	}
+	if _, isKnown := slices.BinarySearch(w.knownKeys, xxhash.Sum64String(sample.Key)); isKnown {
+		return fmt.Errorf("%s already has the key %q, and readers would get both samples (--repeat-keys adds it all the same)", w.publication.Place().URL(""), sample.Key)
+	}
 	w.lastKey, w.samples, w.bytes = sample.Key, w.samples+1, w.bytes+tarSizeOf(sample)
 	for _, field := range sample.Fields {
 		w.fields[field.Name]++
-	}
-	if w.publication.opts.Append {
-		w.keyHashes = append(w.keyHashes, xxhash.Sum64String(sample.Key))
 	}
 	if w.shard == nil && w.bytes < estimateBytes {
 		sample.Fields = slices.Clone(sample.Fields)
@@ -182,7 +185,6 @@ func (w *Writer) Close() (Result, error) {
 	}
 	defer w.Abort()
 	if err = w.finishing.Wait(); err == nil {
-		w.publication.WarnOfKnownKeys(w.ctx, w.keyHashes)
 		err = w.publication.Publish(w.ctx, w.publication.toPublish(), nil)
 	}
 	if w.err = err; err != nil {

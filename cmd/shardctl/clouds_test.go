@@ -82,6 +82,7 @@ func killAndResumePack(t *testing.T, dest string, link *faultproxy.Proxy) {
 	check.NoError(t, victim.Process.Signal(os.Kill))
 	_ = victim.Wait() // it was killed
 	link.Set(faultproxy.Link{})
+	time.Sleep(400 * time.Millisecond) // a heartbeat that is still on the link would land after its lock was taken over
 	start(t, "read", dest).expectFailure(t, "unfinished")
 	finished, _, err := place.Files(t.Context(), "", 100)
 	check.NoError(t, err)

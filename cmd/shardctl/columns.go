@@ -26,7 +26,7 @@ func keptBy(c *cli.Context, d *dataset.Dataset) (where.Kept, error) {
 	if err != nil {
 		return nil, usageError{err}
 	}
-	kept, err := filter.Select(c.Context, slog.Default(), d)
+	kept, err := filter.Select(c.Context, d)
 	if err != nil {
 		return nil, err
 	}
@@ -57,6 +57,7 @@ func columnsCommand() *cli.Command {
 		append([]cli.Flag{
 			textFlag("from", "add the columns of `TABLE`, by key: a file, a pattern, or a folder of Parquet or JSON Lines files", &table.Labels),
 			textFlag("key-column", "the `COLUMN` that has a row's key or file name (default: found by its usual names)", &table.KeyColumn),
+			textFlag("repeated-rows", "take the `first` of the rows that name one sample (default: refuse rows that differ)", &table.RepeatedRows),
 			textFlag("labels-root", "the `DIR` that the table's paths have before a sample's key", &table.LabelsRoot),
 		}, tableFlags(&table.Header, &table.Delimiter, &table.Quotes, &table.Encoding)...)...)...)
 	const usage = "measure, add and list the columns that --where and planned batches use"
@@ -70,6 +71,8 @@ func columnsCommand() *cli.Command {
 			return usageError{table.Validate()}
 		case table.Labels == "" && (table.NamesColumns() || table.Encoding != ""):
 			return usagef("a column or the format of a table is named, but there is no table (pass --from TABLE)")
+		case table.RepeatedRows == source.ListRows:
+			return usagef("a column holds one value for each sample, so here --repeated-rows takes only first")
 		case table.Labels != "" && parts > 0:
 			return usagef("--from does not go with --part (measure in parts first)")
 		}

@@ -43,7 +43,10 @@ func TestParquetOnTheHubIsPacked(t *testing.T) {
 		files["data/"+name+".parquet"] = table.Bytes()
 	}
 	hubserver.Serve(t).MustPush(t, "a/b", "main", files.Write(t))
-	for path, want := range map[string]int{"": 4, "/data": 4, "/data/train-*.parquet": 3, "/**/test-*": 1, "/data/train-0.parquet": 2} {
+	for _, path := range []string{"", "/data", "/**/*.parquet"} {
+		start(t, "pack", "hf://datasets/a/b"+path, t.TempDir()).expectFailure(t, "'hf://datasets/a/b/data/test-*.parquet' or 'hf://datasets/a/b/data/train-*.parquet'")
+	}
+	for path, want := range map[string]int{"/data/{train,test}-*.parquet": 4, "/data/train-*.parquet": 3, "/**/test-*": 1, "/data/train-0.parquet": 2} {
 		check.Equal(t, shardctl(t, "pack", "hf://datasets/a/b"+path, t.TempDir(), "--json")[0].Samples, want)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -31,7 +32,7 @@ func printJSON(value any) error {
 
 // plain quotes text that would otherwise move a terminal's cursor or break a line.
 func plain(text string) string {
-	if strings.ContainsFunc(text, unicode.IsControl) {
+	if strings.ContainsFunc(text, unicode.IsControl) || !utf8.ValidString(text) {
 		return strconv.Quote(text)
 	}
 	return text

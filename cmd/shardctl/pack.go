@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"log/slog"
 	"maps"
 	"runtime/debug"
 	"slices"
@@ -28,6 +27,7 @@ func packFlags(opts *writer.Options) []cli.Flag {
 			textFlag("from", "SRC holds `files`, shards or rows (default: guess)", (*string)(&opts.From)),
 			textFlag("stem", "cut names at the `first-dot` or the last-dot (default: guess)", (*string)(&opts.Stem)),
 			switchFlag("separate-pictures", "make two samples of pictures that share a stem, such as 1.jpg and 1.png", &opts.SeparatePictures),
+			switchFlag("keep-together", "make one sample of such pictures or sounds, as where only some pictures have a mask", &opts.KeepTogether),
 			countFlag("sequence-length", "join .npy documents into samples of `N` tokens", "as they are", &opts.SequenceLength),
 			textFlag("temp-dir", "the `DIR` that holds shards, tables and compressed archives while they are shuffled (default: $TMPDIR or /tmp)", &opts.TempDir),
 		),
@@ -36,6 +36,7 @@ func packFlags(opts *writer.Options) []cli.Flag {
 			textFlag("classes-from", "take the classes and their numbers from a packed `DATASET`, or a file of one name a line", &opts.ClassesFrom),
 			textFlag("labels", "join the rows of a CSV, TSV, JSON, JSON Lines or Parquet `FILE` to the files, as the field json", &opts.Labels),
 			textFlag("labels-root", "the `DIR` that stands for SRC in the paths of --labels, if SRC was moved or renamed", &opts.LabelsRoot),
+			textFlag("repeated-rows", "make a `list` of the rows that name one file, or take the first (default: refuse rows that differ)", (*string)(&opts.RepeatedRows)),
 			textFlag("key-column", "the `COLUMN` that names a row's file, or is its key (default: found by its usual names)", &opts.KeyColumn),
 			textFlag("class-column", "the `COLUMN` that becomes the field cls", &opts.ClassColumn),
 			textFlag("caption-column", "the `COLUMN` that becomes the field txt", &opts.CaptionColumn),
@@ -52,10 +53,12 @@ func packFlags(opts *writer.Options) []cli.Flag {
 			switchFlag("check", "leave out, and list, the samples with a picture that does not decode", &opts.Check),
 			countFlag("resize", "shrink pictures to a short side of `N`", "as they are", &opts.Resize),
 			countFlag("quality", "the quality `Q` of the JPEGs that --resize makes", "90", &opts.Quality),
+			switchFlag("keep-coordinates", "let --resize shrink pictures that have boxes or points, which stay as they are", &opts.KeepCoordinates),
 			switchFlag("restart-markers", "rewrite JPEGs, pixel for pixel, so that crops decode faster", &opts.RestartMarkers),
 		),
 		inTopic("Destination",
 			switchFlag("append", "add to the dataset at DEST", &opts.Append),
+			switchFlag("repeat-keys", "let --append add keys that the dataset has already", &opts.RepeatKeys),
 			switchFlag("overwrite", "replace the dataset at DEST", &opts.Overwrite),
 			textFlag("part", "pack only the share `I/N`; shardctl index then publishes the whole", nil),
 			switchFlag("no-fsync", "do not wait for a local disk, as tar does not; a crash of the machine may then damage the shards", &opts.NoFsync),
@@ -81,7 +84,7 @@ func tableFlags(header *[]string, delimiter, quotes, encoding *string) []cli.Fla
 			return nil
 		}},
 		textFlag("quotes", "`csv` if quotes enclose cells, or text if they are part of them (default: guess)", quotes),
-		textFlag("encoding", "the `NAME` of the encoding of text that is not Unicode, such as gbk (default: Windows-1252)", encoding),
+		textFlag("encoding", "the `NAME` of the encoding of text that is not UTF-8, such as windows-1252 or gbk", encoding),
 	}
 }
 
@@ -90,9 +93,8 @@ func finishPackFlags(c *cli.Context, opts *writer.Options) (err error) {
 		return err
 	}
 	opts.Fields = commaList(c.String("fields"))
-	warn := func(message string) { slog.Warn(message) }
-	if opts.KeepKeys, err = keylist.ReadFile(c.String("keep-keys"), opts.Encoding, warn); err == nil {
-		opts.DropKeys, err = keylist.ReadFile(c.String("drop-keys"), opts.Encoding, warn)
+	if opts.KeepKeys, err = keylist.ReadFile(c.String("keep-keys"), opts.Encoding); err == nil {
+		opts.DropKeys, err = keylist.ReadFile(c.String("drop-keys"), opts.Encoding)
 	}
 	return err
 }

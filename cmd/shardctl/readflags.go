@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"log/slog"
 	"math"
 	"reflect"
 	"slices"
@@ -66,7 +65,7 @@ func readerFlags(opts *reader.Options) []cli.Flag {
 		textFlag("split", "read the `train` or the val side of a random split", (*string)(&opts.Split)),
 		shareFlag("val-share", "the val side's `SHARE` of the samples", &opts.ValShare),
 		seedFlag("split-seed", "`N` decides the split", &opts.SplitSeed),
-		textFlag("split-by", "a sample's `position` decides its side, or its key, which survives appends and repacking", (*string)(&opts.SplitBy)),
+		textFlag("split-by", "a sample's `key` decides its side, or its position, which gives exact shares but changes with appends and repacking", (*string)(&opts.SplitBy)),
 	), inTopic(topicPictures,
 		textFlag("image", "decode pictures by `STEPS`, such as random-resized-crop=224,flip,normalize", &opts.Image),
 	), inTopic(topicSpeed,
@@ -222,6 +221,4 @@ func commaList(text string) (items []string) {
 	return items
 }
 
-func readKeys(path string) ([]string, error) {
-	return keylist.ReadFile(path, "", func(message string) { slog.Warn(message) })
-}
+func readKeys(path string) ([]string, error) { return keylist.ReadFile(path, "") }

@@ -15,7 +15,7 @@ func serveCommand() *cli.Command {
 	var opts hint.Options
 	flags := slices.Concat([]cli.Flag{
 		textFlag("listen", "listen on `HOST:PORT`, which beyond loopback needs a token (default: 127.0.0.1:7420)", &opts.Listen),
-		textFlag("token-file", "demand the token in `FILE` of clients (default: $SHARDCTL_TOKEN)", nil),
+		textFlag("token-file", "serve whoever has the token in `FILE`, and not just this user (default: $SHARDCTL_TOKEN)", nil),
 		sizeFlag("memory", "the most that is held in memory of what the cache cannot take, as a `SIZE`", "1GiB", &opts.Memory),
 		sizeFlag("ahead", "how far to stay ahead of each reader's plan, as a `SIZE`", "1GiB", &opts.Ahead),
 	}, inTopic(topicCache,

@@ -105,3 +105,26 @@ func TestServeWithAToken(t *testing.T) {
 		check.True(t, !strings.Contains(refused.stderr.String(), "s3cret"), "%s", &refused.stderr)
 	}
 }
+
+func TestServeKeepsOutOtherUsersUnlessTheyHaveTheToken(t *testing.T) {
+	if _, err := exec.LookPath("curl"); err != nil || os.Geteuid() != 0 {
+		check.Missing(t, "curl, or the right to run it as another user")
+	}
+	const nobody = 65534
+	statusFor := func(uid uint32, url string, flags ...string) string {
+		curl := exec.Command("curl", append(flags, "--silent", "--globoff", "--output", "/dev/null", "--write-out", "%{http_code}", url)...)
+		curl.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}}
+		status, err := curl.Output()
+		check.NoError(t, err)
+		return string(status)
+	}
+	dir, _ := fixture.Random(2, 20, 100).Pack(t, "", writer.Options{})
+	_, address := startService(t, dir, "127.0.0.1:0")
+	for _, path := range []string{"/shard-000000.tar", "/.shardctl/shard.json", "/metrics"} {
+		check.Equal(t, []string{statusFor(0, address+path), statusFor(nobody, address+path)}, []string{"200", "403"})
+	}
+	check.Equal(t, statusFor(nobody, address+"/hint", "--data", `{"client_id":"a","anticipated_keys":["00001"]}`), "403")
+	check.Equal(t, statusFor(nobody, address+"/healthz"), "200")
+	_, address = startService(t, dir, "127.0.0.1:0", "--token-file", fixture.Files{"token": []byte("s3cret")}.Write(t)+"/token")
+	check.Equal(t, statusFor(nobody, address+"/shard-000000.tar?token=s3cret"), "200")
+}

@@ -115,3 +115,26 @@ func shellWord(word string) string {
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
+
+// onceOnly are the flags that people may expect to add up. Of any other that is given twice, the last counts.
+var onceOnly = []string{
+	"audio", "batch-budget", "caption-column", "class-column", "drop-keys", "export", "fields", "from", "image", "keep-keys", "labels", "mask", "pack",
+	"pad-value", "split", "to", "video", "weights", "where",
+}
+
+func checkRepeatedFlags(c *cli.Context, args []string) error {
+	isGiven := map[string]bool{}
+	for i := 0; i < len(args) && args[i] != "--"; i++ {
+		name, _, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
+		if !strings.HasPrefix(args[i], "-") || !takesValue(c.Command, name) {
+			continue
+		}
+		if isGiven[name] && slices.Contains(onceOnly, name) {
+			return usagef("--%s is given twice, and the second would replace the first (give it once)", name)
+		}
+		if isGiven[name] = true; !hasValue {
+			i++
+		}
+	}
+	return nil
+}

@@ -30,6 +30,12 @@ type Shard struct {
 	Version string
 	Place   Place `json:"-"`
 	Index   Place `json:"-"`
+	// SeenVersion is the store's for a shard with an index, if opening has told it. IsFromNote says that the store was
+	// unreachable then.
+	SeenVersion string `json:"-"`
+	IsFromNote  bool   `json:"-"`
+	// AddedVersion is the store's for its added columns, once those have been read.
+	AddedVersion string `json:"-"`
 	// IsKept says that Index is in the cache, since Place cannot be written to.
 	IsKept bool `json:",omitempty"`
 
@@ -46,6 +52,9 @@ type Shard struct {
 
 // URL says where the shard is, without secrets.
 func (s *Shard) URL() string { return s.Place.URL(s.Name) }
+
+// SetURL is the same for the shards of one set in one folder.
+func (s *Shard) SetURL() string { return s.Place.URL(catalog.SetOf(s.Name)) }
 
 // ID identifies the shard's content: by its digest, or else by its location and version.
 func (s *Shard) ID() string {
@@ -97,6 +106,7 @@ func (s *Shard) check(object store.Object, err error) error {
 		s.Size, s.Version = object.Size, object.Version
 		return nil
 	}
+	s.SeenVersion = object.Version
 	return s.CheckSize(object)
 }
 

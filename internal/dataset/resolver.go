@@ -163,9 +163,7 @@ func (r *resolver) addMatches(ctx context.Context, item int, pattern wildcards) 
 			}
 		}
 	}
-	files := slices.Sorted(maps.Keys(matches))
-	r.warnOfSeveralSets(pattern.url(base), files)
-	for _, file := range files {
+	for _, file := range slices.Sorted(maps.Keys(matches)) {
 		dir, name := path.Split(file)
 		shard := r.add(folders[dir], name, item, false)
 		if shard.Below = dir; shard.Name == name {
@@ -214,7 +212,6 @@ func (r *resolver) addFolder(ctx context.Context, item int) error {
 	case len(unlisted) > 0:
 		r.log.Warn(fmt.Sprintf("%s: %s in no manifest and left out, such as %s (shardctl index adds them)", place.URL(""), english.Plural(len(unlisted), "shard is", "shards are"), unlisted[0]))
 	}
-	r.warnOfSeveralSets(place.URL(""), names)
 	for _, name := range names {
 		r.add(f, name, item, true)
 	}
@@ -247,13 +244,4 @@ func (r *resolver) addWithoutShards(ctx context.Context, f *folder, item int) er
 		}
 	}
 	return explainNoShards(ctx, f.place, f.files)
-}
-
-func (r *resolver) warnOfSeveralSets(url string, names []string) {
-	has := func(word string) bool {
-		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(catalog.SetOf(name), word) })
-	}
-	if !r.IgnoreManifests && catalog.SetOf(names[0]) != catalog.SetOf(names[len(names)-1]) && has("train") && (has("val") || has("test")) {
-		r.log.Warn(fmt.Sprintf("%s holds training and held-out shards, and all are read (name one set, as in train-*.tar)", url))
-	}
 }

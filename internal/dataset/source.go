@@ -92,7 +92,7 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 		if shard.Place, _, err = s.stores.locate(ctx, location, isFile); err != nil {
 			return nil, err
 		}
-		shard.Place = shard.Place.below(shard.Below)
+		shard.Place, shard.IsFromNote = shard.Place.below(shard.Below), true
 		if known, ok := shard.Place.Store.(remote); ok {
 			known.Trust()
 		}

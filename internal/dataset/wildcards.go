@@ -137,7 +137,8 @@ func (s search) add(file string, object store.Object) error {
 }
 
 // Expand lists the locations that a source names, with each wildcard replaced by the files that it matches.
-func (s *Stores) Expand(ctx context.Context, source string) (locations []string, err error) {
+// check, unless nil, sees the files of each wildcard, by their paths under a folder.
+func (s *Stores) Expand(ctx context.Context, source string, check func(folder string, files []string) error) (locations []string, err error) {
 	items, err := Expand(source)
 	for _, item := range items {
 		pattern, ok := parseWildcards(item)
@@ -145,11 +146,15 @@ func (s *Stores) Expand(ctx context.Context, source string) (locations []string,
 			locations = append(locations, item)
 			continue
 		}
-		_, found, err := pattern.search(ctx, s)
+		base, found, err := pattern.search(ctx, s)
+		files := slices.Sorted(maps.Keys(found))
+		if err == nil && check != nil {
+			err = check(base.URL(""), files)
+		}
 		if err != nil {
 			return nil, err
 		}
-		for _, file := range slices.Sorted(maps.Keys(found)) {
+		for _, file := range files {
 			locations = append(locations, pattern.base+file)
 		}
 		if len(locations) > MaxPatternNames {

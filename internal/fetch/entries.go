@@ -19,10 +19,11 @@ const (
 
 // The kinds of cache entry.
 const (
-	headEntry   = "h" // an index's head
-	pageEntry   = "t" // the member tables of some chunks
-	chunkEntry  = "c" // a chunk as it is stored, or after a dash the selected members of one
-	streamEntry = "b" // 1 MiB of a shard without an index, and its checksum
+	headEntry    = "h" // an index's head
+	pageEntry    = "t" // the member tables of some chunks
+	chunkEntry   = "c" // a chunk as it is stored, or after a dash the selected members of one
+	streamEntry  = "b" // 1 MiB of a shard without an index, and its checksum
+	versionEntry = "e" // empty: e0-HASH for a version of the store's that has the shard's content, and e1 once there is any
 )
 
 func entryKey(shard *dataset.Shard, kind string, n int) localcache.Key {

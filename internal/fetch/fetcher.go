@@ -49,13 +49,14 @@ type Config struct {
 
 // Fetcher loads parts of shards. Its methods are safe for concurrent use, except Open.
 type Fetcher struct {
-	config  Config
-	stores  dataset.Stores
-	cache   *localcache.Cache
-	buffers *bufpool.Pool
-	indexes indexCache
-	getter  *rangeGetter
-	omitter Omitter
+	config   Config
+	stores   dataset.Stores
+	cache    *localcache.Cache
+	buffers  *bufpool.Pool
+	indexes  indexCache
+	getter   *rangeGetter
+	omitter  Omitter
+	rewrites rewriteWatch
 
 	queue      loadQueue
 	files      fileBudget
@@ -85,6 +86,8 @@ func New(config Config) (*Fetcher, error) {
 	if err := f.openCache(); err != nil {
 		return nil, err
 	}
+	f.rewrites.turns = make(chan struct{}, 8)
+	f.rewrites.ctx, f.rewrites.cancel = context.WithCancel(context.Background())
 	f.SetConnections(config.Connections)
 	return f, nil
 }
@@ -129,6 +132,8 @@ func (f *Fetcher) openCache() (err error) {
 // Close waits for the loads that were started, so cancel their contexts first.
 func (f *Fetcher) Close() error {
 	f.queue.workers.Wait()
+	f.rewrites.cancel()
+	f.rewrites.running.Wait()
 	f.behind.writers.Wait()
 	f.getter.spool.close()
 	f.buffers.Close()

@@ -82,6 +82,9 @@ func (l *load) run(connection int) {
 }
 
 func (l *load) loadAll() error {
+	if err := l.fetcher.checkRewritten(l.ctx, l.shard); err != nil {
+		return err
+	}
 	for _, j := range l.jobs {
 		if err := l.prepare(j); err != nil {
 			return err

@@ -78,6 +78,9 @@ func (f *Fetcher) findMissing(ctx context.Context, d Dataset, wanted func(shard,
 	group.SetLimit(f.config.Connections)
 	for i, shard := range d.Shards {
 		group.Go(func() error {
+			if err := f.checkRewritten(ctx, shard); err != nil {
+				return err
+			}
 			return f.entriesOf(ctx, shard, func(chunk int) bool { return wanted(i, chunk) }, func(key localcache.Key, entry stagedEntry) {
 				present := f.hasEntry(ctx, shard, key, entry.size)
 				mu.Lock()

@@ -24,7 +24,7 @@ const (
 type Target interface {
 	gpuupload.PictureBuffer
 	RenderTarget() uintptr
-	Rendered(row int)
+	Rendered(row, place int)
 }
 
 // gpu is the loaded kernel and library, on one device.

@@ -129,7 +129,7 @@ func (r *Renderer) renderRows(device gpuupload.Device, rows []decode.Row) (pixel
 			return nil, err
 		}
 		target.Filled(view, false)
-		target.Rendered(view)
+		target.Rendered(view, view)
 	}
 	if err := r.Render([]*Sample{sample}, []Target{target}); err != nil {
 		return nil, err

@@ -119,7 +119,7 @@ func adoptEnvironment(current map[string]string) {
 	}
 }
 
-var isSetting = regexp.MustCompile(`^(AWS_.*|SLURM_.*|SHARDCTL_.*|(LOCAL_)?(RANK|WORLD_SIZE)|CUDA_VISIBLE_DEVICES|HOME|XDG_CACHE_HOME)$`).MatchString
+var isSetting = regexp.MustCompile(`^((AWS|AZURE|GOOGLE|HF|HUGGING_FACE|SHARDCTL|SLURM)_.*|STORAGE_EMULATOR_HOST|(LOCAL_)?(RANK|WORLD_SIZE)|CUDA_VISIBLE_DEVICES|HOME|XDG_CACHE_HOME)$`).MatchString
 
 func (o *object) open(ctx context.Context, req *request) (any, error) {
 	req.Reader.Logger = logger

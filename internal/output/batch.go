@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -26,7 +25,7 @@ type Env struct {
 	Required []string
 }
 
-// Batch is a batch that is being made. Until Arrange, row n of everything in it belongs to item n of its step.
+// Batch is a batch that is being made. Until CloseGaps or Arrange, row n of everything in it belongs to item n of its step.
 type Batch struct {
 	*Env
 	supply.Step
@@ -48,7 +47,8 @@ type Batch struct {
 
 	ctx        context.Context
 	unreadable atomic.Pointer[error]
-	preread    int // the rows that were loaded before the workers began
+	preread    int           // the rows that were loaded before the workers began
+	held       []supply.Item // the step's, and those that were borrowed
 }
 
 // NewBatch takes over the step's items.
@@ -57,13 +57,14 @@ func NewBatch(ctx context.Context, env *Env, step supply.Step) *Batch {
 	if step.IsFiller {
 		rows--
 	}
-	return &Batch{Env: env, Step: step, Samples: make([]Sample, rows), Faults: make([]error, len(step.Items)), ctx: ctx}
+	return &Batch{Env: env, Step: step, Samples: make([]Sample, rows), Faults: make([]error, len(step.Items)), ctx: ctx, held: slices.Clip(step.Items)}
 }
 
 // NewStandIn returns a batch of padding, to be made from a sample that has been loaded before. If the sample has no
 // fields, the rows are blank.
 func NewStandIn(ctx context.Context, env *Env, rows int, sample *Sample, seed uint64) *Batch {
 	b := NewBatch(ctx, env, supply.Step{Items: []supply.Item{{Seed: seed}}, Padding: rows, IsFiller: true})
+	b.held = nil
 	if b.Samples[0], b.preread = Clone(sample), 1; sample.Fields == nil {
 		b.Faults[0] = ErrFiltered
 	}
@@ -125,6 +126,9 @@ func (b *Batch) Load(from, to int) {
 		if err := item.Part.Shard.RenumberClass(fields); err != nil {
 			b.Fail(row, err)
 		} else if err := item.Match.AddTo(&sample.Sample); err != nil {
+			if errors.Is(err, supply.ErrUnreadable) {
+				b.unreadable.CompareAndSwap(nil, new(err))
+			}
 			b.Fail(row, err)
 		} else if err := Require(sample, b.Required); err != nil {
 			b.Fail(row, err)
@@ -142,7 +146,7 @@ func (b *Batch) Restore(row int) error {
 	return err
 }
 
-// Failure is the error of Reserve or of Restore that fails the batch, once the workers are done.
+// Failure is the error of Reserve, Restore or a joined copy that fails the batch, once the workers are done.
 func (b *Batch) Failure() error {
 	if err := b.unreadable.Load(); err != nil {
 		return *err
@@ -191,57 +195,6 @@ func (b *Batch) Set(row int, name string, value any, stacks bool) {
 	b.Arrays[row] = slices.DeleteFunc(b.Arrays[row], func(a NamedArray) bool { return a.Name == name })
 	if array, ok := AsArray(value); ok && stacks {
 		b.Arrays[row] = append(b.Arrays[row], NamedArray{Name: name, Array: array})
-	}
-}
-
-// Arrange moves the good samples to the front, in their order, and pads the batch with copies of them or else drops
-// the other rows. It returns the number of good samples. With none, the rows are blank.
-func (b *Batch) Arrange(dropsPadding bool) (good int) {
-	for row, fault := range b.Faults {
-		if fault == nil {
-			b.copyRow(good, row)
-			good++
-		}
-	}
-	valid, rows := good, len(b.Samples)
-	if b.IsFiller {
-		valid = 0
-	}
-	if dropsPadding {
-		rows = max(valid, 1) // a device takes no empty upload
-	}
-	for row := good; row < rows; row++ {
-		if good > 0 {
-			b.copyRow(row, row%good)
-		} else {
-			b.clearRow(row)
-		}
-	}
-	for row := valid; row < rows; row++ {
-		b.Samples[row].Padding = true
-	}
-	if dropsPadding {
-		b.Samples = b.Samples[:valid]
-	}
-	return good
-}
-
-func (b *Batch) copyRow(to, from int) {
-	if to == from {
-		return
-	}
-	samples := b.Samples
-	samples[to] = samples[from]
-	samples[to].Fields, samples[to].Values = slices.Clone(samples[from].Fields), maps.Clone(samples[from].Values)
-	for _, t := range b.Tensors {
-		t.copyRow(to, from)
-	}
-}
-
-func (b *Batch) clearRow(row int) {
-	b.Samples[row] = Sample{}
-	for _, t := range b.Tensors {
-		t.clearRow(row)
 	}
 }
 
@@ -317,10 +270,8 @@ func (b *Batch) AwaitUpload() (total gpuupload.Transfer, err error) {
 
 // ReleaseSamples lets go of the chunks that the fields lie in, and takes the values out of the budget.
 func (b *Batch) ReleaseSamples() {
-	if len(b.Items) > 0 && !b.IsStandIn() {
-		supply.Release(b.Items)
-	}
-	b.Items = nil
+	supply.Release(b.held)
+	b.Items, b.held = nil, nil
 	b.refund()
 }
 

@@ -35,7 +35,12 @@ type Filler struct {
 	Row func(w *Worker, row int) error
 	// Seal follows on the same worker, if the sample is still good when every output's Row has run.
 	Seal func(w *Worker, row int) error
-	// Finish runs after the last Row, while each sample is still in its own row. Its error fails the batch.
+	// Check follows the last Row, and may find more bad samples. If their rows are then filled with other samples, it
+	// runs again. Its error fails the batch.
+	Check func() error
+	// Moved is told when a good sample takes the row of a bad one, between two calls of Check.
+	Moved func(to, from int)
+	// Finish runs once, after the last Check. Its error fails the batch.
 	Finish func() error
 }
 
@@ -126,6 +131,8 @@ var (
 	ErrFiltered = errors.New("a filter turned the sample away")
 	// ErrContinued marks an item that only continues a sample which another item stands for.
 	ErrContinued = errors.New("the item continues a sample")
+	// ErrVacant marks a row that waits for a sample to be borrowed.
+	ErrVacant = errors.New("the row is vacant")
 	// ErrMissing means that a sample lacks a field.
 	ErrMissing = errors.New("the sample does not have it")
 )

@@ -28,6 +28,7 @@ type Batch struct {
 	mu      sync.Mutex // for Cache and Times, while workers add to them
 	done    chan struct{}
 	freed   func()
+	next    *laterStep // until the batch is complete; nil for a stand-in
 
 	good         int
 	needsStandIn bool
@@ -80,12 +81,25 @@ func (b *Batch) fillRow(w *output.Worker, row int) (err error) {
 }
 
 // finish closes the gaps that bad samples left, pads the batch, and starts its upload.
-func (b *Batch) finish(ctx context.Context, dropsPadding bool) error {
-	if err := errors.Join(ctx.Err(), b.Failure()); err != nil {
+func (p *Pipeline) finish(b *Batch) error {
+	if len(b.fillers) == 0 && p.ctx.Err() == nil { // no worker has seen it
+		b.Load(0, len(b.Items))
+	}
+	if err := b.check(p.ctx); err != nil {
 		return err
 	}
-	if len(b.fillers) == 0 { // no worker has seen it
-		b.Load(0, len(b.Items))
+	valid := 0
+	for _, fault := range b.Faults {
+		if fault == nil && !b.IsFiller {
+			valid++
+		}
+	}
+	dropsPadding := p.DropsPadding || b.Packed != nil || (b.IsBudgeted && valid > 0)
+	if valid < len(b.Samples) && !dropsPadding && b.mayBorrow() {
+		b.countFaults()
+		if err := p.borrow(b); err != nil {
+			return err
+		}
 	}
 	for _, filler := range b.fillers {
 		if filler.Finish == nil {
@@ -95,19 +109,34 @@ func (b *Batch) finish(ctx context.Context, dropsPadding bool) error {
 			return err
 		}
 	}
+	b.countFaults()
+	if b.good = b.Arrange(valid, dropsPadding); b.IsFiller {
+		b.Damage = nil
+	}
+	return b.Upload()
+}
+
+// check follows the filling of rows.
+func (b *Batch) check(ctx context.Context) error {
+	err := errors.Join(ctx.Err(), b.Failure())
+	for _, filler := range b.fillers {
+		if err == nil && filler.Check != nil {
+			err = filler.Check()
+		}
+	}
+	return err
+}
+
+func (b *Batch) countFaults() {
 	for _, fault := range b.Faults {
 		switch {
-		case fault == nil || b.IsFiller || errors.Is(fault, output.ErrContinued):
+		case fault == nil || b.IsFiller || errors.Is(fault, output.ErrContinued) || errors.Is(fault, output.ErrVacant):
 		case errors.Is(fault, output.ErrFiltered):
 			b.Filtered++
 		default:
 			b.Bad = append(b.Bad, fault)
 		}
 	}
-	if b.good = b.Arrange(dropsPadding || b.Packed != nil); b.IsFiller {
-		b.Damage = nil
-	}
-	return b.Upload()
 }
 
 // standIn is a good sample as it is stored, and its seed.

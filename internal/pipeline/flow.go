@@ -30,8 +30,10 @@ type flow struct {
 	asked     atomic.Int64 // the latest epoch that it has asked for a batch of
 	hasBegun  atomic.Bool
 	planned   atomic.Pointer[supply.Position] // the end of the latest step
+	borrowed  atomic.Int64                    // the number of the latest step that a batch has wanted to borrow from
 
 	// These are the supply's.
+	upcoming  *laterStep
 	sent      int64
 	stepBytes int64         // about the size of a recent step
 	blocked   time.Duration // since the last step
@@ -48,10 +50,13 @@ type Link interface {
 type plannedStep struct {
 	supply.Step
 	blocked time.Duration // how long the supply stood still before it
+	next    *laterStep
 }
 
 func newFlow(ctx context.Context, link Link, budget *tuning.Budget, meters *Meters, at supply.Position) *flow {
 	f := &flow{ctx: ctx, link: link, budget: budget, meters: meters, steps: make(chan plannedStep, maxSteps), changed: make(chan struct{}, 1)}
+	f.upcoming = newLaterStep(0)
+	f.borrowed.Store(-1)
 	f.asked.Store(at.Epoch)
 	f.planned.Store(&at)
 	return f
@@ -66,7 +71,7 @@ func (f *flow) wake() {
 }
 
 func (f *flow) await(condition func() bool) bool {
-	for !condition() {
+	for !condition() && !f.isAwaited() {
 		began := time.Now()
 		select {
 		case <-f.changed:
@@ -76,6 +81,25 @@ func (f *flow) await(condition func() bool) bool {
 		}
 	}
 	return f.ctx.Err() == nil
+}
+
+// isAwaited reports whether the batch that the consumer needs next may be waiting to borrow from the upcoming step.
+func (f *flow) isAwaited() bool {
+	return f.borrowed.Load() >= f.upcoming.number && f.ahead.Load() <= lookahead
+}
+
+// awaitStep has the supply plan a step, even past the memory budget or the run's last epoch.
+func (f *flow) awaitStep(step *laterStep) bool {
+	for latest := f.borrowed.Load(); latest < step.number && !f.borrowed.CompareAndSwap(latest, step.number); {
+		latest = f.borrowed.Load()
+	}
+	f.wake()
+	select {
+	case <-step.sent:
+		return true
+	case <-f.ctx.Done():
+		return false
+	}
 }
 
 func (f *flow) Context() context.Context { return retry.WithMeter(f.ctx, &f.meters.Unassigned) }
@@ -89,10 +113,12 @@ func (f *flow) AwaitRoom(bytes int64) bool {
 
 // AwaitEpoch holds the supply to one epoch ahead, and to none past the run's end.
 func (f *flow) AwaitEpoch(epoch int64) (context.Context, bool) {
-	ok := f.await(func() bool {
-		return epoch <= f.asked.Load() || (epoch == f.asked.Load()+1 && (f.lastEpoch < 0 || epoch <= f.lastEpoch))
-	})
+	ok := f.await(func() bool { return f.mayFetch(epoch) })
 	return retry.WithMeter(f.ctx, f.meters.Of(epoch)), ok
+}
+
+func (f *flow) mayFetch(epoch int64) bool {
+	return epoch <= f.asked.Load() || (epoch == f.asked.Load()+1 && (f.lastEpoch < 0 || epoch <= f.lastEpoch))
 }
 
 func (f *flow) Send(step supply.Step) bool {
@@ -105,10 +131,13 @@ func (f *flow) Send(step supply.Step) bool {
 	if f.ahead.Add(1); step.Err == nil {
 		f.planned.Store(new(step.End))
 	}
+	this, next := f.upcoming, newLaterStep(f.sent)
 	select {
-	case f.steps <- plannedStep{step, f.blocked}:
-		f.blocked = 0
-		return step.Err == nil && f.await(f.mayPlan)
+	case f.steps <- plannedStep{step, f.blocked, next}:
+		this.Step, this.next = step, next
+		close(this.sent)
+		f.blocked, f.upcoming = 0, next
+		return step.Err == nil && f.await(func() bool { return f.mayPlan() && f.mayFetch(step.Start.Epoch) })
 	case <-f.ctx.Done():
 		supply.Release(step.Items)
 		return false

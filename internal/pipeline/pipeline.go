@@ -56,14 +56,15 @@ type Pipeline struct {
 	cancel     context.CancelCauseFunc
 	goroutines sync.WaitGroup
 
-	flow      *flow
-	workers   *workerPool
-	allowance *output.Allowance
-	ready     chan *Batch   // in order, from when they are begun
-	slots     chan struct{} // one for each batch that is being made or is ready
-	completed atomic.Int64  // of the ready batches
-	collating sync.Mutex
-	load      load
+	flow        *flow
+	workers     *workerPool
+	allowance   *output.Allowance
+	ready       chan *Batch   // in order, from when they are begun
+	slots       chan struct{} // one for each batch that is being made or is ready
+	completed   atomic.Int64  // of the ready batches
+	collating   sync.Mutex
+	load        load
+	idleWorkers sync.Pool // of *output.Worker, for borrowed samples
 
 	// These are the consumer's.
 	taken    []*Batch // from ready, and not yet delivered
@@ -149,6 +150,7 @@ func (p *Pipeline) assemble() {
 			b.Arrived = time.Now()
 			b.Starved = b.Arrived.Sub(asked)
 		}
+		b.next = step.next
 		p.ready <- b
 		if b.Err == nil {
 			b.Err = p.handOut(b)
@@ -201,8 +203,9 @@ func (p *Pipeline) complete(b *Batch) {
 	b.working.Wait()
 	began := time.Now()
 	if b.Err == nil {
-		b.Err = routine.Recover(func() error { return b.finish(p.ctx, p.DropsPadding) })
+		b.Err = routine.Recover(func() error { return p.finish(b) })
 	}
+	b.next = nil // or a retained batch would keep every later step
 	b.needsStandIn = b.good == 0 && p.LosesRows && b.Packed == nil
 	if b.Times.Decoding += time.Since(began); p.Collate != nil {
 		b.AwaitEarlier()
@@ -321,13 +324,16 @@ func (p *Pipeline) fillIfBlank(ctx context.Context, b *Batch) error {
 	if !b.needsStandIn {
 		return nil
 	}
-	sample := cmp.Or(p.standIn, &standIn{})
-	filled := p.newBatch(output.NewStandIn(p.ctx, &p.Env, max(1, len(b.Samples)), &sample.Sample, sample.seed), b.Number)
+	sample, rows := cmp.Or(p.standIn, &standIn{}), max(1, len(b.Samples))
+	if b.IsBudgeted {
+		rows = 1
+	}
+	filled := p.newBatch(output.NewStandIn(p.ctx, &p.Env, rows, &sample.Sample, sample.seed), b.Number)
 	filled.Start, filled.End, filled.CompletesPass, filled.Arrived = b.Start, b.End, b.CompletesPass, b.Arrived
 	filled.Bucket = b.Bucket
 	if b.Err = filled.begin(p.Outputs); b.Err == nil {
 		filled.fill(p.ctx, &p.worker, 0, 1)
-		b.Err = filled.finish(p.ctx, p.DropsPadding)
+		b.Err = p.finish(filled)
 	}
 	if b.Err == nil {
 		b.Err = p.collate(filled)

@@ -86,3 +86,9 @@ func (p *workerPool) do(w *output.Worker, number int, job job) {
 	b.Times.Decoding += busy
 	b.Cache.Add(w.Tally)
 }
+
+func (p *workerPool) count() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.size
+}

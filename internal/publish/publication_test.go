@@ -205,20 +205,26 @@ func TestIndexRefusesAnUnfinishedAppend(t *testing.T) {
 	check.Equal(t, namesIn(t, dest), want)
 }
 
-func TestAnAppendWarnsOfKeysThatAreThere(t *testing.T) {
+func TestAnAppendRefusesKeysThatAreThere(t *testing.T) {
 	dest, _ := samples("abc").Pack(t, "", writer.Options{ShardSamples: 2})
-	var log fixture.Log
-	opts := writer.Options{Append: true, Logger: log.Logger()}
-	for i, letters := range []string{"de", "bef"} {
-		_, err := writer.Pack(t.Context(), samples(letters).Write(t), dest, opts)
-		check.NoError(t, err)
-		check.Equal(t, log.Count("already has"), i)
+	opts := writer.Options{Append: true, NoShuffle: true}
+	samples("de").Pack(t, dest, opts)
+	before := namesIn(t, dest)
+	_, err := writer.Pack(t.Context(), samples("bef").Write(t), dest, opts)
+	check.ErrorContains(t, err, `2 keys that this append adds, such as "b"`, "--drop-keys", "--repeat-keys")
+	check.Equal(t, namesIn(t, dest), before)
+
+	sample := func(key string) tarshard.Sample {
+		return tarshard.Sample{Key: key, Fields: []tarshard.Field{{Name: "txt"}}}
 	}
-	check.Equal(t, log.Count(`2 keys that this append adds, such as \"b\"`), 1)
 	w, err := writer.Create(t.Context(), dest, opts)
 	check.NoError(t, err)
-	check.NoError(t, w.Write(tarshard.Sample{Key: "f", Fields: []tarshard.Field{{Name: "txt"}}}))
-	_, err = w.Close()
-	check.NoError(t, err)
-	check.Equal(t, log.Count(`1 key that this append adds, such as \"f\"`), 1)
+	check.ErrorContains(t, w.Write(sample("e")), `already has the key "e"`)
+	check.NoError(t, w.Write(sample("f")))
+	result, err := w.Close()
+	check.True(t, err == nil && result.Samples == 1, "%d samples: %v", result.Samples, err)
+
+	opts.RepeatKeys = true
+	result, err = writer.Pack(t.Context(), samples("bef").Write(t), dest, opts)
+	check.True(t, err == nil && result.Samples == 3, "%d samples: %v", result.Samples, err)
 }

@@ -129,7 +129,7 @@ func (in *Intake) ReuseClasses() error {
 	if manifest != nil {
 		names = manifest.Classes
 	} else if data, readErr := place.Read(in.Ctx, name, catalog.MaxManifestBytes); readErr == nil {
-		names, err = in.Decoder(url).List(data)
+		names, err = in.Decoder().List(data)
 	} else {
 		err = cmp.Or(err, fmt.Errorf("neither a packed dataset nor a file of names: %w", readErr))
 	}

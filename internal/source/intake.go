@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
 )
 
 // Intake is the state of reading one source: the options, what is open, and what the summary will report.
@@ -24,9 +25,12 @@ type Intake struct {
 	Name     string // of the source, without secrets
 	Tree     Tree   // that fields may point into
 	IsRemote bool   // those files are in a bucket
-	Version  string // of an archive, whose files' stamps do not cover their content
+	Version  string // of what the samples' records do not cover, such as the content of an archive's files
 	Classes  classList
 	Closers  []io.Closer
+
+	AddedColumns     *columns.Table // that were added to a source of shards, or nil
+	HasStatedSeconds bool           // some samples do
 
 	WholeDigest *xxhash.Digest // of the entire source, by which parts know that they belong together
 	IsFiltered  bool           // the source has applied Where by itself
@@ -61,10 +65,10 @@ func (in *Intake) Guess(format string, args ...any) {
 	}
 }
 
-// Decoder returns the decoder for a text file, which follows --encoding.
-func (in *Intake) Decoder(url string) text.Decoder {
-	encoding, _ := text.Lookup(in.Opts.Encoding) // the options were checked
-	return text.Decoder{Encoding: encoding, Warn: func(message string) { in.Warn("%s: %s", url, message) }}
+// Decoder returns the decoder for text files, which follows --encoding.
+func (in *Intake) Decoder() text.Decoder {
+	decoder, _ := text.NewDecoder(in.Opts.Encoding) // the options were checked
+	return decoder
 }
 
 // ShareOf returns the files that this part reads. With enough of them, each part reads only its own.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/where"
@@ -20,12 +21,14 @@ type Options struct {
 
 	From, Stem, Incomplete, IndexDir, TempDir, ClassesFrom, Labels, LabelsRoot string
 	KeyColumn, ClassColumn, CaptionColumn, Delimiter, Quotes, Encoding, Where  string
+	RepeatedRows                                                               string
+	KeepTogether, KeepCoordinates                                              bool
 	Header, KeepKeys, DropKeys, Fields                                         []string
 	DryRun, SeparatePictures, Classes, Check, RestartMarkers                   bool
 	Part, Parts, Resize, Quality, SequenceLength                               int
 }
 
-// The values of From, Stem and Incomplete that sources act on.
+// The values of From, Stem, Incomplete and RepeatedRows that sources act on.
 const (
 	Shards   = "shards"
 	Rows     = "rows"
@@ -33,6 +36,8 @@ const (
 	Keep     = "keep"
 	Skip     = "skip"
 	Fail     = "fail"
+	ListRows = "list"
+	FirstRow = "first"
 )
 
 // ErrOptions marks an error in the options, and not in the source.
@@ -45,15 +50,22 @@ func (o *Options) NamesColumns() bool {
 
 // Validate refuses a bad format of tables, or a bad Where.
 func (o *Options) Validate() error {
-	if _, err := text.Lookup(o.Encoding); err != nil {
+	if _, err := text.NewDecoder(o.Encoding); err != nil {
 		return err
 	}
 	switch {
 	case !slices.Contains([]string{"", "\t", ",", ";", "|"}, o.Delimiter):
 		return fmt.Errorf("--delimiter takes tab , ; or |, and not %q", o.Delimiter)
+	case !slices.Contains([]string{"", ListRows, FirstRow}, o.RepeatedRows):
+		return fmt.Errorf("--repeated-rows takes list or first, and not %q", o.RepeatedRows)
 	case !slices.Contains([]string{"", table.QuotesAsCSV, table.QuotesAsText}, o.Quotes):
 		return fmt.Errorf("--quotes takes csv or text, and not %q", o.Quotes)
 	}
 	_, err := where.Parse(o.Where)
 	return err
+}
+
+// Packs reports whether Fields lets a field be packed.
+func (o *Options) Packs(field string) bool {
+	return o.Fields == nil || slices.ContainsFunc(o.Fields, func(wanted string) bool { return strings.EqualFold(wanted, field) })
 }

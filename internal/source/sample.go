@@ -38,6 +38,10 @@ type Sample struct {
 	Key      string
 	Fields   []Field
 	FieldSet int32 // numbers its set of fields
+	// AddedRow is its place in the intake's AddedColumns, if there are any.
+	AddedRow uint32
+	// StatedSeconds, unless 0, is how much of its sound its label is about.
+	StatedSeconds float64
 }
 
 // Field has its content in Data or, while Path is set, in a file of the intake's Tree.

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 
 	"github.com/shardctl/shardctl/hint"
+	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
@@ -127,6 +128,10 @@ type Step struct {
 	CompletesPass bool
 	// Bucket, unless zero, is the width and height that the step's pictures are cropped to.
 	Bucket [2]int
+	// IsBudgeted says that the step has no fixed number of rows, and that a row from another step might not fit in it.
+	IsBudgeted bool
+	// OfAllRanks, unless nil, works out the samples that all ranks together take in this step. Any goroutine may call it.
+	OfAllRanks func() map[SampleID]bool
 	// Packed, unless nil, says where the items' tokens go.
 	Packed *Packed
 	Err    error
@@ -147,6 +152,27 @@ type Item struct {
 	Sample int32  // its place in the chunk
 	Seed   uint64 // for its augmentation
 	Match  *Match // nil without joined datasets
+}
+
+// SampleID tells samples apart, which their keys need not.
+type SampleID struct {
+	Shard *dataset.Shard
+	Place int64
+}
+
+// ID is for an item of a shard with an index.
+func (i Item) ID() SampleID {
+	return SampleID{i.Part.Shard, int64(i.Part.Chunk)*i.Part.Shard.ChunkSamples + int64(i.Sample)}
+}
+
+// Retain keeps the item's bytes until one more Release.
+func (i Item) Retain() {
+	i.Part.Retain()
+	for m := i.Match; m != nil; m = m.Next {
+		if m.Part != nil {
+			m.Part.Retain()
+		}
+	}
 }
 
 // SeedOfCopy gives each repeat of a sample its own augmentation. The first keeps the one that it has without repeats.

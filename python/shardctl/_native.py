@@ -23,7 +23,7 @@ POLL_MILLISECONDS = 100  # how long Ctrl-C may go unheard
 # The arguments of Loader and Writer, which enter themselves here. Go's advice names them as flags.
 ARGUMENTS: set[str] = set()
 _COMMAND_OR_FLAG = re.compile(
-    r"\b(?:shardctl \w+|pack)(?: [A-Z]+)?(?: --[\w-]+)+|--([a-z-]+)(?: (skip|drop|pad|keep|key|off)\b)?"
+    r"\b(?:shardctl \w+|pack)(?: [A-Z]+)?(?: --[\w-]+)+|--([a-z-]+)(?: (skip|drop|pad|keep|key|position|off)\b)?"
 )
 
 log = logging.getLogger("shardctl")

@@ -26,6 +26,7 @@ class Writer:
         shard_samples: The most samples in a shard.
         compress: How shards are compressed.
         append: Adds to the dataset at dest.
+        repeat_keys: Lets an append add keys that the dataset has already.
         overwrite: Replaces the dataset at dest.
         no_fsync: Does not wait for a local disk. The shards may be damaged if the machine goes down soon after.
         endpoint: The URL of an S3-compatible service.
@@ -41,6 +42,7 @@ class Writer:
         shard_samples: int | None = None,
         compress: Literal["none", "gzip", "zstd"] = "none",
         append: bool = False,
+        repeat_keys: bool = False,
         overwrite: bool = False,
         no_fsync: bool = False,
         endpoint: str | None = None,

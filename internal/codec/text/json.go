@@ -1,6 +1,10 @@
 package text
 
-import "regexp"
+import (
+	"regexp"
+
+	"github.com/tidwall/gjson"
+)
 
 var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?\bInfinity\b|\bNaN\b`)
 
@@ -13,4 +17,14 @@ func ReplaceNonFinite(json string, replace func(word string) string) string {
 		}
 		return replace(found)
 	})
+}
+
+// ParseJSON takes those words for null. gjson by itself checks nothing, and misplaces the members that follow one.
+func ParseJSON(json string) (_ gjson.Result, isValid bool) {
+	isValid = gjson.Valid(json)
+	if !isValid {
+		json = ReplaceNonFinite(json, func(string) string { return "null" })
+		isValid = gjson.Valid(json)
+	}
+	return gjson.Parse(json), isValid
 }

@@ -50,18 +50,21 @@ func Add(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts *sou
 		return Added{}, err
 	}
 	added := Added{Guesses: in.Guesses}
-	if added.Columns, err = namesToAdd(in, d.Dataset, rows); err != nil {
+	ids, err := columnsToAdd(in, d.Dataset, rows)
+	if err != nil {
 		return added, err
 	}
+	for id := range ids {
+		added.Columns = append(added.Columns, id.Name)
+	}
+	added.Columns = slices.Compact(slices.Sorted(slices.Values(added.Columns)))
 	byPlace, start := map[dataset.Place][]shardRows{}, 0
 	for _, shard := range d.Shards {
 		byPlace[shard.Index] = append(byPlace[shard.Index], shardRows{shard, rows[start:][:shard.Samples], samples, start})
 		start += int(shard.Samples)
 	}
-	for place, shards := range byPlace {
-		if err := addTo(in, place, shards, added.Columns); err != nil {
-			return added, adviseOut(err)
-		}
+	if err := addTo(in, byPlace, added.Columns, ids); err != nil {
+		return added, adviseOut(err)
 	}
 	for _, row := range rows {
 		if row.JSON != "" {
@@ -87,11 +90,11 @@ func findTables(in *source.Intake) (tables []string, err error) {
 	if tables != nil {
 		return tables, nil
 	}
-	return in.Stores.Expand(in.Ctx, given)
+	return in.Stores.Expand(in.Ctx, given, nil)
 }
 
-// namesToAdd leaves out the lists and objects, and the names that measured columns have.
-func namesToAdd(in *source.Intake, d *dataset.Dataset, rows []labels.Label) ([]string, error) {
+// columnsToAdd leaves out the lists and objects, and the names that measured columns have.
+func columnsToAdd(in *source.Intake, d *dataset.Dataset, rows []labels.Label) (map[columns.ID]bool, error) {
 	var mu sync.Mutex
 	isMeasured := map[string]bool{}
 	if err := columns.Each(in.Ctx, d, func(_ int, shard *columns.Shard) error {
@@ -104,14 +107,14 @@ func namesToAdd(in *source.Intake, d *dataset.Dataset, rows []labels.Label) ([]s
 	}); err != nil {
 		return nil, err
 	}
-	added, taken, nested := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	added, taken, nested := map[columns.ID]bool{}, map[string]bool{}, map[string]bool{}
 	for _, row := range rows {
-		for name, value := range gjson.Parse(row.JSON).ForEach {
-			if _, _, isValue := measure.ValueOf(value); isMeasured[name.Str] {
+		for name, member := range gjson.Parse(row.JSON).ForEach {
+			if value, isValue := measure.ValueOf(member); isMeasured[name.Str] {
 				taken[name.Str] = true
 			} else if isValue {
-				added[name.Str] = true
-			} else if value.Type == gjson.JSON {
+				added[columns.ID{Name: name.Str, Kind: value.Kind}] = true
+			} else if member.Type == gjson.JSON {
 				nested[name.Str] = true
 			}
 		}
@@ -128,7 +131,7 @@ func namesToAdd(in *source.Intake, d *dataset.Dataset, rows []labels.Label) ([]s
 	if len(added) >= columns.MaxColumns {
 		return nil, fmt.Errorf("%s has more than the limit of %d columns", in.Opts.Labels, columns.MaxColumns-1)
 	}
-	return slices.Sorted(maps.Keys(added)), nil
+	return added, nil
 }
 
 // shardRows is a shard with its samples' rows. Its samples begin at start among all.
@@ -139,41 +142,56 @@ type shardRows struct {
 	start int
 }
 
-// addTo marks the folder while it writes, so that no reader mixes new values with old ones.
-func addTo(in *source.Intake, place dataset.Place, shards []shardRows, names []string) error {
-	ctx, sets := in.Ctx, map[string]bool{}
-	for _, shard := range shards {
-		sets[catalog.SetOf(shard.Name)] = true
-	}
-	lock, err := publish.Acquire(ctx, place, publish.LockOptions{Sets: slices.Collect(maps.Keys(sets)), Log: in.Opts.Logger})
-	if err != nil {
-		return err
-	}
-	defer lock.Release(ctx)
-	unfinished, err := columns.Adding(ctx, place)
-	if err != nil {
-		return err
-	}
-	if slices.ContainsFunc(unfinished, func(name string) bool { return !slices.Contains(names, name) }) {
-		return fmt.Errorf("%s: adding the columns %q is unfinished (run that command again first)", place.URL(""), unfinished)
-	}
-	if err := lock.Put(ctx, columns.AddingName, []byte(strings.Join(names, "\n"))); err != nil {
-		return err
-	}
-	if err := inParallel(ctx, len(shards), func(ctx context.Context, i int) error {
-		data, err := shards[i].encode(ctx, names)
+// addTo marks all the folders while it writes to any, so that no reader mixes new values with old ones.
+func addTo(in *source.Intake, byPlace map[dataset.Place][]shardRows, names []string, ids map[columns.ID]bool) error {
+	ctx, locks := in.Ctx, map[dataset.Place]*publish.Lock{}
+	defer func() {
+		for _, lock := range locks {
+			lock.Release(ctx)
+		}
+	}()
+	for place, shards := range byPlace {
+		sets := map[string]bool{}
+		for _, shard := range shards {
+			sets[catalog.SetOf(shard.Name)] = true
+		}
+		lock, err := publish.Acquire(ctx, place, publish.LockOptions{Sets: slices.Collect(maps.Keys(sets)), Log: in.Opts.Logger})
 		if err != nil {
 			return err
 		}
-		return lock.Put(ctx, shards[i].AddedColumnsName(), data)
-	}); err != nil {
-		return err
+		locks[place] = lock
+		unfinished, err := columns.Adding(ctx, place)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(unfinished, func(name string) bool { return !slices.Contains(names, name) }) {
+			return fmt.Errorf("%s: adding the columns %q is unfinished (run that command again first)", place.URL(""), unfinished)
+		}
 	}
-	return lock.Delete(ctx, []string{columns.AddingName})
+	for _, lock := range locks {
+		if err := lock.Put(ctx, columns.AddingName, []byte(strings.Join(names, "\n"))); err != nil {
+			return err
+		}
+	}
+	shards := slices.Concat(slices.Collect(maps.Values(byPlace))...)
+	err := inParallel(ctx, len(shards), func(ctx context.Context, i int) error {
+		data, err := shards[i].encode(ctx, names, ids)
+		if err != nil {
+			return err
+		}
+		return locks[shards[i].Index].Put(ctx, shards[i].AddedColumnsName(), data)
+	})
+	for _, lock := range locks {
+		if err == nil {
+			err = lock.Delete(ctx, []string{columns.AddingName})
+		}
+	}
+	return err
 }
 
-// encode returns the shard's file of added columns, with the named ones replaced.
-func (s shardRows) encode(ctx context.Context, names []string) ([]byte, error) {
+// encode returns the shard's file of added columns, with the named ones replaced. It has even those without a value
+// here, by which readers know that the table was added to this shard too.
+func (s shardRows) encode(ctx context.Context, names []string, ids map[columns.ID]bool) ([]byte, error) {
 	old, err := columns.Open(ctx, s.Shard, s.AddedColumnsName())
 	if err != nil {
 		return nil, err
@@ -189,18 +207,18 @@ func (s shardRows) encode(ctx context.Context, names []string) ([]byte, error) {
 		}
 	}
 	keys := t.Column(columns.ID{Name: columns.Key, Kind: columns.Text})
+	for id := range ids {
+		if t.Column(id) == nil {
+			return nil, fmt.Errorf("%s would have more than the limit of %d added columns", s.URL(), columns.MaxColumns)
+		}
+	}
 	for place, row := range s.rows {
 		keys.Set(place, 0, s.all.At(s.start + place)[0].Key)
-		for name, value := range gjson.Parse(row.JSON).ForEach {
-			kind, number, isValue := measure.ValueOf(value)
-			if _, isAdded := slices.BinarySearch(names, name.Str); !isAdded || !isValue {
-				continue
+		for name, member := range gjson.Parse(row.JSON).ForEach {
+			value, isValue := measure.ValueOf(member)
+			if id := (columns.ID{Name: name.Str, Kind: value.Kind}); isValue && ids[id] {
+				t.Column(id).SetValue(place, value)
 			}
-			c := t.Column(columns.ID{Name: name.Str, Kind: kind})
-			if c == nil {
-				return nil, fmt.Errorf("%s would have more than the limit of %d added columns", s.URL(), columns.MaxColumns)
-			}
-			c.Set(place, number, value.Str)
 		}
 	}
 	return t.Encode(s.Digest)

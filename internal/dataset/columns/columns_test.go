@@ -7,8 +7,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/parquet-go/parquet-go"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -73,17 +76,56 @@ func smallFile(t *testing.T) []byte {
 	return file
 }
 
-// A newer library may write other bytes, so the golden file is read, and not compared.
-func TestStoredColumnsStayReadable(t *testing.T) {
-	if os.Getenv("SHARDCTL_NEW_GOLDEN") != "" {
-		check.Golden(t, "columns-v1.parquet", smallFile(t))
+// golden returns a stored file. A newer library may write other bytes, so it is read, and not compared.
+func golden(t *testing.T, name string, fresh []byte) []byte {
+	path := check.Root(filepath.Join("testdata", name))
+	if _, err := os.Stat(path); err != nil {
+		check.Golden(t, name, fresh)
 	}
-	golden, err := os.ReadFile(check.Root(filepath.Join("testdata", "columns-v1.parquet")))
+	file, err := os.ReadFile(path)
 	check.NoError(t, err)
-	for _, file := range [][]byte{golden, smallFile(t)} {
+	return file
+}
+
+func TestStoredColumnsStayReadable(t *testing.T) {
+	for _, file := range [][]byte{golden(t, "columns-v1.parquet", nil), smallFile(t)} {
 		got, err := dump(t, stored(t, file, 3))
 		check.NoError(t, err)
 		check.Equal(t, got, small)
+	}
+}
+
+func TestWholeNumbersKeepAllTheirDigits(t *testing.T) {
+	want := map[string][]columns.Exact{
+		"signed":   {columns.Whole(int64(math.MinInt64)), columns.Whole(int64(-1<<53 - 1)), columns.Whole(int64(math.MaxInt64))},
+		"unsigned": {columns.Whole(int64(7)), columns.Whole(uint64(1<<63 + 1)), columns.Whole(uint64(math.MaxUint64))},
+		"mixed":    {{Float: 0.5}, columns.Whole(int64(1<<53 + 1)), {}},
+	}
+	table := columns.Table{Samples: 3}
+	for name, numbers := range want {
+		for place, number := range numbers {
+			table.Column(columns.ID{Name: name, Kind: columns.Number}).SetValue(place, columns.Value{Exact: number})
+		}
+	}
+	fresh, err := table.Encode(digest)
+	check.NoError(t, err)
+	for _, file := range [][]byte{golden(t, "columns-v2.parquet", fresh), fresh} {
+		check.NoError(t, columns.Each(t.Context(), stored(t, file, 3), func(_ int, shard *columns.Shard) error {
+			for name, numbers := range want {
+				c, _, err := shard.Read(columns.ID{Name: name, Kind: columns.Number})
+				check.NoError(t, err)
+				check.Equal(t, c.IsRounded, name == "mixed")
+				check.True(t, c.IsRounded || slices.Equal([]columns.Exact{c.Number(0), c.Number(1), c.Number(2)}, numbers), "%s has changed", name)
+			}
+			return nil
+		}))
+		type row struct {
+			Signed   int64  `parquet:"signed,optional"`
+			Unsigned uint64 `parquet:"unsigned,optional"`
+		}
+		rows, err := parquet.Read[row](bytes.NewReader(file), int64(len(file))) // as other tools see them
+		check.NoError(t, err)
+		check.Equal(t, rows, []row{{math.MinInt64, 7}, {-1<<53 - 1, 1<<63 + 1}, {math.MaxInt64, math.MaxUint64}})
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/store"
 )
 
 // Copy copies those files of the shards' columns that another folder lacks, or has another version of.
@@ -20,8 +18,8 @@ func Copy(ctx context.Context, shards []*dataset.Shard, to dataset.Place) error 
 	isChecked, isCopied := map[dataset.Place]bool{}, map[string]bool{}
 	for _, shard := range shards {
 		if !isChecked[shard.Index] {
-			if names, err := Adding(ctx, shard.Index); err != nil || names != nil {
-				return cmp.Or(err, errAdding(shard.Index))
+			if err := checkNotAdding(ctx, shard.Index); err != nil {
+				return err
 			}
 			isChecked[shard.Index] = true
 		}
@@ -39,10 +37,16 @@ func Copy(ctx context.Context, shards []*dataset.Shard, to dataset.Place) error 
 			if err := copyFile(groupCtx, shard.Index, to, shard.ColumnsName(), func() error { return nil }); err != nil {
 				return err
 			}
+			if err := statAdded(groupCtx, shard); err != nil {
+				return err
+			}
 			return copyFile(groupCtx, shard.Index, to, shard.AddedColumnsName(), mark)
 		})
 	}
 	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := CheckUnchanged(ctx, &dataset.Dataset{Shards: shards}); err != nil {
 		return err
 	}
 	if names, err := Adding(ctx, to); err != nil || !slices.Equal(names, []string{copyMark}) {
@@ -55,7 +59,7 @@ const copyMark = "of sync --to"
 
 func copyFile(ctx context.Context, from, to dataset.Place, name string, beforeWriting func() error) error {
 	data, err := from.Read(ctx, name, maxFileBytes)
-	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDenied) {
+	if isAbsent(err) {
 		return nil
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", from.URL(name), err)
@@ -69,6 +73,62 @@ func copyFile(ctx context.Context, from, to dataset.Place, name string, beforeWr
 	return to.Put(ctx, name, data)
 }
 
-func errAdding(place dataset.Place) error {
-	return fmt.Errorf("%s: columns are being added to it (wait; or, if that was stopped, run the same columns --from or sync --to again)", place.URL(""))
+// GatherAdded returns the added columns of some shards as one table, in stored order and without the keys.
+func GatherAdded(ctx context.Context, d *dataset.Dataset) (*Table, error) {
+	var mu sync.Mutex
+	all := &Table{}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for _, shard := range d.Shards {
+		start := all.Samples
+		all.Samples += int(shard.Samples)
+		group.Go(func() error {
+			file, err := Open(groupCtx, shard, shard.AddedColumnsName())
+			if err != nil || file == nil {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			return cmp.Or(noteAddedVersion(shard, file.version()), all.insert(file, start))
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return all, CheckUnchanged(ctx, d)
+}
+
+func (t *Table) insert(file *File, start int) error {
+	for _, stats := range file.Stats() {
+		if stats.Name == Key {
+			continue
+		}
+		from, err := file.Read(stats.ID)
+		if err != nil {
+			return err
+		}
+		to := t.Column(stats.ID)
+		if len(t.Columns) == MaxColumns { // one is for the keys
+			return fmt.Errorf("the shards have more than the limit of %d added columns together", MaxColumns-1)
+		}
+		for place := range from.Numbers {
+			to.take(start+place, from, place)
+		}
+	}
+	return nil
+}
+
+func (c *Column) take(place int, from *Column, fromPlace int) {
+	if from.Has(fromPlace) {
+		c.SetValue(place, from.Value(fromPlace))
+	}
+}
+
+// AppendRow adds a sample with the values that another table has at a place.
+func (t *Table) AppendRow(key string, from *Table, place int) {
+	t.Column(ID{Key, Text}).Set(t.Samples, 0, key)
+	for _, c := range from.Columns {
+		t.Column(c.ID).take(t.Samples, c, place)
+	}
+	t.Samples++
 }

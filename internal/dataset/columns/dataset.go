@@ -17,13 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/store"
 )
-
-// AddingName marks a folder while columns are added to it, since some shards then have new values and some old ones.
-// It lists the columns' names, one a line.
-const AddingName = catalog.ColumnsDir + "/adding"
 
 // ErrMissing means that a shard has not been measured.
 var ErrMissing = errors.New("no columns")
@@ -33,10 +27,10 @@ type Shard struct {
 	*dataset.Shard
 	Measured *File
 
-	ctx         context.Context
-	added       *File
-	isAddedOpen bool
-	isAdding    func() (bool, error)
+	ctx            context.Context
+	added          *File
+	isAddedOpen    bool
+	checkNotAdding func() error
 }
 
 // samplesAtOnce bounds the memory of the shards that Each has open.
@@ -48,17 +42,14 @@ func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard 
 		return fmt.Errorf("shards without an index have %w (shardctl index SRC makes both)", ErrMissing)
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	atOnce, largest, isAdding := runtime.GOMAXPROCS(0), int64(1), map[dataset.Place]func() (bool, error){}
+	atOnce, largest, checks := runtime.GOMAXPROCS(0), int64(1), map[dataset.Place]func() error{}
 	for _, shard := range d.Shards {
 		largest = max(largest, shard.Samples)
 		if shard.Index.IsRemote() {
 			atOnce = max(atOnce, 32)
 		}
-		if isAdding[shard.Index] == nil {
-			isAdding[shard.Index] = sync.OnceValues(func() (bool, error) {
-				names, err := Adding(ctx, shard.Index)
-				return names != nil, err
-			})
+		if checks[shard.Index] == nil {
+			checks[shard.Index] = sync.OnceValue(func() error { return checkNotAdding(ctx, shard.Index) })
 		}
 	}
 	group.SetLimit(min(atOnce, max(2, int(samplesAtOnce/largest))))
@@ -74,21 +65,10 @@ func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard 
 			if measured == nil {
 				return fmt.Errorf("%s has %w (shardctl columns SRC measures them, without repacking)", shard.URL(), ErrMissing)
 			}
-			return visit(number, &Shard{Shard: shard, Measured: measured, ctx: ctx, isAdding: isAdding[shard.Index]})
+			return visit(number, &Shard{Shard: shard, Measured: measured, ctx: ctx, checkNotAdding: checks[shard.Index]})
 		})
 	}
 	return group.Wait()
-}
-
-// Adding returns the columns that are being added to a folder, or nil.
-func Adding(ctx context.Context, place dataset.Place) ([]string, error) {
-	names, err := place.Read(ctx, AddingName, 1<<20)
-	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDenied) {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("%s: %w", place.URL(AddingName), err)
-	}
-	return strings.Split(strings.TrimSuffix(string(names), "\n"), "\n"), nil
 }
 
 // Added opens the columns that came from tables. It returns nil if there are none.
@@ -96,14 +76,21 @@ func (s *Shard) Added() (_ *File, err error) {
 	if s.isAddedOpen {
 		return s.added, nil
 	}
-	if isAdding, err := s.isAdding(); err != nil {
+	if err := s.checkNotAdding(); err != nil {
 		return nil, err
-	} else if isAdding {
-		return nil, errAdding(s.Index)
 	}
 	s.added, err = Open(s.ctx, s.Shard, s.AddedColumnsName())
+	if err == nil {
+		err = noteAddedVersion(s.Shard, s.added.version())
+	}
 	s.isAddedOpen = err == nil
 	return s.added, err
+}
+
+// WasNeverGiven reports, after Read, whether no table with a column was ever added to the shard. A file of format 1 does
+// not tell that from a table which had no row for the shard.
+func (s *Shard) WasNeverGiven(name string) bool {
+	return s.isAddedOpen && !s.added.Has(name) && (s.added == nil || s.added.Format > 1)
 }
 
 // Read returns a column with an entry for each sample. isFound is false, and no sample has a value, if the shard lacks it.
@@ -111,6 +98,9 @@ func (s *Shard) Read(id ID) (c *Column, isFound bool, err error) {
 	file := s.Measured
 	if reason := file.Unmeasured[id.Name]; reason != "" {
 		return nil, false, fmt.Errorf("%s: the column %q was not measured, and shardctl columns SRC does that once this is put right: %s", s.URL(), id.Name, reason)
+	}
+	if err := s.checkMembers(id.Name); err != nil {
+		return nil, false, err
 	}
 	if !file.Has(id.Name) {
 		if file.IsTruncated && strings.Contains(id.Name, "json.") {

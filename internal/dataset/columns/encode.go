@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/parquet-go/parquet-go"
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	format = 1
+	format = 2
 	// footerKey is where Parquet's metadata holds the footer, and sumKey where it holds the footer's checksum.
 	footerKey, sumKey = "shardctl", "shardctl.crc32c"
 	valuesAtOnce      = 4096
@@ -44,7 +45,7 @@ func (t *Table) Encode(digest string) ([]byte, error) {
 		for byPath[path] != nil {
 			path += ":" + string(c.Kind)
 		}
-		byPath[path], nodes[path] = c, parquet.Optional(c.node())
+		nodes[path], byPath[path] = parquet.Optional(c.chooseType()), c
 		described.Columns = append(described.Columns, storedColumn{c.Stats(), path})
 	}
 	text, err := json.Marshal(described)
@@ -73,20 +74,36 @@ func (t *Table) Encode(digest string) ([]byte, error) {
 
 // compareIDs orders by name, and gives numbers the first claim to one.
 func compareIDs(a, b ID) int {
-	kinds := []Kind{Number, Flag, Text}
-	return cmp.Or(cmp.Compare(a.Name, b.Name), slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind))
+	return cmp.Or(cmp.Compare(a.Name, b.Name), slices.Index(Kinds, a.Kind)-slices.Index(Kinds, b.Kind))
 }
 
-func (c *Column) node() parquet.Node {
+// chooseType returns the column's type in Parquet, and sets IsWhole and IsRounded to match.
+func (c *Column) chooseType() parquet.Node {
 	switch {
 	case c.Kind == Text:
 		return parquet.String()
 	case c.Kind == Flag:
 		return parquet.Leaf(parquet.BooleanType)
-	case c.IsWhole:
+	case c.rests == nil && c.IsWhole:
 		return parquet.Encoded(parquet.Int(64), &parquet.DeltaBinaryPacked)
+	case c.rests != nil && c.isWholeWithin(-1<<63, 1<<63):
+		c.IsWhole = true
+		return parquet.Int(64)
+	case c.rests != nil && c.isWholeWithin(0, 1<<64):
+		c.IsWhole = true
+		return parquet.Uint(64)
 	}
+	c.IsWhole, c.IsRounded = false, c.IsRounded || slices.ContainsFunc(c.rests, func(rest float64) bool { return rest != 0 })
 	return parquet.Leaf(parquet.DoubleType)
+}
+
+func (c *Column) isWholeWithin(least, limit float64) bool {
+	for place, float := range c.Numbers {
+		if number := c.Number(place); c.Has(place) && (float != math.Trunc(float) || number.isBelow(least) || !number.isBelow(limit)) {
+			return false
+		}
+	}
+	return true
 }
 
 func (c *Column) value(place, column int) (v parquet.Value) {
@@ -98,7 +115,7 @@ func (c *Column) value(place, column int) (v parquet.Value) {
 	case c.Kind == Flag:
 		v = parquet.BooleanValue(c.Numbers[place] != 0)
 	case c.IsWhole:
-		v = parquet.Int64Value(int64(c.Numbers[place]))
+		v = parquet.Int64Value(c.Number(place).bits())
 	default:
 		v = parquet.DoubleValue(c.Numbers[place])
 	}

@@ -29,7 +29,7 @@ type File struct {
 // Open reads the footer of a shard's file. It returns nil if there is no such file.
 func Open(ctx context.Context, shard *dataset.Shard, name string) (*File, error) {
 	content, err := openObject(ctx, shard.Index, name)
-	if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDenied) { // S3 may deny what it does not have
+	if isAbsent(err) {
 		return nil, nil
 	}
 	if err != nil {
@@ -52,6 +52,9 @@ func Open(ctx context.Context, shard *dataset.Shard, name string) (*File, error)
 		if f.Digest != shard.Digest || f.parquet.NumRows() != shard.Samples {
 			return fmt.Errorf("they are not those of %s", shard.Name)
 		}
+		if f.Format == 1 {
+			f.markRounded()
+		}
 		return nil
 	})
 	if err == nil && f.Format > format {
@@ -60,7 +63,8 @@ func Open(ctx context.Context, shard *dataset.Shard, name string) (*File, error)
 	return f, err
 }
 
-// AreSound reads all of a shard's measured columns. It is false if they are missing, damaged or incomplete.
+// AreSound reads all of a shard's measured columns. It is false if they are missing, damaged or incomplete, or may have
+// been measured wrongly.
 func AreSound(ctx context.Context, shard *dataset.Shard) (bool, error) {
 	f, err := Open(ctx, shard, shard.ColumnsName())
 	for i := 0; f != nil && err == nil && i < len(f.Columns); i++ {
@@ -69,7 +73,7 @@ func AreSound(ctx context.Context, shard *dataset.Shard) (bool, error) {
 	if errors.Is(err, ErrDamaged) {
 		return false, nil
 	}
-	return f != nil && len(f.Unmeasured) == 0, err
+	return f != nil && len(f.Unmeasured) == 0 && !f.mayBeMismeasured(), err
 }
 
 // guarded tells a failure of the store from damage, on some of which the library panics.
@@ -112,9 +116,9 @@ func (f *File) Read(id ID) (*Column, error) {
 		return nil, nil
 	}
 	stored := f.Columns[i]
-	c := &Column{ID: id, Numbers: make([]float64, 0, f.samples), TooLong: int(stored.TooLong)}
+	c := &Column{ID: id, Numbers: make([]float64, 0, f.samples), TooLong: int(stored.TooLong), IsRounded: stored.IsRounded}
 	return c, f.guarded(func() error {
-		if err := c.readPages(f.parquet.Root().Column(stored.Path).Pages(), f.samples); err != nil {
+		if err := c.readPages(f.parquet.Root().Column(stored.Path).Pages(), f.samples, stored.Min >= 0); err != nil {
 			return err
 		}
 		if len(c.Numbers) != f.samples || c.Stats() != stored.Stats { // Parquet's checksums leave out its own footer
@@ -124,7 +128,7 @@ func (f *File) Read(id ID) (*Column, error) {
 	})
 }
 
-func (c *Column) readPages(pages parquet.Pages, samples int) error {
+func (c *Column) readPages(pages parquet.Pages, samples int, isUnsigned bool) error {
 	defer pages.Close()
 	buffer := make([]parquet.Value, min(samples+1, valuesAtOnce))
 	for len(c.Numbers) < samples {
@@ -136,7 +140,7 @@ func (c *Column) readPages(pages parquet.Pages, samples int) error {
 			var count int
 			count, err = values.ReadValues(buffer)
 			for _, v := range buffer[:count] {
-				c.appendValue(v)
+				c.appendValue(v, isUnsigned)
 			}
 		}
 		if parquet.Release(page); err != nil && !errors.Is(err, io.EOF) {
@@ -146,7 +150,7 @@ func (c *Column) readPages(pages parquet.Pages, samples int) error {
 	return nil
 }
 
-func (c *Column) appendValue(v parquet.Value) {
+func (c *Column) appendValue(v parquet.Value, isUnsigned bool) {
 	number, text := 0.0, ""
 	switch {
 	case v.IsNull():
@@ -154,7 +158,15 @@ func (c *Column) appendValue(v parquet.Value) {
 	case v.Kind() == parquet.Double:
 		number = v.Double()
 	case v.Kind() == parquet.Int64:
-		number = float64(v.Int64())
+		whole := Whole(v.Int64())
+		if isUnsigned {
+			whole = Whole(v.Uint64())
+		}
+		if whole.IsLarge() {
+			c.SetValue(len(c.Numbers), Value{Exact: whole})
+			return
+		}
+		number = whole.Float
 	case v.Kind() == parquet.ByteArray:
 		text = string(v.ByteArray())
 	case v.Boolean():
@@ -211,6 +223,9 @@ func (o *object) ReadAt(p []byte, offset int64) (n int, err error) {
 
 func (o *object) fetch(p []byte, offset int64) error {
 	body, _, err := o.place.Store.Get(o.ctx, o.place.Path(o.name), store.Range{Offset: offset, Length: int64(len(p)), Version: o.version})
+	if errors.Is(err, store.ErrChanged) {
+		return errReplaced(o.place)
+	}
 	if err != nil {
 		return err
 	}

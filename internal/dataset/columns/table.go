@@ -20,6 +20,9 @@ const (
 	Text   Kind = "text"
 )
 
+// Kinds lists them, in the order of their claim to a name in Parquet.
+var Kinds = []Kind{Number, Flag, Text}
+
 // ID names a column. The values under one name may differ in kind, as in JSON, and each kind is a column of its own.
 type ID struct {
 	Name string `json:"name"`
@@ -32,11 +35,15 @@ type Column struct {
 	// Numbers is NaN for a sample without a value. A flag is 0 or 1, and a text is 0 where there is one.
 	Numbers []float64
 	Texts   []string
+	// rests, where it has an entry, is what rounding took off a large number.
+	rests []float64
 
 	// IsWhole stores the numbers as integers.
 	IsWhole bool
 	// TooLong counts the texts that were left out for their length.
 	TooLong int
+	// IsRounded says that some whole numbers have lost digits.
+	IsRounded bool
 }
 
 // Set gives a sample its value.
@@ -45,6 +52,33 @@ func (c *Column) Set(place int, number float64, text string) {
 	if c.Numbers[place] = number; c.Kind == Text {
 		c.Texts[place] = text
 	}
+}
+
+// SetValue is Set for a value that may be a large number.
+func (c *Column) SetValue(place int, value Value) {
+	c.Set(place, value.Float, value.Text)
+	c.IsRounded = c.IsRounded || value.IsRounded
+	if value.IsLarge() || place < len(c.rests) {
+		c.rests = append(c.rests, make([]float64, max(0, place+1-len(c.rests)))...)
+		c.rests[place] = value.Rest
+	}
+}
+
+// Number returns a sample's number with all its digits.
+func (c *Column) Number(place int) Exact {
+	if place < len(c.rests) {
+		return Exact{c.Numbers[place], c.rests[place]}
+	}
+	return Exact{Float: c.Numbers[place]}
+}
+
+// Value returns the value of a sample that has one.
+func (c *Column) Value(place int) Value {
+	value := Value{Kind: c.Kind, Exact: c.Number(place), IsRounded: c.IsRounded}
+	if c.Kind == Text {
+		value.Text = c.Texts[place]
+	}
+	return value
 }
 
 // Has reports whether a sample has a value.
@@ -67,6 +101,9 @@ type Table struct {
 	// Unmeasured has, by name, the columns that lack values because a library was missing, and what was said of it.
 	Unmeasured map[string]string
 }
+
+// MaxTextBytes is the longest text in JSON that goes into a measured column.
+const MaxTextBytes = 256
 
 // MaxColumns bounds a table, as JSON may have other names in each sample.
 const MaxColumns = 512
@@ -105,6 +142,8 @@ type Stats struct {
 	Min     float64 `json:"min"`
 	Max     float64 `json:"max"`
 	TooLong int64   `json:"too_long,omitempty"`
+	// IsRounded is Column's.
+	IsRounded bool `json:"rounded,omitempty"`
 }
 
 // Merge takes in the same column's stats in other samples.
@@ -115,11 +154,12 @@ func (s *Stats) Merge(other Stats) {
 		s.Min, s.Max = min(s.Min, other.Min), max(s.Max, other.Max)
 	}
 	s.ID, s.Samples, s.TooLong = other.ID, s.Samples+other.Samples, s.TooLong+other.TooLong
+	s.IsRounded = s.IsRounded || other.IsRounded
 }
 
 // Stats sums the column up.
 func (c *Column) Stats() Stats {
-	s := Stats{ID: c.ID, TooLong: int64(c.TooLong)}
+	s := Stats{ID: c.ID, TooLong: int64(c.TooLong), IsRounded: c.IsRounded}
 	for _, value := range c.Numbers {
 		if math.IsNaN(value) {
 			continue

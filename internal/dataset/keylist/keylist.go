@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 
@@ -17,12 +16,12 @@ import (
 )
 
 // ReadFile returns the lines of a file. It returns nil only for no path. encoding may be empty.
-func ReadFile(file, encoding string, warn func(message string)) (lines []string, err error) {
+func ReadFile(file, encoding string) (lines []string, err error) {
 	if file == "" {
 		return nil, nil
 	}
-	decoder := text.Decoder{Warn: func(message string) { warn(file + ": " + message) }}
-	if decoder.Encoding, err = text.Lookup(encoding); err != nil {
+	decoder, err := text.NewDecoder(encoding)
+	if err != nil {
 		return nil, err
 	}
 	data, err := os.ReadFile(file)
@@ -64,7 +63,7 @@ func New(lines []string) *List {
 			l.add(name, reading{line: i})
 			name = key
 		}
-		if key, err := strconv.Unquote(name); err == nil && name[0] == '"' { // ls quotes control characters
+		if key, err := strconv.Unquote(name); err == nil && name[0] == '"' { // ls quotes control characters, and bytes that are not UTF-8
 			l.add(key, reading{line: i})
 		}
 		for stem := name; ; stem = strings.TrimSuffix(stem, path.Ext(stem)) {
@@ -84,9 +83,6 @@ func (l *List) add(key string, r reading) {
 
 // normalize gives one spelling to the keys that people take for the same. Pack turns the dots of a name into underscores.
 func normalize(key string) string {
-	if !utf8.ValidString(key) {
-		key = text.Western(key) // as ReadFile does
-	}
 	key = strings.ReplaceAll(norm.NFC.String(strings.TrimFunc(key, unicode.IsSpace)), `\`, "/")
 	folder, name := path.Split(strings.TrimPrefix(key, "./"))
 	return folder + strings.ReplaceAll(name, ".", "_")

@@ -14,7 +14,7 @@ func TestLinesMatchTheirKeyAlone(t *testing.T) {
 	keys := []string{"a", "cat", "cat_0", "cafe\u0301/a", "v1.0/b", "two\nlines", " padded ", "caf\xe9", "tab\tbed"}
 	for line, want := range map[string]string{
 		"a": "a", "a.jpg": "a", "./a.JPEG": "a", "a.txt": "", "cat.0": "cat_0", "cat.0.jpg": "cat_0", "cat.1": "", "café/a": "cafe\u0301/a", `v1.0\b.jpg`: "v1.0/b",
-		`"two\nlines"`: "two\nlines", "padded": " padded ", "café": "caf\xe9", "cat\tshard-000000.tar\tjpg:7": "cat", "tab\tbed": "tab\tbed", "b": "",
+		`"two\nlines"`: "two\nlines", "padded": " padded ", `"caf\xe9"`: "caf\xe9", "cat\tshard-000000.tar\tjpg:7": "cat", "tab\tbed": "tab\tbed", "b": "",
 	} {
 		list, got := keylist.New([]string{line}), ""
 		for _, key := range keys {

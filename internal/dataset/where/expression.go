@@ -23,14 +23,21 @@ type Filter struct {
 	// Columns are those that it uses.
 	Columns []columns.ID
 	holds   test
+
+	compared      map[columns.ID]bool
+	needsAllTexts map[columns.ID]bool // it is compared in a way that a text's length does not settle
+	testsNil      map[string]bool     // by name. The filter then says itself what becomes of samples without a value
+}
+
+func newFilter(text string) *Filter {
+	return &Filter{text: text, compared: map[columns.ID]bool{}, needsAllTexts: map[columns.ID]bool{}, testsNil: map[string]bool{}}
 }
 
 // These take the Filter's columns in order, and a sample's place. A missing number is NaN.
 type (
-	test      func([]*columns.Column, int) bool
-	numberOf  func([]*columns.Column, int) float64
-	textOf    func([]*columns.Column, int) (text string, has bool)
-	operation func(a, b float64) float64
+	test     func([]*columns.Column, int) bool
+	numberOf func([]*columns.Column, int) columns.Exact
+	textOf   func([]*columns.Column, int) (text string, has bool)
 )
 
 // Parse returns nil for no expression.
@@ -38,7 +45,7 @@ func Parse(text string) (*Filter, error) {
 	if text == "" {
 		return nil, nil
 	}
-	f := &Filter{text: text}
+	f := newFilter(text)
 	tree, err := parser.Parse(text)
 	if err == nil {
 		f.holds, err = f.test(tree.Node)
@@ -70,8 +77,13 @@ func nameOf(node ast.Node) (name string, isName bool) {
 	return "", false
 }
 
-func (f *Filter) slot(name string, kind columns.Kind) int {
-	id := columns.ID{Name: name, Kind: kind}
+// comparedSlot is the slot of a column that must exist.
+func (f *Filter) comparedSlot(id columns.ID) int {
+	f.compared[id] = true
+	return f.slot(id)
+}
+
+func (f *Filter) slot(id columns.ID) int {
 	if !slices.Contains(f.Columns, id) {
 		f.Columns = append(f.Columns, id)
 	}
@@ -131,10 +143,14 @@ var outcomes = map[string][3]bool{
 }
 
 func (f *Filter) compare(operator string, leftNode, rightNode ast.Node) (test, error) {
+	if _, isNil := rightNode.(*ast.NilNode); isNil {
+		return f.compareWithNil(operator, leftNode)
+	}
 	kind, outcome := kindOf(leftNode, rightNode), outcomes[operator]
 	if kind == columns.Text {
-		left, leftErr := f.textValue(leftNode)
-		right, rightErr := f.textValue(rightNode)
+		failsIfLong := operator == "==" && !isLongText(leftNode) && !isLongText(rightNode)
+		left, leftErr := f.textValue(leftNode, failsIfLong)
+		right, rightErr := f.textValue(rightNode, failsIfLong)
 		return func(c []*columns.Column, i int) bool {
 			a, hasA := left(c, i)
 			b, hasB := right(c, i)
@@ -144,9 +160,33 @@ func (f *Filter) compare(operator string, leftNode, rightNode ast.Node) (test, e
 	left, leftErr := f.number(leftNode, kind)
 	right, rightErr := f.number(rightNode, kind)
 	return func(c []*columns.Column, i int) bool {
-		a, b := left(c, i), right(c, i)
+		x, y := left(c, i), right(c, i)
+		a, b := x.Float, y.Float
+		if a == b {
+			a, b = x.Rest, y.Rest
+		}
 		return (a < b && outcome[0]) || (a == b && outcome[1]) || (a > b && outcome[2])
 	}, cmp.Or(leftErr, rightErr)
+}
+
+func (f *Filter) compareWithNil(operator string, node ast.Node) (test, error) {
+	name, isName := nameOf(node)
+	if !isName || (operator != "==" && operator != "!=") {
+		return nil, errors.New("nil is compared as COLUMN == nil or COLUMN != nil")
+	}
+	f.testsNil[name] = true
+	var slots []int
+	for _, kind := range columns.Kinds {
+		slots = append(slots, f.slot(columns.ID{Name: name, Kind: kind}))
+	}
+	return func(c []*columns.Column, i int) bool {
+		return slices.ContainsFunc(slots, func(slot int) bool { return c[slot].Has(i) }) == (operator == "!=")
+	}, nil
+}
+
+func isLongText(node ast.Node) bool {
+	constant, isText := node.(*ast.StringNode)
+	return isText && len(constant.Value) > columns.MaxTextBytes
 }
 
 // textTests make a test of a text from the constant on their right.
@@ -168,6 +208,7 @@ func withConstant(holds func(text, constant string) bool) func(string) (func(str
 func (f *Filter) membership(node *ast.BinaryNode, wanted bool) (test, error) {
 	var fits func(string) bool
 	var err error
+	failsIfLong := false
 	constant, isText := node.Right.(*ast.StringNode)
 	switch list, isList := node.Right.(*ast.ArrayNode); {
 	case node.Operator != "in" && isText:
@@ -182,11 +223,11 @@ func (f *Filter) membership(node *ast.BinaryNode, wanted bool) (test, error) {
 			}
 			members[constant.Value] = true
 		}
-		fits = func(text string) bool { return members[text] }
+		fits, failsIfLong = func(text string) bool { return members[text] }, wanted && !slices.ContainsFunc(list.Nodes, isLongText)
 	default:
 		return f.amongNumbers(node.Left, list.Nodes, wanted)
 	}
-	left, leftErr := f.textValue(node.Left)
+	left, leftErr := f.textValue(node.Left, failsIfLong)
 	return func(c []*columns.Column, i int) bool {
 		text, has := left(c, i)
 		return has && fits(text) == wanted
@@ -194,9 +235,9 @@ func (f *Filter) membership(node *ast.BinaryNode, wanted bool) (test, error) {
 }
 
 func (f *Filter) amongNumbers(leftNode ast.Node, list []ast.Node, wanted bool) (test, error) {
-	members, kind := map[float64]bool{}, kindOf(list...)
+	members, kind := map[columns.Exact]bool{}, kindOf(list...)
 	for _, member := range list {
-		var alone Filter
+		alone := newFilter("")
 		value, err := alone.number(member, kind)
 		if err != nil || alone.Columns != nil {
 			return nil, cmp.Or(err, fmt.Errorf("%s is not a constant (put a text in quotes)", member))
@@ -206,72 +247,20 @@ func (f *Filter) amongNumbers(leftNode ast.Node, list []ast.Node, wanted bool) (
 	left, err := f.number(leftNode, kind)
 	return func(c []*columns.Column, i int) bool {
 		value := left(c, i)
-		return !math.IsNaN(value) && members[value] == wanted
+		return !math.IsNaN(value.Float) && members[value] == wanted
 	}, err
 }
 
-func (f *Filter) textValue(node ast.Node) (textOf, error) {
+// textValue is told whether a text that is too long for a column would fail the comparison, as a missing one does.
+func (f *Filter) textValue(node ast.Node, failsIfLong bool) (textOf, error) {
 	if name, isName := nameOf(node); isName {
-		slot := f.slot(name, columns.Text)
+		id := columns.ID{Name: name, Kind: columns.Text}
+		f.needsAllTexts[id] = f.needsAllTexts[id] || !failsIfLong
+		slot := f.comparedSlot(id)
 		return func(c []*columns.Column, i int) (string, bool) { return c[slot].Texts[i], c[slot].Has(i) }, nil
 	}
 	if constant, isText := node.(*ast.StringNode); isText {
 		return func([]*columns.Column, int) (string, bool) { return constant.Value, true }, nil
 	}
 	return nil, fmt.Errorf("%s is not a text", node)
-}
-
-var operations = map[string]operation{
-	"+": func(a, b float64) float64 { return a + b }, "-": func(a, b float64) float64 { return a - b },
-	"*": func(a, b float64) float64 { return a * b }, "/": func(a, b float64) float64 { return a / b },
-	"%": math.Mod, "min": func(a, b float64) float64 { return min(a, b) }, "max": func(a, b float64) float64 { return max(a, b) },
-}
-
-// number reads a flag as 0 or 1.
-func (f *Filter) number(node ast.Node, kind columns.Kind) (numberOf, error) {
-	const exact = 1 << 53
-	constant := func(value float64) (numberOf, error) {
-		return func([]*columns.Column, int) float64 { return value }, nil
-	}
-	if name, isName := nameOf(node); isName {
-		slot := f.slot(name, kind)
-		return func(c []*columns.Column, i int) float64 { return c[slot].Numbers[i] }, nil
-	}
-	if flag, isFlag := node.(*ast.BoolNode); isFlag && kind == columns.Flag {
-		return constant(map[bool]float64{true: 1}[flag.Value])
-	}
-	if kind == columns.Flag {
-		return nil, fmt.Errorf("%s is not a flag", node)
-	}
-	switch node := node.(type) {
-	case *ast.IntegerNode:
-		if node.Value >= exact {
-			return nil, fmt.Errorf("%d is too large to be compared exactly", node.Value)
-		}
-		return constant(float64(node.Value))
-	case *ast.FloatNode:
-		return constant(node.Value)
-	case *ast.UnaryNode:
-		if node.Operator == "-" {
-			return f.calculate(operations["-"], &ast.IntegerNode{}, node.Node)
-		}
-	case *ast.BinaryNode:
-		if apply := operations[node.Operator]; apply != nil {
-			return f.calculate(apply, node.Left, node.Right)
-		}
-	case *ast.BuiltinNode:
-		if apply := operations[node.Name]; apply != nil && len(node.Arguments) == 2 {
-			return f.calculate(apply, node.Arguments[0], node.Arguments[1])
-		}
-		if node.Name == "abs" && len(node.Arguments) == 1 {
-			return f.calculate(func(_, b float64) float64 { return math.Abs(b) }, &ast.IntegerNode{}, node.Arguments[0])
-		}
-	}
-	return nil, fmt.Errorf("%s is not a number", node)
-}
-
-func (f *Filter) calculate(apply operation, leftNode, rightNode ast.Node) (numberOf, error) {
-	left, leftErr := f.number(leftNode, columns.Number)
-	right, rightErr := f.number(rightNode, columns.Number)
-	return func(c []*columns.Column, i int) float64 { return apply(left(c, i), right(c, i)) }, cmp.Or(leftErr, rightErr)
 }

@@ -14,7 +14,8 @@ func TestExpressions(t *testing.T) {
 	const keys = "abcd"
 	var b measure.Builder
 	for i, json := range []string{
-		`{"n": 1, "m": 4, "t": "a cat", "ok": true, "my key": 1}`, `{"n": 2.5, "m": -1, "t": "dog", "ok": false}`, `{"n": "n/a", "m": NaN, "t": null}`, `{}`,
+		`{"n": 1, "m": 4, "t": "a cat", "ok": true, "my key": 1, "id": 9007199254740993, "other": 9007199254740992}`,
+		`{"id": 9007199254740992, "other": 9007199254740992, "n": 2.5, "m": -1, "t": "dog", "ok": false}`, `{"m": NaN, "n": "n/a", "t": null, "id": 18446744073709551615}`, `{}`,
 	} {
 		b.Sample(tarshard.Sample{Key: keys[i : i+1], Fields: []tarshard.Field{{Name: "json", Data: []byte(json)}}})
 	}
@@ -25,6 +26,9 @@ func TestExpressions(t *testing.T) {
 		"json.ok": "a", "json.ok == false": "b", "!json.ok": "bcd", `json["my key"] == 1`: "a", `$env["json.my key"] == 1`: "a", "json.bytes == 2": "d",
 		`json.t != "dog"`: "a", `key > "b"`: "cd", `json.t contains "cat"`: "a", `json.t not contains "cat"`: "b", `json.t startsWith "d"`: "b", `json.t endsWith "t"`: "a", `json.t matches "^.o"`: "b",
 		`json.t in ["dog", "x"]`: "b", `json.t not in ["dog"]`: "a", "json.m in [-1, 7]": "b", "json.m not in [-1]": "a",
+		"json.n == nil": "d", "json.m != nil": "ab", "json.m == nil or json.m > 0": "acd",
+		"json.id == 9007199254740993": "a", "json.id > 9007199254740992": "ac", "json.id in [9007199254740992]": "b", "json.id == json.other": "b", "json.id % 10 == 5": "c",
+		"json.id % 2 == 1": "ac", "json.id - json.other == 1": "a", "-json.id == -9007199254740993": "a", "max(json.id, json.other) == 9007199254740993": "a", "json.id % 0 == 0": "",
 	} {
 		filter, err := where.Parse(text)
 		check.NoError(t, err)
@@ -41,7 +45,7 @@ func TestExpressions(t *testing.T) {
 func TestBadExpressionsAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"width = 3": "unexpected token", "width >": "unexpected token", "width + 1": "not a comparison", "1 < 2": "names no column", `width + 1 == "a"`: "not a text",
-		"len(key) > 3": "not a number", "x in y": "in takes a list", "x in [cat]": "put a text in quotes", `x matches "("`: "missing closing", "x == 12345678901234567": "too large",
+		"len(key) > 3": "not a number", "x in y": "in takes a list", "x in [cat]": "put a text in quotes", `x matches "("`: "missing closing", "x < nil": "COLUMN == nil",
 		strings.Repeat("x + ", 100_000) + "1 > 0": "exceeds",
 	} {
 		_, err := where.Parse(text)

@@ -32,7 +32,7 @@ var (
 // until that address is refused: servers limit such lookups, and each costs a round trip.
 type Client struct {
 	home   *url.URL
-	header http.Header
+	header atomic.Pointer[http.Header]
 	http   http.Client
 
 	// hops is the most redirects that a file has taken. So many requests go without their range, since an address that
@@ -59,11 +59,16 @@ type address struct {
 
 // NewClient returns a client that sends header to the scheme, host and port of home, and nowhere else.
 func NewClient(home *url.URL, header http.Header) *Client {
-	return &Client{home: home, header: header, routes: map[string]*route{}, http: http.Client{
+	c := &Client{home: home, routes: map[string]*route{}, http: http.Client{
 		Transport:     NewTransport(),
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
+	c.SetHeader(header)
+	return c
 }
+
+// SetHeader replaces the header, for the requests that follow.
+func (c *Client) SetHeader(header http.Header) { c.header.Store(&header) }
 
 // ExpectRedirects spares the request by which the client would find out that its server redirects.
 func (c *Client) ExpectRedirects() { c.hops.Store(1) }
@@ -191,7 +196,7 @@ func (c *Client) send(ctx context.Context, method string, at *address, byteRange
 		if wait := time.Until(time.Unix(0, c.quietUntil.Load())); wait > 0 {
 			return nil, nil, &RateLimited{wait}
 		}
-		maps.Copy(request.Header, c.header)
+		maps.Copy(request.Header, *c.header.Load())
 	}
 	if byteRange != "" {
 		request.Header.Set("Range", byteRange)

@@ -93,7 +93,7 @@ func (o *Output) Cost(sampleBytes int64) output.Cost {
 func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
 	return output.Filler{
 		Row: func(w *output.Worker, row int) error { return o.decode(w, b, row) },
-		Finish: func() error { // a missing library must not pass for bad samples, which may be skipped
+		Check: func() error { // a missing library must not pass for bad samples, which may be skipped
 			if i := slices.IndexFunc(b.Faults, sound.LacksLibrary); i >= 0 {
 				return b.Faults[i]
 			}

@@ -47,23 +47,30 @@ var spareSamples = sync.Pool{New: func() any { return new(gpudecode.Sample) }}
 // gpuFiller plans each row on the workers, and has the GPU make them all once those are done.
 type gpuFiller struct {
 	*filler
-	targets []gpudecode.Target // for each slot
-	starts  []uintptr          // of each of those on the device
-	samples []*gpudecode.Sample
+	targets []gpudecode.Target  // for each slot
+	starts  []uintptr           // of each of those on the device
+	samples []*gpudecode.Sample // of the rows that have yet to be rendered
+	// homes has the place on the device of each row's pictures, which stay there when their sample moves to another row.
+	homes []int
 }
 
 func (f *filler) onGPU() output.Filler {
-	g := &gpuFiller{filler: f, samples: make([]*gpudecode.Sample, len(f.batch.Items))}
+	g := &gpuFiller{filler: f, samples: make([]*gpudecode.Sample, max(len(f.batch.Items), len(f.batch.Samples)))}
+	for row := range g.samples {
+		g.homes = append(g.homes, row)
+	}
 	for _, s := range f.slots {
 		target := s.image.Buffer.Buffer.(gpudecode.Target)
 		g.targets, g.starts = append(g.targets, target), append(g.starts, target.RenderTarget())
 	}
-	return output.Filler{Row: g.plan, Seal: g.seal, Finish: g.render}
+	return output.Filler{Row: g.plan, Seal: g.seal, Check: g.render, Moved: g.moved}
 }
+
+func (g *gpuFiller) moved(to, from int) { g.homes[to], g.homes[from] = g.homes[from], g.homes[to] }
 
 func (g *gpuFiller) address(slot, row int) uintptr {
 	s := g.slots[slot]
-	return g.starts[slot] + uintptr(s.image.Place(s.view, row)*s.image.RowBytes)
+	return g.starts[slot] + uintptr(s.image.Place(s.view, g.homes[row])*s.image.RowBytes)
 }
 
 func (g *gpuFiller) plan(shared *output.Worker, row int) error {
@@ -99,7 +106,7 @@ func (g *gpuFiller) decodeOnHost(w *worker, row int) error {
 func (g *gpuFiller) seal(shared *output.Worker, row int) error {
 	err := g.convert(shared, row)
 	for i, s := range g.slots {
-		g.targets[i].Rendered(s.image.Place(s.view, row))
+		g.targets[i].Rendered(s.image.Place(s.view, row), s.image.Place(s.view, g.homes[row]))
 	}
 	return err
 }
@@ -113,7 +120,7 @@ func (g *gpuFiller) render() error {
 	var shared output.Worker
 	var redone []*gpudecode.Sample
 	for row, sample := range g.samples {
-		if g.batch.Faults[row] != nil || !sample.IsRefused {
+		if sample == nil || g.batch.Faults[row] != nil || !sample.IsRefused {
 			continue
 		}
 		if err := routine.Recover(func() error { return g.decodeOnHost(g.workerOf(&shared), row) }); err != nil {
@@ -127,7 +134,7 @@ func (g *gpuFiller) render() error {
 
 func (g *gpuFiller) goodSamples() (good []*gpudecode.Sample) {
 	for row, sample := range g.samples {
-		if g.batch.Faults[row] == nil {
+		if sample != nil && g.batch.Faults[row] == nil {
 			good = append(good, sample)
 		}
 	}
@@ -141,5 +148,5 @@ func (g *gpuFiller) releaseSamples() {
 			spareSamples.Put(sample)
 		}
 	}
-	g.samples = nil
+	clear(g.samples)
 }

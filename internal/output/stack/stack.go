@@ -14,10 +14,8 @@ import (
 // Output implements output.Output.
 type Output struct {
 	// IsBulk says that the arrays may be most of each sample.
-	IsBulk bool
-	// PadValue fills up the shorter arrays, unless PadValues has a value for their name.
-	PadValue  float64
-	PadValues map[string]float64
+	IsBulk    bool
+	PadValues output.PadValues
 
 	// known holds, by name, the first array that was not empty, since an empty one need not tell its type.
 	known sync.Map
@@ -33,29 +31,56 @@ func (o *Output) Cost(sampleBytes int64) output.Cost {
 
 // Begin implements output.Output.
 func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
-	b.Arrays = make([][]output.NamedArray, len(b.Items))
-	return output.Filler{Finish: func() error { return o.finish(b) }}, nil
+	b.Arrays = make([][]output.NamedArray, max(len(b.Items), len(b.Samples)))
+	f := &filler{Output: o, batch: b}
+	return output.Filler{Check: f.check, Finish: f.finish}, nil
 }
 
-func (o *Output) finish(b *output.Batch) error {
+type filler struct {
+	*Output
+	batch *output.Batch
+	// models has an array of the usual kind under each name. isSettled says that a good sample has shown the names.
+	models    []*output.NamedArray
+	isSettled bool
+}
+
+// check leaves only samples whose arrays stack. Those that come after an earlier check must fit the ones that passed it.
+func (f *filler) check() error {
+	b := f.batch
 	var names []string
-	for row, arrays := range b.Arrays {
+	for _, model := range f.models {
+		names = append(names, model.Name)
+		rejectOthers(b, model.Name, model)
+	}
+	for row, arrays := range b.Arrays[:len(b.Faults)] {
 		for _, array := range arrays {
-			if err := output.CheckArray(array.Array); err != nil && b.Faults[row] == nil {
+			if b.Faults[row] != nil {
+				break
+			}
+			switch err := output.CheckArray(array.Array); {
+			case err != nil:
 				b.Fail(row, output.InField(array.Name, err))
-			} else if b.Faults[row] == nil && !slices.Contains(names, array.Name) {
+			case slices.Contains(names, array.Name):
+			case f.isSettled:
+				rejectOthers(b, array.Name, nil)
+			default:
 				names = append(names, array.Name)
 			}
 		}
 	}
-	var models []*output.NamedArray
+	f.models = nil
 	for _, name := range names {
 		if model := usualArray(b, name); rejectOthers(b, name, model) {
-			models = append(models, model)
+			f.models = append(f.models, model)
 		}
 	}
-	for _, model := range models {
-		if err := o.stack(b, o.typed(b, model)); err != nil {
+	f.isSettled = slices.Contains(b.Faults, nil)
+	return nil
+}
+
+func (f *filler) finish() error {
+	for _, model := range f.models {
+		if err := f.stack(f.batch, f.typed(f.batch, model)); err != nil {
 			return err
 		}
 	}
@@ -104,7 +129,7 @@ func usualArray(b *output.Batch, name string) *output.NamedArray {
 	var kinds []*output.NamedArray
 	var counts []int
 	usual := 0
-	for row, arrays := range b.Arrays {
+	for row, arrays := range b.Arrays[:len(b.Faults)] {
 		if b.Faults[row] != nil {
 			continue
 		}
@@ -127,7 +152,7 @@ func usualArray(b *output.Batch, name string) *output.NamedArray {
 
 // rejectOthers makes bad samples of those whose array does not stack with the model, and reports whether there is one.
 func rejectOthers(b *output.Batch, name string, model *output.NamedArray) bool {
-	for row, arrays := range b.Arrays {
+	for row, arrays := range b.Arrays[:len(b.Faults)] {
 		switch array := find(arrays, name); {
 		case b.Faults[row] != nil || stacks(array, model):
 		case array == nil:
@@ -146,7 +171,7 @@ func rejectOthers(b *output.Batch, name string, model *output.NamedArray) bool {
 // stack pads arrays to the longest. It always gives their lengths too, so that all batches have the same tensors.
 func (o *Output) stack(b *output.Batch, model *output.NamedArray) error {
 	t := &output.Tensor{Name: model.Name, DType: model.DType, RowShape: slices.Clone(model.Shape), RowBytes: fields.ItemSize(model.DType)}
-	arrays := make([]*output.NamedArray, len(b.Arrays))
+	arrays := make([]*output.NamedArray, len(b.Faults))
 	for row := range arrays {
 		if b.Faults[row] == nil {
 			arrays[row] = find(b.Arrays[row], t.Name)
@@ -189,10 +214,7 @@ func (o *Output) stack(b *output.Batch, model *output.NamedArray) error {
 }
 
 func (o *Output) pad(t *output.Tensor, rest []byte) error {
-	value, isNamed := o.PadValues[t.Name]
-	if !isNamed {
-		value = o.PadValue
-	}
+	value := o.PadValues.Of(t.Name)
 	if value == 0 {
 		clear(rest)
 		return nil

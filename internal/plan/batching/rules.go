@@ -74,13 +74,20 @@ func (b Buckets) nearest(items []Item) Batch {
 const maxBudgetRows = 1 << 16
 
 // Budget forms batches of like lengths, whose rows times their longest length is at most the batch's size.
-type Budget struct{}
+type Budget struct {
+	// IsolatesUnknown makes a batch of each sample whose length is missing or negative. Otherwise that counts as 0.
+	IsolatesUnknown bool
+}
 
 func (Budget) groupSamples() int      { return 2048 }
-func (Budget) cost(item Item) float64 { return float64(item.Value) }
+func (Budget) cost(item Item) float64 { return float64(length(item.Value)) }
 
-func (Budget) appendItems(items []Item, sample Item) []Item {
-	sample.Value = length(sample.Value)
+func (b Budget) appendItems(items []Item, sample Item) []Item {
+	if b.IsolatesUnknown && sample.Value != length(sample.Value) {
+		sample.Value = float32(math.Inf(1))
+	} else {
+		sample.Value = length(sample.Value)
+	}
 	return append(items, sample)
 }
 

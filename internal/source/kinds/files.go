@@ -8,6 +8,9 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
+	"github.com/shardctl/shardctl/internal/codec/sound"
+	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
@@ -42,7 +45,9 @@ func openFiles(in *source.Intake, found *listing) (_ source.Source, err error) {
 	if s.Compound != nil {
 		in.Guess("the double endings %.100s are fields (--stem)", strings.Join(s.Compound, ", "))
 	}
-	s.warnOfSharedStems()
+	if err := s.checkSharedStems(); err != nil {
+		return nil, err
+	}
 	if opts.Labels != "" {
 		if s.labels, err = labels.Join(in, []string{opts.Labels}, s.Groups, found.isArchive); err != nil {
 			return nil, err
@@ -61,19 +66,39 @@ func openFiles(in *source.Intake, found *listing) (_ source.Source, err error) {
 	return s, nil
 }
 
-// warnOfSharedStems points out pictures that became one sample by accident. A photo and its mask share a stem on
-// purpose, but then most samples have both, and no class.
-func (s *fileSource) warnOfSharedStems() {
-	var shared source.Tally
-	for i := range s.Count() {
-		if files := s.At(i); len(files) > 1 && filename.PicturesIn(files) > 1 {
-			shared.Add("%q", files[0].Key)
+// checkSharedStems refuses pictures or sounds that may become one sample by accident, as training would see only one of
+// them. A photo and its mask share a stem on purpose, but then most samples have both, and all do if there are classes.
+func (s *fileSource) checkSharedStems() error {
+	hasClasses := s.Opts.Classes || s.Opts.ClassesFrom+s.Opts.ClassColumn != ""
+	for _, kind := range []struct {
+		isOf       func(field string) bool
+		name, cure string
+	}{
+		{decode.IsImageField, "pictures", "--separate-pictures makes each a sample"},
+		{sound.IsField, "sounds", "rename them to make each a sample"},
+		{ffmpeg.IsVideoField, "videos", "rename them to make each a sample"},
+	} {
+		var shared source.Tally
+		single := 0
+		for i := range s.Count() {
+			count := 0
+			for _, f := range s.At(i) {
+				if kind.isOf(f.Field) && !strings.Contains(f.Field, ".") && s.Opts.Packs(f.Field) {
+					count++
+				}
+			}
+			if count > 1 {
+				shared.Add("%q", s.At(i)[0].Key)
+			} else {
+				single += count
+			}
+		}
+		if shared.Count > 0 && !s.Opts.KeepTogether && (single >= shared.Count || (single > 0 && hasClasses)) {
+			return fmt.Errorf("%s several %s with one stem, such as %v, and training would see only one of them (%s; --keep-together leaves them one, as for a mask)",
+				shared.Counted("sample has", "samples have"), kind.name, &shared, kind.cure)
 		}
 	}
-	hasClasses := s.Opts.Classes || s.Opts.ClassesFrom+s.Opts.ClassColumn != ""
-	if shared.Count > 0 && (hasClasses || 2*shared.Count <= s.Count()) {
-		s.Warn("%s several pictures with one stem, such as %v, and training will see only one of them (--separate-pictures makes each a sample)", shared.Counted("sample has", "samples have"), &shared)
-	}
+	return nil
 }
 
 // hintAtLabels points out a table that lies among pictures and belongs to none, as Hugging Face's metadata.jsonl does.
@@ -135,6 +160,10 @@ func (s *fileSource) numberFolders(folders []string) error {
 	if len(folders) == 0 {
 		return fmt.Errorf("--classes: %s is in no folder, so it has no class", s.Files[0].Path)
 	}
+	const mostSplits = 4 // among more folders, train is likelier a vehicle
+	if s.Opts.ClassesFrom == "" && len(folders) <= mostSplits && dataset.AreSeveralSplits(folders) {
+		return fmt.Errorf("--classes: the folders %q look like splits (pack each by itself; if they are classes, list them in a file for --classes-from)", folders)
+	}
 	numbers, err := s.Classes.Adopt(folders)
 	if err != nil {
 		return err
@@ -146,8 +175,8 @@ func (s *fileSource) numberFolders(folders []string) error {
 	for i, folder := range folders {
 		s.classOf[folder] = numbers[i]
 	}
-	if len(s.Classes.Names) == 1 || (slices.Contains(folders, "train") && len(folders) <= 4) {
-		s.Warn("--classes: the classes are %q; if those are splits, pack each of them by itself", folders)
+	if len(s.Classes.Names) == 1 {
+		s.Warn("--classes: the only class is %q; if the classes are the folders in it, name it as the source", folders[0])
 	}
 	return nil
 }

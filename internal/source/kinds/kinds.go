@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
@@ -30,7 +31,7 @@ var kinds = []struct {
 // Open tells what kind of source src is, and opens it. What fits no other kind is a folder.
 func Open(in *source.Intake, src string) (_ source.Source, err error) {
 	l := location{Intake: in, given: src}
-	if l.expanded, err = in.Stores.Expand(in.Ctx, src); err != nil {
+	if l.expanded, err = in.Stores.Expand(in.Ctx, src, dataset.CheckOneSplit); err != nil {
 		return nil, err
 	}
 	if l.place, l.base, err = in.Stores.File(in.Ctx, l.expanded[0]); err != nil {
@@ -127,6 +128,9 @@ func openFolder(l location) (source.Source, error) {
 		tables = found.paths(isTable)
 		fallthrough
 	case in.Opts.From == "" && len(tables) > 0 && in.Opts.Labels == "":
+		if err := dataset.CheckOneSplit(place.URL(""), tables); err != nil {
+			return nil, err
+		}
 		if in.Opts.From == "" {
 			in.Guess("each row of the folder's tables is a sample, and its other files are left out (--from)")
 		}

@@ -29,11 +29,7 @@ type tableFile struct {
 	stem  string // begins the keys of rows that have none
 }
 
-var (
-	trainName   = regexp.MustCompile(`(^|[^a-z])train([^a-z]|$)`)
-	heldOutName = regexp.MustCompile(`(^|[^a-z])(test|val|valid|validation)([^a-z]|$)`)
-	notInField  = regexp.MustCompile(`[^\pL\pN_-]+`)
-)
+var notInField = regexp.MustCompile(`[^\pL\pN_-]+`)
 
 func openRows(l location) (source.Source, error) {
 	in, locations := l.Intake, l.expanded
@@ -62,11 +58,7 @@ func openRows(l location) (source.Source, error) {
 		}
 	}
 	for i, url := range urls {
-		urls[i], _ = filename.CutLast(compressed.TrimEnding(url[len(common):]))
-		s.tables[i].stem = urls[i]
-	}
-	if slices.ContainsFunc(urls, trainName.MatchString) && slices.ContainsFunc(urls, heldOutName.MatchString) {
-		in.Warn("the source has training and held-out tables, and all are packed together (name one split, as in train-{0..9}.parquet)")
+		s.tables[i].stem, _ = filename.CutLast(compressed.TrimEnding(url[len(common):]))
 	}
 	if in.Opts.ClassColumn == "" { // or every part has to see every class
 		s.tables = source.ShareOf(in, s.tables, func(t tableFile) (string, int64) { return t.stem, 0 })

@@ -2,11 +2,11 @@ package kinds
 
 import (
 	"fmt"
-	"path"
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
 	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/source"
@@ -38,11 +38,13 @@ func openShards(l location) (source.Source, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := found.CheckOneSplit(); err != nil {
+		return nil, err
+	}
 	s := &shardSource{Intake: in, fetcher: fetcher, shards: *found.Dataset, numbers: map[*dataset.Shard][]int{}}
 	if err := s.mergeClasses(); err != nil {
 		return nil, err
 	}
-	s.warnOfAddedColumns()
 	if err := s.applyWhere(); err != nil {
 		return nil, err
 	}
@@ -52,7 +54,7 @@ func openShards(l location) (source.Source, error) {
 	if in.Opts.ClassColumn == "" { // or every part has to see every class
 		s.shards.Shards = source.ShareOf(in, s.shards.Shards, func(shard *dataset.Shard) (string, int64) { return shard.Name, shard.Size })
 	}
-	return s, nil
+	return s, s.gatherAddedColumns()
 }
 
 // joinLabels is for shards whose labels lie outside them, as NeMo's do.
@@ -78,7 +80,7 @@ func (s *shardSource) applyWhere() error {
 	if filter == nil || !s.shards.Indexed {
 		return err
 	}
-	kept, err := filter.Select(s.Ctx, s.Opts.Logger, &s.shards)
+	kept, err := filter.Select(s.Ctx, &s.shards)
 	if err != nil {
 		return err
 	}
@@ -89,13 +91,20 @@ func (s *shardSource) applyWhere() error {
 	return nil
 }
 
-// warnOfAddedColumns looks at the first shard only, to spare a request for each.
-func (s *shardSource) warnOfAddedColumns() {
-	if first := s.shards.Shards[0]; s.shards.Indexed {
-		if _, err := first.Index.Store.Stat(s.Ctx, first.Index.Path(first.AddedColumnsName())); err == nil {
-			s.Warn("the columns that were added to the source are not carried over (add them again with shardctl columns --from %s)", first.Index.URL(path.Dir(first.AddedColumnsName())))
-		}
+// gatherAddedColumns has them carried over, unless the samples are joined into other ones.
+func (s *shardSource) gatherAddedColumns() error {
+	if !s.shards.Indexed || s.Opts.SequenceLength > 0 {
+		return nil
 	}
+	added, err := columns.GatherAdded(s.Ctx, &s.shards)
+	if err != nil || added.Columns == nil {
+		return err
+	}
+	s.AddedColumns = added
+	for _, shard := range s.shards.Shards {
+		s.Version += shard.AddedVersion // so that a pack does not resume with other values
+	}
+	return nil
 }
 
 // mergeClasses joins the sets' classes by name, since one number may mean a cat in one and a dog in another.
@@ -159,12 +168,16 @@ func (s *shardSource) parts(yield func(*fetch.Part, error) bool) {
 func (s *shardSource) Each(visit func(*source.Sample) error) error {
 	var current source.Sample
 	var stored []tarshard.Field
+	starts, count := map[*dataset.Shard]int64{}, int64(0)
+	for _, shard := range s.shards.Shards {
+		starts[shard], count = count, count+shard.Samples
+	}
 	for part, err := range s.parts {
 		if err != nil {
 			return err
 		}
 		for n := range part.Wanted {
-			current = source.Sample{Fields: current.Fields[:0]}
+			current = source.Sample{Fields: current.Fields[:0], AddedRow: uint32(starts[part.Shard] + int64(part.Chunk)*part.Shard.ChunkSamples + int64(n))}
 			if current.Key, stored, err = part.AppendFields(stored[:0], n); err != nil {
 				return err
 			}

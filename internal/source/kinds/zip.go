@@ -14,10 +14,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
+	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
@@ -36,14 +35,10 @@ func listZip(in *source.Intake, content *source.Input, found *listing) (source.T
 	archive.RegisterDecompressor(zstd.ZipMethodWinZip, zstd.ZipDecompressor())
 	t := zipTree{archive}
 	var members []source.File
-	var legacy source.Tally
-	names := cmp.Or(in.Decoder("").Encoding, encoding.Encoding(charmap.CodePage437)) // the format's default
 	for i, member := range archive.File {
-		name := member.Name
-		if !utf8.ValidString(name) {
-			if name, _ = names.NewDecoder().String(name); in.Opts.Encoding == "" { // what it cannot read is replaced
-				legacy.Add("%q", name)
-			}
+		name, err := decodeName(member.Name, in.Decoder())
+		if err != nil {
+			return nil, err
 		}
 		name = strings.ReplaceAll(name, `\`, "/") // as some Windows tools write
 		f := source.File{Path: filename.MemberPath(name), Size: int64(min(member.UncompressedSize64, 1<<40)), Stamp: uint64(i)}
@@ -62,10 +57,19 @@ func listZip(in *source.Intake, content *source.Input, found *listing) (source.T
 			members = append(members, f)
 		}
 	}
-	if legacy.Count > 0 {
-		in.Warn("%s: names that are not UTF-8 are read as code page 437, which gives %v (if that is wrong, pass --encoding NAME, such as gbk or shift_jis)", in.Name, &legacy)
-	}
 	return t, found.addMembers(members)
+}
+
+// decodeName does not assume the format's code page 437, since Windows writes that of its own language.
+func decodeName(name string, decoder text.Decoder) (string, error) {
+	if utf8.ValidString(name) {
+		return name, nil
+	}
+	decoded, err := decoder.ReadAll(strings.NewReader(name), len(name))
+	if err != nil {
+		return "", fmt.Errorf("the name %q is neither UTF-8 nor in an encoding that --encoding names (Windows writes cp437 or cp850 in the West, and else such as gbk or shift_jis)", name)
+	}
+	return decoded, nil
 }
 
 func (t zipTree) ReadFile(_ context.Context, f source.File, data []byte) error {

@@ -17,7 +17,27 @@ import (
 var captionColumns = []string{"caption", "text", "txt", "prompt", "sentence", "transcript", "description"}
 
 // Label is what a row gives its sample. Each part may be empty.
-type Label struct{ JSON, caption, class string }
+type Label struct {
+	JSON, caption, class string
+	seconds              float64 // as source.Sample.StatedSeconds
+}
+
+// appendRow adds a row to a label whose JSON is a list of rows.
+func (l *Label) appendRow(row Label, name string) error {
+	if l.class != "" && row.class != "" && l.class != row.class {
+		return fmt.Errorf("the rows of %q have different classes, and cls is one number (leave out --class-column: each row's class is in json)", name)
+	}
+	if l.caption != "" && row.caption != "" {
+		l.caption += "\n"
+	}
+	l.caption, l.class = l.caption+row.caption, cmp.Or(l.class, row.class)
+	if l.JSON == "" {
+		l.JSON = "[" + row.JSON + "]"
+	} else {
+		l.JSON = l.JSON[:len(l.JSON)-1] + "," + row.JSON + "]"
+	}
+	return nil
+}
 
 // Columns turns the rows of one table into labels.
 type Columns struct {
@@ -36,12 +56,12 @@ func ReadTable(in *source.Intake, place dataset.Place, name string, keyColumns [
 		return err
 	}
 	defer content.Close()
-	opts, decoder := in.Opts, in.Decoder(place.URL(name))
+	opts := in.Opts
 	opened, err := table.Open(name, content.SectionReader, table.Options{
 		KeyColumns: keyColumns, Columns: []string{opts.ClassColumn, opts.CaptionColumn}, TextColumns: append([]string{opts.CaptionColumn}, captionColumns...),
 		NeedsNoKey: opts.Labels+opts.KeyColumn == "",
-		Header:     opts.Header, Delimiter: opts.Delimiter, Quotes: opts.Quotes, Encoding: decoder.Encoding,
-		Warn: decoder.Warn, Guess: func(guess string) { in.Guess("%s", guess) },
+		Header:     opts.Header, Delimiter: opts.Delimiter, Quotes: opts.Quotes, Decoder: in.Decoder(),
+		Warn: func(message string) { in.Warn("%s: %s", place.URL(name), message) }, Guess: func(guess string) { in.Guess("%s", guess) },
 	})
 	if err == nil {
 		err = use(opened)
@@ -137,6 +157,7 @@ func (l Label) AddTo(s *source.Sample, opts *source.Options) (err error) {
 	if l.JSON == "" {
 		return nil
 	}
+	s.StatedSeconds = l.seconds
 	if opts.CaptionColumn != "" && l.caption != "" {
 		err = s.Add(source.Inline("txt", []byte(l.caption)), "--caption-column")
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
+	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
 	"github.com/shardctl/shardctl/internal/source/table"
@@ -44,8 +45,7 @@ func Join(in *source.Intake, tables []string, samples filename.Groups, isArchive
 		}
 	}
 	if err = j.key.checkRivals(); err == nil {
-		j.addConverted()
-		err = j.report(url)
+		err = cmp.Or(j.addConverted(), j.report(url))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", url, err)
@@ -84,7 +84,7 @@ type joiner struct {
 	converted []matchedRow // wait until every row that names its file exactly has been seen
 	folder    match        // of the first row that has folders before its file's path
 
-	withoutFile, elsewhere, byStem, repeated, conflicting, segments source.Tally
+	withoutFile, elsewhere, byStem, repeated source.Tally
 }
 
 type matchedRow struct {
@@ -101,9 +101,6 @@ func (j *joiner) add(row table.Row) error {
 	}
 	m := j.finder.find(name)
 	j.key.observe(row, m.sample)
-	if table.SameName(j.key.name, NeMoColumn) && hasOffset(row) {
-		j.segments.Add("%q (%v)", name, row.Place)
-	}
 	if at >= 0 && !table.SameName(j.key.name, j.class) && !table.SameName(j.key.name, j.caption) {
 		row.Cells = slices.Concat(row.Cells[:at], row.Cells[at+1:])
 	}
@@ -113,6 +110,11 @@ func (j *joiner) add(row table.Row) error {
 	read, err := j.Label(row, false)
 	if err != nil {
 		return err
+	}
+	if m.sample != noSample && m.fit != contradicts && (j.Opts.RepeatedRows != source.ListRows || j.class+j.caption != "") {
+		if read.seconds, err = j.statedSeconds(row, name); err != nil {
+			return err
+		}
 	}
 	if m.sample != noSample && j.folder.folder == "" {
 		j.folder = m
@@ -129,37 +131,59 @@ func (j *joiner) add(row table.Row) error {
 	case m.hasOtherEnding:
 		j.converted = append(j.converted, matched)
 	default:
-		j.assign(matched)
+		err = j.assign(matched)
 	}
-	return j.Ctx.Err()
+	return cmp.Or(err, j.Ctx.Err())
 }
 
 // NeMoColumn names the files in a manifest of NeMo.
 const NeMoColumn = "audio_filepath"
 
-// hasOffset reports whether a row of NeMo's is about a later part of its file.
-func hasOffset(row table.Row) bool {
-	at := row.Index("offset")
-	if at < 0 {
-		return false
+// CutFirst is the cure for a row that is about a segment of its recording.
+const CutFirst = "pack stores files whole (cut the recordings into their segments first, or keep each recording's rows in json alone, with --repeated-rows list and no --caption-column)"
+
+// statedSeconds refuses a row that is about a later part of a sound. For one with an offset of 0 it returns the duration,
+// which may still be less than all. Otherwise it returns 0.
+func (j *joiner) statedSeconds(row table.Row, name string) (float64, error) {
+	number := func(column string) (value float64, has bool) {
+		if at := row.Index(column); at >= 0 {
+			value, err := strconv.ParseFloat(row.Cells[at].Text(), 64) // null is no number
+			return value, err == nil
+		}
+		return 0, false
 	}
-	seconds, _ := strconv.ParseFloat(row.Cells[at].Text(), 64) // null is no offset
-	return seconds > 0
+	offset, hasOffset := number("offset")
+	if !hasOffset {
+		return 0, nil
+	}
+	duration, hasDuration := number("duration")
+	isSegment := table.SameName(j.key.name, NeMoColumn) || (hasDuration && sound.IsField(table.Ending(name)))
+	switch {
+	case !isSegment:
+		return 0, nil
+	case offset > 0:
+		return 0, fmt.Errorf("it has an offset, so it is about a segment of %q, and %s", name, CutFirst)
+	}
+	j.HasStatedSeconds = true
+	return duration, nil
 }
 
-func (j *joiner) assign(row matchedRow) {
+func (j *joiner) assign(row matchedRow) error {
 	switch known := &j.labels[row.sample]; {
+	case j.Opts.RepeatedRows == source.ListRows:
+		return known.appendRow(row.label, row.name)
 	case known.JSON == "":
 		*known = row.label
-	case *known != row.label:
-		j.conflicting.Add("%q (%v)", row.name, row.place)
-	default:
+	case *known == row.label || j.Opts.RepeatedRows == source.FirstRow:
 		j.repeated.Add("%q (%v)", row.name, row.place)
+	default:
+		return fmt.Errorf("%q has an earlier row with other values (pack keeps them all with --repeated-rows list, as for boxes or captions; --repeated-rows first keeps one)", row.name)
 	}
+	return nil
 }
 
 // addConverted lets a row for a.png label a.jpg, unless a.jpg has a row of its own.
-func (j *joiner) addConverted() {
+func (j *joiner) addConverted() error {
 	j.converted = slices.DeleteFunc(j.converted, func(row matchedRow) bool {
 		isTaken := j.labels[row.sample].JSON != ""
 		if isTaken {
@@ -169,8 +193,11 @@ func (j *joiner) addConverted() {
 	})
 	for _, row := range j.converted {
 		j.byStem.Add("%q for %s", row.name, j.finder.At(row.sample)[0].Path)
-		j.assign(row)
+		if err := j.assign(row); err != nil {
+			return fmt.Errorf("%v: %w", row.place, err)
+		}
 	}
+	return nil
 }
 
 func (j *joiner) report(url string) error {
@@ -198,9 +225,7 @@ func (j *joiner) report(url string) error {
 		{&j.withoutFile, "row has", "rows have", "no file", true},
 		{&j.elsewhere, "row names", "rows name", "another folder than the source (see --labels-root)", true},
 		{&withoutRow, "file has", "files have", "no row", true},
-		{&j.repeated, "row is", "rows are", "repeated", false},
-		{&j.conflicting, "row is", "rows are", "repeated with other values, and the first is used", true},
-		{&j.segments, "row has", "rows have", "an offset, yet the whole file is packed (cut such files into their segments first)", true},
+		{&j.repeated, "row is", "rows are", "repeated, and only the first is used", false},
 	} {
 		text := fmt.Sprintf("%s %s, such as %v", trouble.Counted(trouble.one, trouble.many), trouble.what, trouble.Tally)
 		if trouble.Count > 0 && trouble.isFault && j.Opts.Incomplete == source.Fail {

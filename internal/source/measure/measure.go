@@ -4,6 +4,7 @@ package measure
 import (
 	"bytes"
 	"math"
+	"strconv"
 	"strings"
 	"unsafe"
 
@@ -18,11 +19,7 @@ import (
 	"github.com/shardctl/shardctl/internal/decode"
 )
 
-const (
-	// MaxTextBytes is the longest text in JSON that goes into a column.
-	MaxTextBytes = 256
-	maxJSONBytes = 8 << 20
-)
+const maxJSONBytes = 8 << 20
 
 // Builder measures one shard's samples. For each, call Field with every field and then EndSample. The zero value is ready.
 type Builder struct {
@@ -163,11 +160,16 @@ func (b *Builder) jsonMembers(f *field, data []byte) {
 	if f.members == nil {
 		f.members = map[columns.ID]*columns.Column{}
 	}
-	for name, value := range gjson.Parse(unsafe.String(&data[0], len(data))).ForEach { // what is kept is cloned below
-		kind, number, isValue := ValueOf(value)
+	object, isJSON := text.ParseJSON(unsafe.String(&data[0], len(data))) // what is kept is cloned below
+	if !isJSON {
+		return
+	}
+	for name, member := range object.ForEach {
+		value, isValue := ValueOf(member)
 		if !isValue {
 			continue
 		}
+		kind := value.Kind
 		column, isKnown := f.members[columns.ID{Name: name.Str, Kind: kind}]
 		if !isKnown {
 			if len(b.Columns) >= columns.MaxColumns*3/4 { // the rest is for the other fields
@@ -177,25 +179,36 @@ func (b *Builder) jsonMembers(f *field, data []byte) {
 			column = b.Column(columns.ID{Name: strings.TrimSuffix(f.name, ".gz") + "." + name.Str, Kind: kind})
 			f.members[columns.ID{Name: strings.Clone(name.Str), Kind: kind}] = column
 		}
-		if len(value.Str) > MaxTextBytes {
+		if len(value.Text) > columns.MaxTextBytes {
 			column.TooLong++
 		} else {
-			column.Set(b.Samples, number, strings.Clone(value.Str))
+			value.Text = strings.Clone(value.Text)
+			column.SetValue(b.Samples, value)
 		}
 	}
 }
 
 // ValueOf gives a JSON value as a column holds it. isValue is false for null, NaN, infinity, lists and objects.
-func ValueOf(value gjson.Result) (kind columns.Kind, number float64, isValue bool) {
-	switch value.Type {
+func ValueOf(member gjson.Result) (_ columns.Value, isValue bool) {
+	switch member.Type {
 	case gjson.Number:
-		return columns.Number, value.Num, !math.IsNaN(value.Num) && !math.IsInf(value.Num, 0)
+		value := columns.Value{Kind: columns.Number, Exact: columns.Exact{Float: member.Num}}
+		if value.IsLarge() && !strings.ContainsAny(member.Raw, ".eE") {
+			if signed, err := strconv.ParseInt(member.Raw, 10, 64); err == nil {
+				value.Exact = columns.Whole(signed)
+			} else if unsigned, err := strconv.ParseUint(member.Raw, 10, 64); err == nil {
+				value.Exact = columns.Whole(unsigned)
+			} else {
+				value.IsRounded = true
+			}
+		}
+		return value, !math.IsNaN(member.Num) && !math.IsInf(member.Num, 0)
 	case gjson.True:
-		return columns.Flag, 1, true
+		return columns.Value{Kind: columns.Flag, Exact: columns.Exact{Float: 1}}, true
 	case gjson.False:
-		return columns.Flag, 0, true
+		return columns.Value{Kind: columns.Flag}, true
 	}
-	return columns.Text, 0, value.Type == gjson.String
+	return columns.Value{Kind: columns.Text, Text: member.Str}, member.Type == gjson.String
 }
 
 // EndSample follows a sample's fields, of which there must be one at least.

@@ -54,6 +54,21 @@ func TestSamplesAndShardsGiveTheSameColumns(t *testing.T) {
 	}
 }
 
+func TestNaNAndInfinityLeaveTheOtherMembersInPlace(t *testing.T) {
+	var b measure.Builder
+	for _, json := range []string{
+		`{"a": NaN, "n": 1}`, `{"a": Infinity, "b": -Infinity, "n": 2}`, `{"a": NaN, "t": "NaN", "m": {"n": 9}, "n": 3}`, `{"n": 4, "a": NaN}`, `{"a": nan, "n": 5}`,
+	} {
+		b.Sample(tarshard.Sample{Key: "k", Fields: []tarshard.Field{{Name: "json", Data: []byte(json)}}})
+	}
+	var got []string
+	for _, c := range b.Columns {
+		got = append(got, c.Name)
+	}
+	check.Equal(t, got, []string{"key", "json.bytes", "json.n", "json.t"})
+	check.Equal(t, fmt.Sprint(b.Select([]columns.ID{{Name: "json.n", Kind: columns.Number}})[0].Numbers), "[1 2 3 4 NaN]")
+}
+
 func TestEverNewNamesAreBounded(t *testing.T) {
 	var b measure.Builder
 	for i := range 1000 {

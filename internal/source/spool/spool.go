@@ -37,6 +37,7 @@ type Entry struct {
 	KeyHash              uint64
 	recordSize, fileSize uint32
 	fieldSet             int32
+	AddedRow             uint32
 }
 
 // Where a field's content is.
@@ -64,7 +65,7 @@ func (l *Spool) Add(s *source.Sample) error {
 	if err := s.CheckSize(); err != nil {
 		return err
 	}
-	e := Entry{offset: l.records.Size(), TarSize: s.TarSize(), KeyHash: xxhash.Sum64String(s.Key), fieldSet: s.FieldSet}
+	e := Entry{offset: l.records.Size(), TarSize: s.TarSize(), KeyHash: xxhash.Sum64String(s.Key), fieldSet: s.FieldSet, AddedRow: s.AddedRow}
 	for int(s.FieldSet) >= len(l.counts) {
 		l.counts = append(l.counts, map[string]int64{})
 	}

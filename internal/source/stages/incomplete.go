@@ -77,7 +77,10 @@ func (c *fieldCounter) report(opts *source.Options) (skipped map[int32]bool, err
 		total += k.samples
 	}
 	for _, field := range opts.Fields {
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(having)), func(name string) bool { return isWanted(strings.Split(name, " or "), field) }) && total > 0 {
+		isAmong := func(names string) bool {
+			return slices.Contains(strings.Split(strings.ToLower(names), " or "), strings.ToLower(field))
+		}
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(having)), isAmong) && total > 0 {
 			return nil, fmt.Errorf("--fields: no sample has the field %s", field)
 		}
 	}

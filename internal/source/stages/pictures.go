@@ -6,12 +6,10 @@ import (
 	"image"
 	"image/color"
 	"image/png"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize/english"
 	"golang.org/x/image/draw"
 
 	"github.com/shardctl/shardctl/internal/decode"
@@ -50,20 +48,19 @@ func (p *pictureStage) Each(visit func(*source.Sample) error) (err error) {
 		p.workers <- &pictureWorker{whole: decode.NewDecoder(p.whole, p.Opts.Logger), resized: decode.NewDecoder(p.resized, p.Opts.Logger)}
 	}
 	samples, pictures := 0, 0
-	var unscaled source.Tally
 	isWanted := func(name string) bool {
 		return decode.IsImageField(name) || (p.Opts.Resize > 0 && mayHoldCoordinates(name))
 	}
 	err = p.EachLoaded(p.from, isWanted, func(s *source.Sample) func() error {
 		count, isShrunk, fault := p.treat(s)
 		coordinates := -1
-		if isShrunk {
+		if isShrunk && !p.Opts.KeepCoordinates {
 			coordinates = slices.IndexFunc(s.Fields, holdsCoordinates)
 		}
 		return func() error {
 			samples, pictures = samples+1, pictures+count
 			if coordinates >= 0 {
-				unscaled.Add("%s.%s", s.Key, s.Fields[coordinates].Name)
+				return fmt.Errorf("%s.%s has boxes or points, which --resize would leave unscaled (pack without --resize; or, if they are not in pixels, pass --keep-coordinates)", s.Key, s.Fields[coordinates].Name)
 			}
 			switch {
 			case fault == nil:
@@ -79,22 +76,7 @@ func (p *pictureStage) Each(visit func(*source.Sample) error) (err error) {
 	if err == nil && samples > 0 && pictures == 0 {
 		p.Warn("the source has no pictures to check, resize or mark")
 	}
-	if err == nil && unscaled.Count > 0 {
-		p.Warn("--resize does not scale boxes or points, and shrank the pictures of %s with some, such as %s (if they are in pixels, pack without --resize)",
-			english.Plural(unscaled.Count, "sample", ""), &unscaled)
-	}
 	return err
-}
-
-// coordinateNames finds the names that COCO, VOC, LabelMe and their like give to places in a picture.
-var coordinateNames = regexp.MustCompile(`(?i)<bndbox>|"x_?min"\s*:|"(\w*_)?((b|bnd|bounding)?box(es|2d)?|(key)?points|landmarks|polygons?|segmentation)(_\w*)?"\s*:\s*(\{|\[\s*[^]\s])`)
-
-func mayHoldCoordinates(name string) bool {
-	return strings.HasSuffix(name, "json") || strings.HasSuffix(name, "xml")
-}
-
-func holdsCoordinates(f source.Field) bool {
-	return mayHoldCoordinates(f.Name) && coordinateNames.Match(f.Data)
 }
 
 func (p *pictureStage) treat(s *source.Sample) (pictures int, isShrunk bool, err error) {

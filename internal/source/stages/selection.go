@@ -4,7 +4,6 @@ package stages
 import (
 	"encoding/binary"
 	"slices"
-	"strings"
 
 	"github.com/shardctl/shardctl/internal/dataset/keylist"
 	"github.com/shardctl/shardctl/internal/source"
@@ -37,7 +36,7 @@ func (s *Selection) Each(visit func(*source.Sample) error) error {
 			return s.Ctx.Err()
 		}
 		if opts.Fields != nil {
-			current.Fields = slices.DeleteFunc(current.Fields, func(f source.Field) bool { return !isWanted(opts.Fields, f.Name) })
+			current.Fields = slices.DeleteFunc(current.Fields, func(f source.Field) bool { return !opts.Packs(f.Name) })
 			if len(current.Fields) == 0 {
 				fieldless.Add("%q", current.Key)
 				return s.Ctx.Err()
@@ -67,10 +66,6 @@ func (s *Selection) Each(visit func(*source.Sample) error) error {
 // Incomplete is called after Each. It reports missing fields, and returns the sets of fields whose samples are to be left out.
 func (s *Selection) Incomplete() (fieldSets map[int32]bool, err error) {
 	return s.fields.report(s.Opts)
-}
-
-func isWanted(fields []string, name string) bool {
-	return slices.ContainsFunc(fields, func(wanted string) bool { return strings.EqualFold(wanted, name) })
 }
 
 func (s *Selection) report(fieldless source.Tally) {

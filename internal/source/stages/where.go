@@ -58,12 +58,12 @@ func (w *whereStage) Each(visit func(*source.Sample) error) error {
 			return visit(s)
 		}
 	})
-	if err != nil || w.IsSharedOut { // other parts may have the columns, and samples that pass
+	if err != nil {
 		return err
 	}
 	all := columns.Merge(slices.Collect(maps.Values(seen)), nil)
-	for slot, id := range w.filter.Columns {
-		w.filter.WarnOfLongTexts(w.Opts.Logger, slot, int(seen[id].TooLong))
+	if w.IsSharedOut { // other parts may have the columns, and samples that pass
+		return w.filter.CheckValues(all)
 	}
 	if err := w.filter.CheckColumns(all); err != nil || passed > 0 {
 		return err

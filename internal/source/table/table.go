@@ -12,7 +12,6 @@ import (
 	"unicode"
 
 	"github.com/tidwall/gjson"
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
@@ -41,7 +40,7 @@ type Options struct {
 	// Header names the columns of a CSV file, Delimiter separates its cells, and Quotes is one of the constants.
 	Header            []string
 	Delimiter, Quotes string
-	Encoding          encoding.Encoding
+	Decoder           text.Decoder
 
 	// Warn is told of what may not be read as it was meant, and Guess of what had one reading only.
 	Warn, Guess func(message string)
@@ -164,7 +163,7 @@ func Ending(name string) string {
 
 // Open tells a file's format from its content and name.
 func Open(name string, content *io.SectionReader, opts Options) (*Table, error) {
-	file := &textFile{content, &text.Decoder{Encoding: opts.Encoding, Warn: opts.Warn}}
+	file := &textFile{content, opts.Decoder}
 	magic := make([]byte, 4)
 	_, _ = content.ReadAt(magic, 0) // a failure comes again below
 	switch ending := Ending(name); {

@@ -19,7 +19,7 @@ var maxTextBytes = 2 << 30
 // textFile is a table that is text, and may be compressed.
 type textFile struct {
 	content *io.SectionReader
-	decoder *text.Decoder
+	decoder text.Decoder
 }
 
 // read calls use with the inflated file, from its start.
@@ -33,13 +33,7 @@ func (f *textFile) read(use func(io.Reader) error) error {
 }
 
 func (f *textFile) readDecoded(use func(io.Reader) error) error {
-	return f.read(func(r io.Reader) error {
-		r, err := f.decoder.Reader(r)
-		if err != nil {
-			return err
-		}
-		return use(r)
-	})
+	return f.read(func(r io.Reader) error { return use(f.decoder.Reader(r)) })
 }
 
 func (f *textFile) beginsAsList() bool {

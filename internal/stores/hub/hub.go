@@ -20,38 +20,63 @@ import (
 type repository struct {
 	root, name, revision string
 	endpoint             *url.URL
-	tokenOrigin          string // empty without a token
+	isAnonymous          bool
 	client               *httpx.Client
 
 	pinning turn
 	commit  string
 
 	mu       sync.Mutex
+	token    token
 	listings map[string]*listing     // by folder
 	known    map[string]store.Object // the files that have been listed
 }
 
 // Open returns the store under hf://datasets/NAMESPACE/NAME[@REVISION]. It sends no request.
 func Open(root string, isAnonymous bool) (_ store.Store, err error) {
-	r := &repository{root: root, pinning: newTurn(), listings: map[string]*listing{}, known: map[string]store.Object{}}
+	r := &repository{root: root, isAnonymous: isAnonymous, pinning: newTurn(), listings: map[string]*listing{}, known: map[string]store.Object{}}
 	if r.name, r.revision, err = parseRoot(root); err != nil {
 		return nil, err
 	}
 	if r.endpoint, err = findEndpoint(); err != nil {
 		return nil, err
 	}
-	header := http.Header{"User-Agent": {"shardctl"}}
-	if !isAnonymous {
-		var token string
-		if token, r.tokenOrigin, err = findToken(); err != nil {
-			return nil, err
-		} else if token != "" {
-			header.Set("Authorization", "Bearer "+token)
+	r.client = httpx.NewClient(r.endpoint, token{}.header())
+	r.client.ExpectRedirects()
+	if _, err := r.readToken(); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// readToken has requests carry the token that is set or saved now, and returns it.
+func (r *repository) readToken() (found token, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.isAnonymous {
+		found.secret, found.origin, err = findToken()
+	}
+	if found.secret != "" { // the file is empty for a moment while it is rewritten
+		r.token = found
+		r.client.SetHeader(found.header())
+	}
+	return r.token, err
+}
+
+// request makes a request, and once more if it is refused and the token has been replaced since, as when it is rotated.
+func (r *repository) request(send func() (*http.Response, error)) (*http.Response, error) {
+	r.mu.Lock()
+	sent := r.token
+	r.mu.Unlock()
+	reply, err := send()
+	if err == nil && isRefusal(reply) {
+		if current, _ := r.readToken(); current != sent { // a token that cannot be read leaves the refusal to be reported
+			httpx.Discard(reply)
+			sent = current
+			reply, err = send()
 		}
 	}
-	r.client = httpx.NewClient(r.endpoint, header)
-	r.client.ExpectRedirects()
-	return r, nil
+	return reply, r.classify(reply, err, sent.origin)
 }
 
 func (r *repository) URL(name string) string { return r.root + "/" + name }
@@ -94,8 +119,8 @@ func (r *repository) pin(ctx context.Context) (string, error) {
 // ask calls the dataset's API, and decodes the reply into result.
 func (r *repository) ask(ctx context.Context, path, query string, result any) (http.Header, error) {
 	const maxReplyBytes = 64 << 20
-	reply, err := r.client.Do(ctx, r.locate("/api/datasets/"+r.name+path, query))
-	if err = r.classify(reply, err); err != nil {
+	reply, err := r.request(func() (*http.Response, error) { return r.client.Do(ctx, r.locate("/api/datasets/"+r.name+path, query)) })
+	if err != nil {
 		return nil, err
 	}
 	defer reply.Body.Close()
@@ -123,8 +148,10 @@ func (r *repository) Get(ctx context.Context, name string, part store.Range) (io
 		return nil, store.Object{}, err
 	}
 	file := r.locate("/datasets/"+r.name+"/resolve/"+commit+"/"+strings.ReplaceAll(url.PathEscape(name), "%2F", "/"), "")
-	reply, err := r.client.Fetch(ctx, http.MethodGet, file, httpx.RangeHeader(part.Offset, part.Length))
-	if err = r.classify(reply, err); err != nil {
+	reply, err := r.request(func() (*http.Response, error) {
+		return r.client.Fetch(ctx, http.MethodGet, file, httpx.RangeHeader(part.Offset, part.Length))
+	})
+	if err != nil {
 		return nil, store.Object{}, err
 	}
 	body, size, err := httpx.Align(reply.Body, reply.Header, part.Offset, part.Length)

@@ -190,3 +190,30 @@ func TestTheSavedTokenIsFound(t *testing.T) {
 		})
 	}
 }
+
+func TestARotatedTokenIsReadAgain(t *testing.T) {
+	server := serve(t, fixture.Files{"0.tar": []byte("zero"), "x/1.tar": []byte("one")})
+	server.Restrict("a/b", hubserver.Private)
+	saved := filepath.Join(t.TempDir(), "token")
+	t.Setenv("HF_TOKEN_PATH", saved)
+	rotate := func(token string) {
+		server.Rotated.Store(&token)
+		server.Expire()
+		check.NoError(t, os.WriteFile(saved, []byte(token), 0o600))
+	}
+	rotate("hf_first")
+	s := open(t, "a/b")
+	expect(t, s, "0.tar", store.Range{}, "zero")
+	rotate("hf_second")
+	var group errgroup.Group
+	for range 8 {
+		group.Go(func() error { _, err := read(t, s, "0.tar", store.Range{Length: 1}); return err })
+	}
+	check.NoError(t, group.Wait())
+	rotate("hf_third")
+	expect(t, s, "x/1.tar", store.Range{}, "one") // whose folder has yet to be listed
+	server.Rotated.Store(new("hf_unsaved"))
+	server.Expire()
+	_, err := read(t, s, "0.tar", store.Range{})
+	check.ErrorContains(t, err, "refuses the token in "+saved)
+}

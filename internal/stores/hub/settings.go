@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -19,6 +20,17 @@ func findEndpoint() (*url.URL, error) {
 		return nil, errors.New("HF_ENDPOINT must look like https://host or http://host:port")
 	}
 	return endpoint, nil
+}
+
+// token is zero where there is none. origin names its place, for messages.
+type token struct{ secret, origin string }
+
+func (t token) header() http.Header {
+	header := http.Header{"User-Agent": {"shardctl"}}
+	if t.secret != "" {
+		header.Set("Authorization", "Bearer "+t.secret)
+	}
+	return header
 }
 
 // findToken looks where huggingface_hub does. origin names the place for messages, and is empty if there is no token.

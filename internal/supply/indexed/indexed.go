@@ -17,7 +17,7 @@ import (
 // Supply implements supply.Supply.
 type Supply struct {
 	*supply.Config
-	subset        Subset
+	asked, subset Subset // the second is in use, and may be another form of the first that a state was saved with
 	order         *order.Order
 	selection     string      // identifies the subset and the weights
 	mixes         []order.Mix // that the run had before
@@ -42,7 +42,7 @@ func New(ctx context.Context, config *supply.Config, subset Subset) (*Supply, er
 			}
 		}
 	}
-	s := &Supply{Config: config, subset: subset}
+	s := &Supply{Config: config, asked: subset, subset: subset}
 	sources, err := subset.sources(ctx, config)
 	if err == nil {
 		err = s.setOrder(sources)
@@ -91,6 +91,9 @@ func (s *Supply) Ordered() *order.Order { return s.order }
 
 // IsSubset reports whether some samples may be left out.
 func (s *Supply) IsSubset() bool { return s.selection != "" }
+
+// IsSplitByPosition reports whether there is such a split.
+func (s *Supply) IsSplitByPosition() bool { return s.subset.Split != nil && !s.subset.Split.ByKey }
 
 // SampleBytes is the mean size of a stored sample, once Fit has run.
 func (s *Supply) SampleBytes() int64 { return s.budget.Batch.SampleBytes }
@@ -151,7 +154,7 @@ func (s *Supply) Save(at supply.Position) supply.State {
 
 // Restore implements supply.Supply.
 func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
-	if err := s.adopt(saved); err != nil {
+	if err := s.Adopt(saved, true); err != nil {
 		return supply.Position{}, err
 	}
 	at := supply.Position{Epoch: saved.Epoch, Step: saved.Step, Data: order.Position{Epoch: saved.Pass, Offset: saved.Offset}}
@@ -165,27 +168,6 @@ func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
 	}
 	s.anchor = at
 	return at, nil
-}
-
-// adoptSelection checks a state. If it was saved under the first release's rules for choosing samples, the run goes on
-// with the samples that those rules chose.
-func (s *Supply) adoptSelection(saved supply.State) error {
-	current := s.Save(supply.Position{})
-	refusal := saved.CheckAgainst(current)
-	if current.Selection = saved.Selection; refusal == nil || saved.CheckAgainst(current) != nil {
-		return refusal
-	}
-	earlier := s.subset
-	earlier.firstRules = true
-	sources, err := earlier.sources(context.Background(), s.Config)
-	if err != nil {
-		return err
-	}
-	if selectionID(sources) != saved.Selection {
-		return refusal
-	}
-	s.Log.Warn("the state was saved by a release that chose other samples for these settings, and the run goes on with those: it split joined datasets as one, and matched only exact keys")
-	return s.setOrder(sources)
 }
 
 // Hint implements supply.Supply.

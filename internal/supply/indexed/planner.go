@@ -54,6 +54,10 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 			}
 		}
 		step := supply.Step{Start: at, End: s.after(at, walked.End), Padding: walked.Padding, CompletesPass: sawPassBegin && walked.End.Offset == 0}
+		if s.Layout.World > 1 {
+			start := walked.Start
+			step.OfAllRanks = func() map[supply.SampleID]bool { return s.ofAllRanks(start) }
+		}
 		if len(walked.Refs) == 0 {
 			walked.Refs, step.IsFiller = []order.Ref{walked.Filler}, true
 		}
@@ -67,6 +71,16 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 		step.Bytes = int64(len(step.Items)) * s.budget.Batch.SampleBytes
 		at, ok = step.End, flow.Send(step)
 	}
+}
+
+// ofAllRanks walks one step as a lone rank, whose batch has the same samples as those of all the ranks.
+func (s *Supply) ofAllRanks(start order.Position) map[supply.SampleID]bool {
+	samples := map[supply.SampleID]bool{}
+	for _, ref := range s.order.Walk(start, order.Layout{Batch: int(s.globalBatch()), World: 1}).Next().Refs {
+		shard := s.shardOf(ref.Visit)
+		samples[supply.SampleID{Shard: shard, Place: int64(ref.Visit.Chunk)*shard.ChunkSamples + int64(ref.Sample)}] = true
+	}
+	return samples
 }
 
 func (pl *planner) items(refs []order.Ref) ([]supply.Item, bool) {
@@ -88,8 +102,7 @@ func (pl *planner) items(refs []order.Ref) ([]supply.Item, bool) {
 		}
 		item := supply.Item{Part: part, Sample: ref.Sample}
 		if pl.NeedsSeeds {
-			place := int64(visit.Chunk)*part.Shard.ChunkSamples + int64(ref.Sample)
-			item.Seed = seeded.New(pl.Order.Seed, uint64(ref.Pass), uint64(visit.Source), uint64(visit.Shard), uint64(place)).Uint64()
+			item.Seed = seeded.New(pl.Order.Seed, uint64(ref.Pass), uint64(visit.Source), uint64(visit.Shard), uint64(item.ID().Place)).Uint64()
 			item.Seed = supply.SeedOfCopy(item.Seed, int(ref.Copy))
 		}
 		items = append(items, item)
@@ -179,6 +192,6 @@ func (pl *planner) close(visit *order.ChunkVisit) {
 	}
 }
 
-func (pl *planner) shardOf(visit *order.ChunkVisit) *dataset.Shard {
-	return pl.Datasets[visit.Source].Shards[visit.Shard]
+func (s *Supply) shardOf(visit *order.ChunkVisit) *dataset.Shard {
+	return s.Datasets[visit.Source].Shards[visit.Shard]
 }

@@ -1,7 +1,9 @@
 package indexed
 
 import (
+	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -37,11 +39,41 @@ func (s *Supply) mixesAfter(saved supply.State) (mixes []order.Mix, ok bool) {
 	return append(mixes, order.Mix{Weights: weights, Epoch: until.Epoch, Offset: until.Offset}), true
 }
 
-// adopt checks a state, and sets up the order that goes on from it.
-func (s *Supply) adopt(saved supply.State) (err error) {
+// Adopt checks a state, and sets up the order that goes on from it: with the samples that it was saved with, even where
+// the same settings now choose others. mayRemix lets the weights have changed.
+func (s *Supply) Adopt(saved supply.State, mayRemix bool) error {
+	refusal := s.follow(saved, mayRemix)
+	if refusal == nil {
+		return nil
+	}
+	for _, form := range s.asked.savedForms() {
+		if form.firstRules == s.subset.firstRules && reflect.DeepEqual(form.Split, s.subset.Split) {
+			continue
+		}
+		sources, err := form.sources(context.Background(), s.Config)
+		if err != nil {
+			return err
+		}
+		trial := *s
+		if trial.subset = form; trial.setOrder(sources) != nil || trial.follow(saved, mayRemix) != nil {
+			continue
+		}
+		if *s = trial; form.firstRules {
+			s.Log.Warn("the state was saved by a release that chose other samples for these settings, and the run goes on with those: it split joined datasets as one, and matched only exact keys")
+		}
+		if s.asked.FollowsSavedSplit && s.IsSplitByPosition() {
+			s.Log.Warn("the state is split by position, and the run goes on so; whatever reads the other side needs --split-by position too")
+		}
+		return nil
+	}
+	return refusal
+}
+
+// follow is Adopt for the samples that are selected now.
+func (s *Supply) follow(saved supply.State, mayRemix bool) error {
 	mixes, isChanged := saved.Mixes, false
-	if refusal := s.adoptSelection(saved); refusal != nil {
-		if mixes, isChanged = s.mixesAfter(saved); !isChanged {
+	if refusal := saved.CheckAgainst(s.Save(supply.Position{})); refusal != nil {
+		if mixes, isChanged = s.mixesAfter(saved); !isChanged || !mayRemix {
 			return refusal
 		}
 	}

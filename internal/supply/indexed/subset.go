@@ -25,9 +25,26 @@ type Subset struct {
 	Where *where.Filter
 	// Split is nil for both sides.
 	Split *order.Split
+	// FollowsSavedSplit says that the way to split was not chosen, so a state that is split by position decides it.
+	FollowsSavedSplit bool
 
 	// firstRules selects as the first release did, for the states that it saved.
 	firstRules bool
+}
+
+// savedForms are the subset, and what earlier releases made of the same settings.
+func (s Subset) savedForms() []Subset {
+	forms := []Subset{s}
+	if s.FollowsSavedSplit {
+		s.Split = new(*s.Split)
+		s.Split.ByKey = false
+		forms = append(forms, s)
+	}
+	if s.Split != nil || s.KeepKeys != nil || s.DropKeys != nil {
+		s.firstRules = true
+		forms = append(forms, s)
+	}
+	return forms
 }
 
 // IsAll reports whether every sample takes part, once.
@@ -56,7 +73,7 @@ func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.So
 	for _, d := range config.Datasets {
 		datasets = append(datasets, d.Dataset)
 	}
-	passing, err := s.Where.Select(ctx, config.Log, datasets...)
+	passing, err := s.Where.Select(ctx, datasets...)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +133,7 @@ func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *d
 func (s *Subset) splitTogether(d *dataset.Dataset, shards []order.Shard) map[string][]*order.Shard {
 	groups := map[string][]*order.Shard{}
 	for i, shard := range d.Shards {
-		name := shard.Place.URL(catalog.SetOf(shard.Name))
+		name := shard.SetURL()
 		if s.firstRules {
 			name = ""
 		} else if shard.InFolder {

@@ -1,169 +1,183 @@
 package joined
 
 import (
-	"bufio"
-	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"path/filepath"
-	"syscall"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/localcache"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
 // copyFormat is part of each copy's name, so that another format's copies are never opened.
-const copyFormat = 1
+const copyFormat = 2
 
-// Writer writes a dataset, as writer.Writer does.
-type Writer interface {
-	Write(tarshard.Sample) error
-	// Finish publishes the dataset, and Abort discards it. Abort does nothing after Finish.
-	Finish() error
-	Abort()
+// alignedCopy has a joined dataset's samples in the order of those that they belong to, as records in one file. The file
+// is an entry of the cache, or else has no name. It stays open, so neither eviction nor deletion takes it from a run.
+type alignedCopy struct {
+	original fetch.Dataset
+	file     *os.File
+	// starts has the offset of each sample's record, by its position in the original. It is -1 for one that is not needed.
+	starts []int64
+	size   int64
+	// discard takes a damaged copy out of the cache.
+	discard func()
 }
 
-// alignedCopy returns a dataset that has the matches in the order of the samples that they belong to, and changes the
-// positions to those in it. It is written if this is the first time.
-func (j *Joins) alignedCopy(ctx context.Context, source *source) (fetch.Dataset, error) {
-	var wanted []int64
-	for n, position := range source.positions {
-		if position < 0 {
-			continue
+// newCopy works out from the index where each match goes.
+func (j *Joins) newCopy(ctx context.Context, s *source) (*alignedCopy, error) {
+	var sizes []int64
+	for sample, err := range j.config.Fetcher.List(ctx, s.original.Dataset) {
+		if err != nil {
+			return nil, err
 		}
-		if len(wanted) == 0 || wanted[len(wanted)-1] != position { // a tar cannot hold a key twice in a row
-			wanted = append(wanted, position)
-		}
-		source.positions[n] = int64(len(wanted) - 1)
+		sizes = append(sizes, recordSize(sample.Sample, j.config.Fields))
 	}
-	parent, err := j.copiesDir()
-	if err != nil {
-		return fetch.Dataset{}, err
-	}
-	dir := filepath.Join(parent, fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendln(nil, copyFormat, j.config.NewState().Dataset, source.original.Version()))))
-	if _, err := os.Stat(dir); err != nil {
-		j.config.Log.Warn(fmt.Sprintf("%s is in another order than the samples that it is joined to, so a copy in their order is written to %s", source.original.Source.Name, dir))
-		if err := j.writeCopy(ctx, source.original, wanted, dir); err != nil {
-			return fetch.Dataset{}, fmt.Errorf("writing %s: %w", dir, err)
+	c := &alignedCopy{original: s.original, starts: slices.Repeat([]int64{-1}, len(sizes)), discard: func() {}}
+	for _, position := range s.positions {
+		if position >= 0 && c.starts[position] < 0 {
+			c.starts[position], c.size = c.size, c.size+sizes[position]
 		}
 	}
-	copied, err := j.config.Fetcher.Open(ctx, dir)
-	if err == nil {
-		if samples, _ := copied.Totals(); samples != int64(len(wanted)) {
-			err = errors.New("it is not whole")
-		}
-	}
-	if err != nil {
-		return copied, fmt.Errorf("the copy of %s in %s cannot be used (delete it, and it is written again): %w", source.original.Source.Name, dir, err)
-	}
-	return copied, nil
+	return c, nil
 }
 
-// copiesDir lies beside the cache or, without one, lasts until Close.
-func (j *Joins) copiesDir() (_ string, err error) {
+// openCopy writes the copy if this is the first time.
+func (j *Joins) openCopy(ctx context.Context, s *source) (*alignedCopy, error) {
+	c, err := j.newCopy(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	place, cure := os.TempDir(), "set TMPDIR to a larger disk, or give --cache DIR"
 	if cache := j.config.Fetcher.Cache(); cache != nil {
-		dir := filepath.Join(cache.Dir(), fmt.Sprint("shardctl-joined-", os.Geteuid()))
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return "", err
-		}
-		if info, err := os.Lstat(dir); err != nil || int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() { // as could be in /tmp
-			return "", cmp.Or(err, fmt.Errorf("%s belongs to another user", dir))
-		}
-		return dir, nil
+		place, cure = "the cache "+cache.Dir(), "raise --cache-size, or give --cache a larger disk"
+		err = j.openCached(ctx, c, cache.WithContext(ctx))
+	} else {
+		err = j.writeTemporary(ctx, c)
 	}
-	if j.tempDir == "" {
-		j.tempDir, err = os.MkdirTemp("", "shardctl-joined-")
+	if _, isOfDisk := errors.AsType[diskError](err); isOfDisk {
+		return nil, fmt.Errorf("--join %s is in another order than the samples, and its copy in their order needs %s in %s: %w (%s; or pack both datasets with --no-shuffle)",
+			s.original.Source.Name, humanize.Bytes(uint64(c.size)), place, err, cure)
 	}
-	return j.tempDir, err
+	return c, err
 }
 
-// writeCopy reads the dataset once into a temporary file, and then that file in the wanted order. Several ranks may do
-// so at once: none waits for another, and the first to finish gives its copy the name.
-func (j *Joins) writeCopy(ctx context.Context, d fetch.Dataset, wanted []int64, dir string) error {
-	work, err := os.MkdirTemp(filepath.Dir(dir), "unfinished-")
-	if err != nil {
-		return err
+// diskError is a failure to keep the copy, and not one to read the original.
+type diskError struct{ error }
+
+func (e diskError) Unwrap() error { return e.error }
+
+func (j *Joins) writeTemporary(ctx context.Context, c *alignedCopy) (err error) {
+	if c.file, err = os.CreateTemp("", "shardctl-joined-"); err != nil {
+		return diskError{err}
 	}
-	defer os.RemoveAll(work)
-	records, err := os.Create(filepath.Join(work, "records"))
-	if err != nil {
-		return err
+	if err = os.Remove(c.file.Name()); err == nil { // so that not even a kill leaves it behind
+		err = j.write(ctx, c, c.file, func() error { return nil })
 	}
-	defer records.Close()
-	ends, err := j.writeRecords(ctx, d, records)
 	if err != nil {
-		return err
+		_ = c.file.Close() // its content is of no use
 	}
-	out, err := j.options.Create(ctx, filepath.Join(work, "copy"))
-	if err != nil {
-		return err
+	return err
+}
+
+// openCached has one of a node's ranks write the copy, while the others wait.
+func (j *Joins) openCached(ctx context.Context, c *alignedCopy, cache *localcache.Cache) error {
+	var names []string
+	for _, d := range j.config.Datasets {
+		names = append(names, d.Source.Name)
 	}
-	defer out.Abort()
-	for _, position := range wanted {
-		record := make([]byte, ends[position+1]-ends[position])
-		if _, err := records.ReadAt(record, ends[position]); err != nil {
+	name := fmt.Sprintf("%s in the order of %s", c.original.Source.Name, strings.Join(names, "::"))
+	if j.config.Fields != nil {
+		name += ", for the fields " + strings.Join(slices.Sorted(slices.Values(j.config.Fields)), ",")
+	}
+	id := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, copyFormat, j.config.NewState().Dataset, c.original.Version(), slices.Sorted(slices.Values(j.config.Fields)))))
+	if err := cache.Use(localcache.Dataset{Source: name, Version: id, Groups: []string{id}}); err != nil {
+		return diskError{err}
+	}
+	key := localcache.Key{Group: id, Name: "j0"}
+	c.discard = func() { j.config.Fetcher.Cache().Remove(key) }
+	const tries = 8 // each follows a writer that has failed
+	for range tries {
+		file, size := cache.Get(key)
+		if file != nil && size == c.size {
+			c.file = file
+			return nil
+		} else if file != nil {
+			_ = file.Close() // it was only opened
+			c.discard()
+		}
+		claim, err := cache.Claim(key, c.size)
+		switch {
+		case errors.Is(err, localcache.ErrBusy):
+			err = cache.Wait(ctx, key)
+		case err != nil:
+			err = diskError{err}
+		default:
+			err = j.writeClaimed(ctx, c, claim)
+		}
+		if err != nil {
 			return err
 		}
-		if err := out.Write(parseRecord(record)); err != nil {
-			return err
-		}
 	}
-	if err := out.Finish(); err != nil {
+	return diskError{errors.New("it does not stay there")}
+}
+
+func (j *Joins) writeClaimed(ctx context.Context, c *alignedCopy, claim *localcache.Claim) error {
+	defer claim.Abandon()
+	if err := j.write(ctx, c, claim, claim.Renew); err != nil {
 		return err
 	}
-	if err := os.Rename(filepath.Join(work, "copy"), dir); !errors.Is(err, os.ErrExist) {
-		return err
+	if err := claim.Commit(nil); err != nil {
+		return diskError{err}
 	}
 	return nil
 }
 
-// writeRecords returns where each sample's record begins, and where the last ends. A record is the key, and then each
-// field's name and data, all after their lengths.
-func (j *Joins) writeRecords(ctx context.Context, d fetch.Dataset, file *os.File) (ends []int64, err error) {
-	fetcher, err := j.options.NewFetcher()
-	if err != nil {
-		return nil, err
-	}
-	defer fetcher.Close()
-	out, ends := bufio.NewWriter(file), []int64{0}
+// write reads the original once, and puts each record in its place. It calls afterChunk as it goes.
+func (j *Joins) write(ctx context.Context, c *alignedCopy, out io.WriterAt, afterChunk func() error) error {
+	j.config.Log.Info(fmt.Sprintf("%s is in another order than the samples that it is joined to, so a copy of %s is written in their order", c.original.Source.Name, humanize.Bytes(uint64(c.size))))
 	var record []byte
-	add := func(data []byte) { record = append(binary.AppendUvarint(record, uint64(len(data))), data...) }
-	for part, err := range fetcher.Parts(ctx, d.Dataset) {
+	var fields []tarshard.Field
+	starts := c.starts
+	for part, err := range j.config.Fetcher.Parts(ctx, c.original.Dataset) {
 		if err != nil {
-			return nil, err
+			return err
 		}
-		for n := range int32(part.Len()) {
-			key, fields, err := part.AppendFields(nil, n)
-			if err = errors.Join(err, part.Shard.RenumberClass(fields)); err != nil {
-				return nil, err
+		for n, start := range starts[:part.Len()] {
+			if start < 0 {
+				continue
 			}
-			record = record[:0]
-			add([]byte(key))
-			for _, field := range fields {
-				add([]byte(field.Name))
-				add(field.Data)
+			var key string
+			if key, fields, err = part.AppendFields(fields[:0], int32(n)); err != nil {
+				return err
 			}
-			_, _ = out.Write(record) // Flush reports a failure
-			ends = append(ends, ends[len(ends)-1]+int64(len(record)))
+			record = appendRecord(record[:0], key, fields)
+			if _, err := out.WriteAt(record, start); err != nil {
+				return diskError{err}
+			}
+		}
+		starts = starts[part.Len():]
+		if err := afterChunk(); err != nil {
+			return diskError{err}
 		}
 	}
-	return ends, out.Flush()
+	return ctx.Err()
 }
 
-func parseRecord(record []byte) tarshard.Sample {
-	rest := bytes.NewBuffer(record)
-	next := func() []byte {
-		size, _ := binary.ReadUvarint(rest) // this process has just written it
-		return rest.Next(int(size))
+// read returns the sample at a position of the original.
+func (c *alignedCopy) read(position int64) (tarshard.Sample, error) {
+	sample, err := readRecord(c.file, c.starts[position], c.size)
+	if err != nil {
+		c.discard()
+		return sample, fmt.Errorf("the reordered copy of %s is damaged (run this again, and it is written anew): %w", c.original.Source.Name, err)
 	}
-	sample := tarshard.Sample{Key: string(next())}
-	for rest.Len() > 0 {
-		sample.Fields = append(sample.Fields, tarshard.Field{Name: string(next()), Data: next()})
-	}
-	return sample
+	return sample, nil
 }

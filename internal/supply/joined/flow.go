@@ -7,6 +7,7 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/tarshard"
 )
 
 // joiningFlow gives each item its matches, on a step's way from the supply to the pipeline.
@@ -28,7 +29,7 @@ func (f *joiningFlow) Send(step supply.Step) bool {
 	for i := range step.Items {
 		item := &step.Items[i]
 		own := matches[i*len(sources):][:len(sources)]
-		position := f.joins.starts[item.Part.Shard] + int64(item.Part.Chunk)*item.Part.Shard.ChunkSamples + int64(item.Sample)
+		position := f.joins.starts[item.Part.Shard] + item.ID().Place
 		for n, s := range sources {
 			if own[n] = f.start(s, &f.loaded[n], s.positions[position]); n > 0 {
 				own[n-1].Next = &own[n]
@@ -48,6 +49,9 @@ func (f *joiningFlow) start(s *source, loaded *loadedChunks, position int64) sup
 	}
 	fetcher := f.joins.config.Fetcher
 	shard, chunk, sample := s.locate(position)
+	if s.copied != nil {
+		return supply.Match{Shard: shard, Read: func() (tarshard.Sample, error) { return s.copied.read(position) }}
+	}
 	part := loaded.get(chunkID{shard, chunk}, func() *fetch.Part {
 		want := fetch.Want{Shard: shard, Chunk: chunk}
 		if s.bySample {
@@ -61,7 +65,7 @@ func (f *joiningFlow) start(s *source, loaded *loadedChunks, position int64) sup
 		part.Retain()
 	}
 	loaded.trim(s.heldChunks)
-	return supply.Match{Part: part, Sample: sample}
+	return supply.Match{Shard: shard, Part: part, Sample: sample}
 }
 
 type chunkID struct {

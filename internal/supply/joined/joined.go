@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -25,9 +24,6 @@ type Options struct {
 	Sources []string
 	// SkipBad leaves a sample without a single match to be skipped as it comes, in place of refusing to start.
 	SkipBad bool
-	// NewFetcher returns one that reads every field, and Create starts a dataset in a folder. Aligned copies need both.
-	NewFetcher func() (*fetch.Fetcher, error)
-	Create     func(ctx context.Context, dir string) (Writer, error)
 }
 
 // Joins is the joined datasets. Once Wrap has been called, it implements supply.Supply. It must be closed.
@@ -37,17 +33,16 @@ type Joins struct {
 	options Options
 	sources []*source
 	// starts is the position of each of the supply's shards, counted through all its datasets.
-	starts  map[*dataset.Shard]int64
-	order   *order.Order
-	tempDir string
+	starts map[*dataset.Shard]int64
+	order  *order.Order
 }
 
 // source is one joined dataset.
 type source struct {
 	original fetch.Dataset
-	shards   []*dataset.Shard // the original's, or those of its aligned copy
-	ends     []int64
-	// positions has, for each of the supply's samples, that of its match in shards, or else missing or repeated.
+	ends     []int64      // of its shards
+	copied   *alignedCopy // nil if it is read in place
+	// positions has, for each of the supply's samples, that of its match in the original, or else missing or repeated.
 	positions           []int64
 	isMissing, isRepeat error
 
@@ -71,6 +66,7 @@ func Open(ctx context.Context, config *supply.Config, options Options) (*Joins, 
 		config.Joined, versions = append(config.Joined, d), append(versions, d.Version()[:16])
 		j.sources = append(j.sources, &source{
 			original:  d,
+			ends:      shardEnds(d.Shards),
 			isMissing: fmt.Errorf("its key is not in %s, which is joined", d.Source.Name),
 			isRepeat:  fmt.Errorf("its key is in %s, which is joined, more than once", d.Source.Name),
 		})
@@ -117,13 +113,11 @@ func (j *Joins) Wrap(ctx context.Context, inner supply.Supply, selected *order.O
 		if err := j.checkMatches(ctx, s); err != nil {
 			return err
 		}
-		d := s.original
 		if !isAligned(s.positions) {
-			if d, err = j.alignedCopy(ctx, s); err != nil {
+			if s.copied, err = j.openCopy(ctx, s); err != nil {
 				return err
 			}
 		}
-		s.shards, s.ends = d.Shards, shardEnds(d.Shards)
 	}
 	return nil
 }
@@ -170,8 +164,11 @@ func (j *Joins) Fit(b *tuning.Budget) error {
 	places := int64(max(leastPlaces, j.order.Lanes()*len(j.config.Datasets)/j.config.Layout.World))
 	window := max(footprint.Window, places*4<<20) / max(1, b.Batch.SampleBytes)
 	for _, s := range j.sources {
+		if s.copied != nil {
+			continue
+		}
 		var bytes, chunks int64
-		for _, shard := range s.shards {
+		for _, shard := range s.original.Shards {
 			bytes, chunks = bytes+shard.TarSize, chunks+int64(shard.Chunks())
 		}
 		held := min(chunks, window*chunks/max(1, s.ends[len(s.ends)-1])+2*places)
@@ -184,12 +181,14 @@ func (j *Joins) Fit(b *tuning.Budget) error {
 	return j.Supply.Fit(b)
 }
 
-// Close deletes the copies that no cache keeps. It does nothing on nil.
-func (j *Joins) Close() error {
-	if j == nil || j.tempDir == "" {
-		return nil
+// Close closes the copies. It does nothing on nil.
+func (j *Joins) Close() (err error) {
+	for i := 0; j != nil && i < len(j.sources); i++ {
+		if copied := j.sources[i].copied; copied != nil {
+			err = errors.Join(err, copied.file.Close())
+		}
 	}
-	return os.RemoveAll(j.tempDir)
+	return err
 }
 
 // Run implements supply.Supply.
@@ -206,7 +205,7 @@ func (j *Joins) Run(flow supply.Flow, from supply.Position) {
 // locate returns the place of a position's sample.
 func (s *source) locate(position int64) (shard *dataset.Shard, chunk int, sample int32) {
 	i, _ := slices.BinarySearch(s.ends, position+1)
-	shard = s.shards[i]
+	shard = s.original.Shards[i]
 	place := position - (s.ends[i] - shard.Samples)
 	return shard, int(place / shard.ChunkSamples), int32(place % shard.ChunkSamples)
 }

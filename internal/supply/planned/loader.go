@@ -18,6 +18,10 @@ const hintedBlocks = 256
 
 // Run implements supply.Supply.
 func (s *Supply) Run(flow supply.Flow, at supply.Position) {
+	if s.unknown.refusal != nil { // not on opening, which comes before a state is restored
+		flow.Send(supply.Step{Err: s.unknown.refusal})
+		return
+	}
 	planner := &batching.Planner{Order: s.planner.Order, Config: s.planner.Config, Rule: s.planner.Rule, Values: s.planner.Values}
 	l := &loader{Supply: s, flow: flow, filler: planner.Rounds().First()}
 	defer l.releaseAll()
@@ -39,7 +43,9 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 			at = s.nextRound(at)
 		}
 		for i := 0; i < len(batches) && ok; i++ {
-			step := supply.Step{Start: at, End: at}
+			number := at.Round.Steps
+			step := supply.Step{Start: at, End: at, IsBudgeted: s.plan.Budget > 0}
+			step.OfAllRanks = func() map[supply.SampleID]bool { return s.ofAllRanks(round, number) }
 			step.End.Step, step.End.Round.Steps = at.Step+1, at.Round.Steps+1
 			if i == len(batches)-1 {
 				step.End = s.nextRound(step.End)
@@ -52,6 +58,16 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 			at, ok = step.End, flow.Send(step)
 		}
 	}
+}
+
+func (s *Supply) ofAllRanks(round batching.Round, step int) map[supply.SampleID]bool {
+	samples := map[supply.SampleID]bool{}
+	for _, batches := range round.Batches {
+		for _, item := range batches[step].Items {
+			samples[supply.SampleID{Shard: s.shardOf(round.Blocks[item.Block]), Place: int64(item.Place)}] = true
+		}
+	}
+	return samples
 }
 
 // loader fetches each chunk when a batch first needs it, and lets it go after the last that does.
@@ -74,8 +90,8 @@ type chunkUse struct {
 	part    *fetch.Part
 }
 
-func (l *loader) shardOf(block order.Block) *dataset.Shard {
-	return l.Datasets[block.Source].Shards[block.Shard]
+func (s *Supply) shardOf(block order.Block) *dataset.Shard {
+	return s.Datasets[block.Source].Shards[block.Shard]
 }
 
 // locate returns an item's chunk, counted within its block, and its place there.

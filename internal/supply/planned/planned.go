@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/hint"
+	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
 	"github.com/shardctl/shardctl/internal/plan/batching"
 	"github.com/shardctl/shardctl/internal/plan/order"
@@ -34,6 +35,8 @@ type Plan struct {
 	Column    string
 	Budget    float64
 	RowTokens int
+	// SkipsBad lets a run begin although Column has gaps, as it does for damaged files.
+	SkipsBad bool
 	// Longest, unless nil, turns a stored length into the most that the steps can make of it.
 	Longest func(float64) float64
 }
@@ -46,6 +49,7 @@ type Supply struct {
 	layout  batching.Layout
 	id      string // of the plan and the values that it uses
 	mean    float64
+	unknown unknownLengths
 
 	counted  map[supply.Position]int // the steps of some rounds
 	upcoming atomic.Pointer[[]order.Block]
@@ -74,15 +78,27 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 		if longest := plan.Longest; longest != nil && (longest(0) != 0 || longest(1) != 1 || longest(1e9) != 1e9) {
 			s.id += fmt.Sprint(" lengthened ", longest(0), longest(1), longest(10), longest(1e9))
 		}
+		s.findUnknownLengths()
 		if over := s.survey(plan.Budget); over > 0 {
 			s.Log.Warn(fmt.Sprintf("%s over --batch-budget %s=%g; such a sample is a batch of its own (--where can leave it out)",
 				english.Plural(over, "sample is", "samples are"), plan.Column, plan.Budget))
 		}
 	}
+	if err == nil {
+		err = s.checkColumnsUnchanged(ctx)
+	}
 	if err == nil && s.layout.DropsShort && s.stepsOfRound(supply.Position{}) == 0 {
 		err = s.noBatch()
 	}
 	return s, err
+}
+
+func (s *Supply) checkColumnsUnchanged(ctx context.Context) error {
+	var datasets []*dataset.Dataset
+	for _, d := range s.Datasets {
+		datasets = append(datasets, d.Dataset)
+	}
+	return columns.CheckUnchanged(ctx, datasets...)
 }
 
 func (s *Supply) noBatch() error {
@@ -133,20 +149,30 @@ func (s *Supply) readAspects(ctx context.Context) error {
 	return err
 }
 
-// survey works out the mean of the values that take part, and counts those above a limit.
-func (s *Supply) survey(limit float64) (above int) {
-	var sum float64
+// eachValue visits the values of the samples that take part.
+func (s *Supply) eachValue(visit func(source, shard, place int, value float32)) {
 	for source, shards := range s.planner.Values {
 		for i, shard := range s.planner.Order.Shards(source) {
 			for place, value := range shards[i] {
-				if value > 0 && shard.Has(int32(place)) {
-					if sum += float64(value); float64(value) > limit {
-						above++
-					}
+				if shard.Has(int32(place)) {
+					visit(source, i, place, value)
 				}
 			}
 		}
 	}
+}
+
+// survey works out the mean of the values that take part, and counts those above a limit.
+func (s *Supply) survey(limit float64) (above int) {
+	var sum float64
+	s.eachValue(func(_, _, _ int, value float32) {
+		if value > 0 {
+			sum += float64(value)
+		}
+		if float64(value) > limit {
+			above++
+		}
+	})
 	s.mean = sum / float64(s.Len())
 	return above
 }
@@ -183,6 +209,7 @@ func (s *Supply) nextRound(at supply.Position) supply.Position {
 
 func (s *Supply) planRound(planner *batching.Planner, at supply.Position) batching.Round {
 	earlier, _ := parseTaken(at.Round.Earlier) // Restore has checked it
+	planner.Rule = s.ruleAt(at)
 	return planner.Plan(at.Data, earlier, s.layout)
 }
 
@@ -213,15 +240,34 @@ func (s *Supply) Save(at supply.Position) supply.State {
 	if state.Plan, state.Step, state.Taken = s.id, at.Step, at.Round.Earlier; at.Round.Steps > 0 {
 		state.Taken += formatTaken(batching.Taken{Layout: s.layout, Steps: at.Round.Steps})
 	}
+	if s.isolatesUnknown(at) {
+		state.Plan += isolatedMark
+	}
 	return state
 }
 
 // Restore implements supply.Supply.
 func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
-	if err := saved.CheckAgainst(s.Save(supply.Position{})); err != nil {
+	id, isolates := strings.CutSuffix(saved.Plan, isolatedMark)
+	if id != s.id {
+		current := s.Save(supply.Position{})
+		current.Selection = saved.Selection // which Adopt may yet find
+		return supply.Position{}, saved.CheckAgainst(current)
+	}
+	saved.Plan = ""
+	if err := s.Adopt(saved, false); err != nil {
 		return supply.Position{}, err
 	}
+	s.planner = batching.Planner{Order: s.Ordered(), Config: s.Order, Rule: s.planner.Rule, Values: s.planner.Values}
+	clear(s.counted)
 	at := supply.Position{Epoch: saved.Epoch, Step: saved.Step, Data: order.Position{Epoch: saved.Epoch, Offset: saved.Offset}, Round: supply.Round{Earlier: saved.Taken}}
+	if s.plan.Budget > 0 {
+		s.findUnknownLengths()
+		s.unknown.refusal = nil
+		if !isolates && saved.Taken != "" {
+			s.unknown.zeroedRound = new(at)
+		}
+	}
 	taken, err := parseTaken(saved.Taken)
 	round := s.planner.RoundSamples()
 	if err != nil || saved.Epoch > 1<<52/s.Len() || saved.Offset%round != 0 || (saved.Offset > 0 && saved.Offset+round > s.Len()) {

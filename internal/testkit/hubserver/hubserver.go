@@ -49,6 +49,8 @@ type Server struct {
 	Resolves, APICalls, Refused atomic.Int64
 	// LeakedTokens counts the requests to the CDN that had a token.
 	LeakedTokens atomic.Int64
+	// Rotated, once it is set, is the only token that counts as Token.
+	Rotated atomic.Pointer[string]
 	// PageSize is the number of entries on a page of a listing.
 	PageSize int
 
@@ -191,6 +193,7 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, kind string) *com
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	d, token := s.datasets[r.PathValue("namespace")+"/"+r.PathValue("name")], strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	member := *cmp.Or(s.Rotated.Load(), new(Token))
 	statusFor := func(known int) int {
 		if token == "" {
 			return http.StatusUnauthorized
@@ -204,11 +207,11 @@ func (s *Server) admit(w http.ResponseWriter, r *http.Request, kind string) *com
 		s.Refused.Add(1)
 		w.Header().Set("RateLimit", fmt.Sprintf(`%q;r=0;t=%d`, kind, pause/time.Second+1))
 		refuse(w, http.StatusTooManyRequests, "", "Too many requests")
-	case token != "" && token != Token && token != StrangerToken:
+	case token != "" && token != member && token != StrangerToken:
 		refuse(w, http.StatusUnauthorized, "", "Invalid credentials in Authorization header")
-	case d == nil || (d.access == Private && token != Token):
+	case d == nil || (d.access == Private && token != member):
 		refuse(w, statusFor(http.StatusNotFound), "RepoNotFound", "Repository not found")
-	case d.access == Gated && token != Token && kind != "api":
+	case d.access == Gated && token != member && kind != "api":
 		refuse(w, statusFor(http.StatusForbidden), "GatedRepo", "Access to this dataset is restricted")
 	case d.revisions[revision] == nil:
 		refuse(w, http.StatusNotFound, "RevisionNotFound", "Invalid rev id")

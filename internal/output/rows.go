@@ -1,0 +1,90 @@
+package output
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/shardctl/shardctl/internal/supply"
+)
+
+// CloseGaps moves the good samples to the front, in their order, and leaves all other rows vacant. It returns the number
+// of good samples.
+func (b *Batch) CloseGaps(moved func(to, from int)) (good int) {
+	items := make([]supply.Item, len(b.Samples)) // an earlier batch may be borrowing from the step's own
+	for row, fault := range b.Faults {
+		if fault != nil {
+			continue
+		}
+		if items[good] = b.Items[row]; good != row {
+			b.copyRow(good, row)
+			moved(good, row)
+		}
+		if b.Arrays != nil {
+			b.Arrays[good] = b.Arrays[row]
+		}
+		good++
+	}
+	for row := good; row < len(items); row++ {
+		items[row] = b.Items[0] // every row has one
+	}
+	b.Items, b.Faults = items, append(make([]error, good), slices.Repeat([]error{ErrVacant}, len(items)-good)...)
+	return good
+}
+
+// Borrow gives a row a sample of another step, whose bytes have come. The row must then be loaded and filled.
+func (b *Batch) Borrow(row int, item supply.Item) {
+	item.Retain()
+	b.held, b.preread = append(b.held, item), 0
+	b.Items[row], b.Samples[row], b.Faults[row] = item, Sample{}, nil
+	if b.Arrays != nil {
+		b.Arrays[row] = nil
+	}
+}
+
+// Arrange moves the good samples to the front, in their order. The first so many are valid, and the others padding. It
+// fills the batch up with copies of them, or else drops all the padding. With no good sample, the rows are blank.
+func (b *Batch) Arrange(valid int, dropsPadding bool) (good int) {
+	for row, fault := range b.Faults {
+		if fault == nil {
+			b.copyRow(good, row)
+			good++
+		}
+	}
+	valid, rows := min(valid, good), len(b.Samples)
+	if dropsPadding {
+		rows = max(valid, 1) // a device takes no empty upload
+	}
+	for row := good; row < rows; row++ {
+		if good > 0 {
+			b.copyRow(row, row%good)
+		} else {
+			b.clearRow(row)
+		}
+	}
+	for row := valid; row < rows; row++ {
+		b.Samples[row].Padding = true
+	}
+	if dropsPadding {
+		b.Samples = b.Samples[:valid]
+	}
+	return good
+}
+
+func (b *Batch) copyRow(to, from int) {
+	if to == from {
+		return
+	}
+	samples := b.Samples
+	samples[to] = samples[from]
+	samples[to].Fields, samples[to].Values = slices.Clone(samples[from].Fields), maps.Clone(samples[from].Values)
+	for _, t := range b.Tensors {
+		t.copyRow(to, from)
+	}
+}
+
+func (b *Batch) clearRow(row int) {
+	b.Samples[row] = Sample{}
+	for _, t := range b.Tensors {
+		t.clearRow(row)
+	}
+}
