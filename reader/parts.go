@@ -130,7 +130,8 @@ func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *out
 	}
 	if p.source.Fetcher, err = fetch.New(fetch.Config{
 		S3: o.S3, IndexDir: o.IndexDir, CacheDir: o.CacheDir, CacheSize: o.CacheSize, CacheShared: o.CacheShared, Fields: outputs.fetched,
-		Connections: o.Connections, IdleBytes: budget.IdleBytes(), Memory: budget.Ceiling, Log: o.Logger, Trace: p.pipeline.Trace,
+		NeedsWholeSamples: !o.SkipBad,
+		Connections:       o.Connections, IdleBytes: budget.IdleBytes(), Memory: budget.Ceiling, Log: o.Logger, Trace: p.pipeline.Trace,
 	}); err != nil {
 		return err
 	}

@@ -207,10 +207,10 @@ func TestPlannedBatchesMixDatasets(t *testing.T) {
 }
 
 func TestTheServiceIsToldThePlannedChunks(t *testing.T) {
-	files := fixture.Random(9, 200, 100<<10)
+	files := fixture.Random(9, 2000, 10<<10)
 	dir, size := files.Pack(t, "", writer.Options{})
 	service := served.Start(t, dir, hint.Options{})
-	r := open(t, service.URL, Options{BatchBudget: map[string]float64{"bin.bytes": 1}, Lanes: 1, CacheDir: CacheOff, ReadAhead: 1})
+	r := open(t, service.URL, Options{BatchBudget: map[string]float64{"bin.bytes": 1}, NoShuffle: true, CacheDir: CacheOff, ReadAhead: 1})
 	_, err := tryRead(t, r, files, 1)
 	check.NoError(t, err)
 	served.Await(t, "a hinted load", func() bool { return service.Metric("prefetched_bytes_total") > size/20 })

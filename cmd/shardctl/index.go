@@ -12,7 +12,7 @@ import (
 )
 
 func indexCommand() *cli.Command {
-	config := fetch.Config{CacheDir: fetch.CacheOff}
+	config := fetch.Config{CacheDir: fetch.CacheOff, NeedsWholeSamples: true}
 	flags := append(storeFlags(&config.S3),
 		textFlag("out", "write to `DIR`, and not beside the shards; other commands take it as --index", &config.IndexDir),
 		textFlag("cache", "the cache's `DIR`, which keeps the index of a read-only source (default: $SHARDCTL_CACHE or the user's cache folder)", nil),

@@ -210,10 +210,43 @@ func (r *resolver) addFolder(ctx context.Context, item int) error {
 	case names == nil:
 		names = unlisted
 	case len(unlisted) > 0:
-		r.log.Warn(fmt.Sprintf("%s: %s in no manifest and left out, such as %s (shardctl index adds them)", place.URL(""), english.Plural(len(unlisted), "shard is", "shards are"), unlisted[0]))
+		if err := r.checkUnlisted(ctx, f, unlisted); err != nil {
+			return err
+		}
 	}
 	for _, name := range names {
 		r.add(f, name, item, true)
+	}
+	return nil
+}
+
+// checkUnlisted refuses shards that would be left out, unless they are those of an append or an overwrite. It looks for
+// their receipts, the manifest and the files in the order in which a writer that is at work changes those.
+func (r *resolver) checkUnlisted(ctx context.Context, f *folder, unlisted []string) error {
+	receipts, _, err := f.place.Files(ctx, catalog.Dir, math.MaxInt)
+	if err != nil {
+		return err
+	}
+	latest, err := f.place.Manifest(ctx, catalog.PackedSet)
+	if err != nil {
+		return err
+	}
+	var published, appended []string
+	if latest != nil && f.index == f.place {
+		published = append(latest.Files(), latest.Replaces...)
+	}
+	for _, name := range unlisted {
+		if _, hasReceipt := receipts[name+catalog.ReceiptEnding]; hasReceipt {
+			appended = append(appended, name)
+		} else if !slices.Contains(published, name) {
+			if _, err := f.place.Store.Stat(ctx, f.place.Path(name)); !errors.Is(err, store.ErrNotFound) {
+				return cmp.Or(err, fmt.Errorf("%s: %s in no manifest, such as %s (shardctl index adds them; to leave them out, name the others with a pattern)",
+					f.place.URL(""), english.Plural(len(unlisted), "shard is", "shards are"), name))
+			}
+		}
+	}
+	if appended != nil {
+		r.log.Warn(fmt.Sprintf("%s: an append is unfinished, so the shards from %s on are not read", f.place.URL(""), appended[0]))
 	}
 	return nil
 }

@@ -37,8 +37,10 @@ type Config struct {
 	// that, as the writer may be a reader that shares its cache and waits for the service.
 	NoWaiting bool
 	// Fields are the fields that parts hold. nil means all.
-	Fields      []string
-	Connections int
+	Fields []string
+	// NeedsWholeSamples refuses tars that hold links, or samples whose files lie apart. Without it they cost a warning.
+	NeedsWholeSamples bool
+	Connections       int
 	// IdleBytes bounds the buffers kept for reuse, and likewise the indexes kept in memory and the chunks that wait for the disk.
 	IdleBytes int64
 	// Memory, unless 0, refuses a large chunk or sample that exceeds it by itself.
@@ -65,8 +67,7 @@ type Fetcher struct {
 	remoteLeft atomic.Int64 // of localStreak
 
 	wasRefused     atomic.Bool // the last claim was
-	warnedOfLinks  sync.Map
-	warnedOfSplits atomic.Bool
+	warnedOfLayout sync.Map    // by the kind of fault
 }
 
 // New returns a Fetcher, which must be closed.
@@ -211,7 +212,7 @@ func (f *Fetcher) Open(ctx context.Context, text string) (d Dataset, err error) 
 		}
 	}
 	if !isUnreachable {
-		f.lookForSplitSamples(ctx, d.Dataset)
+		err = f.lookForSplitSamples(ctx, d.Dataset)
 	}
-	return d, nil
+	return d, err
 }

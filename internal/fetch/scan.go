@@ -8,8 +8,6 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/tarshard"
@@ -102,13 +100,17 @@ func (f *Fetcher) scanSamples(ctx context.Context, shard *dataset.Shard, readFie
 	for {
 		key, fault := scanner.NextFunc(visit)
 		if fault == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
-			f.WarnOfLinks(shard, scanner.Links())
+			if err := f.CheckLinks(shard, scanner.Links()); err != nil {
+				return ReadError{err}
+			}
 			return nil
 		}
 		if fault != nil && !errors.Is(fault, tarshard.ErrRepeatedField) {
 			return fault
 		}
-		splits.endSample(key)
+		if err := splits.endSample(key); err != nil {
+			return ReadError{err}
+		}
 		if more, err := endSample(key, fault); !more || err != nil {
 			return err
 		}
@@ -168,17 +170,6 @@ func (s *partScanner) takeLarge() (large []byte) {
 func (s *partScanner) dropLarge() {
 	if s.large != nil {
 		s.fetcher.buffers.Put(s.takeLarge())
-	}
-}
-
-// WarnOfLinks says, once a shard, that files were passed over for being links.
-func (f *Fetcher) WarnOfLinks(shard *dataset.Shard, links int) {
-	if links == 0 {
-		return
-	}
-	if _, warned := f.warnedOfLinks.LoadOrStore(shard, true); !warned {
-		f.config.Log.Warn(fmt.Sprintf("%s: %s left out (make the tar with --dereference --hard-dereference)",
-			shard.Name, english.Plural(links, "file is a link, which holds no data and is", "files are links, which hold no data and are")))
 	}
 }
 

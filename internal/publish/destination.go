@@ -64,7 +64,7 @@ func inspect(ctx context.Context, place dataset.Place, opts *Options) (*destinat
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(beside)) {
-		if shard, ok := strings.CutSuffix(name, receiptEnding); ok && opts.ownsShard(shard) {
+		if shard, ok := strings.CutSuffix(name, catalog.ReceiptEnding); ok && opts.ownsShard(shard) {
 			d.receipts = append(d.receipts, shard)
 		} else if set, ok := strings.CutSuffix(name, ".json"); ok && set != catalog.PackedSet {
 			d.sets = append(d.sets, set)

@@ -16,14 +16,10 @@ import (
 	"github.com/shardctl/shardctl/store"
 )
 
-const (
-	// A receipt says which pack a shard is from. It is written before the shard appears, and deleted once the manifest has.
-	receiptEnding = ".done"
-	// A report lists the shards of a finished part, until they are published.
-	reportEnding = ".part"
-)
+// A report lists the shards of a finished part, until they are published.
+const reportEnding = ".part"
 
-func receiptName(shard string) string { return catalog.Dir + "/" + shard + receiptEnding }
+func receiptName(shard string) string { return catalog.Dir + "/" + shard + catalog.ReceiptEnding }
 
 func reportName(part int) string { return fmt.Sprintf("%s/%06d%s", catalog.Dir, part, reportEnding) }
 
@@ -49,7 +45,7 @@ func unpublishedShards(ctx context.Context, place dataset.Place) (shards []strin
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if shard, ok := strings.CutSuffix(name, receiptEnding); ok {
+		if shard, ok := strings.CutSuffix(name, catalog.ReceiptEnding); ok {
 			shards = append(shards, shard)
 		}
 	}
@@ -94,7 +90,7 @@ func (l *Lock) deleteReceipts(ctx context.Context) error {
 	}
 	var names []string
 	for name := range files {
-		if strings.HasSuffix(name, receiptEnding) || strings.HasSuffix(name, reportEnding) {
+		if strings.HasSuffix(name, catalog.ReceiptEnding) || strings.HasSuffix(name, reportEnding) {
 			names = append(names, catalog.Dir+"/"+name)
 		}
 	}

@@ -268,8 +268,7 @@ func (x *indexer) scan(ctx context.Context, shard *dataset.Shard, measured *meas
 	})
 	index, links, err := tarshard.BuildIndex(io.TeeReader(stream, copying))
 	_ = copying.Close() // never fails
-	x.fetcher.WarnOfLinks(shard, links)
-	return index, cmp.Or(err, measuring.Wait())
+	return index, cmp.Or(err, measuring.Wait(), x.fetcher.CheckLinks(shard, links))
 }
 
 // publish writes a set's manifest, which goes on listing the shards that a pattern did not select.

@@ -31,6 +31,9 @@ const (
 	IndexDir = Dir + "/index"
 	// IndexEnding ends an index's name.
 	IndexEnding = ".idx"
+	// ReceiptEnding ends the name of a receipt in Dir, which says which pack a shard is from. It is written before the
+	// shard appears, and deleted once the manifest has.
+	ReceiptEnding = ".done"
 	// PackedSet is the name of the set that pack writes.
 	PackedSet = "shard"
 )

@@ -175,8 +175,13 @@ func (s *fileSource) numberFolders(folders []string) error {
 	for i, folder := range folders {
 		s.classOf[folder] = numbers[i]
 	}
-	if len(s.Classes.Names) == 1 {
-		s.Warn("--classes: the only class is %q; if the classes are the folders in it, name it as the source", folders[0])
+	if len(s.Classes.Names) > 1 || s.Opts.ClassesFrom != "" {
+		return nil
+	}
+	for _, f := range s.Files {
+		if rest, isUnder := strings.CutPrefix(f.Path, s.classRoot+folders[0]+"/"); isUnder && strings.Contains(rest, "/") {
+			return fmt.Errorf("--classes: the only class would be %q (if the classes are the folders in it, name it as the source; if not, list it in a file for --classes-from)", folders[0])
+		}
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ func openShards(l location) (source.Source, error) {
 	if o := in.Opts; o.Classes || o.SeparatePictures || (o.NamesColumns() && o.Labels == "") || o.Stem != "" {
 		return nil, fmt.Errorf("%w: %s holds shards, which take no --classes, --stem or --separate-pictures, and columns only with --labels", source.ErrOptions, in.Name)
 	}
-	fetcher, err := fetch.New(fetch.Config{S3: in.Opts.S3, IndexDir: in.Opts.IndexDir, CacheDir: fetch.CacheOff, Log: in.Opts.Logger})
+	fetcher, err := fetch.New(fetch.Config{S3: in.Opts.S3, IndexDir: in.Opts.IndexDir, CacheDir: fetch.CacheOff, NeedsWholeSamples: true, Log: in.Opts.Logger})
 	if err != nil {
 		return nil, err
 	}

@@ -74,16 +74,16 @@ func (o *Options) isKnownColumn(name string) bool {
 
 // checkHeader refuses or reports a header that may be a row of data, or that has such a row above it.
 func (d *delimited) checkHeader() error {
-	const cure = "if the file has no header, name its columns with --header a,b"
+	const cure = "name the columns with --header a,b; if that line has those very names, it is taken for the header"
 	if d.Header != nil {
 		return nil
 	}
 	header, isKnown := d.header, slices.ContainsFunc(d.header.cells, d.isKnownColumn)
-	if i := slices.IndexFunc(header.cells, fileOrURL.MatchString); i >= 0 {
-		return fmt.Errorf("line %d would be the header, but %.60q looks like data (%s)", header.line, header.cells[i], cure)
+	looksLikeData := func(cell string) bool {
+		return fileOrURL.MatchString(cell) || !isKnown && (number.MatchString(cell) || sentence.MatchString(cell))
 	}
-	if i := slices.IndexFunc(header.cells, func(cell string) bool { return number.MatchString(cell) || sentence.MatchString(cell) }); i >= 0 && !isKnown {
-		d.Warn(fmt.Sprintf("line %d is taken for the header, but %.60q looks like data (%s)", header.line, header.cells[i], cure))
+	if i := slices.IndexFunc(header.cells, looksLikeData); i >= 0 {
+		return fmt.Errorf("line %d would be the header, but %.60q looks like data (%s)", header.line, header.cells[i], cure)
 	}
 	guess := fmt.Sprintf("line %d is the header, with %s between the cells: %.60q (--header)", header.line, delimiterNames[d.delimiter], strings.Join(header.cells, ", "))
 	if len(d.above) > 0 {
