@@ -28,7 +28,21 @@ loader = shardctl.Loader(
     device=args.device,
 )
 
-CONDITIONS = 5  # the noise's level, the original's width and height, and the crop's left and top
+
+def time_ids(batch: dict[str, torch.Tensor]) -> torch.Tensor:
+    """The original size, the crop's corner and the target size, each with the height first, as diffusers passes them.
+
+    The corner is in the pixels of the picture once that is resized and flipped.
+    """
+    size, matrix = batch["image.geometry"][:, :2].float(), batch["image.matrix"]
+    start = matrix[:, :, 2]  # where the original's upper left corner lies in the result
+    end = start + matrix[:, :, :2].diagonal(dim1=1, dim2=2) * size
+    corner = -torch.minimum(start, end).round()
+    target = size.new_tensor(batch["image"].shape[2:]).expand_as(size)
+    return torch.cat([size.flip(1), corner.flip(1), target], 1)
+
+
+CONDITIONS = 7  # the noise's level, and those six
 layers = [nn.Conv2d(3 + CONDITIONS, 32, 3, padding=1), nn.SiLU(), nn.Conv2d(32, 3, 3, padding=1)]
 model = nn.Sequential(*layers).to(args.device)
 optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
@@ -39,7 +53,7 @@ for epoch in range(args.epochs):
         images = batch["image"]
         noise, level = torch.randn_like(images), torch.rand(len(images), 1, device=args.device)
         noisy = images.lerp(noise, level[:, :, None, None])
-        conditions = torch.cat([level, batch["image.geometry"][:, :4] / 1000], 1)
+        conditions = torch.cat([level, time_ids(batch) / 1000], 1)
         planes = conditions[:, :, None, None].expand(-1, -1, *images.shape[2:])
         loss = nn.functional.mse_loss(model(torch.cat([noisy, planes], 1)), noise - images)
         optimizer.zero_grad()

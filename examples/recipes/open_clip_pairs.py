@@ -28,8 +28,8 @@ loader = shardctl.Loader(
     args.batch,
     image=augment,
     stages=[shardctl.Map("txt", "tokens", lambda caption, _: tokenizer([caption])[0])],
-    on_error="skip",  # pictures from the web are sometimes broken
-    padding="drop",  # a copy in a broken one's place would count as a wrong match of its original
+    on_error="skip",  # pictures from the web are sometimes broken, and a pair from a later step then takes their place
+    tail="drop",  # across ranks, the loss gathers batches of one size
     device=args.device,
 )
 

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/tarshard"
@@ -86,6 +87,8 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 		return o.loader.move(req.State, req.Epoch)
 	case "steps":
 		return o.loader.reader.StepsPerEpoch(), nil
+	case "samples":
+		return o.loader.reader.Len(), nil
 	case "stats":
 		return o.loader.reader.Stats(), nil
 	case "create", "write", "commit":
@@ -138,7 +141,9 @@ func (o *object) open(ctx context.Context, req *request) (any, error) {
 	if number, isCUDA := strings.CutPrefix(r.Device(), "cuda:"); isCUDA {
 		o.loader.gpu, err = strconv.Atoi(number)
 	}
-	return map[string]any{"samples": r.Len(), "steps": r.StepsPerEpoch(), "classes": r.Classes(), "device": r.Device(), "position": o.loader.position()}, err
+	return map[string]any{
+		"samples": r.Len(), "steps": r.StepsPerEpoch(), "classes": r.Classes(), "device": r.Device(), "position": o.loader.position(), "state_keys": supply.StateKeys(),
+	}, err
 }
 
 // write gives the whole dataset up if it is interrupted, as nobody could tell whether the sample is in it.

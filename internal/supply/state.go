@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/plan/order"
@@ -69,6 +70,16 @@ func (c *Config) NewState() State {
 		o.Repeats = 0
 	}
 	return State{Dataset: strings.Join(versions, "+"), Seed: o.Seed, Shuffle: !o.NoShuffle, Additions: Additions{EpochSteps: c.EpochSteps, Repeats: o.Repeats, Joined: c.JoinedVersions}}
+}
+
+// StateKeys names every member that a state's JSON can have.
+func StateKeys() (keys []string) {
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[State]()) {
+		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 // Encode returns the state as JSON.

@@ -26,6 +26,8 @@ class Preparable:
     remainder = 0  # our gather_for_metrics removes the padding itself
 
     _accelerator: Any = None
+    _accelerators_place: Place | None = None
+    _has_told_own_length = False  # before prepare
     _is_restored = False  # by load_state_dict, and not iterated since
     _rows_and_valid = (0, 0)  # of the batch that the loop holds
 
@@ -50,23 +52,35 @@ class Preparable:
     def _prepare(self, accelerator: Any) -> None:
         if accelerator.split_batches:
             raise ValueError("a Loader's batch_size is that of one rank: divide it, and leave split_batches off")
-        # Ranks that share one copy of the model lie next to each other, and take the same batches.
-        mesh = accelerator.torch_device_mesh
-        sharing = math.prod(mesh[name].size() for name in ("tp", "cp") if mesh and name in mesh.mesh_dim_names)
-        place = Place(accelerator.process_index // sharing, accelerator.num_processes // sharing)
-        self._join(place, even_batches=accelerator.even_batches and place.world_size > 1)
-        self._accelerator = accelerator
+        is_first = self._accelerator is None  # a prepared DataLoader has the length of one rank too
+        self._accelerator, self._accelerators_place = accelerator, _place_under(accelerator)
+        has_told = self._join(accelerator.even_batches and self._accelerators_place.world_size > 1)
+        self._has_told_own_length |= has_told and is_first
         accelerator.gather_for_metrics = functools.partial(_gather_for_metrics, accelerator)
         accelerator.skip_first_batches = functools.partial(_skip_first_batches, accelerator)
 
-    def _join(self, place: Place, even_batches: bool) -> None:
+    def _join(self, even_batches: bool) -> bool:
+        """Returns whether len has given the steps of one rank among several."""
         raise NotImplementedError
+
+    def _check_schedulers(self) -> None:
+        """Accelerate steps a scheduler once for each process, as an unprepared DataLoader has the steps of all."""
+        schedulers = self._accelerator._schedulers
+        if self._has_told_own_length and any(getattr(each, "step_with_optimizer", False) for each in schedulers):
+            raise Error(
+                "len(loader) was read before accelerator.prepare, and unlike a DataLoader's it was already that of one "
+                f"rank, so a scheduler sized by it would end {self._accelerator.num_processes} times too soon. Prepare "
+                "the loader before you read its length, and give the scheduler "
+                "epochs * len(loader) * accelerator.num_processes steps (divided by those of gradient accumulation)"
+            )
 
     @contextlib.contextmanager
     def _as_active_dataloader(self) -> Iterator[None]:
         self.end_of_dataloader = False
         with contextlib.ExitStack() as stack:
             if self._accelerator:
+                self._check_schedulers()
+                self._accelerators_place = _place_under(self._accelerator)  # DeepSpeed's mesh comes with the model
                 self._accelerator.gradient_state._add_dataloader(self)
                 stack.callback(self._accelerator.gradient_state._remove_dataloader, self)
             yield
@@ -77,6 +91,13 @@ class Preparable:
         if not accelerator.device_placement or accelerator.device.type == "cpu":
             return batch
         return sys.modules["accelerate.utils"].send_to_device(batch, accelerator.device, accelerator.non_blocking)
+
+
+def _place_under(accelerator: Any) -> Place:
+    """Ranks that share one copy of the model lie next to each other, and take the same batches."""
+    mesh = accelerator._prepare_device_mesh() if hasattr(accelerator, "_prepare_device_mesh") else None
+    sharing = math.prod(mesh[name].size() for name in ("tp", "cp") if mesh and name in mesh.mesh_dim_names)
+    return Place(accelerator.process_index // sharing, accelerator.num_processes // sharing)
 
 
 def _gather_for_metrics(accelerator: Any, input_data: Any, use_gather_object: bool = False) -> Any:
@@ -114,6 +135,15 @@ def _skip_first_batches(accelerator: Any, dataloader: Any, num_batches: int = 0)
             "a Loader resumes from its saved position: call accelerator.load_state after prepare, and skip none"
         )
     return dataloader  # it is past those batches already
+
+
+def refuse_new_dataloader() -> None:
+    """Is called for a Loader's sampler, from which the module's own skip_first_batches would build a DataLoader."""
+    if any(function == "skip_first_batches" for _, function in _callers.methods_of("accelerate.data_loader")):
+        raise Error(
+            "accelerate.skip_first_batches takes only a DataLoader: call the accelerator's method of that name. A "
+            "Loader resumes from its saved position, which accelerator.load_state or load_state_dict restores"
+        )
 
 
 def refuse_second_split(place: Place | None) -> None:

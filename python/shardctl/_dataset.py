@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 import math
 import multiprocessing
 import os
@@ -14,12 +15,13 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from . import _accelerate, _callers, _native, _ranks
+from . import _accelerate, _agreement, _callers, _native, _ranks
 from ._batch import Sample
 from ._loader import Loader, known_length
 from ._options import Location
 from ._pictures import Pictures
 from ._ranks import Place
+from ._state import State
 
 _STEP = 16  # samples that each worker takes at a time
 BATCH_SETTINGS = {"batch_size", "tail", "padding", "pad_value", "transform", "collate", "device", "arrays"}
@@ -66,7 +68,6 @@ class Dataset(IterableDataset[Sample]):
             raise TypeError(
                 f"{', '.join(sorted(misplaced))}: a Dataset yields single samples; shardctl.Loader makes batches"
             )
-        inspect.signature(Loader).bind(source, **settings)  # a misspelt setting would otherwise fail in a worker
         pictures = Pictures(settings)
         if pictures.has_buckets():
             raise ValueError("the step bucket plans batches, and a Dataset yields single samples: use shardctl.Loader")
@@ -74,8 +75,12 @@ class Dataset(IterableDataset[Sample]):
         for name in ("keep_keys", "drop_keys"):
             if isinstance(settings.get(name), Iterator):  # the first epoch would use it up
                 settings[name] = list(settings[name])
+        bound = inspect.signature(Loader).bind(source, **settings)  # a misspelt one would otherwise fail in a worker
+        bound.apply_defaults()
         self._source, self._settings = source, {"decode": False, **settings}
         self._given_place = _ranks.given(rank, world_size, group)
+        self._agreement, self._order = _agreement.Agreement(group), _agreement.order_of_settings(bound.arguments)
+        self._agreement.compare(self._given_place or _ranks.in_process_group() or _ranks.ALONE, self._order)
         self._parents_place: Place | None = None  # for a spawned worker, which has no process group
         self._epochs = _SharedEpochs()
         self._iterations = 0  # of this copy
@@ -87,6 +92,7 @@ class Dataset(IterableDataset[Sample]):
         """Leaves the environment to Go, which must not be loaded before the workers are forked."""
         place = self._given_place or _ranks.in_process_group() or self._parents_place
         _accelerate.refuse_second_split(place)
+        self._agreement.check(place or _ranks.ALONE, self._order)
         return place
 
     def __getstate__(self) -> dict[str, Any]:
@@ -129,16 +135,18 @@ class Dataset(IterableDataset[Sample]):
     def state_dict(self) -> dict[str, Any]:
         """The position after the last sample that this copy yielded. It is the same on every rank."""
         if self._restored or self._progress:
-            return dict(self._restored or self._progress or {})
+            return State(self._restored or self._progress or {})
         if self._epochs.has_begun():
             raise _native.Error("only the workers know their positions: save those with torchdata's StatefulDataLoader")
-        return _start_of(self._epochs.upcoming())
+        return State(_start_of(self._epochs.upcoming()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next iteration go on from a saved position, with as many ranks and workers as there were."""
-        if state.keys() != _start_of(0).keys() or state["format"] != 1:
+        if state.keys() != _start_of(0).keys() or state["format"] not in (1, 2):
             raise _native.Error("not a state that this release's shardctl.Dataset saved")
-        self._restored = dict(state)
+        self._restored = {**state, "format": 2}
+        if isinstance(state["before_step"], Mapping):  # format 1 had a dict, which a checkpoint takes apart
+            self._restored["before_step"] = json.dumps(state["before_step"])
 
     def __iter__(self) -> Iterator[Sample]:
         info = get_worker_info()
@@ -172,7 +180,7 @@ class Dataset(IterableDataset[Sample]):
             settings["workers"] = settings.get("workers") or max(1, _native.cores() // workers)
         with _SampleLoader(self._source, _STEP, arrays="torch" if has_media else "numpy", **settings) as loader:
             if progress["before_step"]:
-                loader.load_state_dict(progress["before_step"])
+                loader.load_state_dict(json.loads(progress["before_step"]))
             else:
                 loader.set_epoch(progress["epoch"])
             is_whole_pass = loader.num_samples and not settings.get("epoch_steps")
@@ -186,11 +194,12 @@ class Dataset(IterableDataset[Sample]):
                     elif row < rows.valid:
                         yield sample
                 if not rows.is_last:
-                    progress.update(before_step=loader.state_dict(), steps=progress["steps"] + 1, rows_of_step=0)
+                    before_step = json.dumps({**loader.state_dict()})
+                    progress.update(before_step=before_step, steps=progress["steps"] + 1, rows_of_step=0)
 
 
 def _start_of(epoch: int) -> dict[str, Any]:
-    return {"format": 1, "epoch": epoch, "readers": None, "before_step": None, "steps": 0, "rows_of_step": 0}
+    return {"format": 2, "epoch": epoch, "readers": None, "before_step": None, "steps": 0, "rows_of_step": 0}
 
 
 def _count(source: Any, settings: Mapping[str, Any], place: Place | None) -> tuple[int | None, int]:

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from . import _callers, _native, _ranks, _transform
-from ._accelerate import Preparable
+from . import _callers, _native, _ranks, _state, _transform
+from ._accelerate import Preparable, refuse_new_dataloader
+from ._agreement import Agreement
 from ._batch import Batch, Rows, Sample, UsualKeys
 from ._native import Error
 from ._options import Location, Size, check_kinds
@@ -44,8 +45,8 @@ class Loader(Preparable):
         seed: Decides the order and the augmentation.
         shuffle: False reads in stored order.
         tail: An epoch's last samples are shared out among the ranks, left out, or padded to whole batches.
-        padding: A filtered or skipped sample gives way to a copy of another, marked in "__padding__", or is dropped.
-        pad_value: What short arrays are padded with: one number, or a dict with a number for each tensor.
+        padding: A filtered or skipped sample gives way to one of a later step, marked in "__padding__", or is dropped.
+        pad_value: What short arrays are padded with: a dict with a number for each tensor, or one for all but sound.
         rank: This process's number. By default it comes from torch.distributed, or else from torchrun or Slurm.
         world_size: The number of ranks, which is found likewise.
         group: The process group, or the device mesh's dimension, whose ranks take different batches.
@@ -60,7 +61,8 @@ class Loader(Preparable):
         split: Reads one side of a random split.
         val_share: The share of the samples that are on the side "val".
         split_seed: Decides the split, which seed does not change.
-        split_by: With "key", a sample's side follows from its key, and stays when the dataset grows or is repacked.
+        split_by: By default a sample's key decides its side, which stays when the dataset grows or is repacked.
+            "position" gives exact shares instead.
         join: Other datasets, whose fields are added to each sample by its key.
         fields: The fields to deliver, which each sample must have. By default it is all that it has.
         image: The steps that decode each picture into the tensor "image", such as "resize=256,center-crop=224".
@@ -135,7 +137,7 @@ class Loader(Preparable):
         split: Literal["train", "val"] | None = None,
         val_share: float = 0.1,
         split_seed: int = 0,
-        split_by: Literal["key"] | None = None,
+        split_by: Literal["key", "position"] | None = None,
         join: Location | Sequence[Location] | None = None,
         fields: Sequence[str] | str | None = None,
         image: Image | None = None,
@@ -191,6 +193,7 @@ class Loader(Preparable):
         if collate and transform:
             raise ValueError("collate runs before transform could, so give one of them (stages run before collate)")
         self._given_place = _ranks.given(rank, world_size, group)
+        self._agreement = None if self._yields_samples else Agreement(group)  # a Dataset has its own
         # The reader may be opened again, so nothing here may be an iterator that one opening uses up.
         sources = [source] if isinstance(source, str | os.PathLike) else source
         settings |= {"source": "::".join(os.fspath(one) for one in sources), "device": str(device), "group": None}
@@ -232,7 +235,7 @@ class Loader(Preparable):
     # The rank and the device.
 
     def _place(self) -> Place:
-        return self._given_place or _ranks.in_process_group() or _ranks.in_environment()
+        return self._given_place or self._accelerators_place or _ranks.in_process_group() or _ranks.in_environment()
 
     def _device(self) -> str:
         device: str = self._settings["device"]
@@ -253,6 +256,8 @@ class Loader(Preparable):
                 f"of {place.world_size}: work out schedules once the process group exists"
             )
             self._told_length = None
+        if self._agreement:
+            self._agreement.compare(place, reader.order)
         return reader
 
     def _current_reader(self, needs_device: bool = False) -> Reader:
@@ -268,11 +273,18 @@ class Loader(Preparable):
     def _any_reader(self) -> Reader:
         return self._reader or self._current_reader()
 
-    def _join(self, place: Place, even_batches: bool) -> None:
-        self._given_place, self._told_length = self._given_place or place, None
-        if even_batches and self._settings["tail"] == "keep" and self._settings["padding"] != "drop":
-            self._settings["tail"] = "pad"
-            self._open(self._given_place, self._any_reader().asked_device)
+    def _join(self, even_batches: bool) -> bool:
+        told_length, self._told_length = self._told_length, None
+        settings, place = self._settings, self._place()
+        if even_batches and settings["tail"] == "keep" and settings["padding"] != "drop" and self.batch_size:
+            settings["tail"] = "pad"
+            self._open(place, self._any_reader().asked_device)
+        return place.world_size > 1 and told_length is not None and told_length == self._current_reader().steps
+
+    def _check_agreement(self) -> None:
+        if self._agreement:
+            reader = self._any_reader() if self._is_closed else self._current_reader()
+            self._agreement.check(reader.place, reader.order)
 
     @property
     def device(self) -> str:
@@ -323,6 +335,7 @@ class Loader(Preparable):
     @property
     def sampler(self) -> "Loader":
         """The loader itself, since Lightning and many training loops call sampler.set_epoch."""
+        refuse_new_dataloader()
         return self
 
     def set_epoch(self, epoch: int) -> None:
@@ -351,14 +364,21 @@ class Loader(Preparable):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that the loop was given. It is the same on every rank."""
-        self._any_reader()  # a copy has no state until it has opened the source
+        reader = self._any_reader()  # a copy has no state until it has opened the source
         if self._repeats_epoch and not self._consumer_reads_ahead:
             self._begin(self.epoch)
-        return {**self._position["state"], "loop_is_open": self.epoch < self._position["epoch"]}
+        return _state.from_go(
+            self._position["state"], reader.state_keys, loop_is_open=self.epoch < self._position["epoch"]
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next iteration go on from a saved position. With an index, any batch size and world size will do."""
-        self._moved_to(self._current_reader().move(state=dict(state)))
+        reader = self._current_reader()
+        samples = reader.num_samples
+        self._moved_to(reader.move(state=_state.for_go(state)))
+        if reader.num_samples != samples:
+            for name in ("num_samples", "dataset"):
+                vars(self).pop(name, None)
         self._is_restored = True
         if state.get("loop_is_open"):
             # A loop that resumes in the saved epoch must not get the next one under the old one's number. Scripts for
@@ -371,12 +391,14 @@ class Loader(Preparable):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yields an epoch. Leaving the loop early gives the rest of it up, as with a DataLoader."""
         with self._as_active_dataloader():
+            self._check_agreement()
             for batch, reader in self._iterate(self._batches):
                 padding = reader.arrays.padding(len(batch.keys), batch.valid)
                 result = {**batch.values, "__key__": batch.keys, "__padding__": padding}
                 if self._accelerator:
                     result = self._for_accelerator(result, batch.valid, batch.position["epoch"] > self.epoch)
                 yield result
+            self._check_agreement()  # the first rank to arrive may not have known
 
     def _batches(self, epoch: Iterator[Rows], reader: Reader) -> Iterator[Batch]:
         if self._function:

@@ -43,6 +43,14 @@ def _in_group(group: Any) -> Place:
     return Place(group.rank(), group.size())
 
 
+def members(group: Any) -> list[int] | None:
+    """The ranks of the job that are in a group which `given` has accepted."""
+    if group is None:
+        return None
+    group = group.get_group() if hasattr(group, "get_local_rank") else group
+    return list(sys.modules["torch.distributed"].get_process_group_ranks(group))
+
+
 def in_process_group() -> Place | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():

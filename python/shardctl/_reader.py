@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import _native, _options, _stages
+from . import _agreement, _native, _options, _stages
 from ._arrays import Arrays
 from ._batch import Rows
 from ._pictures import Pictures
@@ -20,6 +20,8 @@ PYTHON_ONLY = ("source", "group", "arrays", "decoders", "stages", "collate", "tr
 
 def reader_options(settings: Mapping[str, Any], pictures: Pictures, place: Place, device: str) -> dict[str, Any]:
     arguments = {name: value for name, value in settings.items() if name not in PYTHON_ONLY}
+    if settings["transform"]:  # which pads its results itself
+        arguments["pad_value"] = 0
     if isinstance(pad_value := arguments["pad_value"], Mapping):
         arguments |= {"pad_value": 0, "pad_values": {name: float(value) for name, value in pad_value.items()}}
     if device == "cpu" and settings["device"] == "cuda" and arguments["decode_on"] == "gpu":
@@ -65,6 +67,8 @@ class Reader:
         self.steps: int | None = opened["steps"] if opened["steps"] >= 0 else None
         self._is_planned = settings["batch_budget"] or settings["pack"] or pictures.has_buckets()
         self._steps_by_epoch = {opened["position"]["epoch"]: self.steps}
+        self.state_keys: list[str] = opened["state_keys"]
+        self.order = _agreement.order_of_reader(settings, opened["position"]["state"], self.num_samples is not None)
         self.position: Position | None = opened["position"]  # None after a call that failed or was interrupted
 
     def _call(self, op: str, **request: Any) -> Any:
@@ -87,8 +91,17 @@ class Reader:
         """Moves to the start of epoch=, or to state=."""
         self.position = None
         position: Position = self._call("move", **to)
+        if "state" in to and self.num_samples is not None:
+            self._recount(position["epoch"])
         self.position = position
         return position
+
+    def _recount(self, epoch: int) -> None:
+        """A state keeps the split that it was saved with, which may have other samples."""
+        samples = self._call("samples")
+        if samples != self.num_samples:
+            self.num_samples, self.steps = samples, self._call("steps")
+            self._steps_by_epoch = {epoch: self.steps}
 
     def return_to(self, position: Position) -> None:
         if self.position != position:

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import pickle
 import random
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,6 +16,7 @@ import numpy as np
 from ._arrays import Arrays, is_array, is_number
 from ._batch import Batch, Rows, Sample
 from ._native import Error, log
+from ._pad_values import PadValues
 from ._stages import describe
 from ._translate import advice_for
 
@@ -62,22 +65,42 @@ class _Function:
         return self._is_tensor[name]
 
 
+class _Started:
+    """A batch whose samples are being transformed."""
+
+    def __init__(self, rows: Rows, results: Iterator[tuple[str, Sample | Exception]]) -> None:
+        self.rows, self._results = rows, results
+        self.picture_shapes = [tensor.shape[1:] for tensor in rows.tensors.values()]
+
+    @functools.cached_property
+    def results(self) -> list[tuple[str, Sample | Exception]]:
+        """Has the keys and results of the valid rows, and then of the padding that is no copy of those."""
+        return list(self._results)
+
+
 class Transform(_Function):
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__(settings["transform"])
-        self._settings = settings
+        self._settings, self._pad_values = settings, PadValues(settings["pad_value"])
         self._seen, self._fault = 0, ""
         self._spare: tuple[str, Sample] | None = None  # the latest good result, to pad a batch that has none
         self._empty: dict[str, Any] = {}  # for each array, one of the usual type and shape with no rows
 
     def batches(self, epoch: Iterator[Rows], arrays: Arrays, threads: int) -> Iterator[Batch]:
         self.skipped = self._seen = 0
+        self._neighbours: deque[_Started] = deque(maxlen=3 if self._settings["on_error"] == "skip" else 0)
         return super().batches(epoch, arrays, threads)
 
     def _start(self, pool: ThreadPoolExecutor, rows: Rows, arrays: Arrays) -> Callable[[], Batch]:
-        # Padding is copied from the results, so it needs a call of its own only where the batch holds nothing else.
-        samples = [] if rows.batch().is_blank() else rows.samples()[: max(1, rows.valid)]
-        return functools.partial(self._finish, rows, pool.map(self._apply, samples), arrays)
+        samples = [] if rows.batch().is_blank() else rows.samples()
+        padding = {sample["__key__"]: sample for sample in samples[rows.valid :]}
+        for key in rows.keys[: rows.valid] if padding else ():
+            padding.pop(key, None)
+        samples[rows.valid :] = padding.values()
+        keys = [sample["__key__"] for sample in samples]
+        started = _Started(rows, zip(keys, pool.map(self._apply, samples), strict=True))
+        self._neighbours.append(started)
+        return functools.partial(self._finish, started, arrays)
 
     def _apply(self, sample: Sample) -> Sample | Exception:
         try:
@@ -88,18 +111,23 @@ class Transform(_Function):
             return error
         return result
 
-    def _finish(self, rows: Rows, results: Iterator[Sample | Exception], arrays: Arrays) -> Batch:
+    def _finish(self, started: _Started, arrays: Arrays) -> Batch:
+        rows, valid = started.rows, 0
         good: list[tuple[str, Sample]] = []
         self._seen += rows.valid
-        for key, result in zip(rows.keys, results, strict=False):
+        for row, (key, result) in enumerate(started.results):
             if not isinstance(result, Exception):
                 good.append((key, result))
-            elif rows.valid:
+                valid += row < rows.valid
+            elif row < rows.valid:
                 self._reject(key, result)
         if self.skipped > _ALWAYS_TOLERATED or self.skipped == self._seen > 0:
             self._check_share(is_last=rows.is_last)
-        valid = min(len(good), rows.valid)
-        size = valid if self._settings["padding"] == "drop" else len(rows.keys)
+        size = len(rows.keys)
+        if self._settings["padding"] == "drop" or self._settings["batch_budget"]:
+            size = valid if self._settings["padding"] == "drop" else max(1, valid)
+        else:
+            good += itertools.islice(self._borrow(started), size - len(good))
         self._spare = good[0] if good else self._spare
         if not self._spare or not size:
             return Batch({}, [""] * size, 0, rows.position)
@@ -108,7 +136,20 @@ class Transform(_Function):
         values: dict[str, Any] = {}
         for name in dict.fromkeys(name for sample in samples for name in sample if name != "__key__"):
             values |= self._collated(name, [sample.get(name) for sample in samples], name in rows.tensors, arrays)
+        if valid and self._seen - self.skipped == valid:  # the epoch's first samples
+            self._pad_values.check_used([name for name in values if f"{name}.lengths" in values])
         return Batch(values, list(keys), valid, rows.position)
+
+    def _borrow(self, started: _Started) -> Iterator[tuple[str, Sample]]:
+        """Yields results of the steps after and before a batch, as a copy of its own would harm a contrastive loss."""
+        keys = set(started.rows.keys)
+        for other in reversed(self._neighbours):
+            if other is started or other.picture_shapes != started.picture_shapes:
+                continue
+            for key, result in other.results[: other.rows.valid]:
+                if key not in keys and not isinstance(result, Exception):
+                    keys.add(key)
+                    yield key, result
 
     def _reject(self, key: str, error: Exception) -> None:
         self._fault = f'sample "{key}": transform: {describe(error)}{advice_for(self._function)}'
@@ -139,8 +180,7 @@ class Transform(_Function):
         if usual := [value for value in column if len(value)][:1]:  # an empty array often has another type and shape
             self._empty.setdefault(name, arrays.blank_like(usual[0], 0))
         column = [value if len(value) else self._empty.get(name, value) for value in column]
-        pad_value = self._settings["pad_value"]
-        tensor = arrays.stack(column, pad_value.get(name, 0) if isinstance(pad_value, Mapping) else pad_value)
+        tensor = arrays.stack(column, self._pad_values.of(name))
         if (is_of_picture or name == "image") and len(set(lengths)) == 1:  # its first axis is not a length
             return {name: tensor}
         return {name: tensor, f"{name}.lengths": arrays.stack(lengths)}

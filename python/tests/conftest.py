@@ -119,13 +119,18 @@ def unindexed(counting, tmp_path_factory):
     return shutil.copytree(counting, dest, ignore=shutil.ignore_patterns(".shardctl"), dirs_exist_ok=True)
 
 
-def on_two_ranks(script, folder, *arguments, launcher=()):
+def torchrun(ranks):
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]
+
+
+def on_ranks(count, script, folder, *arguments, launcher=()):
     """Runs a script of jobs/, whose ranks each leave FOLDER/RANK.json. Returns {name: [each rank's result]}."""
     command = [sys.executable, *launcher, Path(__file__).parent / "jobs" / script, folder, *arguments]
     environment = {**os.environ, "MASTER_PORT": str(free_port()), "OMP_NUM_THREADS": "1"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-6000:]
-    ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+    ranks = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(count)]
     return {name: [results[name] for results in ranks] for name in ranks[0]}
 
 

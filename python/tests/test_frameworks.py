@@ -1,8 +1,12 @@
 """The frameworks themselves, on two processes. Starting those is slow, so each launch checks many things."""
 
+import sys
+from pathlib import Path
+
 import pytest
-from conftest import flat, free_port, on_two_ranks
+from conftest import flat, missing, on_ranks, torchrun, write
 from jobs import with_lightning
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import shardctl
@@ -12,7 +16,7 @@ MEAN = pytest.approx(31)
 
 
 def test_plain_pytorch(counting, tmp_path):
-    got = on_two_ranks("with_spawn.py", tmp_path, counting)
+    got = on_ranks(2, "with_spawn.py", tmp_path, counting)
     for name in ("sent", "early", "spawned worker", "whole group"):
         assert sorted(flat(got[name])) == ALL, name
     assert got["lengths"] == 2 * [[8, 4]]
@@ -30,7 +34,7 @@ def samples_of_epoch(ranks, epoch):
 
 
 def test_lightning_ddp(counting, unindexed, tmp_path):
-    got = on_two_ranks("with_lightning.py", tmp_path, "ddp", counting, unindexed)
+    got = on_ranks(2, "with_lightning.py", tmp_path, "ddp", counting, unindexed)
     for name in ("indexed", "unindexed", "fixed"):
         for whole, resumed in zip(got[name], got[f"{name} resumed"], strict=True):
             assert resumed["trained"] == whole["trained"][2:], name
@@ -43,7 +47,7 @@ def test_lightning_ddp(counting, unindexed, tmp_path):
 
 
 def test_lightning_ddp_spawn(counting, unindexed, tmp_path):
-    got = on_two_ranks("with_lightning.py", tmp_path, "ddp_spawn", counting, unindexed)
+    got = on_ranks(2, "with_lightning.py", tmp_path, "ddp_spawn", counting, unindexed)
     assert samples_of_epoch(got["trained"], 0) == samples_of_epoch(got["trained"], 1) == ALL
     assert got["means"] == 2 * [[MEAN, MEAN]]
 
@@ -76,9 +80,14 @@ def test_lightning_shuffles_a_dataset_anew_in_each_epoch(counting):
     assert samples_of_epoch([trained], 0) == samples_of_epoch([trained], 1) == ALL and trained[0][1] != trained[4][1]
 
 
-def test_accelerate(counting, tmp_path):
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    got = on_two_ranks("with_accelerate.py", tmp_path, counting, launcher=[*torchrun, f"--master-port={free_port()}"])
+@pytest.mark.parametrize("version", ["1.16", "1.9"])
+def test_accelerate(counting, tmp_path, monkeypatch, version):
+    if version == "1.9":
+        if not (older := Path(sys.prefix, "older")).exists():
+            missing("Accelerate 1.9, which scripts/tools installs,")
+        monkeypatch.setenv("PYTHONPATH", str(older), prepend=":")
+    got = on_ranks(2, "with_accelerate.py", tmp_path, counting, launcher=torchrun(2))
+    assert got["version"][0].startswith(version)
     for epoch in (slice(4), slice(4, 8)):
         assert sorted(flat(labels for steps in got["trained"] for labels, _ in steps[epoch])) == ALL
     for steps, resumed in zip(got["trained"], got["resumed"], strict=True):
@@ -91,4 +100,32 @@ def test_accelerate(counting, tmp_path):
     assert ["out of prepare" in refusal for refusal in flat(got["refusals"])] == 4 * [True]
     for ranks in zip(*got["left to Accelerate"], strict=True):
         assert set(flat(ranks)) == set(ALL)
-    assert got["tensor parallel"][0] == got["tensor parallel"][1] and sorted(got["tensor parallel"][0]) == ALL
+    for name in ("tensor parallel", "DeepSpeed's mesh"):
+        assert got[name][0] == got[name][1] and sorted(got[name][0]) == ALL, name
+    assert sorted(flat(got["budget"])) == ALL
+    assert all("the accelerator's method" in refusal for refusal in got["module's skip"])
+    for stock, advised, usual, unscheduled in got["rates"]:
+        assert stock == advised == [1, 0.75, 0.5, 0.25] and unscheduled == 4
+        assert "before accelerator.prepare" in usual and "len(loader) * accelerator.num_processes" in usual
+
+
+def test_ranks_keep_to_one_order_and_pad_apart(counting, tmp_path):
+    def pair(n):
+        return {"jpg": b"broken" if n % 7 == 0 else Image.new("RGB", (8, 8), (n, 0, 0)), "cls": n}
+
+    pairs = write(tmp_path / "pairs", map(pair, range(100)))
+    got = on_ranks(2, "with_differing_ranks.py", tmp_path, counting, pairs, launcher=torchrun(2))
+    for name, setting in [
+        ("seed", "seed"),
+        ("given place", "seed"),
+        ("group", "seed"),
+        ("dataset", "seed"),
+        ("batch", "batch_size"),
+        ("subset", "the samples that"),
+        ("source", "source"),
+    ]:
+        assert all(f"the ranks differ in {setting}" in refusal for refusal in got[name]), name
+    assert got["allowed"] == 2 * [6 * [None]]
+    for name in ("skipped", "transformed"):
+        steps = list(zip(*got[name], strict=True))
+        assert len(steps) == 6 and all(len({*first, *second}) == 16 for first, second in steps), name

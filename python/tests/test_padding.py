@@ -1,7 +1,9 @@
+import io
 import logging
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from conftest import flat, write
 
@@ -51,7 +53,7 @@ def test_no_function_is_called_on_a_blank(counting, name):
 def test_much_padding_is_warned_of_once(counting, caplog):
     loader = shardctl.Loader(counting, 10, stages=[Filter("cls", lambda number, _: number % 2)])
     assert sorted(real([*loader, *loader])) == sorted(2 * list(range(1, 63, 2)))
-    assert [record.levelno for record in caplog.records if 'padding="drop"' in record.message] == [logging.WARNING]
+    assert [record.levelno for record in caplog.records if "rows are padding" in record.message] == [logging.WARNING]
 
 
 def test_pad_value_and_samples_without_boxes(tmp_path):
@@ -64,6 +66,25 @@ def test_pad_value_and_samples_without_boxes(tmp_path):
         assert batch["boxes.npy.lengths"].tolist() == [2, 0, 1] and batch["boxes.npy"].dtype == torch.float32
         (batch,) = shardctl.Loader(tmp_path, shuffle=False, pad_value=7, **function)
         assert batch["ids.npy"][0].tolist() == [0, 7, 7]
+        (batch,) = shardctl.Loader(tmp_path, shuffle=False, pad_value={"ids": -100}, **function)
+        assert batch["ids.npy"][0].tolist() == [0, -100, -100]
+        with pytest.raises(shardctl.Error, match=r'pad_value names "labels".*ids.npy'):
+            list(shardctl.Loader(tmp_path, pad_value={"labels": -100}, **function))
+
+
+@pytest.mark.parametrize("function", [{}, {"transform": lambda sample: sample}])
+def test_one_pad_value_leaves_sound_silent(tmp_path, function):
+    def sample(frames):
+        file = io.BytesIO()
+        soundfile.write(file, np.full(frames, 0.5), 16000, format="WAV")
+        return {"wav": file.getvalue(), "labels.npy": np.ones(frames, "int64")}
+
+    write(tmp_path, map(sample, (1, 2)))
+    for name, settings in {"wav": {}, "audio": {"audio": "decode"}}.items():
+        (batch,) = shardctl.Loader(tmp_path, shuffle=False, pad_value=-100, **settings, **function)
+        assert (batch[name][0, :, 0].tolist(), batch["labels.npy"][0].tolist()) == ([0.5, 0], [1, -100])
+    with pytest.raises(shardctl.Error, match="does not apply to sound"):
+        list(shardctl.Loader(tmp_path, fields="wav", pad_value=-100, **function))
 
 
 @pytest.mark.parametrize("make", [np.ones, torch.ones])

@@ -14,6 +14,8 @@ import torch
 from conftest import write
 from PIL import Image
 
+import shardctl
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -53,7 +55,8 @@ def run(shapes, monkeypatch, capsys, caplog):
 
 def test_timm(run):
     names, _ = run("timm_classifier.py", "--model=test_resnet --size=32 --batch=6 --epochs=5")
-    assert (len(names["train"]), names["right"]) == (3 * 18 // 6, 2)
+    held_out = names["val"].num_samples
+    assert held_out and (len(names["train"]), names["right"]) == (3 * (20 - held_out) // 6, held_out)
 
 
 def test_open_clip(run, tmp_path):
@@ -93,6 +96,20 @@ def test_diffusion(run, tmp_path):
     )
     names, losses = run("diffusion_buckets.py", "--side=32 --least-score=4 --batch=4 --epochs=5", source)
     assert (names["loader"].num_samples, len(names["shapes"])) == (12, 3) and losses[-1] < losses[0]
+
+    # diffusers resizes, flips and then crops, and passes that crop's top and left.
+    wide = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 12, 3), dtype=np.uint8)).resize((640, 64))
+    for picture in (wide, wide.transpose(Image.Transpose.ROTATE_90)):
+        source = write(tmp_path / str(picture.width), 8 * [{"png": picture}])
+        (batch,) = shardctl.Loader(source, image="bucket=16:step=8,flip", geometry=True)
+        scale = min(batch["image"].shape[2:]) / 64
+        resized = np.asarray(picture.resize([int(side * scale) for side in picture.size], Image.Resampling.BILINEAR))
+        assert set(batch["image.geometry"][:, 6].tolist()) == {0, 1}
+        for image, ids, geometry in zip(batch["image"], names["time_ids"](batch), batch["image.geometry"], strict=True):
+            height, width, top, left, *target = ids.int().tolist()
+            assert ((width, height), target) == (picture.size, list(image.shape[1:]))
+            crop = (resized[:, ::-1] if geometry[6] else resized)[top:, left:][: target[0], : target[1]]
+            assert np.abs(image.permute(1, 2, 0).numpy() - crop.astype(int)).max() <= 1
 
 
 def test_language_model(run, tmp_path):

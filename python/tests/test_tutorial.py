@@ -26,8 +26,9 @@ def test_the_tutorial_runs_as_written(tmp_path):
     environment = {**os.environ, "PYTHON": sys.executable}
     output = subprocess.check_output(["bash", "-c", commands], cwd=tmp_path, env=environment, text=True)
 
+    held_out, again = map(int, re.findall(r"of (\d+) validation photos are right", output))
+    assert 0 < held_out == again < 10
     for epoch in range(2):
         keys = " ".join(re.findall(rf"^epoch {epoch}: loss \S+ on (.*)", output, re.MULTILINE)).split()
-        assert len(keys) == len(set(keys)) == 40
-    assert output.count("of 4 validation photos are right") == 2
+        assert len(keys) == len(set(keys)) == (44 - held_out) // 8 * 8
     assert "dog" in (tmp_path / "samples.html").read_text()

@@ -50,6 +50,19 @@ def test_a_writer_that_is_never_closed_says_so(tmp_path):
     assert b"never closed" in subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True).stderr
 
 
+def test_an_append_refuses_a_known_key_unless_told(tmp_path):
+    def append(key, **options):
+        with shardctl.Writer(tmp_path, append=True, **options) as writer:
+            writer.write({"__key__": key, "txt": str(options)})
+
+    append("a")
+    append("b")
+    with pytest.raises(shardctl.Error, match="repeat_keys"):
+        append("a", compress="gzip")
+    append("a", repeat_keys=True)
+    assert next(iter(shardctl.Loader(tmp_path, shuffle=False)))["__key__"] == ["a", "b", "a"]
+
+
 def test_pil_images(tmp_path):
     image = Image.fromarray(pixels_of(1))
     with shardctl.Writer(tmp_path) as writer:

@@ -2,18 +2,20 @@
 
 import json
 import sys
+import types
 from pathlib import Path
 
+import accelerate
 import torch
 import torch.distributed.nn  # a later import keeps gloo's threads alive, which can abort Python as it exits
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedType
 from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader
 
 import shardctl
 
 folder, source = sys.argv[1:]
-results = {}
+results = {"version": accelerate.__version__}
 
 
 def train(loader, resume=None):
@@ -78,11 +80,56 @@ for dispatches in (True, False):
     whole = accelerator.prepare(DataLoader(shardctl.Dataset(source, world_size=1), 8, collate_fn=labels_of))
     results["left to Accelerate"].append([number for batch in whole for number in batch.tolist()])
 
-accelerator.state.device_mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("tp",))
+budgeted = accelerator.prepare(shardctl.Loader(source, batch_budget={"txt.bytes": 12}))
+results["budget"] = [number for batch in budgeted for number in batch["cls"][~batch["__padding__"]].tolist()]
+try:
+    accelerate.skip_first_batches(budgeted, 1)
+except shardctl.Error as error:
+    results["module's skip"] = str(error)
+
+
+def rates(loader, prepares_first=False):
+    accelerator = Accelerator(cpu=True)
+    if prepares_first:
+        loader = accelerator.prepare(loader)
+    steps = len(loader) * (accelerator.num_processes if prepares_first else 1)
+    optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), 1)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: max(0, 1 - step / steps))
+    optimizer, loader, scheduler = accelerator.prepare(optimizer, loader, scheduler)
+    seen = []
+    try:
+        for _ in loader:
+            seen += scheduler.get_last_lr()
+            optimizer.step()
+            scheduler.step()
+    except shardctl.Error as error:
+        return str(error)
+    return seen
+
+
+unscheduled = shardctl.Loader(source, 8)
+len(unscheduled)
+results["rates"] = [
+    rates(DataLoader(range(63), 8)),
+    rates(shardctl.Loader(source, 8), prepares_first=True),
+    rates(shardctl.Loader(source, 8)),
+    len(list(Accelerator(cpu=True).prepare(unscheduled))),
+]
+
+mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("tp",))
+early = accelerator.prepare_data_loader(shardctl.Loader(source, 8))
+usual_type, accelerator.state.distributed_type = accelerator.state.distributed_type, DistributedType.DEEPSPEED
+accelerator.state.ds_device_mesh = mesh  # as preparing a model for DeepSpeed's AutoTP does
+results["DeepSpeed's mesh"] = [number for batch in early for number in batch["cls"][~batch["__padding__"]].tolist()]
+accelerator.state.distributed_type = usual_type
+
+accelerator.state.device_mesh = mesh
+accelerator.state.torch_tp_plugin = types.SimpleNamespace(torch_device_mesh=mesh)  # where 1.9 has it
 shared = accelerator.prepare_data_loader(shardctl.Loader(source, 8))
 results["tensor parallel"] = [number for batch in shared for number in batch["cls"].tolist()]
 
 Path(folder, f"{accelerator.process_index}.json").write_text(json.dumps(results))
 accelerator.wait_for_everyone()
-del shared, accelerator.state.device_mesh  # the mesh would keep those threads alive too
+state = accelerator.state  # the mesh would keep those threads alive too
+del mesh, state.device_mesh, state.ds_device_mesh, state.torch_tp_plugin
 accelerator.end_training()
