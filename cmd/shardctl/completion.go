@@ -50,7 +50,7 @@ complete -c shardctl -n 'count (__shardctl_offers) >/dev/null' -f -a '(__shardct
 // flagValues are offered after these flags.
 var flagValues = map[string][]string{
 	"compress": {"none", "gzip", "zstd"}, "decode-on": {"cpu", "gpu"}, "device": {"cpu", "cuda"}, "export": export.Formats(), "on-error": {"fail", "skip"},
-	"split": {"train", "val"}, "stem": {"first-dot", "last-dot"}, "tail": {"keep", "drop", "pad"},
+	"repeated-rows": {"list", "first"}, "split": {"train", "val"}, "split-by": {"key", "position"}, "stem": {"first-dot", "last-dot"}, "tail": {"keep", "drop", "pad"},
 }
 
 func completionCommand() *cli.Command {
