@@ -55,7 +55,7 @@ func Serve(ctx context.Context, source string, opts Options) error {
 	}
 	defer listener.Close()
 	if opts.Token == "" {
-		if _, err := ownerOf(listener.Addr().(*net.TCPAddr), &net.TCPAddr{}); err != nil {
+		if _, err := ownerOf(listener.Addr().(*net.TCPAddr), &net.TCPAddr{}, time.Now()); err != nil {
 			return fmt.Errorf("%w: this system does not tell which user a client is (%w), so %s", ErrOptions, err, tokenIsNeeded)
 		}
 	}
