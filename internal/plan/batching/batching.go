@@ -105,6 +105,11 @@ func (p *Planner) Rounds() *order.Rounds {
 	return p.rounds
 }
 
+// WithRule returns a planner for the same goroutine that cuts batches by another rule.
+func (p *Planner) WithRule(rule Rule) *Planner {
+	return &Planner{Order: p.Order, Config: p.Config, Rule: rule, Values: p.Values, rounds: p.Rounds()}
+}
+
 // GroupSamples is about how many samples a rank holds at once, to form batches of.
 func (p *Planner) GroupSamples() int { return p.Rule.groupSamples() * max(1, p.Config.Window) }
 

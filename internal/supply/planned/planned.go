@@ -209,8 +209,7 @@ func (s *Supply) nextRound(at supply.Position) supply.Position {
 
 func (s *Supply) planRound(planner *batching.Planner, at supply.Position) batching.Round {
 	earlier, _ := parseTaken(at.Round.Earlier) // Restore has checked it
-	planner.Rule = s.ruleAt(at)
-	return planner.Plan(at.Data, earlier, s.layout)
+	return planner.WithRule(s.ruleAt(at)).Plan(at.Data, earlier, s.layout)
 }
 
 func (s *Supply) stepsOfRound(at supply.Position) int {
