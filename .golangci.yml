@@ -127,6 +127,7 @@ linters:
             - github.com/shardctl/shardctl/internal/dataset
             - github.com/shardctl/shardctl/internal/fetch
             - github.com/shardctl/shardctl/hint
+            - github.com/shardctl/shardctl/localcache
             - github.com/shardctl/shardctl/tarshard
         output:
           list-mode: lax

@@ -45,7 +45,7 @@ func ownerOf(local, remote *net.TCPAddr, since time.Time) (uid int, err error) {
 }
 
 // Java connects to IPv4 from a socket of the second.
-var socketTables = []*socketTable{{read: procfs.FS.NetTCP}, {read: procfs.FS.NetTCP6}}
+var socketTables = []*socketTable{{read: procfs.FS.NetTCP}, {read: procfs.FS.NetTCP6}} //nolint:staticcheck // netlink is faster, but sandboxes and emulators may lack it
 
 // socketTable lets connections that come together share one reading, which takes milliseconds.
 type socketTable struct {
