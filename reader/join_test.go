@@ -74,6 +74,21 @@ func TestJoinedFieldsComeByKeyInAnyOrder(t *testing.T) {
 	check.ErrorContains(t, open(t, source, Options{}).Restore(state), "joined")
 }
 
+func TestAReorderedCopyHoldsTheJSONThatIsFetchedForTokens(t *testing.T) {
+	source, _ := named(200, "").Pack(t, "", writer.Options{})
+	files, _ := documents(200)
+	for _, key := range keysUpTo(200) {
+		files[key+".json"] = []byte(`{"language":"en"}`)
+	}
+	other, _ := files.Pack(t, "", writer.Options{Seed: 1})
+	var log fixture.Log
+	opts := Options{Join: []string{other}, Fields: []string{"npy"}, CacheDir: t.TempDir(), Logger: log.Logger()}
+	for _, opts.Decode = range []bool{false, true} { // which fetches json too, and so needs a copy of its own
+		check.Equal(t, sortedKeys(readEpoch(t, open(t, source, opts), files)), keysUpTo(200))
+	}
+	check.Equal(t, log.Count("written in their order"), 2)
+}
+
 func TestKeysWithoutOneMatchAreFoundBeforeTheFirstBatch(t *testing.T) {
 	files, keys := fixture.Random(2, 100, 50), keysUpTo(100)
 	source, _ := files.Pack(t, "", writer.Options{})

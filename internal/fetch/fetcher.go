@@ -113,6 +113,9 @@ func (f *Fetcher) noteOrigin(ctx context.Context, shard *dataset.Shard, isCached
 	}
 }
 
+// Fields are those that its parts hold, or nil for all.
+func (f *Fetcher) Fields() []string { return f.config.Fields }
+
 // Cache is nil where it is off.
 func (f *Fetcher) Cache() *localcache.Cache { return f.cache }
 

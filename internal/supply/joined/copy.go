@@ -39,7 +39,7 @@ func (j *Joins) newCopy(ctx context.Context, s *source) (*alignedCopy, error) {
 		if err != nil {
 			return nil, err
 		}
-		sizes = append(sizes, recordSize(sample.Sample, j.config.Fields))
+		sizes = append(sizes, recordSize(sample.Sample, j.config.Fetcher.Fields()))
 	}
 	c := &alignedCopy{original: s.original, starts: slices.Repeat([]int64{-1}, len(sizes)), discard: func() {}}
 	for _, position := range s.positions {
@@ -95,10 +95,11 @@ func (j *Joins) openCached(ctx context.Context, c *alignedCopy, cache *localcach
 		names = append(names, d.Source.Name)
 	}
 	name := fmt.Sprintf("%s in the order of %s", c.original.Source.Name, strings.Join(names, "::"))
-	if j.config.Fields != nil {
-		name += ", for the fields " + strings.Join(slices.Sorted(slices.Values(j.config.Fields)), ",")
+	fields := slices.Sorted(slices.Values(j.config.Fetcher.Fields()))
+	if fields != nil {
+		name += ", for the fields " + strings.Join(fields, ",")
 	}
-	id := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, copyFormat, j.config.NewState().Dataset, c.original.Version(), slices.Sorted(slices.Values(j.config.Fields)))))
+	id := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, copyFormat, j.config.NewState().Dataset, c.original.Version(), fields)))
 	if err := cache.Use(localcache.Dataset{Source: name, Version: id, Groups: []string{id}}); err != nil {
 		return diskError{err}
 	}
