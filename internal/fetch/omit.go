@@ -48,7 +48,7 @@ func (p *Part) HasOmitted() bool { return p.hasOmitted }
 
 // Restore reads the bytes of the omitted fields among those of one of the part's samples.
 func (p *Part) Restore(ctx context.Context, n int32, fields []tarshard.Field) error {
-	whole, err := p.fetcher.Sample(ctx, p.Shard, int64(p.Chunk)*p.Shard.ChunkSamples+int64(n))
+	whole, err := p.fetcher.Sample(ctx, p.Shard, p.Shard.SampleNumber(p.Chunk, n))
 	for i := 0; err == nil && i < len(fields); i++ {
 		if len(fields[i].Data) == 0 {
 			fields[i].Data, _ = whole.Field(fields[i].Name)

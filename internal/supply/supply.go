@@ -96,6 +96,14 @@ func (c *Config) ShareOfRank(length, sampleBytes int64) (samples, stored int64) 
 	return (samples + world - 1) / world, stored / world
 }
 
+// Resolved returns the shards and manifests of each of the Datasets.
+func (c *Config) Resolved() (datasets []*dataset.Dataset) {
+	for _, d := range c.Datasets {
+		datasets = append(datasets, d.Dataset)
+	}
+	return datasets
+}
+
 // Position is a place in a run: between two steps.
 type Position struct {
 	// Epoch is the epoch of the next step, and Step its number there.
@@ -162,7 +170,7 @@ type SampleID struct {
 
 // ID is for an item of a shard with an index.
 func (i Item) ID() SampleID {
-	return SampleID{i.Part.Shard, int64(i.Part.Chunk)*i.Part.Shard.ChunkSamples + int64(i.Sample)}
+	return SampleID{i.Part.Shard, i.Part.Shard.SampleNumber(i.Part.Chunk, i.Sample)}
 }
 
 // Retain keeps the item's bytes until one more Release.

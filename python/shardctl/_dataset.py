@@ -134,8 +134,9 @@ class Dataset(IterableDataset[Sample]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last sample that this copy yielded. It is the same on every rank."""
-        if self._restored or self._progress:
-            return State(self._restored or self._progress or {})
+        if progress := self._restored or self._progress:
+            before_step = progress["before_step"]  # is saved as text, since a checkpoint would take a dict apart
+            return State(progress, before_step=before_step and json.dumps({**before_step}))
         if self._epochs.has_begun():
             raise _native.Error("only the workers know their positions: save those with torchdata's StatefulDataLoader")
         return State(_start_of(self._epochs.upcoming()))
@@ -145,8 +146,8 @@ class Dataset(IterableDataset[Sample]):
         if state.keys() != _start_of(0).keys() or state["format"] not in (1, 2):
             raise _native.Error("not a state that this release's shardctl.Dataset saved")
         self._restored = {**state, "format": 2}
-        if isinstance(state["before_step"], Mapping):  # format 1 had a dict, which a checkpoint takes apart
-            self._restored["before_step"] = json.dumps(state["before_step"])
+        if isinstance(state["before_step"], str):  # format 1 had the dict itself
+            self._restored["before_step"] = json.loads(state["before_step"])
 
     def __iter__(self) -> Iterator[Sample]:
         info = get_worker_info()
@@ -180,7 +181,7 @@ class Dataset(IterableDataset[Sample]):
             settings["workers"] = settings.get("workers") or max(1, _native.cores() // workers)
         with _SampleLoader(self._source, _STEP, arrays="torch" if has_media else "numpy", **settings) as loader:
             if progress["before_step"]:
-                loader.load_state_dict(json.loads(progress["before_step"]))
+                loader.load_state_dict(progress["before_step"])
             else:
                 loader.set_epoch(progress["epoch"])
             is_whole_pass = loader.num_samples and not settings.get("epoch_steps")
@@ -194,8 +195,7 @@ class Dataset(IterableDataset[Sample]):
                     elif row < rows.valid:
                         yield sample
                 if not rows.is_last:
-                    before_step = json.dumps({**loader.state_dict()})
-                    progress.update(before_step=before_step, steps=progress["steps"] + 1, rows_of_step=0)
+                    progress.update(before_step=loader.state_dict(), steps=progress["steps"] + 1, rows_of_step=0)
 
 
 def _start_of(epoch: int) -> dict[str, Any]:

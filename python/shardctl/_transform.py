@@ -124,8 +124,10 @@ class Transform(_Function):
         if self.skipped > _ALWAYS_TOLERATED or self.skipped == self._seen > 0:
             self._check_share(is_last=rows.is_last)
         size = len(rows.keys)
-        if self._settings["padding"] == "drop" or self._settings["batch_budget"]:
-            size = valid if self._settings["padding"] == "drop" else max(1, valid)
+        if self._settings["padding"] == "drop":
+            size = valid
+        elif self._settings["batch_budget"]:
+            size = max(1, valid)
         else:
             good += itertools.islice(self._borrow(started), size - len(good))
         self._spare = good[0] if good else self._spare

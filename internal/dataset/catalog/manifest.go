@@ -93,6 +93,11 @@ func (s *Shard) Chunks() int {
 	return int(max(1, (s.Samples+s.ChunkSamples-1)/s.ChunkSamples))
 }
 
+// SampleNumber counts through the shard to a chunk's sample.
+func (s *Shard) SampleNumber(chunk int, sample int32) int64 {
+	return int64(chunk)*s.ChunkSamples + int64(sample)
+}
+
 // LacksRestartPoints reports whether the shard is large, and has to be fetched and held whole.
 func (s *Shard) LacksRestartPoints() bool {
 	return s.Compression != None && s.Chunks() == 1 && s.Samples > 1 && s.TarSize > 4<<20

@@ -41,6 +41,20 @@ func checkNotAdding(ctx context.Context, place dataset.Place) error {
 	return err
 }
 
+// checkNoneAdding looks at each of the shards' folders once.
+func checkNoneAdding(ctx context.Context, shards []*dataset.Shard) error {
+	isChecked := map[dataset.Place]bool{}
+	for _, shard := range shards {
+		if !isChecked[shard.Index] {
+			if err := checkNotAdding(ctx, shard.Index); err != nil {
+				return err
+			}
+			isChecked[shard.Index] = true
+		}
+	}
+	return nil
+}
+
 // absent is the version of a file that is not there.
 const absent = "absent"
 
@@ -78,19 +92,15 @@ func statAdded(ctx context.Context, shard *dataset.Shard) error {
 // either still has its mark there, or has by now replaced every file, so the marks are looked at first.
 func CheckUnchanged(ctx context.Context, datasets ...*dataset.Dataset) error {
 	var read []*dataset.Shard
-	isChecked := map[dataset.Place]bool{}
 	for _, d := range datasets {
 		for _, shard := range d.Shards {
-			if shard.AddedVersion == "" {
-				continue
+			if shard.AddedVersion != "" {
+				read = append(read, shard)
 			}
-			if !isChecked[shard.Index] {
-				if err := checkNotAdding(ctx, shard.Index); err != nil {
-					return err
-				}
-			}
-			read, isChecked[shard.Index] = append(read, shard), true
 		}
+	}
+	if err := checkNoneAdding(ctx, read); err != nil {
+		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(32)

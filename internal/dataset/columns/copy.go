@@ -15,15 +15,10 @@ import (
 
 // Copy copies those files of the shards' columns that another folder lacks, or has another version of.
 func Copy(ctx context.Context, shards []*dataset.Shard, to dataset.Place) error {
-	isChecked, isCopied := map[dataset.Place]bool{}, map[string]bool{}
-	for _, shard := range shards {
-		if !isChecked[shard.Index] {
-			if err := checkNotAdding(ctx, shard.Index); err != nil {
-				return err
-			}
-			isChecked[shard.Index] = true
-		}
+	if err := checkNoneAdding(ctx, shards); err != nil {
+		return err
 	}
+	isCopied := map[string]bool{}
 	// The mark is as for adding, since a stopped copy also leaves some shards with new values and some with old ones.
 	mark := sync.OnceValue(func() error { return to.Put(ctx, AddingName, []byte(copyMark)) })
 	group, groupCtx := errgroup.WithContext(ctx)

@@ -169,8 +169,8 @@ func byKeyAndField(a, b File) int {
 	return cmp.Or(strings.Compare(a.Field, b.Field), strings.Compare(a.Path, b.Path))
 }
 
-// PicturesIn counts the files with a plain picture ending.
-func PicturesIn(files []File) (count int) {
+// picturesIn counts the files with a plain picture ending.
+func picturesIn(files []File) (count int) {
 	for _, f := range files {
 		if IsPlainPicture(f.Field) {
 			count++
@@ -187,7 +187,7 @@ func separatePictures(sorted []File) (separated []File) {
 			count++
 		}
 		files := sorted[:count]
-		if sorted = sorted[count:]; PicturesIn(files) < 2 {
+		if sorted = sorted[count:]; picturesIn(files) < 2 {
 			separated = append(separated, files...)
 			continue
 		}

@@ -3,6 +3,7 @@ package kinds
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -101,9 +102,11 @@ func (s *shardSource) gatherAddedColumns() error {
 		return err
 	}
 	s.AddedColumns = added
+	var versions strings.Builder
 	for _, shard := range s.shards.Shards {
-		s.Version += shard.AddedVersion // so that a pack does not resume with other values
+		versions.WriteString(shard.AddedVersion)
 	}
+	s.Version += versions.String() // so that a pack does not resume with other values
 	return nil
 }
 
@@ -177,7 +180,7 @@ func (s *shardSource) Each(visit func(*source.Sample) error) error {
 			return err
 		}
 		for n := range part.Wanted {
-			current = source.Sample{Fields: current.Fields[:0], AddedRow: uint32(starts[part.Shard] + int64(part.Chunk)*part.Shard.ChunkSamples + int64(n))}
+			current = source.Sample{Fields: current.Fields[:0], AddedRow: uint32(starts[part.Shard] + part.Shard.SampleNumber(part.Chunk, n))}
 			if current.Key, stored, err = part.AppendFields(stored[:0], n); err != nil {
 				return err
 			}

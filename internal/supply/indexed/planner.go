@@ -78,7 +78,7 @@ func (s *Supply) ofAllRanks(start order.Position) map[supply.SampleID]bool {
 	samples := map[supply.SampleID]bool{}
 	for _, ref := range s.order.Walk(start, order.Layout{Batch: int(s.globalBatch()), World: 1}).Next().Refs {
 		shard := s.shardOf(ref.Visit)
-		samples[supply.SampleID{Shard: shard, Place: int64(ref.Visit.Chunk)*shard.ChunkSamples + int64(ref.Sample)}] = true
+		samples[supply.SampleID{Shard: shard, Place: shard.SampleNumber(ref.Visit.Chunk, ref.Sample)}] = true
 	}
 	return samples
 }

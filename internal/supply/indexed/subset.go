@@ -69,10 +69,7 @@ func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.So
 			return (isKept || s.KeepKeys == nil) && !isDropped
 		}
 	}
-	var datasets []*dataset.Dataset
-	for _, d := range config.Datasets {
-		datasets = append(datasets, d.Dataset)
-	}
+	datasets := config.Resolved()
 	passing, err := s.Where.Select(ctx, datasets...)
 	if err != nil {
 		return nil, err

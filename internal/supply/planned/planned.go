@@ -13,7 +13,6 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/hint"
-	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
 	"github.com/shardctl/shardctl/internal/plan/batching"
 	"github.com/shardctl/shardctl/internal/plan/order"
@@ -85,20 +84,12 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 		}
 	}
 	if err == nil {
-		err = s.checkColumnsUnchanged(ctx)
+		err = columns.CheckUnchanged(ctx, s.Resolved()...)
 	}
 	if err == nil && s.layout.DropsShort && s.stepsOfRound(supply.Position{}) == 0 {
 		err = s.noBatch()
 	}
 	return s, err
-}
-
-func (s *Supply) checkColumnsUnchanged(ctx context.Context) error {
-	var datasets []*dataset.Dataset
-	for _, d := range s.Datasets {
-		datasets = append(datasets, d.Dataset)
-	}
-	return columns.CheckUnchanged(ctx, datasets...)
 }
 
 func (s *Supply) noBatch() error {
@@ -248,8 +239,8 @@ func (s *Supply) Save(at supply.Position) supply.State {
 // Restore implements supply.Supply.
 func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
 	id, isolates := strings.CutSuffix(saved.Plan, isolatedMark)
+	current := s.Save(supply.Position{})
 	if id != s.id {
-		current := s.Save(supply.Position{})
 		current.Selection = saved.Selection // which Adopt may yet find
 		return supply.Position{}, saved.CheckAgainst(current)
 	}
@@ -257,12 +248,17 @@ func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
 	if err := s.Adopt(saved, false); err != nil {
 		return supply.Position{}, err
 	}
-	s.planner = batching.Planner{Order: s.Ordered(), Config: s.Order, Rule: s.planner.Rule, Values: s.planner.Values}
-	clear(s.counted)
+	if saved.Selection != current.Selection {
+		s.planner = batching.Planner{Order: s.Ordered(), Config: s.Order, Rule: s.planner.Rule, Values: s.planner.Values}
+		clear(s.counted)
+		if s.plan.Budget > 0 {
+			s.findUnknownLengths()
+		}
+	}
 	at := supply.Position{Epoch: saved.Epoch, Step: saved.Step, Data: order.Position{Epoch: saved.Epoch, Offset: saved.Offset}, Round: supply.Round{Earlier: saved.Taken}}
-	if s.plan.Budget > 0 {
-		s.findUnknownLengths()
-		s.unknown.refusal = nil
+	if s.unknown.isFound {
+		s.unknown = unknownLengths{isFound: true}
+		clear(s.counted)
 		if !isolates && saved.Taken != "" {
 			s.unknown.zeroedRound = new(at)
 		}
