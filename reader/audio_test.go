@@ -16,6 +16,7 @@ import (
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
+	"github.com/shardctl/shardctl/internal/testkit/videos"
 	"github.com/shardctl/shardctl/writer"
 )
 
@@ -137,15 +138,12 @@ func TestAudio(t *testing.T) {
 		blocks := bytes.Split(files["speech.flac"], []byte("\xff\xf8\xc5\x08")) // what each of them begins with
 		check.True(t, len(blocks) > 10, "only %d blocks", len(blocks))
 		gap, _ := sound.Open(bytes.Join(slices.Delete(blocks, 4, 5), []byte("\xff\xf8\xc5\x08")))
-		_, err := gap.Append(nil, 0, 20_000, false)
-		check.ErrorContains(t, err, "cut short or damaged")
+		check.ErrorContains(t, gap.Read(make([]float32, 20_000), 0, false), "cut short or damaged")
 		gap.Close()
 		nan := append(bytes.Clone(files["float.wav"][:len(files["float.wav"])-4]), 0, 0, 0xc0, 0x7f)
 		check.ErrorContains(t, sound.Check(nan), "NaN")
-		check.ErrorContains(t, sound.Check(slices.Repeat(files["vorbis.ogg"], 2)), "several streams")
-		endless := bytes.Clone(files["speech.flac"])
-		endless[22] = 0xff // in its number of frames
-		check.ErrorContains(t, sound.Check(endless), "the limit is 86400")
+		check.ErrorContains(t, sound.Check(slices.Concat(files["vorbis.ogg"], files["opus.opus"])), "rate or channels change")
+		check.ErrorContains(t, sound.Check(slices.Concat(files["speech.flac"], []byte("\xff\xf8\xc5\x08"), bytes.Join(blocks[1:4], []byte("\xff\xf8\xc5\x08")))), "cut short or damaged")
 
 		speech := files["speech.flac"]
 		source, _ := fixture.Files{"a.flac": speech[:len(speech)/2], "b.flac": []byte("<html>"), "c.wav": speech, "d.flac": {}, "e.txt": {'a'}}.Pack(t, "", writer.Options{NoShuffle: true})
@@ -251,4 +249,24 @@ func TestABudgetAllowsForSlowerSpeech(t *testing.T) {
 	check.NoError(t, err)
 	r := open(t, source, Options{BatchBudget: opts.BatchBudget, Audio: "decode"})
 	check.ErrorContains(t, r.Restore(state), "planned in another way")
+}
+
+func TestALongSoundIsResampledInPartsAsIfWhole(t *testing.T) {
+	needSound(t)
+	f := videos.NewFolder(t)
+	file := f.Make(videos.Tone + " -t 50 -c:a libopus -compression_level 0 a.opus")
+	whole := decodeSound(t, file, "decode")
+	want := make([]float32, len(whole)/3)
+	check.NoError(t, sound.Resample(want, whole, 2, 3, 1))
+	checkNear(t, decodeSound(t, file, "resample=16000"), want, 1e-5)
+}
+
+func TestAWAVFieldIsReadAsItsSoundIs(t *testing.T) {
+	needSound(t)
+	f := videos.NewFolder(t)
+	for _, coding := range []string{"-c:a pcm_s24le", "-c:a pcm_mulaw", "-c:a libmp3lame", "-f flac"} {
+		file := f.Make(videos.Tone + " -t 0.2 " + coding + " a.wav")
+		source, _ := fixture.Files{"a.wav": file}.Pack(t, "", writer.Options{})
+		checkNear(t, floatsOf(firstBatch(t, source, Options{Decode: true}).Tensors["wav"].Data), f.Sound("a.wav", ""), 1e-4)
+	}
 }

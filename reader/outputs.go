@@ -57,7 +57,7 @@ var media = []func(o *Options, earlier []output.Output) (output.Media, error){
 		config := audio.Config{Steps: o.Audio}
 		for _, each := range earlier {
 			if clips, isVideo := each.(*video.Output); isVideo {
-				config.Clip = clips.ClipTimes
+				config.Clip = clips.LastClip
 			}
 		}
 		return audio.New(config)

@@ -6,6 +6,9 @@ import (
 	"sync"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/shardctl/shardctl/internal/sys/tuning"
 )
 
 // chargeEvery is how much a worker may allocate between two reports, so that small values cost no lock.
@@ -18,11 +21,13 @@ type Allowance struct {
 	changed sync.Cond
 	held    int64
 	due     int64 // the number of the batch that the consumer needs next
+
+	decoders *semaphore.Weighted
 }
 
 // NewAllowance returns an allowance in which nobody waits once ctx has ended.
-func NewAllowance(ctx context.Context) *Allowance {
-	a := &Allowance{}
+func NewAllowance(ctx context.Context, budget *tuning.Budget) *Allowance {
+	a := &Allowance{decoders: semaphore.NewWeighted(budget.Decoders)}
 	a.changed.L = &a.mu
 	context.AfterFunc(ctx, func() { a.SetDue(1 << 62) })
 	return a
@@ -46,8 +51,18 @@ type Charge struct {
 	refusal error
 }
 
-// Reserve is called before so many bytes are allocated for a row's values. Its error fails the whole batch.
+// Two batches are alive at once, and Go's collector lets the heap grow to twice what is alive.
+const copies = 4
+
+// MostValueBytes is what the values of a batch may take together.
+func (b *Batch) MostValueBytes() int64 { return b.Budget.Ceiling / copies }
+
+// Reserve is called before so many bytes are allocated for a row's values. A value that no batch could hold is its
+// sample's fault. Any other error fails the whole batch.
 func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
+	if bytes > b.MostValueBytes() {
+		return Mismatch{b.Budget.TooSmall(copies*bytes, "a value of "+humanize.IBytes(uint64(bytes)), "leave such samples out with --where or --on-error skip")}
+	}
 	if w.uncharged += bytes; w.uncharged < chargeEvery {
 		return nil
 	}
@@ -58,9 +73,7 @@ func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
 	for b.Number > a.due && a.held+bytes > b.Budget.Memory/8 {
 		a.changed.Wait()
 	}
-	// Two batches are alive at once, and Go's collector lets the heap grow to twice what is alive.
-	const copies = 4
-	if b.refusal == nil && b.bytes+bytes > b.Budget.Ceiling/copies {
+	if b.refusal == nil && b.bytes+bytes > b.MostValueBytes() {
 		whole := max(b.bytes+bytes, (b.bytes+bytes)/int64(row+1)*int64(len(b.Items)))
 		what := fmt.Sprintf("batches whose fields decode to about %s (sample %q of %s)", humanize.IBytes(uint64(whole)), b.Samples[row].Key, b.Samples[row].Shard)
 		b.refusal = b.Budget.TooSmall(copies*whole, what, "lower --batch")
@@ -69,6 +82,35 @@ func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
 		a.held, b.bytes = a.held+bytes, b.bytes+bytes
 	}
 	return b.refusal
+}
+
+// Room is a decoder's share of the memory, while it works on one sample.
+type Room struct {
+	batch *Batch
+	bytes int64
+}
+
+// NewRoom returns an empty room. Its holder must not call Reserve, which may wait for a batch that waits for the room.
+func (b *Batch) NewRoom() *Room { return &Room{batch: b} }
+
+// Resize waits until so many bytes are free. A size that could never be is the sample's fault.
+func (r *Room) Resize(bytes int64) error {
+	r.Release() // two holders must not wait for each other
+	budget := r.batch.Budget
+	if bytes > budget.Decoders {
+		return Mismatch{budget.TooSmall(budget.Ceiling+2*(bytes-budget.Decoders), "a decoder of "+humanize.IBytes(uint64(bytes)), "leave such samples out with --where or --on-error skip")}
+	}
+	err := r.batch.Allowance.decoders.Acquire(r.batch.ctx, bytes)
+	if err == nil {
+		r.bytes = bytes
+	}
+	return err
+}
+
+// Release empties the room.
+func (r *Room) Release() {
+	r.batch.Allowance.decoders.Release(r.bytes)
+	r.bytes = 0
 }
 
 func (c *Charge) refund() {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
@@ -146,7 +147,7 @@ func (b *Batch) Restore(row int) error {
 	return err
 }
 
-// Failure is the error of Reserve, Restore or a joined copy that fails the batch, once the workers are done.
+// Failure is the error of Reserve, Restore, a joined copy or a missing library that fails the batch, once the workers are done.
 func (b *Batch) Failure() error {
 	if err := b.unreadable.Load(); err != nil {
 		return *err
@@ -181,6 +182,9 @@ func (b *Batch) Peek() iter.Seq[*Sample] {
 func (b *Batch) Fail(row int, err error) {
 	sample := &b.Samples[row]
 	b.Faults[row] = fmt.Errorf("%s: sample %q: %w", sample.Shard, sample.Key, err)
+	if errors.Is(err, libfiles.ErrMissing) { // which must not pass for bad samples, since those may be skipped
+		b.unreadable.CompareAndSwap(nil, new(b.Faults[row]))
+	}
 }
 
 // Set gives a sample a value. If it stacks and is numbers, it also goes in a tensor.

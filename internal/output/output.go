@@ -85,6 +85,13 @@ func Clone(s *Sample) Sample {
 	return clone
 }
 
+// Span is where a video clip came from: from the start of its first frame to the end of its last, in seconds on its file's
+// clock. A sound file of its own begins at Zero on that clock.
+type Span struct {
+	Field          string
+	From, To, Zero float64
+}
+
 // Worker is what one goroutine keeps from sample to sample.
 type Worker struct {
 	// Scratch may be used for anything within one call of Row.

@@ -78,7 +78,7 @@ var errStopped = errors.New("the reader is closed")
 func (c *Config) Start(at supply.Position) *Pipeline {
 	p := &Pipeline{Config: c, ready: make(chan *Batch, c.Budget.Prefetch), slots: make(chan struct{}, c.Budget.Prefetch)}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
-	p.allowance = output.NewAllowance(p.ctx)
+	p.allowance = output.NewAllowance(p.ctx, c.Budget)
 	p.flow = newFlow(p.ctx, c.Link, c.Budget, &c.Meters, at)
 	p.flow.lastEpoch, p.flow.startsSlowly = int64(c.Epochs)-1, !c.Tuner.IsReadAheadByHand()
 	p.workers = &workerPool{ctx: p.ctx, jobs: make(chan job, 256), start: p.run, load: &p.load, trace: c.Trace, isNeeded: len(c.Outputs) > 0}

@@ -13,7 +13,7 @@ from ._agreement import Agreement
 from ._batch import Batch, Rows, Sample, UsualKeys
 from ._native import Error
 from ._options import Location, Size, check_kinds
-from ._pictures import Image, Pictures
+from ._pictures import Image, Pictures, Recipe
 from ._ranks import Place
 from ._reader import Position, Reader
 from ._stages import Stage
@@ -71,7 +71,8 @@ class Loader(Preparable):
         geometry: Adds "image.geometry" and "image.matrix", which say where in the picture the pixels came from.
         mask: A field that follows the picture's crops and flips into the tensor "mask".
         audio: The steps that decode each sound into the tensor "audio", such as "mono,resample=16000,log-mel=80".
-        video: The steps that decode a clip into the tensor "video", of shape NTCHW, such as "clip=16,center-crop=224".
+        video: The steps that decode a clip into the tensor "video", of shape NTCHW, such as "clip=16,center-crop=224",
+            or the first of them and a transform of torchvision, as in ("clip=16", transform).
         dtype: That of pictures: uint8, float32, float16 or bfloat16. The default is uint8, or float32 with normalize.
         channels_first: Lays pictures out as NCHW in memory too, which is the default where image has a transform.
             Otherwise they have that shape and are channels-last.
@@ -144,7 +145,7 @@ class Loader(Preparable):
         geometry: bool = False,
         mask: str | None = None,
         audio: str | None = None,
-        video: str | None = None,
+        video: str | Sequence[Recipe] | None = None,
         dtype: object = None,
         channels_first: bool | None = None,
         mean: float | Sequence[float] | None = None,

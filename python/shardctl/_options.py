@@ -36,7 +36,6 @@ def _numbers(values: float | Sequence[float]) -> list[float]:
 # The arguments that are easily given as something else, which Go would refuse in its own terms.
 _KINDS: dict[str, tuple[type, str]] = {
     "audio": (str, 'steps such as "mono,resample=16000"'),
-    "video": (str, 'steps such as "clip=16,center-crop=224", or "clip=16," + shardctl.steps(transform)'),
     "where": (str, 'a test of columns, such as "width >= 512"'),
     "batch_budget": (Mapping, 'a dict such as {"seconds": 300}'),
     "pack": (Mapping, 'a dict such as {"npy": 4096}'),

@@ -8,7 +8,7 @@ import numpy as np
 from . import _processes
 from ._arrays import Arrays
 from ._native import Error, log
-from ._translate import Translation, is_chain, translate
+from ._translate import Translation, is_chain, translate, video_steps
 
 Recipe = str | Callable[[Any], Any]  # steps, or a transform
 Image = Recipe | Sequence[Recipe] | Mapping[str, Recipe | Sequence[Recipe]]
@@ -18,15 +18,16 @@ _NEED_STEPS = ("mask", "geometry", "dtype", "mean", "std")
 
 class Pictures:
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        image = settings.get("image")
+        image, video = settings.get("image"), settings.get("video")
+        self._video = video_steps(video)
         self.views: list[dict[str, Any]] = []  # for reader.Options
         self.in_python: dict[str, Translation] = {}
         self._stacked: list[str] = []
-        self._has_transforms = False
+        self._has_transforms = isinstance(video, list | tuple) and any(map(callable, video))
         self._members: dict[str, list[str]] = {}  # of the lists that are stacked here, as Go makes only a part of them
         for name, recipes in image.items() if isinstance(image, Mapping) else [("image", image)] if image else []:
             self._add(name, recipes)
-        self._made_by_go = [view["Name"] for view in self.views] + (["video"] if settings.get("video") else [])
+        self._made_by_go = [view["Name"] for view in self.views] + (["video"] if self._video else [])
         self._channels_first = settings.get("channels_first")
         if self._channels_first is None:  # code that was written for a DataLoader's batches may call view() on them
             self._channels_first = self._has_transforms
@@ -79,8 +80,9 @@ class Pictures:
             )
 
     def for_go(self) -> dict[str, Any]:
-        """The arguments that take the place of image."""
-        layout = {"channels_first": bool(self._channels_first and (self._made_by_go or not self.in_python))}
+        """The arguments that take the place of image and video."""
+        channels_first = bool(self._channels_first and (self._made_by_go or not self.in_python))
+        layout = {"channels_first": channels_first, "video": self._video}
         if [(view["Name"], view["Stacked"]) for view in self.views] == [("image", False)]:
             return {"image": self.views[0]["Steps"][0], "views": [], **layout}
         return {"image": None, "views": self.views, **layout}

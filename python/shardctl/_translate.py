@@ -34,6 +34,21 @@ def steps(transform: Callable[[Any], Any]) -> str:
     return translation.steps
 
 
+def video_steps(video: Any) -> str | None:
+    """Takes steps, or a sequence of steps and transforms such as ("clip=16", transform)."""
+    if isinstance(video, str | None):
+        return video
+    if not isinstance(video, list | tuple) or not video or not isinstance(video[0], str):
+        raise ValueError(
+            'video must be steps such as "clip=16,center-crop=224", or the step that chooses the frames and then a '
+            f'transform, as in ("clip=16", transform), and is a {type(video).__name__}'
+        )
+    translations = [translate(part) for part in video]
+    if obstacle := next((each.obstacle for each in translations if each.obstacle), None):
+        raise ValueError(f"video needs a transform that is all image steps, and {obstacle}")
+    return ",".join(each.steps for each in translations)
+
+
 def translate(transform: Callable[[Any], Any] | str) -> Translation:
     if isinstance(transform, str):
         return Translation(transform)

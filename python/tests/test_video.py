@@ -7,6 +7,8 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import torch
+from torchvision.transforms import v2
 
 import shardctl
 
@@ -46,3 +48,27 @@ def test_a_missing_ffmpeg_is_named_and_pictures_need_none(squares, pictures, mon
     refused = subprocess.run([*read, squares / "test", "--video", "clip=2"], capture_output=True, text=True)
     assert refused.returncode != 0 and "install the package ffmpeg" in refused.stderr
     subprocess.check_call([*read, pictures, "--image", "center-crop=4"])
+
+
+def test_a_transform_is_taken_and_a_phone_video_stays_upright(tmp_path):
+    ffmpeg = ["ffmpeg", "-v", "error"]
+    subprocess.check_call([*ffmpeg, "-f", "lavfi", "-i", "testsrc2=96x64:d=0.2", tmp_path / "flat.mp4"])
+    (tmp_path / "in").mkdir()
+    turn = ["-c", "copy", "-bsf:v", "h264_metadata=display_orientation=insert:rotate=90"]
+    subprocess.check_call([*ffmpeg, "-i", tmp_path / "flat.mp4", *turn, tmp_path / "in" / "a.mp4"])
+    subprocess.check_call([sys.executable, "-m", "shardctl", "pack", tmp_path / "in", tmp_path / "out"])
+    transform = v2.Compose([v2.Resize(32), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+
+    def clip(video):
+        with shardctl.Loader(tmp_path / "out", 1, video=video) as loader:
+            return next(iter(loader))["video"][0]
+
+    want = transform(clip("spread=2"))
+    assert want.shape == (2, 3, 48, 32)
+    for video in ("spread=2", transform), "spread=2," + shardctl.steps(transform):
+        assert (clip(video) - want).abs().mean() < 1 / 255
+    assert torch.equal(next(iter(shardctl.Dataset(tmp_path / "out", video=("spread=2", transform))))["video"], clip(video))
+    with pytest.raises(ValueError, match=r'\("clip=16", transform\)'):
+        clip(transform)
+    with pytest.raises(ValueError, match="all image steps"):
+        clip(("spread=2", lambda frames: frames))

@@ -47,7 +47,7 @@ func TestFramesArePyAVs(t *testing.T) {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
-			video, err := ffmpeg.OpenVideo(file.Data)
+			video, err := ffmpeg.OpenVideo(file.Data, nil)
 			check.NoError(t, err)
 			defer video.Close()
 			check.Equal(t, video.Upright(), picture.Shape{Width: file.Width, Height: file.Height})
@@ -61,7 +61,6 @@ func TestFramesArePyAVs(t *testing.T) {
 			if name == "no-order.mp4" || name == "refresh.mp4" {
 				read = video.Read
 			}
-			var buffer []byte
 			for first := range file.Times {
 				for _, stride := range []int{1 + first%4, 15} {
 					var numbers []int
@@ -69,7 +68,7 @@ func TestFramesArePyAVs(t *testing.T) {
 						numbers = append(numbers, number)
 					}
 					got := make([][]byte, len(numbers))
-					err := read(numbers, &buffer, func(place int, pixels picture.Pixels) { got[place] = upright(pixels, video.Origin) })
+					err := read(numbers, func(place int, pixels picture.Pixels) { got[place] = upright(pixels, video.Origin) })
 					check.True(t, err == nil, "frames %v: %v", numbers, err)
 					for place, number := range numbers {
 						distance := videos.Distance(got[place], file.Frame(number))
@@ -104,7 +103,7 @@ func TestSoundIsPyAVsFromAnyPlace(t *testing.T) {
 			check.NoError(t, err)
 			defer sound.Close()
 			check.Equal(t, [2]int{sound.Rate, sound.Channels}, [2]int{file.Rate, 2})
-			check.True(t, math.Abs(sound.Start) < 0.01, "it starts at %v", sound.Start)
+			check.True(t, math.Abs(sound.Runs[0].Start) < 0.01, "it starts at %v", sound.Runs[0].Start)
 			length := len(want) / 2
 			if written, isMP4 := map[string]int{"h264.mp4": 96160, "h264.mov": 96160, "sound.m4a": 220941}[name]; isMP4 {
 				check.True(t, math.Abs(float64(int(sound.Frames)-written)) <= float64(file.Rate)/1000, "%d frames, want %d", sound.Frames, written)
@@ -127,14 +126,14 @@ func TestMissingTracks(t *testing.T) {
 	all := videos.All(t)
 	_, err := ffmpeg.OpenSound(all["av1.mp4"].Data)
 	check.True(t, errors.Is(err, ffmpeg.ErrNoSound), "got %v", err)
-	_, err = ffmpeg.Probe(all["sound.m4a"].Data)
+	_, err = ffmpeg.Probe(all["sound.m4a"].Data, nil)
 	check.True(t, errors.Is(err, ffmpeg.ErrNoVideo), "got %v", err)
 }
 
 func TestCutFilesAreRefused(t *testing.T) {
 	for name, file := range videos.All(t) {
 		for _, size := range []int{0, 5, 30, len(file.Data) / 3, len(file.Data) * 9 / 10, len(file.Data) - 1} {
-			_, err := ffmpeg.Probe(file.Data[:size])
+			_, err := ffmpeg.Probe(file.Data[:size], nil)
 			if file.Times == nil {
 				_, err = ffmpeg.OpenSound(file.Data[:size])
 			}
@@ -149,9 +148,9 @@ func TestDamageIsReported(t *testing.T) {
 		from, to := bytes.Index(data, []byte("mdat")), bytes.Index(data, []byte("moov"))
 		clear(data[(from+to)/2 : to-100])
 		check.ErrorContains(t, ffmpeg.Check(data), "damaged")
-		video, err := ffmpeg.OpenVideo(data)
+		video, err := ffmpeg.OpenVideo(data, nil)
 		check.NoError(t, err)
-		check.ErrorContains(t, video.Read([]int{30, 33}, new([]byte), func(int, picture.Pixels) {}), "damaged")
+		check.ErrorContains(t, video.Read([]int{30, 33}, func(int, picture.Pixels) {}), "damaged")
 		video.Close()
 	}
 }
@@ -169,13 +168,13 @@ func TestChangedBytesLoseNoFrame(t *testing.T) {
 				_, _ = sound.Read(make([]float32, 4000), 50000)
 				sound.Close()
 			}
-			video, err := ffmpeg.OpenVideo(data)
+			video, err := ffmpeg.OpenVideo(data, nil)
 			if err != nil {
 				continue
 			}
 			numbers := slices.Compact([]int{0, len(video.Times) / 2, len(video.Times) - 1})
 			seen := make([]bool, len(numbers))
-			err = video.Read(numbers, new([]byte), func(place int, _ picture.Pixels) { seen[place] = true })
+			err = video.Read(numbers, func(place int, _ picture.Pixels) { seen[place] = true })
 			check.True(t, err != nil || !slices.Contains(seen, false), "%s: of frames %v came %v", name, numbers, seen)
 			video.Close()
 		}
@@ -186,13 +185,13 @@ func TestLimitsAreReadFromTheHeader(t *testing.T) {
 	plain := videos.All(t)["bt709.mp4"].Data
 	wide := bytes.Clone(plain)
 	binary.BigEndian.PutUint16(wide[bytes.LastIndex(wide, []byte("avc1"))+28:], 9000)
-	_, err := ffmpeg.Probe(wide)
+	_, err := ffmpeg.Probe(wide, nil)
 	check.ErrorContains(t, err, "9000x64", "8192")
 
 	slow := bytes.Clone(plain)
 	binary.BigEndian.PutUint32(slow[bytes.Index(slow, []byte("stts"))+16:], 1<<26)
 	slow = bytes.Replace(slow, []byte("edts"), []byte("free"), 1)
-	_, err = ffmpeg.Probe(slow)
+	_, err = ffmpeg.Probe(slow, nil)
 	check.ErrorContains(t, err, "12 hours")
 }
 
@@ -204,7 +203,7 @@ func TestPlaylistsOpenNothing(t *testing.T) {
 	check.NoError(t, os.WriteFile(path, data, 0o666))
 	for _, list := range []string{"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nPLACE\n#EXT-X-ENDLIST\n", "ffconcat version 1.0\nfile 'PLACE'\n"} {
 		for _, place := range []string{server.URL + "/a.mp4", path} {
-			_, err := ffmpeg.Probe([]byte(strings.Replace(list, "PLACE", place, 1)))
+			_, err := ffmpeg.Probe([]byte(strings.Replace(list, "PLACE", place, 1)), nil)
 			check.ErrorContains(t, err, "not MP4")
 		}
 	}

@@ -37,21 +37,25 @@ const (
 	ioBuffer                                   = 8
 	formatIO, formatStreamCount, formatStreams = 32, 44, 48
 
-	parametersType, parametersCodec, parametersExtra, parametersExtraSize = 0, 4, 16, 24
+	parametersType, parametersCodec, parametersTag, parametersExtra, parametersExtraSize = 0, 4, 8, 16, 24
 
-	packetPTS, packetSize, packetStream, packetFlags, packetDuration, packetPosition = 8, 32, 36, 40, 64, 72
+	packetPTS, packetDTS, packetData, packetSize, packetStream, packetFlags, packetDuration, packetPosition = 8, 16, 24, 32, 36, 40, 64, 72
 
 	frameStrides, framePlanes, frameWidth, frameHeight, frameSamples, frameFormat = 64, 96, 104, 108, 112, 116
 
-	videoTrack, soundTrack           = 0, 1
-	defaultTrack, coverPicture       = 1, 0x400
-	discardUnreferenced, discardAll  = 8, 48
-	keyFlag, corruptFlag, hiddenFlag = 1, 2, 4
-	corruptFrame                     = 1
-	displayMatrix                    = 5
-	rgb24, fullRange, bilinear       = 2, 2, 2
-	seekBackward, logNothing         = 1, -8
-	endOfFile, noTime                = -0x20464f45, -1 << 63
+	transferAfterRange, frameSideDataContent = 8, 8
+
+	videoTrack, soundTrack            = 0, 1
+	defaultTrack, coverPicture        = 1, 0x400
+	discardUnreferenced, discardAll   = 8, 48
+	keyFlag, corruptFlag, hiddenFlag  = 1, 2, 4
+	corruptFrame                      = 1
+	displayMatrix, frameDisplayMatrix = 5, 6
+	skipSamples, cropping             = 11, 36 // the latter since 7.1
+	transferPQ, transferHLG           = 16, 18
+	rgb24, fullRange, bilinear        = 2, 2, 2
+	seekBackward, seekByte            = 1, 2
+	endOfFile, noTime                 = -0x20464f45, -1 << 63
 )
 
 // member points into one of FFmpeg's structs.

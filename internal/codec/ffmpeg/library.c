@@ -2,10 +2,15 @@
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "library.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #define DEFINE(result, name, parameters, arguments) result(*shardctl_##name) parameters;
 ALL_FUNCTIONS(DEFINE)
@@ -62,6 +67,45 @@ static int64_t seek_memory(shardctl_ffmpeg_file *file, int64_t offset, int whenc
 // The buffer is small because a read that is larger than it goes straight to its packet.
 void *shardctl_ffmpeg_reader(shardctl_ffmpeg_file *file) {
 	return ff_avio_alloc_context(ff_av_malloc(BUFFER_BYTES), BUFFER_BYTES, 0, file, read_memory, NULL, seek_memory);
+}
+
+// Everything runs on the caller's thread, so this is whose call a line of the log belongs to.
+static _Thread_local shardctl_ffmpeg_file *listener;
+static _Thread_local void *callee; // the demuxer or the decoder, and not a parser that it calls
+
+static void on_log(void *source, int level, const char *format, va_list arguments) {
+	enum { ERROR = 16 };
+	shardctl_ffmpeg_file *file = listener;
+	if (!file || level > ERROR) return;
+	char line[sizeof file->complaint];
+	vsnprintf(line, sizeof line, format, arguments);
+	if (source == callee && !file->complaint[0]) strcpy(file->complaint, line);
+	if (strstr(line, "exceeds")) sscanf(line, "%*s size %dx%d", &file->refused_width, &file->refused_height);
+}
+
+#define LISTENING(object, call) \
+	listener = file, callee = object; \
+	int code = call; \
+	listener = NULL; \
+	return code
+
+int shardctl_ffmpeg_open(shardctl_ffmpeg_file *file, void *demuxer) {
+	ff_av_log_set_callback(on_log); // anew each time, since another library in the process may have set its own
+	LISTENING(file->format, ff_avformat_open_input(&file->format, "", demuxer, NULL));
+}
+
+int shardctl_ffmpeg_read(shardctl_ffmpeg_file *file, void *packet) {
+	ff_av_packet_unref(packet);
+	LISTENING(file->format, ff_av_read_frame(file->format, packet));
+}
+
+int shardctl_ffmpeg_send(shardctl_ffmpeg_file *file, void *decoder, void *packet) { LISTENING(decoder, ff_avcodec_send_packet(decoder, packet)); }
+int shardctl_ffmpeg_receive(shardctl_ffmpeg_file *file, void *decoder, void *frame) { LISTENING(decoder, ff_avcodec_receive_frame(decoder, frame)); }
+
+void shardctl_ffmpeg_trim(void) {
+#ifdef __GLIBC__
+	malloc_trim(0);
+#endif
 }
 
 void shardctl_ffmpeg_set_colors(void *scaler, int space, int is_full) {

@@ -22,7 +22,7 @@ import (
 	"github.com/shardctl/shardctl/internal/codec/libfiles"
 )
 
-// Release loads FFmpeg and names its version. Its error is ErrUnavailable.
+// Release loads FFmpeg and names its version. Its error is libfiles.ErrMissing.
 func Release() (string, error) { return load() }
 
 var load = sync.OnceValues(func() (string, error) {
@@ -35,15 +35,14 @@ var load = sync.OnceValues(func() (string, error) {
 	for _, file := range files {
 		err := loadFrom(file)
 		if err == nil {
-			C.ff_av_log_set_level(logNothing)
 			return "FFmpeg " + C.GoString(C.ff_av_version_info()), nil
 		}
 		if isAbsent := strings.HasPrefix(err.Error(), file+": cannot open"); !isAbsent || len(files) == 1 {
 			reason = cmp.Or(reason, err)
 		}
 	}
-	return "", fmt.Errorf("%w, of version 4.4, 5.1, 6.1, 7, 8 or 9: %w (install the package ffmpeg with apt, conda or brew; SHARDCTL_LIBAVFORMAT names a libavformat that lies elsewhere)",
-		ErrUnavailable, cmp.Or(reason, errors.New("libavformat was not found")))
+	return "", fmt.Errorf("%w: videos and M4A sound need FFmpeg's libraries, of version 4.4, 5.1, 6.1, 7, 8 or 9: %w (install the package ffmpeg with apt, conda or brew; SHARDCTL_LIBAVFORMAT names a libavformat that lies elsewhere)",
+		libfiles.ErrMissing, cmp.Or(reason, errors.New("libavformat was not found")))
 })
 
 func loadFrom(file string) error {

@@ -3,10 +3,14 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+typedef struct {
+	int above, below;
+} shardctl_ffmpeg_ratio;
+
 #define FORMAT_FUNCTIONS(X) \
 	X(unsigned, avformat_version, (void), ()) \
 	X(const char *, av_version_info, (void), ()) \
-	X(void, av_log_set_level, (int level), (level)) \
+	X(void, av_log_set_callback, (void *callback), (callback)) \
 	X(int, av_strerror, (int code, char *text, size_t size), (code, text, size)) \
 	X(void *, av_malloc, (size_t size), (size)) \
 	X(void, av_free, (void *memory), (memory)) \
@@ -15,7 +19,13 @@
 	X(int, av_opt_get_int, (void *object, const char *name, int flags, int64_t *value), (object, name, flags, value)) \
 	X(void *, av_frame_alloc, (void), ()) \
 	X(void, av_frame_free, (void **frame), (frame)) \
+	X(void *, av_frame_get_side_data, (void *frame, int type), (frame, type)) \
+	X(int, av_image_get_buffer_size, (int format, int width, int height, int alignment), (format, width, height, alignment)) \
+	X(void *, av_packet_get_side_data, (void *packet, int type, void *size), (packet, type, size)) \
+	X(int, av_get_audio_frame_duration2, (void *parameters, int bytes), (parameters, bytes)) \
+	X(shardctl_ffmpeg_ratio, av_guess_sample_aspect_ratio, (void *format, void *stream, void *frame), (format, stream, frame)) \
 	X(void *, av_packet_alloc, (void), ()) \
+	X(void, av_shrink_packet, (void *packet, int size), (packet, size)) \
 	X(void, av_packet_unref, (void *packet), (packet)) \
 	X(void, av_packet_free, (void **packet), (packet)) \
 	X(void *, avio_alloc_context, (void *buffer, int size, int writes, void *file, void *read, void *write, void *seek), (buffer, size, writes, file, read, write, seek)) \
@@ -65,7 +75,20 @@ const char *shardctl_ffmpeg_path(void);
 typedef struct {
 	const uint8_t *data;
 	int64_t size, place;
+	// FFmpeg tells some things only in its log: that it has skipped damage, and the size of a frame past max_pixels.
+	void *format;
+	char complaint[160];
+	int refused_width, refused_height;
 } shardctl_ffmpeg_file;
+
+// These are FFmpeg's calls, with the log going to the file. The second first frees what the packet held.
+int shardctl_ffmpeg_open(shardctl_ffmpeg_file *file, void *demuxer);
+int shardctl_ffmpeg_read(shardctl_ffmpeg_file *file, void *packet);
+int shardctl_ffmpeg_send(shardctl_ffmpeg_file *file, void *decoder, void *packet);
+int shardctl_ffmpeg_receive(shardctl_ffmpeg_file *file, void *decoder, void *frame);
+
+// This hands the memory that a large decoder has freed back to the system.
+void shardctl_ffmpeg_trim(void);
 
 // This returns an AVIOContext that reads the file.
 void *shardctl_ffmpeg_reader(shardctl_ffmpeg_file *file);

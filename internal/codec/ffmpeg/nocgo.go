@@ -5,10 +5,11 @@ package ffmpeg
 import (
 	"fmt"
 
+	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/codec/picture"
 )
 
-var errNoCgo = fmt.Errorf("%w, which a build without cgo cannot load (build with CGO_ENABLED=1)", ErrUnavailable)
+var errNoCgo = fmt.Errorf("%w: videos and M4A sound need FFmpeg's libraries, which a build without cgo cannot load (build with CGO_ENABLED=1)", libfiles.ErrMissing)
 
 // Release fails without cgo.
 func Release() (string, error) { return "", errNoCgo }
@@ -16,14 +17,17 @@ func Release() (string, error) { return "", errNoCgo }
 // Check fails without cgo.
 func Check([]byte) error { return errNoCgo }
 
+// HasNoVideo cannot tell without cgo.
+func HasNoVideo([]byte) bool { return false }
+
 // Video cannot be opened without cgo.
 type Video struct{ Info }
 
 // OpenVideo fails without cgo.
-func OpenVideo([]byte) (*Video, error) { return nil, errNoCgo }
+func OpenVideo([]byte, Reserve) (*Video, error) { return nil, errNoCgo }
 
 // Read fails without cgo.
-func (*Video) Read([]int, *[]byte, func(int, picture.Pixels)) error { return errNoCgo }
+func (*Video) Read([]int, func(int, picture.Pixels)) error { return errNoCgo }
 
 // Close does nothing.
 func (*Video) Close() {}
@@ -32,7 +36,7 @@ func (*Video) Close() {}
 type Sound struct {
 	Rate, Channels int
 	Frames         int64
-	Start          float64
+	Runs           []Run
 }
 
 // OpenSound fails without cgo.

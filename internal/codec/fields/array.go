@@ -6,6 +6,8 @@ import (
 	"slices"
 )
 
+var le = binary.LittleEndian
+
 // Array is an array of numbers, in this machine's byte order and with its last dimension contiguous.
 type Array struct {
 	DType string // NumPy's name: bool, int8 to int64, uint8 to uint64, float16 to float64, complex64 or complex128

@@ -93,10 +93,7 @@ func decode(kind Kind, data []byte, reserve Reserve) (any, error) {
 	case Ten:
 		return parseTen(data)
 	case WAV:
-		if err := reserve(2 * int64(len(data))); err != nil { // 16 bits become floats
-			return nil, err
-		}
-		return parseWAV(data)
+		return parseWAV(data, reserve)
 	}
 	return data, nil
 }

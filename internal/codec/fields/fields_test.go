@@ -55,13 +55,15 @@ func packed(values ...any) string {
 	return string(out)
 }
 
+const wavPCM, wavFloat, wavExtensible = 1, 3, 0xfffe
+
 // wav makes a mono file at 8 kHz, with a chunk of odd length before the sound.
 func wav(tag, bits uint16, extension string, size uint32, samples string) string {
 	format := packed(tag, uint16(1), uint32(8000), uint32(1000*bits), bits/8, bits, extension)
 	return packed("RIFF", size, "WAVEfmt ", uint32(len(format)), format, "LIST", uint32(3), "abc\x00", "data", size, samples)
 }
 
-func sound(samples ...float32) Audio {
+func audio(samples ...float32) Audio {
 	return Audio{Array{"float32", []int{len(samples), 1}, []byte(packed(samples))}, 8000}
 }
 
@@ -92,13 +94,13 @@ var good = []struct {
 	{"bin.gz", gzipped("raw"), []byte("raw")},
 	{"npy", npy(`{"shape":(1L,),"fortran_order":False,"descr":">u2"}`, "\x01\x02"), Array{"uint16", []int{1}, []byte{2, 1}}},
 	{"ten", packed(tenMagic, int64(24), "u1", make([]byte, 62), tenMagic, int64(1), "x"), []Array{{"uint8", []int{}, []byte("x")}}},
-	{"wav", wav(wavPCM, 16, "", 4, sound16+"id3 trailer"), sound(0.5, -1)},
-	{"wav", wav(wavPCM, 16, "", 0, sound16), sound(0.5, -1)},
-	{"wav", wav(wavPCM, 16, "", 0x7ffff000, sound16), sound(0.5, -1)},
-	{"wav", wav(wavPCM, 16, "", math.MaxUint32, sound16), sound(0.5, -1)},
-	{"wav", packed("RF64", int32(-1), "WAVEds64", uint32(16), int64(0), int64(4), wav(wavPCM, 16, "", math.MaxUint32, sound16+"more")[12:]), sound(0.5, -1)},
-	{"wav", wav(wavFloat, 64, "", 8, packed(0.25)), sound(0.25)},
-	{"wav", wav(wavExtensible, 32, packed([]uint16{22, 32, 4, 0, wavFloat}, make([]byte, 14)), 4, packed(float32(1.5))), sound(1.5)},
+	{"wav", wav(wavPCM, 16, "", 4, sound16+"id3 trailer"), audio(0.5, -1)},
+	{"wav", wav(wavPCM, 16, "", 0, sound16), audio(0.5, -1)},
+	{"wav", wav(wavPCM, 16, "", 0x7ffff000, sound16), audio(0.5, -1)},
+	{"wav", wav(wavPCM, 16, "", math.MaxUint32, sound16), audio(0.5, -1)},
+	{"wav", packed("RF64", int32(-1), "WAVEds64", uint32(16), int64(0), int64(4), wav(wavPCM, 16, "", math.MaxUint32, sound16+"more")[12:]), audio(0.5, -1)},
+	{"wav", wav(wavFloat, 64, "", 8, packed(0.25)), audio(0.25)},
+	{"wav", wav(wavExtensible, 32, packed([]uint16{22, 32, 4, 0, wavFloat}, make([]byte, 14)), 4, packed(float32(1.5))), audio(1.5)},
 }
 
 var bad = []struct{ field, data, cause string }{
@@ -129,9 +131,9 @@ var bad = []struct{ field, data, cause string }{
 	{"npz", npz(zip.Deflate, 200<<20, "x"), "cannot hold"},
 	{"npz", npz(zip.Store, 1, "x"), "checksum"},
 	{"ten", packed(tenMagic, int64(1<<50)), "cut short"},
-	{"wav", "fLaC", "not a WAV file"},
+	{"wav", "<html>", "it is not FLAC"},
 	{"wav", wav(wavPCM, 16, "", 400, sound16), "cut short"},
-	{"wav", wav(0x55, 16, "", 4, sound16), "format 0x55"},
+	{"wav", wav(0x55, 16, "", 4, sound16), "says that it holds MP3"},
 }
 
 func TestValues(t *testing.T) {

@@ -2,10 +2,14 @@
 package libfiles
 
 import (
+	"errors"
 	"os"
 	"runtime"
 	"strings"
 )
+
+// ErrMissing means that a library cannot be loaded, which is no fault of a sample.
+var ErrMissing = errors.New("a library is missing")
 
 // For lists a library's files for these ABI versions, or else the one that the variable SHARDCTL_<NAME> names.
 func For(name string, versions ...string) (files []string) {

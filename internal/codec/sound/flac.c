@@ -13,10 +13,12 @@
 static void *(*new)(void), (*delete)(void *);
 static int (*init_stream)(void *, void *read, void *seek, void *tell, void *length, void *eof, void *write, void *metadata, void *error, void *reader);
 static int (*process_single)(void *), (*seek_absolute)(void *, uint64_t frame), (*get_state)(void *);
+static int (*get_decode_position)(void *, uint64_t *at);
 
 bool sound_load_flac(const char *file) {
 	void *library = file ? dlopen(file, RTLD_NOW | RTLD_LOCAL) : sound_sndfile_library;
-	return library && FIND(new) && FIND(delete) && FIND(init_stream) && FIND(process_single) && FIND(seek_absolute) && FIND(get_state);
+	return library && FIND(new) && FIND(delete) && FIND(init_stream) && FIND(process_single) && FIND(seek_absolute) && FIND(get_state) &&
+	       FIND(get_decode_position);
 }
 
 enum { most_channels = 8 };
@@ -42,6 +44,13 @@ static int on_read(void *decoder, char *dst, size_t *count, reader *r) {
 	uint64_t size = r->file->size, left = r->at < size ? size - r->at : 0;
 	if (*count > left) *count = left;
 	if (*count > 0) memcpy(dst, r->file->data + r->at, *count);
+	// libFLAC goes by the length in the header, which ends at this byte, so that is made the true one.
+	enum { length_ends = 25 };
+	for (uint64_t at = length_ends - 4; at <= length_ends; at++) {
+		if (at < r->at || at >= r->at + *count) continue;
+		char *byte = dst + (at - r->at), kept = at == length_ends - 4 ? *byte & 0xf0 : 0;
+		*byte = kept | r->file->frames >> 8 * (length_ends - at);
+	}
 	r->at += *count;
 	return *count == 0; // the end of the stream
 }
@@ -91,6 +100,11 @@ const char *sound_flac_read(sound_file *f, int64_t seek_to, float *dst, int64_t 
 		else interleave(dst + f->channels * done, r, f->channels, count);
 		r->used += count, done += count;
 	}
+	// The parts of a joined file each count from 0, so that the last one's numbers give too short a length.
+	uint64_t end;
+	if (!r->error && r->next_frame == (uint64_t)f->frames && get_decode_position(r->decoder, &end) && end + 4 < (uint64_t)f->size &&
+	    (f->data[end] == (char)0xff || !memcmp(f->data + end, "fLaC", 4)))
+		r->error = "blocks follow its last one, as in files that were joined without being encoded anew";
 	*frames = done;
 	return r->error;
 }

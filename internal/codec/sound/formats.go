@@ -1,126 +1,84 @@
 package sound
 
 import (
-	"bytes"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/codec/container"
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
-	"github.com/shardctl/shardctl/internal/codec/fields"
 )
 
 // IsField reports whether a field's name says that it is sound.
 func IsField(name string) bool {
-	return slices.Contains([]string{"flac", "wav", "wave", "mp3", "ogg", "oga", "opus", "m4a", "aac", "mka", "audio"}, name[strings.LastIndexByte(name, '.')+1:])
+	return slices.Contains([]string{"flac", "wav", "wave", "sph", "mp3", "ogg", "oga", "opus", "m4a", "aac", "mka", "audio"}, name[strings.LastIndexByte(name, '.')+1:])
 }
 
-// MediaType tells the format from the content, as a browser names it. It is empty for what is left to FFmpeg.
+// MediaType is what a browser calls the file, or empty where not all of them play it.
 func MediaType(data []byte) string {
-	start := afterTags(data)
-	has := func(at int, text string) bool { return len(start) > at && bytes.HasPrefix(start[at:], []byte(text)) }
-	switch {
-	case has(0, "fLaC"):
-		return flac
-	case has(0, "OggS"):
-		return ogg
-	case (has(0, "RIFF") || has(0, "RF64")) && has(8, "WAVE"):
-		return wav
-	case len(start) > 2 && start[0] == 0xff && start[1]&0xe0 == 0xe0 && start[1]&6 != 0 && start[1]&6 != 6: // layer II or III; layer I looks like UTF-16
-		return mp3
-	}
-	return ""
+	format, _ := container.Identify(data)
+	return map[container.Format]string{container.FLAC: "audio/flac", container.Ogg: "audio/ogg", container.MP3: "audio/mpeg"}[format]
 }
 
-const (
-	flac = "audio/flac"
-	ogg  = "audio/ogg"
-	wav  = "audio/wav"
-	mp3  = "audio/mpeg"
-)
-
-// afterTags skips ID3v2 tags, and the zeros that some programs pad them with.
-func afterTags(data []byte) []byte {
-	for len(data) >= 10 && string(data[:3]) == "ID3" {
-		size := 10 + int(data[6])<<21 + int(data[7])<<14 + int(data[8])<<7 + int(data[9])
-		if hasFooter := data[5]&0x10 != 0; hasFooter {
-			size += 10
-		}
-		data = bytes.TrimLeft(data[min(size, len(data)):], "\x00")
-	}
-	return data
+// Recognizes reports whether a file begins as one that may hold sound.
+func Recognizes(data []byte) bool {
+	format, _ := container.Identify(data)
+	return format != container.Unknown && format != container.GIF
 }
 
-// open chooses the library by the content, so that none of them guesses at what is not sound.
-func open(data []byte) (*Sound, error) {
-	switch start := afterTags(data); MediaType(data) {
-	case flac:
-		return openSndfile(start)
-	case wav:
-		whole, err := fields.WholeWAV(start)
-		if err != nil {
-			return nil, err
-		}
-		return openSndfile(whole)
-	case ogg:
-		if err := checkOgg(start); err != nil {
-			return nil, err
-		}
-		return openSndfile(start)
-	case mp3:
+// NeedsMiddle reports whether Seconds may look at more of a file than its two ends.
+func NeedsMiddle(data []byte) bool {
+	format, start := container.Identify(data)
+	if format != container.WAV {
+		return true
+	}
+	wave, err := container.ReadWAV(start)
+	return err != nil || wave.IsMP3()
+}
+
+// OpenAny is Open without the limits, and takes an empty sound too. It chooses the library by the content, so that none of
+// them guesses at what is not sound.
+func OpenAny(data []byte) (*Sound, error) {
+	switch format, start := container.Identify(data); format {
+	case container.FLAC:
+		return openFLAC(start)
+	case container.Ogg:
+		return openOgg(start)
+	case container.WAV:
+		return openWAV(start)
+	case container.MP3:
 		return openMP3(start)
-	}
-	if ffmpeg.Recognizes(data) {
-		track, err := ffmpeg.OpenSound(data)
-		if err != nil {
+	case container.Sphere:
+		if _, err := container.Check(format, start); err != nil {
 			return nil, err
 		}
-		return &Sound{Rate: track.Rate, Channels: track.Channels, Frames: track.Frames, start: track.Start, decoder: track}, nil
-	}
-	if len(data) == 0 {
-		return nil, errEmpty
-	}
-	return nil, fmt.Errorf("it is not FLAC, MP3, Ogg, WAV, M4A or a video: it begins with %.12q", data)
-}
-
-// checkOgg walks the pages, since libsndfile takes a file that lacks some for a shorter sound, and reads only the first
-// of several streams.
-func checkOgg(data []byte) error {
-	const headerBytes, isLastPage = 27, 4
-	if len(data) > headerBytes && bytes.HasPrefix(data[headerBytes+1:], []byte("\x7fFLAC")) {
-		return errors.New("it is FLAC inside Ogg, which is not supported (convert it to plain FLAC)")
-	}
-	first, hasEnded := data, false
-	for page := uint32(0); len(data) >= headerBytes && string(data[:4]) == "OggS"; page++ {
-		segments := data[headerBytes:min(headerBytes+int(data[26]), len(data))]
-		size := headerBytes + int(data[26])
-		for _, length := range segments {
-			size += int(length)
+		return openSndfile(start, seeks{})
+	case container.Unknown:
+		if len(data) == 0 {
+			return nil, errEmpty
 		}
-		switch {
-		case size > len(data):
-			return errors.New("the Ogg file is cut short within a page")
-		case hasEnded || !bytes.Equal(data[14:18], first[14:18]):
-			return errors.New("the Ogg file holds several streams (store each in a file of its own)")
-		case page > 2 && binary.LittleEndian.Uint32(data[18:]) != page:
-			return fmt.Errorf("the Ogg file lacks its page %d", page)
-		}
-		data, hasEnded = data[size:], data[5]&isLastPage != 0
+		return nil, fmt.Errorf("it is not FLAC, MP3, Ogg, WAV, SPHERE, M4A or a video: it begins with %.12q", data)
 	}
-	if !hasEnded {
-		return errors.New("the Ogg file is cut short or damaged: its last page was not found")
+	track, err := ffmpeg.OpenSound(data)
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	return &Sound{Rate: track.Rate, Channels: track.Channels, Frames: track.Frames, runs: track.Runs, decoder: track}, nil
 }
 
-// statesLength reports whether an MP3 file begins with a Xing or Info frame that counts the others.
-func statesLength(data []byte) bool {
-	return slices.ContainsFunc([]int{13, 21, 36}, func(at int) bool {
-		return len(data) >= at+8 && (string(data[at:at+4]) == "Xing" || string(data[at:at+4]) == "Info") && data[at+7]&1 != 0
-	})
+// seeks says how to get to a frame with libsndfile.
+type seeks struct {
+	first, end int64 // a FLAC file's numbers for its first frame, and for the one after its last
+	// For Vorbis, a seek lands at a wrong place on the last page, and sometimes where it follows a read. So it is made in a
+	// fresh decoder and not past latest, and decoding does the rest.
+	isVorbis bool
+	latest   int64
 }
 
-// Recognizes reports whether a file begins as one that Open takes.
-func Recognizes(data []byte) bool { return MediaType(data) != "" || ffmpeg.Recognizes(data) }
+func openFLAC(data []byte) (*Sound, error) {
+	first, end, err := container.ReadFLAC(data)
+	if err != nil {
+		return nil, err
+	}
+	return openSndfile(data, seeks{first: first, end: end})
+}

@@ -61,7 +61,7 @@ const char *sound_sndfile_open(sound_file *f) {
 	enum { for_reading = 0x10 };
 	sf_info info = {0};
 	if (!(f->handle = sf_open_virtual(&sf_memory, for_reading, &info, f))) return sndfile_failure(NULL);
-	f->frames = info.frames, f->rate = info.rate, f->channels = info.channels, f->format = info.format;
+	f->frames = info.frames, f->rate = info.rate, f->channels = info.channels, f->format = info.format, f->can_seek = info.seekable;
 	return NULL;
 }
 
@@ -98,13 +98,7 @@ bool sound_load_mpg123(const char *file) {
 	       FIND(mpg123_read) && FIND(mpg123_errcode) && FIND(mpg123_plain_strerror) && FIND(mpg123_delete) && mpg123_init() == 0;
 }
 
-// mpg123 reads a frame's header of four bytes and then its body, and drops a frame whose body is cut short.
-static int64_t mpg123_memory_read(void *file, void *dst, size_t count) {
-	size_t got = memory_read(dst, count, file);
-	((sound_file *)file)->ends_within_frame |= count > 4 && got < count;
-	return got;
-}
-
+static int64_t mpg123_memory_read(void *file, void *dst, size_t count) { return memory_read(dst, count, file); }
 static int64_t mpg123_memory_seek(void *file, int64_t offset, int whence) { return memory_seek(offset, whence, file); }
 
 static const char *mpg123_failure(void *handle) {
@@ -123,7 +117,7 @@ const char *sound_mpg123_open(sound_file *f) {
 	    mpg123_getformat(h, &rate, &f->channels, &f->format))
 		return mpg123_failure(h);
 	if (f->format != float32) return "this build of mpg123 does not give float32";
-	f->rate = rate, f->stated_frames = mpg123_length(h), f->ends_within_frame = false;
+	f->rate = rate, f->stated_frames = mpg123_length(h);
 	return mpg123_scan(h) || (f->frames = mpg123_length(h)) < 0 ? mpg123_failure(h) : NULL;
 }
 

@@ -15,11 +15,11 @@ import (
 	"fmt"
 	"math"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"unsafe"
 
+	"github.com/shardctl/shardctl/internal/codec/container"
 	"github.com/shardctl/shardctl/internal/codec/libfiles"
 )
 
@@ -34,12 +34,12 @@ func loader(name, versions, debian, conda string, load func(file *C.char) C.bool
 			}
 		}
 		return fmt.Errorf("%w: %s (install it with `apt install %s` or `conda install -c conda-forge %s`, or name its file in SHARDCTL_%s)",
-			errUnavailable, name, debian, conda, strings.ToUpper(name))
+			libfiles.ErrMissing, name, debian, conda, strings.ToUpper(name))
 	})
 }
 
 var (
-	// LoadDecoder loads libsndfile, which reads all but MP3, M4A and videos.
+	// LoadDecoder loads libsndfile, which reads FLAC, Ogg, SPHERE and compressed WAV.
 	LoadDecoder = loader("libsndfile", "1", "libsndfile1", "libsndfile", func(file *C.char) C.bool { return C.sound_load_sndfile(file) })
 	// LoadResampler loads soxr.
 	LoadResampler = loader("libsoxr", "0", "libsoxr0", "soxr", func(file *C.char) C.bool { return C.sound_load_soxr(file) })
@@ -54,28 +54,26 @@ type file struct {
 	c      *C.sound_file
 	isMP3  bool
 	pinner runtime.Pinner
-	next   int64 // the frame that a read gives without a seek
+	seeks
+	next int64 // the frame that a read gives without a seek
 }
 
 func openFile(data []byte, isMP3 bool) (*file, *Sound, error) {
 	f := &file{c: (*C.sound_file)(C.calloc(1, C.sizeof_sound_file)), isMP3: isMP3}
 	f.pinner.Pin(&data[0])
 	f.c.data, f.c.size = (*C.char)(unsafe.Pointer(&data[0])), C.int64_t(len(data))
-	var message *C.char
-	if isMP3 {
-		message = C.sound_mpg123_open(f.c)
-	} else {
-		message = C.sound_sndfile_open(f.c)
-	}
-	err := damage(message)
-	if err == nil && f.c.frames == 0 {
-		err = errEmpty
-	}
-	if err != nil {
+	if err := f.open(); err != nil {
 		f.Close()
 		return nil, nil, err
 	}
 	return f, &Sound{Rate: int(f.c.rate), Channels: int(f.c.channels), Frames: int64(f.c.frames), decoder: f}, nil
+}
+
+func (f *file) open() error {
+	if f.isMP3 {
+		return damage(C.sound_mpg123_open(f.c))
+	}
+	return damage(C.sound_sndfile_open(f.c))
 }
 
 func damage(message *C.char) error {
@@ -85,20 +83,26 @@ func damage(message *C.char) error {
 	return fmt.Errorf("the file is cut short or damaged: %s", strings.TrimSuffix(strings.TrimPrefix(C.GoString(message), "Error : "), "."))
 }
 
-func openSndfile(data []byte) (*Sound, error) {
-	if err := LoadDecoder(); err != nil {
+func openSndfile(data []byte, how seeks) (*Sound, error) {
+	err, isFLAC := LoadDecoder(), how.end > 0
+	if err == nil && isFLAC {
+		err = loadFLAC()
+	}
+	if err != nil {
 		return nil, err
 	}
-	if MediaType(data) == flac {
-		if err := loadFLAC(); err != nil {
-			return nil, err
-		}
+	f, s, err := openFile(data, false)
+	if err != nil {
+		return nil, err
 	}
-	_, s, err := openFile(data, false)
-	if err == nil && s.Frames == math.MaxInt64 { // FLAC that was written to a pipe
-		s.Frames = 0
+	if f.seeks = how; isFLAC {
+		f.c.frames, s.Frames = C.int64_t(how.end), how.end-how.first
 	}
-	return s, err
+	if s.Frames < 0 || s.Frames == math.MaxInt64 {
+		f.Close()
+		return nil, errors.New("the file is cut short or damaged: its length cannot be found")
+	}
+	return s, nil
 }
 
 // openMP3 calls mpg123 itself. Through libsndfile it would print warnings, and end a file that does not state its length
@@ -107,17 +111,17 @@ func openMP3(data []byte) (*Sound, error) {
 	if err := loadMP3(); err != nil {
 		return nil, err
 	}
+	data, err := container.Check(container.MP3, data)
+	if err != nil {
+		return nil, err
+	}
 	f, s, err := openFile(data, true)
 	if err != nil {
 		return nil, err
 	}
 	// Where frames are lacking, mpg123 stops trimming the encoder's padding, so the count may even rise.
 	const granule = 576
-	isWhole := !bool(f.c.ends_within_frame)
-	if surplus := f.c.frames - f.c.stated_frames; statesLength(data) {
-		isWhole = surplus >= 0 && surplus%granule == 0
-	}
-	if !isWhole {
+	if surplus := f.c.frames - f.c.stated_frames; container.CountsItsFrames(data) && (surplus < 0 || surplus%granule != 0) {
 		f.Close()
 		return nil, errors.New("the MP3 file is cut short or damaged: some of its frames are missing")
 	}
@@ -126,15 +130,32 @@ func openMP3(data []byte) (*Sound, error) {
 
 func floats(values []float32) *C.float { return (*C.float)(unsafe.SliceData(values)) }
 
-// These are parts of libsndfile's format.
-const (
-	encodingBits = 0xffff
-	float32Bits  = 6
-	float64Bits  = 7
-)
-
 func (f *file) Read(dst []float32, first int64) (int, error) {
-	frames, seekTo := C.int64_t(len(dst)/int(f.c.channels)), C.int64_t(first)
+	from := first // where decoding begins
+	if f.isVorbis {
+		from = min(first, f.latest)
+	} else if !f.isMP3 && !bool(f.c.can_seek) { // GSM and some kinds of ADPCM depend on all that came before
+		from = 0
+	}
+	if f.next >= from && f.next <= first {
+		from = f.next
+	} else if f.next > 0 && !f.isMP3 && (f.isVorbis || !bool(f.c.can_seek)) {
+		C.sound_sndfile_close(f.c)
+		f.c.at, f.next = 0, 0
+		if err := f.open(); err != nil {
+			return 0, err
+		}
+	}
+	for ; from < first; from = f.next {
+		if got, err := f.readFrom(dst[:min(len(dst), int(first-from)*int(f.c.channels))], from); got == 0 {
+			return 0, err
+		}
+	}
+	return f.readFrom(dst, first)
+}
+
+func (f *file) readFrom(dst []float32, first int64) (int, error) {
+	frames, seekTo := C.int64_t(len(dst)/int(f.c.channels)), C.int64_t(f.first+first)
 	if first == f.next {
 		seekTo = -1
 	}
@@ -148,11 +169,6 @@ func (f *file) Read(dst []float32, first int64) (int, error) {
 		return 0, damage(message)
 	}
 	f.next = first + int64(frames)
-	if encoding := f.c.format & encodingBits; encoding == float32Bits || encoding == float64Bits {
-		if slices.ContainsFunc(dst[:int(frames)*int(f.c.channels)], func(value float32) bool { return value*0 != 0 }) {
-			return 0, errors.New("some of its samples are NaN or infinite")
-		}
-	}
 	return int(frames), nil
 }
 

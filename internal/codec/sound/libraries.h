@@ -9,7 +9,7 @@ typedef struct {
 	void *handle, *flac;
 	int64_t frames, stated_frames; // the latter is an MP3 file's, before its frames were counted
 	int rate, channels, format;
-	bool ends_within_frame; // of an MP3 file
+	bool can_seek;
 } sound_file;
 
 bool sound_load_sndfile(const char *file);

@@ -2,9 +2,13 @@
 
 package sound
 
-import "fmt"
+import (
+	"fmt"
 
-var errNoCgo = fmt.Errorf("%w: this build cannot load libsndfile (use one built with CGO_ENABLED=1)", errUnavailable)
+	"github.com/shardctl/shardctl/internal/codec/libfiles"
+)
+
+var errNoCgo = fmt.Errorf("%w: this build cannot load libsndfile (use one built with CGO_ENABLED=1)", libfiles.ErrMissing)
 
 // LoadDecoder needs cgo.
 func LoadDecoder() error { return errNoCgo }
@@ -15,5 +19,5 @@ func LoadResampler() error { return errNoCgo }
 // Resample needs cgo.
 func Resample(_, _ []float32, _ int, _, _ int64) error { return errNoCgo }
 
-func openSndfile([]byte) (*Sound, error) { return nil, errNoCgo }
-func openMP3([]byte) (*Sound, error)     { return nil, errNoCgo }
+func openSndfile([]byte, seeks) (*Sound, error) { return nil, errNoCgo }
+func openMP3([]byte) (*Sound, error)            { return nil, errNoCgo }

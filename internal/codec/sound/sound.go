@@ -3,10 +3,10 @@
 package sound
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
@@ -22,25 +22,20 @@ const (
 	MaxValues = 1 << 28
 )
 
-// blockValues is how much is decoded in one call. Memory is taken block by block, so a header that lies costs none.
+// blockValues is how much is decoded in one call.
 const blockValues = 1 << 15
 
 var (
 	// ErrTooLong is the fault of a sound that is past MaxValues.
 	ErrTooLong = fmt.Errorf("more than %d samples would be in memory at once (take a part with crop= or random-crop=)", MaxValues)
 
-	errEmpty       = errors.New("it holds no sound: the file is empty")
-	errUnavailable = errors.New("a library is missing")
+	errEmpty = errors.New("it holds no sound: the file is empty")
 )
-
-// LacksLibrary reports whether an error means that a library is missing, and not that the file is bad.
-func LacksLibrary(err error) bool {
-	return errors.Is(err, errUnavailable) || errors.Is(err, ffmpeg.ErrUnavailable)
-}
 
 // decoder is a library's open file.
 type decoder interface {
-	// Read decodes whole frames from number first on. It gives fewer than fit only at the end.
+	// Read decodes whole frames from number first on. They must be within the length that it has given, and
+	// only damage makes them fewer than fit.
 	Read(dst []float32, first int64) (frames int, err error)
 	Close()
 }
@@ -48,17 +43,20 @@ type decoder interface {
 // Sound is an open file. It reads from the bytes that it was opened with, and serves one goroutine.
 type Sound struct {
 	Rate, Channels int
-	// Frames is 0 where only decoding tells, until Select or Count has.
-	Frames int64
+	Frames         int64
 
 	decoder decoder
-	start   float64 // when the file's first frame plays, on its video's clock
-	offset  int64   // the file's frame that is now number 0. It is negative where silence comes first
+	runs    []ffmpeg.Run // nil for a file without times
+	// pieces make up a selection, and are nil for the whole. Where they overlap, the later one counts.
+	pieces []piece
 }
 
-// Open reads a file's header. Close must follow.
+// piece puts the file's frames from first up to end at another place.
+type piece struct{ first, end, place int64 }
+
+// Open finds a file's length, and decodes next to nothing. Close must follow.
 func Open(data []byte) (*Sound, error) {
-	s, err := open(data)
+	s, err := OpenAny(data)
 	switch {
 	case err != nil:
 		return nil, err
@@ -66,7 +64,9 @@ func Open(data []byte) (*Sound, error) {
 		err = fmt.Errorf("it has %d channels, and the limit is %d", s.Channels, MaxChannels)
 	case s.Rate < MinRate || s.Rate > MaxRate:
 		err = fmt.Errorf("its rate of %d Hz is outside the limits of %d to %d", s.Rate, MinRate, MaxRate)
-	case s.Frames > s.mostFrames():
+	case s.Frames == 0:
+		err = errEmpty
+	case s.Frames > MaxSeconds*int64(s.Rate):
 		err = fmt.Errorf("it lasts %d seconds, and the limit is %d", s.Frames/int64(s.Rate), MaxSeconds)
 	}
 	if err != nil {
@@ -79,136 +79,96 @@ func Open(data []byte) (*Sound, error) {
 // Close frees the decoder.
 func (s *Sound) Close() { s.decoder.Close() }
 
-func (s *Sound) mostFrames() int64 { return MaxSeconds * int64(s.Rate) }
-
-// Select narrows the sound to what plays between two times, in seconds, and makes Frames known. Where the header does
-// not give the length, that takes decoding the selection, which is then kept.
-func (s *Sound) Select(from, to float64) error {
-	frameAt := func(seconds float64) int64 { return nearest(min(seconds-s.start, MaxSeconds) * float64(s.Rate)) }
-	first, end := frameAt(from), frameAt(to)
-	if s.Frames > 0 {
-		end = min(end, s.Frames)
-	} else {
-		kept := &decoded{first: max(first, 0), channels: s.Channels}
-		count, err := s.blocks(kept.first, end, func(block []float32) error {
-			if len(kept.values)+len(block) > MaxValues {
-				return fmt.Errorf("its header does not give its length, and it has more than %d samples (store it in shorter files)", MaxValues)
-			}
-			kept.values = append(kept.values, block...)
-			return nil
-		})
-		if err != nil {
-			return err
+// Select makes the sound what plays between two times, in seconds. That is silence wherever the file has nothing.
+func (s *Sound) Select(from, to float64) {
+	runs := s.runs
+	if runs == nil {
+		runs = []ffmpeg.Run{{}}
+	}
+	frameOf := func(seconds float64, run ffmpeg.Run) int64 {
+		return int64(math.Round(min(max(seconds-run.Start, -MaxSeconds), 2*MaxSeconds) * float64(s.Rate)))
+	}
+	s.pieces = make([]piece, len(runs))
+	for i, run := range runs {
+		s.pieces[i] = piece{run.First, s.Frames, -frameOf(from, run)}
+		if i > 0 {
+			s.pieces[i-1].end = run.First
 		}
-		s.decoder.Close()
-		s.decoder, end = kept, kept.first+count
 	}
-	if end <= max(first, 0) {
-		return fmt.Errorf("it has no sound from %.3f s on", max(from, s.start))
-	}
-	s.offset, s.Frames = first, end-first
-	return nil
+	s.Frames = max(1, frameOf(to, runs[0])-frameOf(from, runs[0]))
 }
 
-// SelectAll is Select for the whole sound.
-func (s *Sound) SelectAll() error { return s.Select(s.start, s.start+MaxSeconds) }
-
-func nearest(value float64) int64 { return int64(math.Round(value)) }
-
-// Append adds the frames from first up to end to dst, with their channels side by side or else averaged.
-func (s *Sound) Append(dst []float32, first, end int64, isMono bool) ([]float32, error) {
-	channels := s.Channels
+// Read fills dst with the frames from first on, with their channels side by side or else averaged.
+func (s *Sound) Read(dst []float32, first int64, isMono bool) error {
+	channels := int64(s.Channels)
 	if isMono {
 		channels = 1
 	}
-	if (end-first)*int64(channels) > MaxValues {
-		return dst, ErrTooLong
+	if s.pieces == nil {
+		return s.decode(dst, first, int(channels))
 	}
-	first, end = first+s.offset, end+s.offset
-	if silent := min(end, 0) - first; silent > 0 {
-		dst, first = append(dst, make([]float32, int(silent)*channels)...), first+silent
-	}
-	count, err := s.blocks(first, end, func(block []float32) error {
-		if channels < s.Channels {
-			block = average(block, s.Channels)
+	clear(dst)
+	for _, p := range s.pieces {
+		from, to := max(first, p.place), min(first+int64(len(dst))/channels, p.place+p.end-p.first)
+		if from >= to {
+			continue
 		}
-		dst = append(dst, block...)
-		return nil
-	})
-	if err == nil && first+count < end {
-		err = s.endsEarly(first + count)
-	}
-	return dst, err
-}
-
-func (s *Sound) endsEarly(frame int64) error {
-	return fmt.Errorf("the file is cut short or damaged: its sound ends at %.3f s, before its header says", float64(frame)/float64(s.Rate))
-}
-
-// average mixes the channels down in place.
-func average(block []float32, channels int) []float32 {
-	frames := len(block) / channels
-	if channels == 2 { // the usual case, without the inner loop
-		for frame := range frames {
-			block[frame] = (block[2*frame] + block[2*frame+1]) / 2
+		if err := s.decode(dst[(from-first)*channels:(to-first)*channels], p.first+from-p.place, int(channels)); err != nil {
+			return err
 		}
-		return block[:frames]
 	}
-	for frame := range frames {
-		var sum float32
-		for _, value := range block[frame*channels:][:channels] {
-			sum += value
-		}
-		block[frame] = sum / float32(channels)
-	}
-	return block[:frames]
+	return nil
 }
 
 var blockPool = sync.Pool{New: func() any { return new([blockValues]float32) }}
 
-// blocks decodes from first up to end, or to the end of the file, and returns the number of frames.
-func (s *Sound) blocks(first, end int64, use func(block []float32) error) (count int64, err error) {
-	block := blockPool.Get().(*[blockValues]float32)
-	defer blockPool.Put(block)
-	for first+count < end {
-		wanted := int(min(end-first-count, int64(blockValues/s.Channels)))
-		got, err := s.decoder.Read(block[:wanted*s.Channels], first+count)
-		if err == nil {
-			err = use(block[:got*s.Channels])
+// decode is Read by the file's own numbers.
+func (s *Sound) decode(dst []float32, first int64, channels int) error {
+	unmixed := blockPool.Get().(*[blockValues]float32)
+	defer blockPool.Put(unmixed)
+	for part := range slices.Chunk(dst, max(1, blockValues/s.Channels)*channels) {
+		block, frames := part, len(part)/channels
+		if channels < s.Channels {
+			block = unmixed[:frames*s.Channels]
 		}
-		if count += int64(got); err != nil || got < wanted {
-			return count, err
+		got, err := s.decoder.Read(block, first)
+		if first += int64(got); err == nil && got < frames {
+			err = fmt.Errorf("the file is cut short or damaged: its sound ends at %.3f s, before its header says", float64(first)/float64(s.Rate))
+		}
+		if err != nil {
+			return err
+		}
+		if channels < s.Channels {
+			average(part, block, s.Channels)
 		}
 	}
-	return count, nil
-}
-
-// Count decodes the whole file without keeping it, which finds any damage, and sets Frames.
-func (s *Sound) Count() error {
-	count, err := s.blocks(0, cmp.Or(s.Frames, s.mostFrames()), func([]float32) error { return nil })
-	switch {
-	case err != nil:
-		return err
-	case count < s.Frames:
-		return s.endsEarly(count)
-	case count == 0:
-		return errEmpty
-	}
-	s.Frames = count
 	return nil
 }
 
-// Seconds is a file's length. It comes from the header, if that has it.
-func Seconds(data []byte) (float64, error) {
-	s, err := Open(data)
-	if err != nil {
-		return 0, err
+// average mixes the channels down.
+func average(dst, block []float32, channels int) {
+	if channels == 2 { // the usual case, without the inner loop
+		for frame := range dst {
+			dst[frame] = (block[2*frame] + block[2*frame+1]) / 2
+		}
+		return
 	}
-	defer s.Close()
-	if s.Frames == 0 {
-		err = s.Count()
+	for frame := range dst {
+		var sum float32
+		for _, value := range block[frame*channels:][:channels] {
+			sum += value
+		}
+		dst[frame] = sum / float32(channels)
 	}
-	return float64(s.Frames) / float64(s.Rate), err
+}
+
+// Check decodes the whole sound without keeping it, which finds any damage.
+func (s *Sound) Check() (err error) {
+	block, step := make([]float32, blockValues), int64(blockValues/s.Channels)
+	for first := int64(0); first < s.Frames && err == nil; first += step {
+		err = s.Read(block[:int(min(step, s.Frames-first))*s.Channels], first, false)
+	}
+	return err
 }
 
 // Check decodes a whole file.
@@ -218,18 +178,15 @@ func Check(data []byte) error {
 		return err
 	}
 	defer s.Close()
-	return s.Count()
+	return s.Check()
 }
 
-// decoded is a decoder whose frames from number first on are in memory.
-type decoded struct {
-	values   []float32
-	first    int64
-	channels int
+// Seconds is a file's length.
+func Seconds(data []byte) (float64, error) {
+	s, err := OpenAny(data)
+	if err != nil {
+		return 0, err
+	}
+	defer s.Close()
+	return float64(s.Frames) / float64(s.Rate), nil
 }
-
-func (d *decoded) Read(dst []float32, first int64) (int, error) {
-	return copy(dst, d.values[int(first-d.first)*d.channels:]) / d.channels, nil
-}
-
-func (d *decoded) Close() {}

@@ -21,14 +21,16 @@ func TestSoundTracksArePyAVs(t *testing.T) {
 			want := make([]float32, len(file.Sound)/4)
 			_, err := binary.Decode(file.Sound, binary.NativeEndian, want)
 			check.NoError(t, err)
-			read := func(selectPart func(*Sound) error) (values []float32, start float64) {
+			read := func(selection ...float64) (values []float32, start float64) {
 				s, err := Open(file.Data)
 				check.NoError(t, err)
 				defer s.Close()
-				check.NoError(t, selectPart(s))
-				values, err = s.Append(nil, 0, s.Frames, false)
-				check.NoError(t, err)
-				return values, s.start
+				if selection != nil {
+					s.Select(selection[0], selection[1])
+				}
+				values = make([]float32, 2*s.Frames)
+				check.NoError(t, s.Read(values, 0, false))
+				return values, s.runs[0].Start
 			}
 			checkNear := func(got, want []float32) {
 				t.Helper()
@@ -38,21 +40,19 @@ func TestSoundTracksArePyAVs(t *testing.T) {
 					}
 				}
 			}
-			whole, start := read((*Sound).SelectAll)
+			whole, start := read()
 			check.True(t, len(whole) <= len(want) && len(whole) > len(want)-2*1024, "%d values, want %d less the encoder's padding", len(whole), len(want))
 			checkNear(whole, want)
 
-			part, _ := read(func(s *Sound) error { return s.Select(start+2.5, start+3) })
+			part, _ := read(start+2.5, start+3)
 			check.Equal(t, len(part), file.Rate)
 			checkNear(part, want[5*file.Rate:])
-			early, _ := read(func(s *Sound) error { return s.Select(start-0.5, start+0.5) })
+			early, _ := read(start-0.5, start+0.5)
 			check.Equal(t, len(early), 2*file.Rate)
 			checkNear(early, append(make([]float32, file.Rate), want...))
 
-			s, err := Open(file.Data)
-			check.NoError(t, err)
-			defer s.Close()
-			check.ErrorContains(t, s.Select(60, 61), "no sound from 60.000 s")
+			late, _ := read(60, 61)
+			check.Equal(t, late, make([]float32, 2*file.Rate))
 			check.True(t, Check(file.Data[:len(file.Data)*2/3]) != nil, "it passes when it is cut short")
 		})
 	}

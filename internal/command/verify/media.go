@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
+	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/decode"
@@ -26,7 +27,7 @@ func (v *verifier) decodeChunk(chunk *fetch.Part, pictures *pictureDecoder) erro
 			switch {
 			case decode.IsImageField(member.Field):
 				kind, check = brokenImage, pictures.check
-			case ffmpeg.IsVideoField(member.Field):
+			case ffmpeg.IsVideo(member.Field, file):
 				kind, check = brokenVideo, checkVideo
 			case sound.IsField(member.Field):
 				kind, check = brokenSound, sound.Check
@@ -34,7 +35,7 @@ func (v *verifier) decodeChunk(chunk *fetch.Part, pictures *pictureDecoder) erro
 				continue
 			}
 			err := routine.Recover(func() error { return check(file) })
-			if sound.LacksLibrary(err) {
+			if errors.Is(err, libfiles.ErrMissing) {
 				return err
 			} else if errors.Is(err, picture.ErrUnsupported) {
 				kind = unsupportedImage

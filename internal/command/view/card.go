@@ -76,7 +76,7 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 			c.Caption = textOf(f)
 		case sound.IsField(f.Name) && len(c.Sounds) < maxSounds:
 			shown.Note = m.addSound(&c, f)
-		case ffmpeg.IsVideoField(f.Name) && len(c.Films) < maxVideos:
+		case ffmpeg.IsVideo(f.Name, f.Data) && len(c.Films) < maxVideos:
 			shown.Note = m.addVideo(&c, f)
 		case fields.KindOf(f.Name) == fields.NPY:
 			if value, err := fields.Decode(f.Name, f.Data); err != nil {

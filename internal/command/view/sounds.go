@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
+	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -34,7 +35,7 @@ type player struct {
 func (m cardMaker) addSound(c *card, f tarshard.Field) (note string) {
 	p, err := playerOf(f)
 	switch {
-	case errors.Is(err, ffmpeg.ErrNoSound) && ffmpeg.IsVideoField(f.Name):
+	case errors.Is(err, ffmpeg.ErrNoSound) && ffmpeg.IsVideo(f.Name, f.Data):
 	case err != nil:
 		c.addMediaFault(f, err)
 	case !m.isMute:
@@ -45,7 +46,7 @@ func (m cardMaker) addSound(c *card, f tarshard.Field) (note string) {
 
 func (c *card) addMediaFault(f tarshard.Field, err error) {
 	fault := "does not decode"
-	if sound.LacksLibrary(err) {
+	if errors.Is(err, libfiles.ErrMissing) {
 		fault = "cannot be shown"
 	}
 	c.Faults = append(c.Faults, fmt.Sprintf("%s %s: %v", f.Name, fault, err))
@@ -57,12 +58,12 @@ func playerOf(f tarshard.Field) (player, error) {
 		return player{}, err
 	}
 	defer s.Close()
-	if err := s.Count(); err != nil {
+	if err := s.Check(); err != nil {
 		return player{}, err
 	}
 	p := player{Field: f.Name, Note: fmt.Sprintf("%.2f s, %d Hz, %s", float64(s.Frames)/float64(s.Rate), s.Rate, english.Plural(s.Channels, "channel", ""))}
 	file, mediaType := f.Data, sound.MediaType(f.Data)
-	if len(file) > maxSoundBytes || mediaType == "" || mediaType == "audio/wav" { // browsers play only some kinds of WAV and M4A
+	if len(file) > maxSoundBytes || mediaType == "" {
 		file, err = excerptOf(s)
 		if mediaType = "audio/wav"; s.Frames > excerptSeconds*int64(s.Rate) {
 			p.Note += fmt.Sprintf("; the first %d s are played", excerptSeconds)
@@ -74,7 +75,8 @@ func playerOf(f tarshard.Field) (player, error) {
 
 // excerptOf gives a sound's start as a 16-bit WAV file of one channel.
 func excerptOf(s *sound.Sound) ([]byte, error) {
-	samples, err := s.Append(nil, 0, min(s.Frames, excerptSeconds*int64(s.Rate)), true)
+	samples := make([]float32, min(s.Frames, excerptSeconds*int64(s.Rate)))
+	err := s.Read(samples, 0, true)
 	rate := min(s.Rate, excerptRate)
 	if err == nil && rate < s.Rate {
 		original := samples

@@ -31,6 +31,7 @@ func TestSmallSoundsPlayWholeAndLargeOnesInPart(t *testing.T) {
 	s, err := sound.Open(excerpt)
 	check.NoError(t, err)
 	defer s.Close()
-	middle, err := s.Append(nil, 80_000, 80_001, false)
+	middle := []float32{0}
+	err = s.Read(middle, 80_000, false)
 	check.True(t, err == nil && s.Frames == 160_000 && s.Rate == 16_000 && middle[0] > 0.249 && middle[0] < 0.251, "%+v has %v: %v", s, middle, err)
 }

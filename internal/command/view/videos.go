@@ -41,7 +41,7 @@ func (m cardMaker) addVideo(c *card, f tarshard.Field) (note string) {
 
 // filmOf takes the middle frame of each of stripFrames equal parts, since many videos begin and end in black.
 func filmOf(f tarshard.Field) (film, error) {
-	video, err := ffmpeg.OpenVideo(f.Data)
+	video, err := ffmpeg.OpenVideo(f.Data, nil)
 	if err != nil {
 		return film{}, err
 	}
@@ -64,7 +64,7 @@ func filmOf(f tarshard.Field) (film, error) {
 		return film{}, err
 	}
 	shown := film{f.Name, fmt.Sprintf("%.2f s, %v, %d frames", video.Seconds(), upright, len(video.Times)), make([]still, len(numbers))}
-	return shown, video.Read(numbers, new([]byte), func(place int, frame codec.Pixels) {
+	return shown, video.Read(numbers, func(place int, frame codec.Pixels) {
 		decoder.RenderFrame(row.Pixels, frame)
 		shown.Frames[place] = still{encode(paint(row, steps), f.Name, decode.Shape(upright)), video.Times[numbers[place]] - video.Times[0]}
 	})

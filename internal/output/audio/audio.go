@@ -23,7 +23,7 @@ import (
 const (
 	name = "audio"
 	// revision is part of the decoded cache's key. Raise it with any change to a result, or to an entry's layout.
-	revision = "audio 1"
+	revision = "audio 2"
 	// randomStream keeps these draws apart from those of pictures and stages, which have the same seed.
 	randomStream = 0x617564696f
 	// mostCachedValues keeps an entry within what the decoded cache takes.
@@ -33,8 +33,8 @@ const (
 // Config is the part of reader.Options that is about sound.
 type Config struct {
 	Steps string
-	// Clip, unless nil, gives the field and the times, in seconds, of the video clip that was just made for a row.
-	Clip func(w *output.Worker, b *output.Batch, row int) (field string, from, to float64)
+	// Clip, unless nil, tells of the video clip that a worker has just made.
+	Clip func(w *output.Worker) output.Span
 }
 
 // Output implements output.Media and output.Cacher.
@@ -91,31 +91,22 @@ func (o *Output) Cost(sampleBytes int64) output.Cost {
 
 // Begin implements output.Output.
 func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
-	return output.Filler{
-		Row: func(w *output.Worker, row int) error { return o.decode(w, b, row) },
-		Check: func() error { // a missing library must not pass for bad samples, which may be skipped
-			if i := slices.IndexFunc(b.Faults, sound.LacksLibrary); i >= 0 {
-				return b.Faults[i]
-			}
-			return nil
-		},
-	}, nil
+	return output.Filler{Row: func(w *output.Worker, row int) error { return o.decode(w, b, row) }}, nil
 }
 
 func (o *Output) decode(w *output.Worker, b *output.Batch, row int) error {
-	sample, videoField, selectPart := &b.Samples[row], "", (*sound.Sound).SelectAll
+	sample, clip := &b.Samples[row], output.Span{}
 	if o.Clip != nil {
-		field, from, to := o.Clip(w, b, row)
-		videoField, selectPart = field, func(s *sound.Sound) error { return s.Select(from, to) }
+		clip = o.Clip(w)
 	}
-	field, err := o.fieldFor(sample, videoField)
+	field, err := o.fieldFor(sample, clip.Field)
 	if err != nil {
 		return err
 	}
-	result, err := o.signalOf(w, b, row, field.Data, selectPart)
-	if err == nil {
-		err = b.Reserve(w, row, int64(4*len(result.values)))
+	if field.Name != clip.Field {
+		clip.From, clip.To = clip.From-clip.Zero, clip.To-clip.Zero
 	}
+	result, err := o.signalOf(w, b, row, field.Data, clip)
 	if errors.Is(err, sound.ErrTooLong) {
 		err = output.Mismatch{Err: err}
 	}
@@ -144,7 +135,7 @@ func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Fi
 		func(f tarshard.Field) bool { return sound.IsField(f.Name) && !strings.Contains(f.Name, ".") },
 		func(f tarshard.Field) bool { return sound.IsField(f.Name) },
 		func(f tarshard.Field) bool { return f.Name == videoField },
-		func(f tarshard.Field) bool { return ffmpeg.IsVideoField(f.Name) },
+		func(f tarshard.Field) bool { return ffmpeg.IsVideo(f.Name, f.Data) },
 		func(f tarshard.Field) bool { return sound.Recognizes(f.Data) },
 	} {
 		if i := slices.IndexFunc(sample.Fields, isWanted); i >= 0 {
@@ -155,14 +146,15 @@ func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Fi
 }
 
 // signalOf runs the steps on a file, by way of the decoded cache if there is one.
-func (o *Output) signalOf(w *output.Worker, b *output.Batch, row int, file []byte, selectPart func(*sound.Sound) error) (signal, error) {
+func (o *Output) signalOf(w *output.Worker, b *output.Batch, row int, file []byte, clip output.Span) (signal, error) {
 	r, rng := output.Local(w, o, func() *renderer { return &renderer{} }), seeded.New(b.Items[row].Seed, randomStream)
+	reserve := func(values int64) error { return b.Reserve(w, row, 4*values) }
 	var entry output.Entry
 	caches := o.cache != nil && !b.IsStandIn()
 	if caches {
 		entry = o.cache.Entry(b.Items[row], 0, "", file, false)
 		if kept, isFound := parseEntry(entry.Get(w, &w.Scratch)); isFound {
-			return r.run(o.rest, kept.source(), rng)
+			return r.run(o.rest, kept.source(), rng, reserve)
 		}
 	}
 	s, err := sound.Open(file)
@@ -170,20 +162,23 @@ func (o *Output) signalOf(w *output.Worker, b *output.Batch, row int, file []byt
 		return signal{}, err
 	}
 	defer s.Close()
-	if err := selectPart(s); err != nil {
-		return signal{}, err
+	if o.Clip != nil {
+		s.Select(clip.From, clip.To)
 	}
 	from := fileSource(s, o.all.IsMono)
-	if !caches || o.fixed.Longest(float64(s.Frames)/float64(s.Rate))*float64(from.channels*max(s.Rate, o.fixed.Rate())) > mostCachedValues {
-		return r.run(o.all, from, rng)
+	// What is kept lives only while the worker is at the sample. It may take a small part of the memory, unreserved.
+	const shareOfValues = 8
+	keptValues := o.fixed.Longest(float64(s.Frames)/float64(s.Rate)) * float64(from.channels*max(s.Rate, o.fixed.Rate()))
+	if !caches || keptValues > float64(min(mostCachedValues, b.MostValueBytes()/4/shareOfValues)) {
+		return r.run(o.all, from, rng, reserve)
 	}
-	kept, err := r.run(o.fixed, from, rng)
+	kept, err := r.run(o.fixed, from, rng, func(int64) error { return nil })
 	if err != nil {
 		return signal{}, err
 	}
 	w.Scratch = appendEntry(w.Scratch[:0], kept)
 	entry.Put(w, w.Scratch)
-	return r.run(o.rest, kept.source(), rng)
+	return r.run(o.rest, kept.source(), rng, reserve)
 }
 
 func bytesOf(values []float32) []byte {

@@ -57,10 +57,14 @@ func (o *Output) shapeOf(b *output.Batch) decode.Shape {
 	}
 	for sample := range b.Peek() {
 		file, _ := o.videoOf(sample) // a sample without one gives no bytes, which Probe refuses
-		if info, err := ffmpeg.Probe(file.Data); err == nil {
-			if shape, err := o.steps.ShapeFor(o.originOf(&info)); err == nil {
-				return shape
-			}
+		room := b.NewRoom()
+		info, err := ffmpeg.Probe(file.Data, room.Resize)
+		room.Release()
+		if err != nil {
+			continue
+		}
+		if shape, err := o.steps.ShapeFor(o.originOf(&info)); err == nil {
+			return shape
 		}
 	}
 	return decode.Shape{Width: 1, Height: 1}
@@ -69,11 +73,8 @@ func (o *Output) shapeOf(b *output.Batch) decode.Shape {
 // worker is what a goroutine keeps between samples, and what it knows of the last one's clip.
 type worker struct {
 	decoder *decode.Decoder
-	rgb     []byte // a whole frame
-
-	drawn    decode.Row
-	field    string
-	from, to float64
+	drawn   decode.Row
+	span    output.Span
 }
 
 func (o *Output) workerOf(w *output.Worker) *worker {
@@ -86,19 +87,21 @@ func (f *filler) decode(shared *output.Worker, row int) error {
 	if err != nil {
 		return err
 	}
-	w.field, sample.Decoded = file.Name, cmp.Or(sample.Decoded, file.Name)
+	w.span.Field, sample.Decoded = file.Name, cmp.Or(sample.Decoded, file.Name)
 	return output.InField(file.Name, f.decodeClip(w, row, file.Data))
 }
 
 func (f *filler) decodeClip(w *worker, row int, data []byte) error {
-	video, err := ffmpeg.OpenVideo(data)
+	room := f.batch.NewRoom()
+	defer room.Release()
+	video, err := ffmpeg.OpenVideo(data, room.Resize)
 	if err != nil {
 		return err
 	}
 	defer video.Close()
 	random, origin := seeded.New(f.batch.Items[row].Seed, ownDraws), f.originOf(&video.Info)
 	numbers := f.clip.Draw(make([]int, 0, f.clip.Length), video.Times, video.End, random)
-	w.from, w.to = video.Times[numbers[0]], video.EndOf(numbers[len(numbers)-1])
+	w.span.From, w.span.To, w.span.Zero = video.Times[numbers[0]], video.EndOf(numbers[len(numbers)-1]), video.Zero
 	w.drawn = decode.Row{Shape: f.shape, LeavesFlip: f.converts && !f.IsSeen}
 	if err := w.decoder.BeginClip(origin, &w.drawn, random); err != nil {
 		return output.Mismatch{Err: err}
@@ -107,7 +110,7 @@ func (f *filler) decodeClip(w *worker, row int, data []byte) error {
 		binary.NativeEndian.PutUint64(f.frames.Row(row)[8*i:], uint64(number))
 	}
 	distinct, clip, size := slices.Compact(slices.Clone(numbers)), f.pixels.Row(row), f.steps.Bytes(f.shape)
-	return video.Read(distinct, &w.rgb, func(place int, frame picture.Pixels) {
+	return video.Read(distinct, func(place int, frame picture.Pixels) {
 		first, _ := slices.BinarySearch(numbers, distinct[place])
 		result := clip[first*size:][:size:size]
 		w.decoder.RenderFrame(result, frame)

@@ -73,7 +73,7 @@ func New(c Config) (output.Media, error) {
 func (o *Output) Tensors() []string { return []string{Name} }
 
 // Cost implements output.Output. No video has been opened yet, so FFmpeg's own frames are guessed from the files' size, up
-// to what 1920x1080 takes.
+// to what 1920x1080 takes. Each decoder reserves its real need.
 func (o *Output) Cost(sampleBytes int64) output.Cost {
 	const bytesPerStoredByte, mostDecoderBytes = 4, 48 << 20
 	shape, _ := o.steps.FixedShape()
@@ -91,12 +91,8 @@ func (o *Output) clipBytes(shape decode.Shape) int64 {
 	return bytes * int64(o.clip.Length)
 }
 
-// ClipTimes tells where a row's clip came from: from the start of its first frame to the end of its last, in seconds on the
-// file's clock. It is for a later output, on the worker that has just decoded the row.
-func (o *Output) ClipTimes(shared *output.Worker, _ *output.Batch, _ int) (field string, from, to float64) {
-	w := o.workerOf(shared)
-	return w.field, w.from, w.to
-}
+// LastClip is for a later output, on the worker that has just decoded a row.
+func (o *Output) LastClip(shared *output.Worker) output.Span { return o.workerOf(shared).span }
 
 // videoOf picks the field that the steps name, or else the first that is named like a video, or else begins like one.
 func (o *Output) videoOf(sample *output.Sample) (decode.File, error) {
@@ -108,23 +104,20 @@ func (o *Output) videoOf(sample *output.Sample) (decode.File, error) {
 		return decode.File{Name: name, Data: data}, nil
 	}
 	for _, field := range sample.Fields {
-		if ffmpeg.IsVideoField(field.Name) {
+		if ffmpeg.IsVideo(field.Name, field.Data) {
 			return decode.File{Name: field.Name, Data: field.Data}, nil
 		}
 	}
 	for _, field := range sample.Fields {
-		if !ffmpeg.Recognizes(field.Data) {
-			continue
-		}
-		if _, err := ffmpeg.Probe(field.Data); !errors.Is(err, ffmpeg.ErrNoVideo) {
+		if ffmpeg.Recognizes(field.Data) && !ffmpeg.HasNoVideo(field.Data) {
 			return decode.File{Name: field.Name, Data: field.Data}, nil
 		}
 	}
-	return decode.File{}, errors.New("it has no video (a field such as mp4, mov, mkv or webm)")
+	return decode.File{}, errors.New("it has no video (a field such as mp4, mov, mkv, webm or avi)")
 }
 
 func (o *Output) originOf(info *ffmpeg.Info) decode.Origin {
-	if o.steps.IgnoresEXIF {
+	if o.clip.IgnoresRotation {
 		return decode.Origin{Shape: info.Shape}
 	}
 	return info.Origin

@@ -85,7 +85,7 @@ func (b *Builder) fieldNamed(name string) *field {
 	}
 	// The ranks are the reader's: jpg comes before png, which may be its mask, and either before seg.png.
 	f = &field{name: strings.Clone(name), kind: fields.KindOf(name), isPicture: decode.IsImageField(name), rank: strings.Count(name, ".")}
-	f.isVideo, f.isSound = ffmpeg.IsVideoField(name), isSoundOrVideo(name)
+	f.isVideo, f.isSound = ffmpeg.IsVideoField(name) || ffmpeg.MayBeVideoField(name), isSoundOrVideo(name)
 	if f.isVideo {
 		f.rank += videoRank
 	} else if strings.HasPrefix(name, "jp") {

@@ -5,22 +5,19 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/codec/sound"
 )
 
 func isSoundOrVideo(name string) bool {
-	return sound.IsField(name) || ffmpeg.IsVideoField(name) || fields.KindOf(name) == fields.WAV
+	return sound.IsField(name) || ffmpeg.IsVideoField(name) || ffmpeg.MayBeVideoField(name) || fields.KindOf(name) == fields.WAV
 }
 
 func (b *Builder) sound(f *field, data []byte) {
-	duration, isPlainWAV := fields.Seconds(data) // which needs no library
-	var err error
-	if !isPlainWAV {
-		duration, err = sound.Seconds(data)
-	}
+	duration, err := sound.Seconds(data)
 	if err == nil {
 		b.setDimension(f, seconds, duration)
-	} else if sound.LacksLibrary(err) {
+	} else if errors.Is(err, libfiles.ErrMissing) {
 		b.leaveOut(f, err, seconds)
 	}
 }
@@ -30,14 +27,14 @@ func (b *Builder) video(f *field, data []byte) {
 		b.sound(f, data)
 		return
 	}
-	switch info, err := ffmpeg.Probe(data); {
+	switch info, err := ffmpeg.Probe(data, nil); {
 	case err == nil:
 		b.setDimension(f, width, float64(info.Upright().Width))
 		b.setDimension(f, height, float64(info.Upright().Height))
 		b.setDimension(f, seconds, info.Seconds())
 	case errors.Is(err, ffmpeg.ErrNoVideo):
 		b.sound(f, data)
-	case errors.Is(err, ffmpeg.ErrUnavailable):
+	case errors.Is(err, libfiles.ErrMissing):
 		b.leaveOut(f, err, width, height, seconds)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
@@ -63,7 +64,7 @@ func (b *Builder) largeField(name string, size int64, content io.Reader) error {
 		return err
 	}
 	_, err = io.ReadFull(content, data[:headBytes])
-	if err == nil && isSoundOrVideo(name) && string(data[8:12]) != "WAVE" {
+	if err == nil && isSoundOrVideo(name) && sound.NeedsMiddle(data) {
 		_, err = io.ReadFull(content, data[headBytes:size-tailBytes])
 	} else if err == nil {
 		_, err = io.CopyN(io.Discard, content, size-headBytes-tailBytes)

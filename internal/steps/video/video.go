@@ -19,6 +19,8 @@ const maxLength = 4096
 // Clip says which frames to take.
 type Clip struct {
 	Length int // in frames
+	// IgnoresRotation leaves the frames as they are stored.
+	IgnoresRotation bool
 
 	isSpread, startsFirst bool
 	stride                int
@@ -27,22 +29,26 @@ type Clip struct {
 
 // Parse returns the clip, and the picture steps that follow it.
 func Parse(text string) (clip Clip, pictureSteps string, err error) {
-	first, rest, hasRest := strings.Cut(text, ",")
-	if first = strings.TrimSpace(first); !choosesFrames(first) {
+	items := strings.Split(text, ",")
+	first := strings.TrimSpace(items[0])
+	if !choosesFrames(first) {
 		return clip, "", fmt.Errorf("the video steps begin with %q; begin them with clip=FRAMES or spread=FRAMES, as in clip=16:stride=4,resize=224x224", first)
 	}
-	for item := range strings.SplitSeq(rest, ",") {
-		if choosesFrames(strings.TrimSpace(item)) {
+	var rest []string
+	for _, item := range items[1:] {
+		switch name := strings.TrimSpace(item); {
+		case choosesFrames(name):
 			return clip, "", fmt.Errorf("the video steps %q and %q both choose the frames; keep one of them", first, item)
+		case name == "ignore-rotation":
+			clip.IgnoresRotation = true
+		case name != "ignore-exif": // a video has none, and a transform's steps begin with this
+			rest = append(rest, item)
 		}
 	}
 	if err := clip.parse(strings.Split(first, ":")); err != nil {
 		return clip, "", fmt.Errorf("video step %q: %w", first, err)
 	}
-	if !hasRest {
-		rest = "decode"
-	}
-	return clip, rest, nil
+	return clip, cmp.Or(strings.Join(rest, ","), "decode"), nil
 }
 
 func choosesFrames(item string) bool {

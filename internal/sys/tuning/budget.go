@@ -18,7 +18,9 @@ type Budget struct {
 	Prefetch int
 	// Chunks is what is left for the shuffle window and for reading ahead.
 	Chunks int64
-	Batch  BatchSize
+	// Decoders is what the workers may hold together while they decode.
+	Decoders int64
+	Batch    BatchSize
 
 	cores int
 }
@@ -75,6 +77,13 @@ func (b *Budget) Plan(batch BatchSize) error {
 		return b.TooSmall(batches, "two batches", "lower --batch")
 	}
 	b.Chunks = b.Memory - overhead - b.InFlight()*batch.Rows*batch.RowBytes - decoders()
+	// A decoder may prove far larger than was guessed. It gets what lies above the plan, or else half of the read-ahead.
+	if batch.WorkerBytes > 0 {
+		const least = 64 << 20 // for one of 1920x1080
+		above := b.Ceiling - b.Memory
+		fromChunks := max(0, (b.Chunks-b.InFlight()*batch.Stored())/2-above)
+		b.Chunks, b.Decoders = b.Chunks-fromChunks, max(least, decoders()+above+fromChunks)
+	}
 	return nil
 }
 

@@ -15,5 +15,10 @@ func TestDecodersAreTakenFromTheBudget(t *testing.T) {
 
 	b = Budget{Memory: 512 * mib, Ceiling: 512 * mib, cores: 16}
 	check.NoError(t, b.Plan(batch))
-	check.Equal(t, b.Chunks, b.Memory-3*b.IdleBytes()-2*48*mib) // only two rows are at work, whatever the cores
+	check.Equal(t, b.Chunks+b.Decoders, b.Memory-3*b.IdleBytes())
+	check.True(t, b.Decoders > 2*48*mib && b.Chunks >= b.InFlight()*batch.Stored(), "%+v", b)
+
+	unlimited := Budget{Memory: 1024 * mib, Ceiling: 8192 * mib, cores: 2}
+	check.NoError(t, unlimited.Plan(batch))
+	check.Equal(t, unlimited.Decoders, unlimited.Ceiling-unlimited.Memory+2*48*mib) // and nothing of the read-ahead
 }

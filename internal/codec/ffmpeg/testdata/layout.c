@@ -23,10 +23,12 @@ FIXED(AVFormatContext, nb_streams, 44, 4);
 FIXED(AVFormatContext, streams, 48, 8);
 FIXED(AVCodecParameters, codec_type, 0, 4);
 FIXED(AVCodecParameters, codec_id, 4, 4);
+FIXED(AVCodecParameters, codec_tag, 8, 4);
 FIXED(AVCodecParameters, extradata, 16, 8);
 FIXED(AVCodecParameters, extradata_size, 24, 4);
 FIXED(AVPacket, pts, 8, 8);
 FIXED(AVPacket, dts, 16, 8);
+FIXED(AVPacket, data, 24, 8);
 FIXED(AVPacket, size, 32, 4);
 FIXED(AVPacket, stream_index, 36, 4);
 FIXED(AVPacket, flags, 40, 4);
@@ -40,6 +42,9 @@ FIXED(AVFrame, height, 108, 4);
 FIXED(AVFrame, nb_samples, 112, 4);
 FIXED(AVFrame, format, 116, 4);
 FIXED(AVPacketSideData, data, 0, 8);
+FIXED(AVFrameSideData, data, 8, 8);
+FIXED(AVRational, den, 4, 4);
+HOLDS(offsetof(AVFrame, color_trc) == offsetof(AVFrame, color_range) + 8);
 
 HOLDS(AVMEDIA_TYPE_VIDEO == 0 && AVMEDIA_TYPE_AUDIO == 1 && AV_DISPOSITION_ATTACHED_PIC == 0x400 && AV_DISPOSITION_DEFAULT == 1);
 HOLDS(AVDISCARD_DEFAULT == 0 && AVDISCARD_NONREF == 8 && AVDISCARD_ALL == 48);
@@ -47,7 +52,13 @@ HOLDS(AV_PKT_FLAG_KEY == 1 && AV_PKT_FLAG_CORRUPT == 2 && AV_PKT_FLAG_DISCARD ==
 HOLDS(AV_PKT_DATA_DISPLAYMATRIX == 5 && AV_PIX_FMT_RGB24 == 2 && AVCOL_RANGE_JPEG == 2 && SWS_BILINEAR == 2);
 HOLDS(AV_SAMPLE_FMT_U8 == 0 && AV_SAMPLE_FMT_S16 == 1 && AV_SAMPLE_FMT_S32 == 2 && AV_SAMPLE_FMT_FLT == 3 && AV_SAMPLE_FMT_DBL == 4);
 HOLDS(AV_SAMPLE_FMT_U8P == 5 && AV_SAMPLE_FMT_S16P == 6 && AV_SAMPLE_FMT_S32P == 7 && AV_SAMPLE_FMT_FLTP == 8 && AV_SAMPLE_FMT_DBLP == 9);
-HOLDS(AVSEEK_SIZE == 0x10000 && AVSEEK_FORCE == 0x20000 && AVSEEK_FLAG_BACKWARD == 1 && AV_LOG_QUIET == -8);
+HOLDS(AVSEEK_SIZE == 0x10000 && AVSEEK_FORCE == 0x20000 && AVSEEK_FLAG_BACKWARD == 1 && AVSEEK_FLAG_BYTE == 2 && AV_LOG_ERROR == 16);
+HOLDS(AV_FRAME_DATA_DISPLAYMATRIX == 6 && AV_PKT_DATA_SKIP_SAMPLES == 11 && AVCOL_TRC_SMPTE2084 == 16 && AVCOL_TRC_ARIB_STD_B67 == 18);
+#if LIBAVFORMAT_VERSION_MAJOR >= 61
+HOLDS(AV_PKT_DATA_FRAME_CROPPING == 36);
+#else
+HOLDS(AV_PKT_DATA_NB <= 36);
+#endif
 HOLDS(AVERROR_EOF == -0x20464f45 && AVERROR(EAGAIN) == -EAGAIN && AV_NOPTS_VALUE == INT64_MIN);
 
 int main(void) {

@@ -1,0 +1,91 @@
+package sound
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+
+	"github.com/shardctl/shardctl/internal/codec/container"
+)
+
+// openWAV reads plain samples itself, which needs no library.
+func openWAV(data []byte) (*Sound, error) {
+	wave, err := container.ReadWAV(data)
+	if err != nil {
+		return nil, err
+	}
+	const gsm, gsmBlockBytes, gsmBlockFrames = 0x31, 65, 320
+	width := (wave.Bits + 7) / 8
+	convert := converters[[2]int{wave.Encoding, width}]
+	switch {
+	case wave.IsMP3():
+		if format, frames := container.Identify(wave.Samples); format == container.MP3 {
+			return openMP3(frames)
+		}
+		return nil, errors.New("the WAV file says that it holds MP3, and has no frame of that")
+	case convert == nil || wave.Channels == 0 || wave.Rate == 0 || wave.FrameBytes != wave.Channels*width:
+		s, err := openSndfile(wave.Closed(), seeks{})
+		if err == nil && wave.Encoding == gsm { // libsndfile takes the byte of padding for the start of one more block
+			s.Frames = min(s.Frames, int64(len(wave.Samples)/gsmBlockBytes*gsmBlockFrames))
+		}
+		return s, err
+	case len(wave.Samples)%wave.FrameBytes > 1 && !wave.IsStreamed: // some writers count the byte of padding
+		return nil, errors.New("its sound ends within a frame")
+	}
+	return &Sound{Rate: wave.Rate, Channels: wave.Channels, Frames: int64(len(wave.Samples) / wave.FrameBytes), decoder: &plainWAV{wave, convert}}, nil
+}
+
+type plainWAV struct {
+	container.Wave
+	convert func(dst []float32, src []byte)
+}
+
+func (w *plainWAV) Read(dst []float32, first int64) (int, error) {
+	w.convert(dst, w.Samples[int(first)*w.FrameBytes:])
+	if w.Encoding == container.WAVFloats {
+		for _, value := range dst {
+			if value*0 != 0 {
+				return 0, errors.New("some of its samples are NaN or infinite")
+			}
+		}
+	}
+	return len(dst) / w.Channels, nil
+}
+
+func (w *plainWAV) Close() {}
+
+var le = binary.LittleEndian
+
+// converters go by encoding and by the bytes in a sample. Narrower samples fill those from the top.
+var converters = map[[2]int]func(dst []float32, src []byte){
+	{container.WAVIntegers, 1}: func(dst []float32, src []byte) {
+		for i := range dst {
+			dst[i] = (float32(src[i]) - 128) / (1 << 7)
+		}
+	},
+	{container.WAVIntegers, 2}: func(dst []float32, src []byte) {
+		for i := range dst {
+			dst[i] = float32(int16(le.Uint16(src[2*i:2*i+2]))) / (1 << 15)
+		}
+	},
+	{container.WAVIntegers, 3}: func(dst []float32, src []byte) {
+		for i := range dst {
+			dst[i] = float32(int32(int8(src[3*i+2]))<<16|int32(le.Uint16(src[3*i:3*i+2]))) / (1 << 23)
+		}
+	},
+	{container.WAVIntegers, 4}: func(dst []float32, src []byte) {
+		for i := range dst {
+			dst[i] = float32(int32(le.Uint32(src[4*i:4*i+4]))) / (1 << 31)
+		}
+	},
+	{container.WAVFloats, 4}: func(dst []float32, src []byte) {
+		for i := range dst {
+			dst[i] = math.Float32frombits(le.Uint32(src[4*i : 4*i+4]))
+		}
+	},
+	{container.WAVFloats, 8}: func(dst []float32, src []byte) {
+		for i := range dst {
+			dst[i] = float32(math.Float64frombits(le.Uint64(src[8*i : 8*i+8])))
+		}
+	},
+}
