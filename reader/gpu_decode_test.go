@@ -81,7 +81,7 @@ func TestCUDADecodingTakesAFewLaunchesABatchAndBoundedMemory(t *testing.T) {
 	opts := onGPU(Options{BatchSize: 64, Epochs: 1, Fields: []string{"jpg"}, Views: []View{{Name: "local", Steps: slices.Repeat([]string{"random-resized-crop=16,hue=0.1"}, 3)}}})
 	opts.GPUDecodeMemory = 8 << 20
 	r := open(t, source, opts)
-	check.Equal(t, cudamodel.CountsDuring(func() { check.NoError(t, epochError(t, r)) }), cudamodel.Counts{Launches: 4, Batches: 1, Files: 64})
+	check.Equal(t, cudamodel.CountsDuring(func() { check.NoError(t, epochError(t, r)) }), cudamodel.Counts{Launches: 4, Batches: 1, Files: 64, Preallocations: 1})
 	check.True(t, r.Stats().UploadedBytes < 64*3*16, "%d bytes went from the batch's own buffer", r.Stats().UploadedBytes)
 	check.NoError(t, r.Close())
 
@@ -90,6 +90,19 @@ func TestCUDADecodingTakesAFewLaunchesABatchAndBoundedMemory(t *testing.T) {
 	r = open(t, source, opts)
 	counts := cudamodel.CountsDuring(func() { check.NoError(t, epochError(t, r)) })
 	check.True(t, counts.Batches > 2 && counts.Files == 64, "%+v", counts)
+}
+
+func TestCUDADecodingNamesItsBackEndAndAsksTheEngineFirst(t *testing.T) {
+	source, _ := mixedFiles(t).Pack(t, "", writer.Options{NoShuffle: true})
+	for lacksEngine, want := range map[string]string{"0": "its hardware back end", "1": "its hybrid back end"} {
+		t.Setenv("NVJPEG_DOUBLE_NO_HARDWARE", lacksEngine)
+		var log fixture.Log
+		r := open(t, source, onGPU(Options{BatchSize: 4, Epochs: 1, Image: "resize=16x16", SkipBad: true, MaxBadShare: 0.5, NoShuffle: true, Logger: log.Logger()}))
+		counts := cudamodel.CountsDuring(func() { check.NoError(t, epochError(t, r)) })
+		check.Equal(t, log.Count(want), 1)
+		check.True(t, (counts.Unsupported > 0) == (lacksEngine == "1") && r.Stats().Skipped == 5, "%+v", counts)
+		check.NoError(t, r.Close())
+	}
 }
 
 func TestCUDADecodingRefusesWhatItCannotDo(t *testing.T) {

@@ -37,7 +37,7 @@ static unsigned short half_bits(float value) { return (union { _Float16 value; u
 #include "../../internal/gpudecode/kernel/steps.cu"
 
 // Tests read these.
-struct { long launches, batches, files; } shardctl_double_counts;
+struct { long launches, batches, files, preallocations, unsupported; } shardctl_double_counts;
 #define counts shardctl_double_counts
 
 struct CUevent_st {

@@ -27,12 +27,19 @@ SAME(JPEG_STRICT, NVJPEG_FLAGS_BITSTREAM_STRICT);
 SAME(JPEG_SMOOTHS_COLOR, NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION);
 SAME(JPEG_AS_GREY, NVJPEG_OUTPUT_Y);
 SAME(JPEG_AS_RGB, NVJPEG_OUTPUT_RGBI);
+SAME(JPEG_FULL_COLOR, NVJPEG_CSS_444);
 SAME(sizeof(jpeg_destination), sizeof(nvjpegImage_t));
 SAME(offsetof(jpeg_destination, strides), offsetof(nvjpegImage_t, pitch));
 
 struct nvjpegHandle {
 	CUcontext context; // NULL once destroyed
-	int states;
+	int states; // and headers
+	bool is_hardware;
+};
+
+struct nvjpegJpegStream {
+	nvjpegHandle_t handle; // NULL once destroyed
+	bool is_parsed, is_supported;
 };
 
 struct nvjpegJpegState {
@@ -54,7 +61,7 @@ nvjpegStatus_t nvjpegCreateEx(nvjpegBackend_t backend, nvjpegDevAllocator_t *dev
 	if (setting("NVJPEG_DOUBLE_NO_HARDWARE", 0) && backend == NVJPEG_BACKEND_HARDWARE) return NVJPEG_STATUS_ARCH_MISMATCH;
 	if (setting("NVJPEG_DOUBLE_NO_HARDWARE", 0) && (flags & NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION)) return NVJPEG_STATUS_INVALID_PARAMETER;
 	*handle = calloc(1, sizeof **handle);
-	return (*handle)->context = context, context->objects++, NVJPEG_STATUS_SUCCESS;
+	return (*handle)->is_hardware = backend == NVJPEG_BACKEND_HARDWARE, (*handle)->context = context, context->objects++, NVJPEG_STATUS_SUCCESS;
 }
 
 nvjpegStatus_t nvjpegDestroy(nvjpegHandle_t handle) {
@@ -79,11 +86,43 @@ nvjpegStatus_t nvjpegDecodeBatchedInitialize(nvjpegHandle_t handle, nvjpegJpegSt
 	return state->declared = count, state->channels = format == NVJPEG_OUTPUT_Y ? 1 : 3, NVJPEG_STATUS_SUCCESS;
 }
 
+nvjpegStatus_t nvjpegDecodeBatchedPreAllocate(nvjpegHandle_t handle, nvjpegJpegState_t state, int count, int width, int height, nvjpegChromaSubsampling_t subsampling, nvjpegOutputFormat_t format) {
+	ENTER_NVJPEG; OWN_STATE;
+	ALLOWED(state->handle == handle && handle->is_hardware && count > 0 && width > 0 && height > 0);
+	return counts.preallocations++, NVJPEG_STATUS_SUCCESS;
+}
+
 // Returns the frame of a baseline file, from its number of bits on.
 static const unsigned char *baseline_frame(const unsigned char *file, size_t size) {
 	for (size_t at = 2; at + 10 < size && file[at] == 0xff && file[at + 1] != 0xda; at += 2 + (file[at + 2] << 8 | file[at + 3]))
 		if (file[at + 1] == 0xc0) return file + at + 4;
 	return NULL;
+}
+
+static bool is_supported(const unsigned char *frame) {
+	return frame && frame[0] == 8 && (frame[5] == 1 || frame[5] == 3) && (frame[3] << 8 | frame[4]) <= setting("NVJPEG_DOUBLE_WIDEST", 16384);
+}
+
+nvjpegStatus_t nvjpegJpegStreamCreate(nvjpegHandle_t handle, nvjpegJpegStream_t *header) {
+	ENTER_NVJPEG; ALLOWED(handle && handle->context == context);
+	*header = calloc(1, sizeof **header);
+	return (*header)->handle = handle, handle->states++, NVJPEG_STATUS_SUCCESS;
+}
+
+nvjpegStatus_t nvjpegJpegStreamDestroy(nvjpegJpegStream_t header) {
+	ENTER_NVJPEG; ALLOWED(header && header->handle);
+	return header->handle->states--, header->handle = NULL, NVJPEG_STATUS_SUCCESS;
+}
+
+nvjpegStatus_t nvjpegJpegStreamParseHeader(nvjpegHandle_t handle, const unsigned char *file, size_t size, nvjpegJpegStream_t header) {
+	ENTER_NVJPEG; ALLOWED(header && header->handle == handle);
+	return header->is_parsed = true, header->is_supported = is_supported(baseline_frame(file, size)), NVJPEG_STATUS_SUCCESS;
+}
+
+// As in the library, the answer is 0 for yes.
+nvjpegStatus_t nvjpegDecodeBatchedSupported(nvjpegHandle_t handle, nvjpegJpegStream_t header, int *answer) {
+	ENTER_NVJPEG; ALLOWED(header && header->handle == handle && header->is_parsed);
+	return *answer = header->is_supported ? 0 : 2, NVJPEG_STATUS_SUCCESS;
 }
 
 static wide checksum(const unsigned char *file, size_t size) {
@@ -101,9 +140,8 @@ static void perform_decode(const work *w) {
 
 static nvjpegStatus_t queue_decode(nvjpegJpegState_t state, const unsigned char *file, size_t size, const nvjpegImage_t *to, CUstream stream) {
 	const unsigned char *frame = baseline_frame(file, size);
-	if (!frame || frame[0] != 8 || (frame[5] != 1 && frame[5] != 3)) return NVJPEG_STATUS_JPEG_NOT_SUPPORTED;
+	if (!is_supported(frame)) return counts.unsupported++, NVJPEG_STATUS_JPEG_NOT_SUPPORTED;
 	jpeg_region whole = {.channels = state->channels, .reduction = 1, .width = frame[3] << 8 | frame[4], .height = frame[1] << 8 | frame[2]};
-	if (whole.width > setting("NVJPEG_DOUBLE_WIDEST", 16384)) return NVJPEG_STATUS_JPEG_NOT_SUPPORTED;
 	const size_t row = whole.width * whole.channels, bytes = row * whole.height;
 	ALLOWED(to->pitch[0] >= row);
 	if (setting("CUDA_DOUBLE_IDLE", 0)) return NVJPEG_STATUS_SUCCESS;

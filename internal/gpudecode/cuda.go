@@ -64,12 +64,14 @@ func openGPU(device gpuupload.Device) (gpu, error) {
 	return g, nil
 }
 
+func (g *cudaGPU) backend() Backend { return g.library.Backend }
+
 func (g *cudaGPU) close() error {
 	return g.Do("unloading the decoder", func() (err error) {
 		if g.module != (cu.Module{}) {
 			err = g.module.Unload()
 		}
-		if g.library != 0 {
+		if g.library.handle != 0 {
 			err = errors.Join(err, g.library.close())
 		}
 		return err
@@ -171,6 +173,9 @@ func (e *cudaEngine) render(samples []*Sample, targets []Target) error {
 		scratches[n], next = next, next+address(s.scratch)
 	}
 	return e.Do("decoding pictures", func() error {
+		if err := e.refuseUnsupported(samples); err != nil {
+			return err
+		}
 		for _, channels := range []int{3, 1} {
 			if err := e.decodeFiles(jpegsOf(samples, scratches, channels)); err != nil {
 				return err
@@ -187,11 +192,27 @@ func (e *cudaEngine) render(samples []*Sample, targets []Target) error {
 	})
 }
 
+func (e *cudaEngine) refuseUnsupported(samples []*Sample) error {
+	for _, s := range samples {
+		for _, file := range s.sources {
+			if file.jpeg == nil {
+				continue
+			}
+			if err := e.decoder.check(file.jpeg); isFaultOfAFile(err) {
+				s.refuse()
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // jpegsOf lists the files that are decoded to so many channels, with their places on the device, and whose each is.
 func jpegsOf(samples []*Sample, scratches []address, channels int) (files []source, owners []*Sample) {
 	for n, s := range samples {
 		for _, file := range s.sources {
-			if file.jpeg != nil && file.channels == channels {
+			if file.jpeg != nil && file.channels == channels && !s.IsRefused {
 				file.at = file.at.resolve(0, scratches[n])
 				files, owners = append(files, file), append(owners, s)
 			}
@@ -210,7 +231,7 @@ func (e *cudaEngine) decodeFiles(files []source, owners []*Sample) error {
 	case !isFaultOfAFile(err):
 		return err
 	case half == 0:
-		owners[0].IsRefused, owners[0].tasks, owners[0].rounds = true, owners[0].tasks[:0], owners[0].rounds[:0]
+		owners[0].refuse()
 		return nil
 	default:
 		if err := e.decodeFiles(files[:half], owners[:half]); err != nil {
@@ -242,3 +263,5 @@ func (e *cudaEngine) runTasks(ends []int, size int, targets []Target) error {
 	}
 	return nil
 }
+
+func (s *Sample) refuse() { s.IsRefused, s.tasks, s.rounds = true, s.tasks[:0], s.rounds[:0] }

@@ -27,9 +27,28 @@ type Target interface {
 	Rendered(row, place int)
 }
 
+// Backend is the way in which nvJPEG decodes.
+type Backend struct {
+	// IsEngine says that the GPU's JPEG engine does it, and not its cores.
+	IsEngine          bool
+	lacksVideoLibrary bool
+}
+
+func (b Backend) String() string {
+	if b.IsEngine {
+		return "nvJPEG decodes on the GPU's JPEG engine (its hardware back end)"
+	}
+	reason := "the GPU has no JPEG engine"
+	if b.lacksVideoLibrary {
+		reason = "a JPEG engine needs libnvcuvid.so.1, which was not found (a container gets it with NVIDIA_DRIVER_CAPABILITIES=compute,utility,video)"
+	}
+	return "nvJPEG decodes on the GPU's cores (its hybrid back end), and batches of 50 or fewer on one thread of the host: " + reason
+}
+
 // gpu is the loaded kernel and library, on one device.
 type gpu interface {
 	newEngine(memory int) (engine, error)
+	backend() Backend
 	close() error
 }
 
@@ -85,6 +104,9 @@ func (r *Renderer) serve(number int, started chan<- error) {
 	}
 	r.closing[number] = e.close()
 }
+
+// Backend is the one that nvJPEG could start.
+func (r *Renderer) Backend() Backend { return r.gpu.backend() }
 
 // Fits reports whether there is memory enough to render the sample.
 func (r *Renderer) Fits(s *Sample) bool { return s.deviceBytes() <= r.memory }

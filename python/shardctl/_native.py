@@ -50,9 +50,11 @@ def _installed_libraries() -> dict[str, str]:
     # auditwheel gives the wheel's libraries names of their own, such as libjpeg-1a2b3c4d.so.8, which clash with none.
     folder = Path(__file__).parents[1] / "shardctl.libs"
     paths = {f"SHARDCTL_{name.upper()}": str(file) for name in _BUNDLED for file in folder.glob(f"{name}-*")}
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        nvjpeg = importlib.metadata.distribution("nvidia-nvjpeg-cu12")
-        paths["SHARDCTL_LIBNVJPEG"] = str(nvjpeg.locate_file("nvidia/nvjpeg/lib/libnvjpeg.so.12"))
+    for package in "nvidia-nvjpeg", "nvidia-nvjpeg-cu12":  # the last one wins, and CUDA 12's runs on either driver
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            for file in importlib.metadata.files(package) or []:
+                if file.match("libnvjpeg.so.*"):
+                    paths["SHARDCTL_LIBNVJPEG"] = str(file.locate())
     return {name: path for name, path in paths.items() if os.path.exists(path)}
 
 

@@ -150,3 +150,15 @@ def test_the_command_ends_quietly_at_a_closed_pipe(counting):
 def test_the_command_passes_on_its_status():
     done = subprocess.run([*COMMAND, "ls", "--no-such-flag"], capture_output=True, text=True)
     assert done.returncode == 2 and "no-such-flag" in done.stderr
+
+
+def test_nvjpeg_is_found_in_the_package_for_cuda_13(tmp_path):
+    library = tmp_path / "nvidia" / "cu13" / "lib" / "libnvjpeg.so.13"
+    library.parent.mkdir(parents=True)
+    library.touch()
+    record = tmp_path / "nvidia_nvjpeg-13.0.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: nvidia-nvjpeg\nVersion: 13.0\n")
+    (record / "RECORD").write_text("nvidia/cu13/lib/libnvjpeg.so.13,,\n")
+    code = "from shardctl import _native; print(_native._installed_libraries()['SHARDCTL_LIBNVJPEG'])"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == str(library)

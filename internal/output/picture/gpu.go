@@ -28,10 +28,18 @@ func (c *Config) checkDecodeOn() error {
 
 // Open implements output.DeviceUser.
 func (o *Output) Open(device gpuupload.Device) (err error) {
-	if o.decodesOnGPU() {
-		o.gpu, err = gpudecode.Open(device, o.GPUDecodeMemory)
+	if !o.decodesOnGPU() {
+		return nil
 	}
-	return err
+	if o.gpu, err = gpudecode.Open(device, o.GPUDecodeMemory); err != nil {
+		return err
+	}
+	if backend := o.gpu.Backend(); backend.IsEngine {
+		o.Log.Info(backend.String())
+	} else {
+		o.Log.Warn(backend.String())
+	}
+	return nil
 }
 
 // Close implements output.DeviceUser.

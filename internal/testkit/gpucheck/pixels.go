@@ -29,6 +29,7 @@ func comparePixels(device gpuupload.Device, count int) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.Close()) }()
+	fmt.Println(r.Backend())
 	const kept = "resize=256,random-resized-crop=224:filter=random,flip,"
 	for _, check := range []struct {
 		what      string
