@@ -270,3 +270,15 @@ func TestAWAVFieldIsReadAsItsSoundIs(t *testing.T) {
 		checkNear(t, floatsOf(firstBatch(t, source, Options{Decode: true}).Tensors["wav"].Data), f.Sound("a.wav", ""), 1e-4)
 	}
 }
+
+func TestPaddingKeepsToTheMemory(t *testing.T) {
+	needSound(t)
+	f := videos.NewFolder(t)
+	short := f.Make("-f lavfi -i anullsrc=r=8000:cl=mono -t 1 short.flac")
+	files := fixture.Files{"a.flac": short, "b.flac": short, "c.flac": short, "d.flac": f.Make("-f lavfi -i anullsrc=r=8000:cl=mono -t 400 long.flac")}
+	source, _ := files.Pack(t, "", writer.Options{})
+	opts := Options{Audio: "decode", BatchSize: 4, Memory: 128 << 20}
+	check.ErrorContains(t, epochError(t, open(t, source, opts)), "padded to [3200000 1]", "raise it to 175 MiB")
+	opts.Memory = 175 << 20
+	check.NoError(t, epochError(t, open(t, source, opts)))
+}

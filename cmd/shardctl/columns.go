@@ -52,6 +52,7 @@ func columnsCommand() *cli.Command {
 	flags := append([]cli.Flag{
 		textFlag("out", "write to `DIR`, for a read-only source; other commands take it as --index", nil),
 		textFlag("part", "measure only the share `I/N` of the shards", nil),
+		switchFlag("again", "measure the shards that have their columns too", nil),
 		jsonFlag("print the columns as JSON"),
 	}, inTopic("Adding a table",
 		append([]cli.Flag{
@@ -97,7 +98,7 @@ func columnsCommand() *cli.Command {
 			}
 			var result columnsResult
 			bar := &progress{label: "measuring", inBytes: true}
-			result.Measured, err = tabulate.Measure(c.Context, fetcher, own, slog.Default(), bar.update)
+			result.Measured, err = tabulate.Measure(c.Context, fetcher, own, c.Bool("again"), slog.Default(), bar.update)
 			if bar.clear(); err == nil && table.Labels != "" {
 				result.Added = new(tabulate.Added)
 				*result.Added, err = tabulate.Add(c.Context, fetcher, d, &table)

@@ -62,6 +62,9 @@ func TestSoundAndVideoHaveColumnsAndAPage(t *testing.T) {
 			check.Equal(t, test+": "+keysWhere(t, packed, test), test+": "+want)
 		}
 	}
+	for flag, measured := range map[string]bool{"--again=false": false, "--again": true} {
+		check.Equal(t, strings.Contains(printed(t, "columns", packed, flag), "measured 1 shard"), measured)
+	}
 	for test, seconds := range map[string]float64{"": 8.747, "width > 0": 3.2} {
 		var summary struct{ Hours float64 }
 		check.NoError(t, json.Unmarshal([]byte(printed(t, "info", packed, "--json", "--where", test)), &summary))

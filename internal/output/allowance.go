@@ -84,6 +84,16 @@ func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
 	return b.refusal
 }
 
+// AwaitRoomForPadding holds back a batch whose padding is far more than was planned, until the consumer needs it.
+func (b *Batch) AwaitRoomForPadding(bytes int64) {
+	a := b.Allowance
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for b.Number > a.due && bytes > b.Budget.Ceiling/16 {
+		a.changed.Wait()
+	}
+}
+
 // Room is a decoder's share of the memory, while it works on one sample.
 type Room struct {
 	batch *Batch

@@ -67,7 +67,8 @@ def test_a_transform_is_taken_and_a_phone_video_stays_upright(tmp_path):
     assert want.shape == (2, 3, 48, 32)
     for video in ("spread=2", transform), "spread=2," + shardctl.steps(transform):
         assert (clip(video) - want).abs().mean() < 1 / 255
-    assert torch.equal(next(iter(shardctl.Dataset(tmp_path / "out", video=("spread=2", transform))))["video"], clip(video))
+    (sample,) = shardctl.Dataset(tmp_path / "out", video=("spread=2", transform))
+    assert torch.equal(sample["video"], clip(video))
     with pytest.raises(ValueError, match=r'\("clip=16", transform\)'):
         clip(transform)
     with pytest.raises(ValueError, match="all image steps"):

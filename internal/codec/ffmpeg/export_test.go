@@ -8,3 +8,6 @@ import "github.com/shardctl/shardctl/internal/codec/picture"
 func (v *Video) Seek(numbers []int, use func(int, picture.Pixels)) error {
 	return v.withDecoder(seeking, func() error { return v.seekTo(numbers, v.deliverTo(use)) })
 }
+
+// ReadsCropping reports whether the FFmpeg that is loaded tells how a container crops.
+func ReadsCropping() bool { return at.avformat >= 61 }

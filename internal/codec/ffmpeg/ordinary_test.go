@@ -193,6 +193,10 @@ func TestWhatAStreamSaysOfItsFramesIsObeyed(t *testing.T) {
 			checkFrames(t, f.Make("-i a.mp4 -c copy "+c.options), f.Frames("a.mp4", c.filters), picture.Shape{Width: c.width, Height: c.height}, 3) // versions scale differently
 		})
 	}
+	const displayUnit, cropLeft = "\x54\xb2\x81\x04", "\x54\xcc\x81\x14" // Matroska's elements
+	if plain := f.Make("-i a.mp4 -c:v libx264 -qp 0 -vf setsar=0 plain.mkv"); ffmpeg.ReadsCropping() {
+		checkFrames(t, bytes.Replace(plain, []byte(displayUnit), []byte(cropLeft), 1), f.Frames("a.mp4", "crop=108:96:20:0"), picture.Shape{Width: 108, Height: 96}, 1)
+	}
 	for _, options := range []string{
 		"-c copy -bsf:v h264_metadata=transfer_characteristics=16 pq.ts",
 		"-vf setparams=color_trc=arib-std-b67 -pix_fmt yuv420p10le" + x265 + "hlg.mov",

@@ -26,8 +26,9 @@ import (
 
 const requestsAtOnce = 16
 
-// Measure writes the columns of those shards that have none, or damaged or incomplete ones, and counts them.
-func Measure(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, log *slog.Logger, progress func(done, total int64)) (measured int, err error) {
+// Measure writes the columns of those shards that have none, or damaged or incomplete ones, and counts them. With
+// again it writes those of all.
+func Measure(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, again bool, log *slog.Logger, progress func(done, total int64)) (measured int, err error) {
 	isSound := make([]bool, len(shards))
 	if err := inParallel(ctx, len(shards), func(ctx context.Context, i int) (err error) {
 		isSound[i], err = columns.AreSound(ctx, shards[i])
@@ -38,7 +39,7 @@ func Measure(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shar
 	var lacking []*dataset.Shard
 	var done, total int64
 	for i, shard := range shards {
-		if !isSound[i] {
+		if again || !isSound[i] {
 			lacking, total = append(lacking, shard), total+shard.Size
 		}
 	}

@@ -190,9 +190,16 @@ func (o *Output) stack(b *output.Batch, model *output.NamedArray) error {
 	for _, length := range t.RowShape {
 		t.RowBytes, size = t.RowBytes*length, size*float64(length)
 	}
-	if size > float64(b.Budget.Ceiling) {
-		return b.Budget.TooSmall(int64(min(2*size, 1<<60)), fmt.Sprintf("two batches of %s, padded to %v", t.Name, t.RowShape), "lower --batch")
+	padding := size
+	for _, array := range arrays {
+		if array != nil {
+			padding -= float64(len(array.Data))
+		}
 	}
+	if size > float64(b.Budget.Ceiling) || padding > float64(b.MostValueBytes()) {
+		return b.Budget.TooSmall(int64(min(max(2*size, 4*padding), 1<<60)), fmt.Sprintf("two batches of %s, padded to %v", t.Name, t.RowShape), "lower --batch")
+	}
+	b.AwaitRoomForPadding(int64(padding))
 	err := b.Add(t)
 	if err == nil && lengths != nil {
 		err = b.Add(lengths)
