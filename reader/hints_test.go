@@ -61,7 +61,7 @@ func TestTheServiceReplaysWhatTheReaderReads(t *testing.T) {
 			s := served.Start(t, root+"/a::"+root+"/b", hint.Options{})
 			c.opts.CacheDir, c.opts.BatchSize, c.opts.Epochs = CacheOff, 10, int(c.at.Epoch)+1
 			r := open(t, strings.ReplaceAll(c.source, "U", s.URL), c.opts)
-			at := supply.Position{Epoch: c.at.Epoch, Step: c.at.Offset / 30, Data: c.at}
+			at := supply.Position{Epoch: c.at.Epoch, Step: c.at.Offset / 30, Place: supply.Place{Data: c.at}}
 			r.moveTo(at)
 			check.NoError(t, hint.Send(t.Context(), s.URL, hint.Message{ClientID: "early", Plan: r.supply.Hint(at)}))
 			s.AwaitIdle()

@@ -49,7 +49,7 @@ var media = []func(o *Options, earlier []output.Output) (output.Media, error){
 	},
 	func(o *Options, _ []output.Output) (output.Media, error) {
 		return video.New(video.Config{
-			Steps: o.Video, Options: o.conversion(), HasPictures: o.Image != "" || len(o.Views) > 0,
+			Steps: o.Video, Geometry: o.Geometry, Options: o.conversion(), HasPictures: o.Image != "" || len(o.Views) > 0,
 			IsSeen: o.stageReads(video.Name), OnHost: o.Device == "" || o.Device == "cpu",
 		})
 	},

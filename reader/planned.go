@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/output"
-	"github.com/shardctl/shardctl/internal/output/picture"
 	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/supply/planned"
 )
@@ -19,10 +18,14 @@ const maxRowTokens = 1 << 23
 func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 	plan, rules := &planned.Plan{SkipsBad: o.SkipBad}, len(o.BatchBudget)+len(o.Pack)
 	for _, each := range media {
-		if pictures, ok := each.(*picture.Output); ok {
-			if plan.Buckets, plan.Field = pictures.Buckets(); plan.Buckets != nil {
-				rules++
-			}
+		bucketer, ok := each.(output.Bucketer)
+		if !ok {
+			continue
+		}
+		if sizes, field := bucketer.Bucketed(); plan.Buckets == nil && sizes != nil {
+			plan.Buckets, plan.Field = sizes, field
+		} else if sizes != nil && !slices.Equal(sizes, plan.Buckets) {
+			return nil, errors.New("a batch has one bucket, so its pictures and its videos must give the step bucket the same size")
 		}
 	}
 	for plan.Column, plan.Budget = range o.BatchBudget {
@@ -51,12 +54,10 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 		}
 	}
 	switch {
-	case rules == 0:
+	case rules == 0 && plan.Buckets == nil:
 		return nil, nil
 	case rules > 1:
-		return nil, errors.New("batches are planned in one way: give only one of the step bucket, one --batch-budget and one --pack")
-	case o.Repeats > 1 || o.EpochSteps > 0:
-		return nil, errors.New("the step bucket, --batch-budget and --pack need an index, and do not go with --repeats or --epoch-steps")
+		return nil, errors.New("a batch's rows are decided in one way: give only one --batch-budget or --pack")
 	}
 	return plan, nil
 }

@@ -221,12 +221,11 @@ func TestPlansRefuseWhatTheyCannotDo(t *testing.T) {
 	source, _ := files.Pack(t, "", writer.Options{})
 	pack := map[string]int{"npy": 8}
 	for words, opts := range map[string]Options{
-		"only one of":            {Pack: pack, BatchBudget: map[string]float64{"length": 9}},
+		"only one":               {Pack: pack, BatchBudget: map[string]float64{"length": 9}},
 		"number above 0":         {BatchBudget: map[string]float64{"length": 0}},
 		"the columns are":        {BatchBudget: map[string]float64{"seconds": 9}},
 		"--tail pad":             {BatchBudget: map[string]float64{"length": 9}, Tail: TailPad},
 		"--fields leaves out":    {Pack: pack, Fields: []string{"txt"}},
-		"--epoch-steps":          {Pack: pack, EpochSteps: 3},
 		"leaves no batch":        {Pack: pack, BatchSize: 999, Tail: TailDrop},
 		"does not go with \"cen": {Image: "bucket=64,center-crop=8"},
 	} {

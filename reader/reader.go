@@ -296,10 +296,11 @@ func (r *Reader) prepareLookup() error {
 		return errClosed
 	case r.Len() < 0:
 		return fmt.Errorf("reading single samples: %w", ErrNoIndex)
-	case r.joins != nil:
-		return errors.New("single samples are read without --join, so open the datasets one by one")
 	case r.lookup == nil:
 		r.lookup = indexed.NewLookup(&r.source)
+		if r.joins != nil {
+			r.lookup.Join = r.joins.AddTo
+		}
 	}
 	return nil
 }

@@ -125,6 +125,17 @@ func TestTheSoundIsThatOfTheClip(t *testing.T) {
 	}
 }
 
+func TestVideosHaveBucketsAndGeometry(t *testing.T) {
+	source := packVideos(t, slices.Repeat([]string{"h264.mp4", "turned-90-False.mp4"}, 3)...)
+	var shapes []string
+	for batch, err := range open(t, source, Options{Video: "clip=2,ignore-exif,bucket=64:step=16", Geometry: true, BatchSize: 3}).Epoch(t.Context()) {
+		check.NoError(t, err)
+		shapes = append(shapes, fmt.Sprint(batch.Tensors["video"].Shape, numbersOf[int32](t, batch.Tensors["video.geometry"])[14:16], batch.Tensors["video.matrix"].Shape))
+	}
+	slices.Sort(shapes)
+	check.Equal(t, shapes, []string{"[3 2 48 80 3] [100 64] [3 2 3]", "[3 2 80 48 3] [64 100] [3 2 3]"})
+}
+
 func TestVideoMistakes(t *testing.T) {
 	for want, second := range map[string]string{"is not MP4": "<html>not found</html>", "is empty": "", "no video track": "sound.m4a", "end the video steps with a crop": "turned-90-False.mp4"} {
 		r := open(t, packVideos(t, "h264.mp4", second), Options{Video: "clip=2", NoShuffle: true})
@@ -133,8 +144,8 @@ func TestVideoMistakes(t *testing.T) {
 	source := packVideos(t, "h264.mp4")
 	check.ErrorContains(t, epochError(t, open(t, source, Options{Video: "clip=2,from=webm"})), "field webm")
 	for want, opts := range map[string]Options{
-		"begin them with clip": {Video: "resize=224"}, "did you mean flip": {Video: "clip=2,flop"}, "for pictures only": {Video: "clip=2,bucket=256"},
-		"add that to the video steps": {Video: "clip=2", Mean: []float32{1}}, "need --image": {Video: "clip=2", Geometry: true},
+		"begin them with clip": {Video: "resize=224"}, "did you mean flip": {Video: "clip=2,flop"}, "with ignore-rotation": {Video: "clip=2,ignore-rotation,bucket=256"},
+		"add that to the video steps": {Video: "clip=2", Mean: []float32{1}}, "need --image": {Video: "clip=2", Mask: "png"},
 	} {
 		_, err := Open(t.Context(), source, opts)
 		check.ErrorContains(t, err, want)

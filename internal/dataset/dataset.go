@@ -20,7 +20,16 @@ type Dataset struct {
 	// Fields counts the samples that have each field. The counts are 0 where only part of a set is selected.
 	Fields       map[string]int64
 	ClassOrdered bool
+	// Joins are the datasets whose fields a reader adds to these samples.
+	Joins []Join `json:"-"`
 	classNames
+}
+
+// Join is a dataset whose samples are matched with another's by key.
+type Join struct {
+	*Dataset
+	// Matches has, for each sample of the other's shards, the position of its match. That is negative for none.
+	Matches map[*Shard][]int64
 }
 
 // Shard is one shard, and where it and its index lie.

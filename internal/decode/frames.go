@@ -10,7 +10,7 @@ import (
 // BeginClip draws the operations of the decoder's one view, once for all the frames of a clip. It reads the row's Shape
 // and LeavesFlip, and sets what DecodeViews would but for the pixels.
 func (d *Decoder) BeginClip(origin Origin, row *Row, random *seeded.Rand) error {
-	if shape, err := d.views.steps[0].ShapeFor(origin); err == nil && shape != row.Shape {
+	if shape, err := d.views.steps[0].ShapeFor(origin); err == nil && shape != row.Shape && !d.views.steps[0].hasBucket {
 		return fmt.Errorf("the frames come out as %v and others in their batch as %v; end the video steps with a crop, such as center-crop=224", shape, row.Shape)
 	}
 	d.drawings[0].Rand = *random

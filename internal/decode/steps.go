@@ -26,7 +26,18 @@ func ParseSteps(text string) (*Steps, error) {
 	if err != nil {
 		return nil, err
 	}
+	if list.Buckets() != nil { // they are planned from the upright sizes, and a transform's steps begin with ignore-exif
+		list.IgnoresEXIF = false
+	}
 	return newSteps(list), nil
+}
+
+// BucketSizes returns the widths and heights that the step bucket chooses from, or nil.
+func (s *Steps) BucketSizes() (sizes [][2]int) {
+	for _, shape := range s.Buckets() {
+		sizes = append(sizes, [2]int{shape.Width, shape.Height})
+	}
+	return sizes
 }
 
 func newSteps(list *steps.List) *Steps {

@@ -29,6 +29,12 @@ type Media interface {
 	Tensors() []string
 }
 
+// Bucketer is an Output whose steps may crop to the shape that a batch was planned for.
+type Bucketer interface {
+	// Bucketed returns the widths and heights to choose from, or nil, and the field that the steps name.
+	Bucketed() (sizes [][2]int, field string)
+}
+
 // Filler is an Output at work on one batch. Any function may be nil.
 type Filler struct {
 	// Row does one sample's work, on any worker and beside other rows. Its error makes the sample a bad one.

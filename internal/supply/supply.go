@@ -108,8 +108,12 @@ func (c *Config) Resolved() (datasets []*dataset.Dataset) {
 type Position struct {
 	// Epoch is the epoch of the next step, and Step its number there.
 	Epoch, Step int64
-	// Data is the place in the order. Its Epoch counts passes through the data, and so differs from the one above only
-	// where epochs have a fixed length.
+	Place
+}
+
+// Place is a place in the passes through the data.
+type Place struct {
+	// Data's Epoch counts the passes, and so differs from a Position's only where epochs have a fixed length.
 	Data order.Position
 	// Round is for planned batches, whose Data is the start of a round.
 	Round Round

@@ -31,6 +31,7 @@ type Shard struct {
 	added          *File
 	isAddedOpen    bool
 	checkNotAdding func() error
+	joined         *joinedColumns
 }
 
 // samplesAtOnce bounds the memory of the shards that Each has open.
@@ -53,6 +54,7 @@ func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard 
 		}
 	}
 	group.SetLimit(min(atOnce, max(2, int(samplesAtOnce/largest))))
+	joined := &joinedColumns{own: d, whole: map[ID]wholeColumn{}}
 	for number, shard := range d.Shards {
 		group.Go(func() error {
 			if err := ctx.Err(); err != nil {
@@ -65,7 +67,7 @@ func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard 
 			if measured == nil {
 				return fmt.Errorf("%s has %w (shardctl columns SRC measures them, without repacking)", shard.URL(), ErrMissing)
 			}
-			return visit(number, &Shard{Shard: shard, Measured: measured, ctx: ctx, checkNotAdding: checks[shard.Index]})
+			return visit(number, &Shard{Shard: shard, Measured: measured, ctx: ctx, checkNotAdding: checks[shard.Index], joined: joined})
 		})
 	}
 	return group.Wait()
@@ -114,6 +116,9 @@ func (s *Shard) Read(id ID) (c *Column, isFound bool, err error) {
 		return nil, false, err
 	}
 	if c == nil {
+		if c, err = s.joined.read(s.ctx, s.Shard, id); c != nil || err != nil {
+			return c, err == nil, err
+		}
 		c = &Column{ID: id}
 		c.pad(int(s.Samples))
 		return c, false, nil
@@ -157,22 +162,35 @@ func (s *Shard) Stats() ([]Stats, error) {
 	return stats, err
 }
 
-// List sums up the columns of some datasets, in order of name, from the files' footers.
-func List(ctx context.Context, datasets ...*dataset.Dataset) ([]Stats, error) {
-	var mu sync.Mutex
-	var all []Stats
+// List sums up the columns of some datasets, in order of name, from the files' footers. Those that only a joined dataset
+// has are described as they are there.
+func List(ctx context.Context, datasets ...*dataset.Dataset) (all []Stats, err error) {
 	for _, d := range datasets {
-		if err := Each(ctx, d, func(_ int, shard *Shard) error {
-			stats, err := shard.Stats()
-			mu.Lock()
-			defer mu.Unlock()
-			all = Merge(all, stats)
-			return err
-		}); err != nil {
+		lists, err := listWithJoins(ctx, d)
+		if err != nil {
 			return nil, err
 		}
+		own := lists[0]
+		for _, joined := range slices.Backward(lists[1:]) {
+			own = Merge(own, slices.DeleteFunc(joined, func(c Stats) bool {
+				return slices.ContainsFunc(own, func(known Stats) bool { return known.Name == c.Name })
+			}))
+		}
+		all = Merge(all, own)
 	}
 	return all, nil
+}
+
+func listOwn(ctx context.Context, d *dataset.Dataset) (all []Stats, err error) {
+	var mu sync.Mutex
+	err = Each(ctx, d, func(_ int, shard *Shard) error {
+		stats, err := shard.Stats()
+		mu.Lock()
+		defer mu.Unlock()
+		all = Merge(all, stats)
+		return err
+	})
+	return all, err
 }
 
 // Merge sums up the columns of two sets of samples, in order of name.

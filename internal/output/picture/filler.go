@@ -1,7 +1,6 @@
 package picture
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/convert"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -29,8 +29,9 @@ type slot struct {
 // tensors are a target's, in one batch.
 type tensors struct {
 	*target
-	shape                         decode.Shape
-	image, mask, geometry, matrix *output.Tensor
+	shape       decode.Shape
+	image, mask *output.Tensor
+	geometry    *convert.Geometry
 }
 
 // Begin implements output.Output.
@@ -98,9 +99,8 @@ func (f *filler) addTensors(t *target) (_ *tensors, err error) {
 		levels := &output.Array{DType: "uint8", Shape: []int{shape.Height, shape.Width}}
 		made.mask = add(output.Tensor{Name: t.maskName(), DType: "uint8", RowShape: levels.Shape, RowBytes: shape.Width * shape.Height, HostRow: levels})
 	}
-	if f.Geometry {
-		made.geometry = add(output.Tensor{Name: t.name + ".geometry", DType: "int32", RowShape: []int{7}, RowBytes: 7 * 4})
-		made.matrix = add(output.Tensor{Name: t.name + ".matrix", DType: "float32", RowShape: []int{2, 3}, RowBytes: 6 * 4})
+	if f.Geometry && err == nil {
+		made.geometry, err = convert.AddGeometry(b, t.name, made.image.Views)
 	}
 	return made, err
 }
@@ -209,10 +209,8 @@ func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, u
 	if field, err := decodeViews(w.rows, item.Seed, cache); err != nil {
 		return output.InField(field, f.markMismatch(w, err))
 	}
-	for i := 0; f.Geometry && i < len(f.slots); i++ {
-		s, geometry := f.slots[i], w.rows[i].Geometry()
-		_, _ = binary.Encode(s.geometry.Row(s.geometry.Place(s.view, row)), binary.NativeEndian, geometry.Crop[:]) // the rows have their size
-		_, _ = binary.Encode(s.matrix.Row(s.matrix.Place(s.view, row)), binary.NativeEndian, geometry.Matrix[:])
+	for i, s := range f.slots {
+		s.geometry.Set(s.view, row, &w.rows[i])
 	}
 	return nil
 }

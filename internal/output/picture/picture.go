@@ -63,8 +63,8 @@ func New(c Config) (output.Media, error) {
 		views = slices.Concat([]View{{Name: "image", Steps: []string{c.Image}}}, views)
 	}
 	if len(views) == 0 {
-		converts := c.DType != "" || c.ChannelsFirst || c.Mean != nil || c.Std != nil
-		if c.Mask != "" || c.Geometry || c.decodesOnGPU() || (converts && !c.HasVideo) {
+		converts := c.Geometry || c.DType != "" || c.ChannelsFirst || c.Mean != nil || c.Std != nil
+		if c.Mask != "" || c.decodesOnGPU() || (converts && !c.HasVideo) {
 			return nil, errors.New("a mask, a dtype, channels first, the geometry, decoding on the GPU, a mean and a deviation are for pictures, so they need --image or --view")
 		}
 		return nil, nil
@@ -91,8 +91,6 @@ func New(c Config) (output.Media, error) {
 		case !steps.HasBucket():
 		case o.bucketed != nil && (!slices.Equal(steps.Buckets(), o.bucketed.Buckets()) || steps.Field != o.bucketed.Field):
 			return nil, errors.New("a batch has one bucket, so all views with the step bucket must give it the same size and field")
-		case steps.IgnoresEXIF:
-			return nil, errors.New("buckets are planned from the upright pictures' sizes, so the step bucket does not go with ignore-exif")
 		default:
 			o.bucketed = steps
 		}
@@ -101,15 +99,12 @@ func New(c Config) (output.Media, error) {
 	return o, nil
 }
 
-// Buckets returns the widths and heights that the step bucket chooses from, or nil, and the field that its steps name.
-func (o *Output) Buckets() (sizes [][2]int, field string) {
+// Bucketed implements output.Bucketer.
+func (o *Output) Bucketed() (sizes [][2]int, field string) {
 	if o.bucketed == nil {
 		return nil, ""
 	}
-	for _, shape := range o.bucketed.Buckets() {
-		sizes = append(sizes, [2]int{shape.Width, shape.Height})
-	}
-	return sizes, o.bucketed.Field
+	return o.bucketed.BucketSizes(), o.bucketed.Field
 }
 
 // Tensors implements output.Media.

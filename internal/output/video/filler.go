@@ -11,6 +11,7 @@ import (
 	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/convert"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
@@ -23,6 +24,7 @@ type filler struct {
 	batch          *output.Batch
 	shape          decode.Shape
 	pixels, frames *output.Tensor
+	geometry       *convert.Geometry
 }
 
 // Begin implements output.Output.
@@ -47,11 +49,17 @@ func (o *Output) Begin(b *output.Batch) (_ output.Filler, err error) {
 	if err = b.Add(f.pixels); err == nil {
 		err = b.Add(f.frames)
 	}
+	if o.Geometry && err == nil {
+		f.geometry, err = convert.AddGeometry(b, Name, 0)
+	}
 	return output.Filler{Row: f.decode, Seal: f.convert}, err
 }
 
 // shapeOf is the shape that the steps fix, or else that of the batch's first sound video.
 func (o *Output) shapeOf(b *output.Batch) decode.Shape {
+	if o.steps.HasBucket() && b.Bucket != [2]int{} {
+		return decode.Shape{Width: b.Bucket[0], Height: b.Bucket[1]}
+	}
 	if shape, isFixed := o.steps.FixedShape(); isFixed {
 		return shape
 	}
@@ -106,6 +114,7 @@ func (f *filler) decodeClip(w *worker, row int, data []byte) error {
 	if err := w.decoder.BeginClip(origin, &w.drawn, random); err != nil {
 		return output.Mismatch{Err: err}
 	}
+	f.geometry.Set(0, row, &w.drawn)
 	for i, number := range numbers {
 		binary.NativeEndian.PutUint64(f.frames.Row(row)[8*i:], uint64(number))
 	}

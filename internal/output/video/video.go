@@ -20,6 +20,7 @@ const Name = "video"
 type Config struct {
 	Steps string
 	convert.Options
+	Geometry bool
 	// HasPictures says that pictures are decoded too, which Mean and Std may be meant for.
 	HasPictures bool
 	// IsSeen says that a stage reads the frames, so that no flip may be left to their conversion.
@@ -51,11 +52,11 @@ func New(c Config) (output.Media, error) {
 	if o.steps, err = decode.ParseSteps(pictureSteps); err != nil {
 		return nil, fmt.Errorf("--video: %w", err)
 	}
-	switch {
-	case o.steps.HasBucket():
-		return nil, errors.New("the step bucket is for pictures only; give the frames one size, as with resize=256,center-crop=224")
-	case (c.Mean != nil || c.Std != nil) && !o.steps.Normalizes() && !c.HasPictures:
+	if (c.Mean != nil || c.Std != nil) && !o.steps.Normalizes() && !c.HasPictures {
 		return nil, errors.New("a mean and a deviation are for the step normalize, so add that to the video steps")
+	}
+	if clip.IgnoresRotation && o.steps.HasBucket() {
+		return nil, errors.New("buckets are planned from the upright videos' sizes, so the step bucket does not go with ignore-rotation")
 	}
 	if o.result, err = c.For(o.steps); err != nil {
 		return nil, err
@@ -71,6 +72,11 @@ func New(c Config) (output.Media, error) {
 
 // Tensors implements output.Media.
 func (o *Output) Tensors() []string { return []string{Name} }
+
+// Bucketed implements output.Bucketer.
+func (o *Output) Bucketed() (sizes [][2]int, field string) {
+	return o.steps.BucketSizes(), o.steps.Field
+}
 
 // Cost implements output.Output. No video has been opened yet, so FFmpeg's own frames are guessed from the files' size, up
 // to what 1920x1080 takes. Each decoder reserves its real need.

@@ -8,6 +8,7 @@
 package batching
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/plan/order"
@@ -24,7 +25,10 @@ type Item struct {
 	// Start is the item's first token, and Value its length or its ratio of width to height.
 	Start int32
 	Value float32
-	id    int32 // its number in the round
+	// Copy counts a sample's repeats.
+	Copy int16
+	kind int16 // see Planner.Kinds
+	id   int32 // its number in the round
 }
 
 // Batch is one rank's step. It has no items where the rank has run out.
@@ -93,6 +97,8 @@ type Planner struct {
 	Rule   Rule
 	// Values holds the column: by source, shard and place.
 	Values [][][]float32
+	// Kinds, unless nil, has a number for each sample likewise. The samples of a batch share it, as the batch's Bucket.
+	Kinds [][][]int16
 
 	rounds *order.Rounds
 }
@@ -107,7 +113,14 @@ func (p *Planner) Rounds() *order.Rounds {
 
 // WithRule returns a planner for the same goroutine that cuts batches by another rule.
 func (p *Planner) WithRule(rule Rule) *Planner {
-	return &Planner{Order: p.Order, Config: p.Config, Rule: rule, Values: p.Values, rounds: p.Rounds()}
+	other := *p
+	other.Rule, other.rounds = rule, p.Rounds()
+	return &other
+}
+
+// For returns a planner of another order, which may serve another goroutine.
+func (p *Planner) For(o *order.Order) *Planner {
+	return &Planner{Order: o, Config: p.Config, Rule: p.Rule, Values: p.Values, Kinds: p.Kinds}
 }
 
 // GroupSamples is about how many samples a rank holds at once, to form batches of.
@@ -116,12 +129,32 @@ func (p *Planner) GroupSamples() int { return p.Rule.groupSamples() * max(1, p.C
 // RoundSamples is the length of a round. An epoch's last takes the remainder too.
 func (p *Planner) RoundSamples() int64 { return int64(p.GroupSamples()) * int64(p.Order.Lanes()) }
 
-// RoundEnd is the offset at which a round ends.
-func (p *Planner) RoundEnd(offset int64) int64 {
-	if offset+2*p.RoundSamples() > p.Order.Len() {
-		return p.Order.Len()
+// RoundEnd is the offset at which the round that begins at a position ends.
+func (p *Planner) RoundEnd(at order.Position) int64 {
+	if length := p.Rounds().Len(at); at.Offset+2*p.RoundSamples() > length {
+		return length
 	}
-	return offset + p.RoundSamples()
+	return at.Offset + p.RoundSamples()
+}
+
+// NextRound is where the round after that one begins.
+func (p *Planner) NextRound(at order.Position) order.Position {
+	if end := p.RoundEnd(at); end < p.Rounds().Len(at) {
+		return order.Position{Epoch: at.Epoch, Offset: end}
+	}
+	return order.Position{Epoch: at.Epoch + 1}
+}
+
+// PreviousRound is where the round before that one begins.
+func (p *Planner) PreviousRound(at order.Position) order.Position {
+	if at.Offset > 0 {
+		return order.Position{Epoch: at.Epoch, Offset: at.Offset - p.RoundSamples()}
+	}
+	previous := order.Position{Epoch: at.Epoch - 1}
+	for p.NextRound(previous) != at {
+		previous = p.NextRound(previous)
+	}
+	return previous
 }
 
 // LanesOf bounds the lanes that some ranks take samples from, in a round of which nothing was taken before.
@@ -142,11 +175,17 @@ func (p *Planner) Plan(at order.Position, earlier []Taken, layout Layout) Round 
 	var round Round
 	var items []Item
 	laneStarts := []int{0}
-	for _, lane := range p.Rounds().Blocks(at.Epoch, at.Offset, p.RoundEnd(at.Offset)) {
+	for _, lane := range p.Rounds().Blocks(at.Epoch, at.Offset, p.RoundEnd(at)) {
 		for _, block := range lane {
 			values := p.Values[block.Source][block.Shard]
 			for _, place := range block.Samples {
-				items = p.Rule.appendItems(items, Item{Block: int32(len(round.Blocks)), Place: place, Value: values[place]})
+				sample := Item{Block: int32(len(round.Blocks)), Place: place, Value: values[place]}
+				if p.Kinds != nil {
+					sample.kind = p.Kinds[block.Source][block.Shard][place]
+				}
+				for sample.Copy = range int16(max(1, p.Config.Repeats)) {
+					items = p.Rule.appendItems(items, sample)
+				}
 			}
 			round.Blocks = append(round.Blocks, block)
 		}
@@ -219,10 +258,30 @@ func (p *Planner) batch(items []Item, layout Layout, rng *seeded.Rand) (batches 
 			seeded.Shuffle(rng, group)
 		}
 		var made []Batch
-		made, rest = p.Rule.cut(group, layout.Size, n == groups-1, rng)
+		made, rest = p.cut(group, layout.Size, n == groups-1, rng)
 		batches = append(batches, made...)
 	}
 	return batches
+}
+
+// cut is the rule's, for each kind of sample by itself.
+func (p *Planner) cut(items []Item, size float64, isLast bool, rng *seeded.Rand) (batches []Batch, rest []Item) {
+	if p.Kinds == nil {
+		return p.Rule.cut(items, size, isLast, rng)
+	}
+	byKind := map[int16][]Item{}
+	for _, item := range items {
+		byKind[item.kind] = append(byKind[item.kind], item)
+	}
+	for _, kind := range slices.Sorted(maps.Keys(byKind)) {
+		made, left := p.Rule.cut(byKind[kind], size, isLast, rng)
+		for i := range made {
+			made[i].Bucket = int(kind)
+		}
+		batches, rest = append(batches, made...), append(rest, left...)
+	}
+	seeded.Shuffle(rng, batches)
+	return batches, rest
 }
 
 // equalize gives all ranks the same number of steps. One that has too few splits its largest batches, or else gets empty ones.

@@ -58,7 +58,7 @@ func TestEveryItemComesOnceThroughAnyResumes(t *testing.T) {
 				}
 			}
 		}
-		for at := (order.Position{Epoch: 1}); at.Offset < p.Order.Len(); at.Offset = p.RoundEnd(at.Offset) {
+		for at := (order.Position{Epoch: 1}); at.Offset < p.Order.Len(); at.Offset = p.RoundEnd(at) {
 			var earlier []Taken
 			for resumes := 0; ; resumes++ {
 				layout := drawLayout()

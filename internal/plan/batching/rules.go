@@ -58,16 +58,21 @@ func (b Buckets) cut(items []Item, size float64, isLast bool, rng *seeded.Rand) 
 	return batches, rest
 }
 
-// nearest puts sorted pictures in the bucket that crops the least from the one in the middle.
+// nearest puts sorted pictures in the bucket of the one in the middle.
 func (b Buckets) nearest(items []Item) Batch {
-	median, batch := items[len(items)/2].Value, Batch{Items: items}
-	kept := func(bucket int) float32 { return min(median/b[bucket], b[bucket]/median) }
+	return Batch{Items: items, Bucket: b.For(items[len(items)/2].Value)}
+}
+
+// For returns the bucket that crops the least from a picture with that ratio.
+func (b Buckets) For(ratio float32) (best int) {
+	ratio = cmp.Or(length(ratio), 1)
+	kept := func(bucket int) float32 { return min(ratio/b[bucket], b[bucket]/ratio) }
 	for bucket := range b {
-		if kept(bucket) > kept(batch.Bucket) {
-			batch.Bucket = bucket
+		if kept(bucket) > kept(best) {
+			best = bucket
 		}
 	}
-	return batch
+	return best
 }
 
 // maxBudgetRows bounds a batch of samples that have no length.

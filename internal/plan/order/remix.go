@@ -15,6 +15,9 @@ type Mix struct {
 	Offset  int64     `json:"until_offset"`
 }
 
+// Until is where the mix ends.
+func (m Mix) Until() Position { return Position{m.Epoch, m.Offset} }
+
 // remix lets each source go on from where earlier mixes left it.
 //
 // A source's lane is an endless list of samples, pass after pass, which the first mix that had the source lays out.
@@ -23,6 +26,13 @@ type remix struct {
 	start  int64     // the position, counted over all epochs, from which this order's own weights hold
 	drawn  [][]int64 // by source and lane, before that
 	origin []*Order  // for each source, the order that lays out its lanes
+	eras   []era     // of the earlier mixes
+}
+
+// era is the order that a run had until a position.
+type era struct {
+	*Order
+	until Position
 }
 
 // After returns the order of a run that had other mixes before. With none, it is the order of a new run.
@@ -40,11 +50,11 @@ func (o *Order) After(mixes []Mix) (*Order, error) {
 	}
 	var from Position
 	for _, mix := range mixes {
-		earlier, err := o.withWeights(mix.Weights)
+		earlier, err := o.WithWeights(mix.Weights)
 		if err != nil {
 			return nil, err
 		}
-		until := Position{mix.Epoch, mix.Offset}
+		until := mix.Until()
 		if until.IsBefore(from) || until.Offset < 0 || until.Offset >= earlier.length || until.Epoch > 1<<60/o.length || len(mix.Weights) < len(r.origin) {
 			return nil, errors.New("the state's earlier mixes are damaged")
 		}
@@ -56,7 +66,7 @@ func (o *Order) After(mixes []Mix) (*Order, error) {
 				r.drawn[source][lane] += earlier.drawnBefore(source, lane, until) - earlier.drawnBefore(source, lane, from)
 			}
 		}
-		from = until
+		from, r.eras = until, append(r.eras, era{earlier, until})
 	}
 	r.origin = append(r.origin, slices.Repeat([]*Order{o}, len(o.sources)-len(r.origin))...)
 	r.start, after.remix = from.Epoch*o.length+from.Offset, r
@@ -68,8 +78,8 @@ func (p Position) IsBefore(other Position) bool {
 	return p.Epoch < other.Epoch || (p.Epoch == other.Epoch && p.Offset < other.Offset)
 }
 
-// withWeights returns the order of the first sources.
-func (o *Order) withWeights(weights []float64) (*Order, error) {
+// WithWeights returns the order of the first sources.
+func (o *Order) WithWeights(weights []float64) (*Order, error) {
 	if len(weights) == 0 || len(weights) > len(o.sources) {
 		return nil, errors.New("datasets can be added to a mix, but not taken out")
 	}

@@ -69,9 +69,42 @@ func (r *Rounds) lanesOf(s *source, pass int64) []*line {
 	return lanes
 }
 
-// Drawn is the number of samples that a source has given before a position. Mixed sources run on across epochs.
-func (r *Rounds) Drawn(source int, at Position) int64 {
-	o := r.order
+// Len is the number of samples, without repeats, in the pass of a position. It grows where datasets are added to a mix.
+func (r *Rounds) Len(at Position) int64 {
+	for _, earlier := range r.eras() {
+		if at.IsBefore(earlier.until) {
+			return earlier.length
+		}
+	}
+	return r.order.length
+}
+
+func (r *Rounds) eras() []era {
+	if r.order.remix == nil {
+		return nil
+	}
+	return r.order.remix.eras
+}
+
+// Drawn is the number of samples that a source has given before a position. Mixed sources run on across epochs, and
+// across changes of their weights.
+func (r *Rounds) Drawn(source int, at Position) (drawn int64) {
+	current, from := r.order, Position{}
+	for _, earlier := range r.eras() {
+		if at.IsBefore(earlier.until) {
+			current = earlier.Order
+			break
+		}
+		drawn, from = drawn+earlier.drawn(source, earlier.until)-earlier.drawn(source, from), earlier.until
+	}
+	return drawn + current.drawn(source, at) - current.drawn(source, from)
+}
+
+// drawn is Drawn for a run that has had only this order's weights.
+func (o *Order) drawn(source int, at Position) int64 {
+	if source >= len(o.sources) {
+		return 0
+	}
 	position := at.Epoch*o.length + at.Offset
 	if o.mix == nil {
 		return position
@@ -125,10 +158,4 @@ func (r *Rounds) Share(fromLane, toLane int) map[ChunkID]bool {
 		s.addChunks(chunks, slices.Concat(r.dealt(s, 0).slice(r.laneStart(s, fromLane), r.laneStart(s, toLane)), []sampleRange{first}))
 	}
 	return chunks
-}
-
-// First is a block of the first sample that takes part.
-func (r *Rounds) First() Block {
-	s := r.order.sources[0]
-	return s.appendBlocks(nil, sampleRange{s.groups[0].shard, s.groups[0].from, s.groups[0].from + 1}, 0)[0]
 }

@@ -76,10 +76,9 @@ func (w *Walker) Next() Step {
 		step.Padding = layout.Batch - len(step.Refs)
 	}
 	if len(step.Refs) == 0 {
-		first := o.sources[0].groups[0]
-		visit := o.sources[0].newVisit(sampleRange{first.shard, first.from, first.from + 1})
-		step.Padding, step.Filler = max(1, step.Padding), Ref{Visit: visit, Sample: visit.Samples[0], Pass: w.at.Epoch}
-		w.close(visit)
+		step.Padding, step.Filler = max(1, step.Padding), o.Filler()
+		step.Filler.Pass = w.at.Epoch
+		w.close(step.Filler.Visit)
 	}
 
 	if w.at.Offset = end; o.Steps(end, layout) == 0 {
@@ -88,6 +87,13 @@ func (w *Walker) Next() Step {
 	}
 	step.End, step.Closed, w.closed = w.at, w.closed, nil
 	return step
+}
+
+// Filler is the first sample that takes part, in a visit of its own. A rank that has no sample in a step pads with it.
+func (o *Order) Filler() Ref {
+	first := o.sources[0].groups[0]
+	visit := o.sources[0].newVisit(sampleRange{first.shard, first.from, first.from + 1})
+	return Ref{Visit: visit, Sample: visit.Samples[0]}
 }
 
 func (w *Walker) close(visit *ChunkVisit) { w.closed = append(w.closed, visit) }

@@ -17,6 +17,9 @@ import (
 // Supply implements supply.Supply.
 type Supply struct {
 	*supply.Config
+	// Plan gives plain batches, unless it is replaced before any other use.
+	Plan Plan
+
 	asked, subset Subset // the second is in use, and may be another form of the first that a state was saved with
 	order         *order.Order
 	selection     string      // identifies the subset and the weights
@@ -43,6 +46,7 @@ func New(ctx context.Context, config *supply.Config, subset Subset) (*Supply, er
 		}
 	}
 	s := &Supply{Config: config, asked: subset, subset: subset}
+	s.Plan = plain{s}
 	sources, err := subset.sources(ctx, config)
 	if err == nil {
 		err = s.setOrder(sources)
@@ -89,14 +93,8 @@ func (s *Supply) globalBatch() int64 { return int64(s.Layout.Batch) * int64(s.La
 // Ordered is the order of the selected samples.
 func (s *Supply) Ordered() *order.Order { return s.order }
 
-// IsSubset reports whether some samples may be left out.
-func (s *Supply) IsSubset() bool { return s.selection != "" }
-
 // IsSplitByPosition reports whether there is such a split.
 func (s *Supply) IsSplitByPosition() bool { return s.subset.Split != nil && !s.subset.Split.ByKey }
-
-// SampleBytes is the mean size of a stored sample, once Fit has run.
-func (s *Supply) SampleBytes() int64 { return s.budget.Batch.SampleBytes }
 
 // Len implements supply.Supply.
 func (s *Supply) Len() int64 { return s.order.Len() }
@@ -112,28 +110,28 @@ func (s *Supply) Steps(at supply.Position) int {
 	if s.EpochSteps > 0 {
 		return s.EpochSteps - int(at.Step)
 	}
-	return int(s.order.Steps(at.Data.Offset, s.Layout))
+	return s.Plan.Count(at.Place)
 }
 
 // StartOf implements supply.Supply.
 func (s *Supply) StartOf(epoch int64) supply.Position {
 	if s.EpochSteps == 0 {
-		return supply.Position{Epoch: epoch, Data: order.Position{Epoch: epoch}}
+		return supply.Position{Epoch: epoch, Place: supply.Place{Data: order.Position{Epoch: epoch}}}
 	}
 	steps := (epoch-s.anchor.Epoch)*int64(s.EpochSteps) - s.anchor.Step
-	return supply.Position{Epoch: epoch, Data: s.order.Advance(s.anchor.Data, steps, s.Layout)}
+	return supply.Position{Epoch: epoch, Place: s.Plan.Advance(s.anchor.Place, steps)}
 }
 
-// after is the position that follows the step which begins at start and ends at data.
-func (s *Supply) after(start supply.Position, data order.Position) supply.Position {
-	endsEpoch := data.Offset == 0
+// after is the position that follows the step which begins at start and ends at a place.
+func (s *Supply) after(start supply.Position, end supply.Place) supply.Position {
+	endsEpoch := end.Data.Epoch > start.Epoch
 	if s.EpochSteps > 0 {
 		endsEpoch = start.Step+1 == int64(s.EpochSteps)
 	}
 	if endsEpoch {
-		return supply.Position{Epoch: start.Epoch + 1, Data: data}
+		return supply.Position{Epoch: start.Epoch + 1, Place: end}
 	}
-	return supply.Position{Epoch: start.Epoch, Step: start.Step + 1, Data: data}
+	return supply.Position{Epoch: start.Epoch, Step: start.Step + 1, Place: end}
 }
 
 // Save implements supply.Supply.
@@ -154,21 +152,31 @@ func (s *Supply) Save(at supply.Position) supply.State {
 
 // Restore implements supply.Supply.
 func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
-	if err := s.Adopt(saved, true); err != nil {
-		return supply.Position{}, err
+	at, err := s.Adopt(saved)
+	if err != nil {
+		return at, err
 	}
-	at := supply.Position{Epoch: saved.Epoch, Step: saved.Step, Data: order.Position{Epoch: saved.Pass, Offset: saved.Offset}}
 	if s.EpochSteps == 0 {
-		at.Step, at.Data.Epoch = (saved.Offset+s.globalBatch()-1)/s.globalBatch(), saved.Epoch
+		at.Step = (saved.Offset + s.globalBatch() - 1) / s.globalBatch()
+	}
+	s.Anchor(at)
+	return at, nil
+}
+
+// positionOf returns where a state stands, as far as that needs no plan.
+func (s *Supply) positionOf(saved supply.State) supply.Position {
+	at := supply.Position{Epoch: saved.Epoch, Step: saved.Step}
+	at.Data, at.Round.Earlier = order.Position{Epoch: saved.Pass, Offset: saved.Offset}, saved.Taken
+	if s.EpochSteps == 0 {
+		at.Data.Epoch = saved.Epoch
 	} else if at.Step >= int64(s.EpochSteps) { // the epochs were made shorter
 		at.Epoch, at.Step = at.Epoch+1, 0
 	}
-	if at.Data.Epoch > 1<<60/s.Len() || at.Data.Offset >= s.Len() {
-		return at, saved.Damaged()
-	}
-	s.anchor = at
-	return at, nil
+	return at
 }
+
+// Anchor has epochs of a fixed length counted from a restored position.
+func (s *Supply) Anchor(at supply.Position) { s.anchor = at }
 
 // Hint implements supply.Supply.
 func (s *Supply) Hint(at supply.Position) *hint.Plan {
@@ -180,7 +188,7 @@ func (s *Supply) Hint(at supply.Position) *hint.Plan {
 		Seed: o.Seed, Epoch: at.Data.Epoch, Offset: at.Data.Offset, Rank: l.Rank, WorldSize: l.World, BatchSize: l.Batch,
 		Tail: l.Tail.String(), NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal,
 	}
-	if o.Repeats > 1 { // a service of the first release refuses the member
+	if o.Repeats > 1 {
 		plan.Repeats = o.Repeats
 	}
 	if s.Epochs > 0 {

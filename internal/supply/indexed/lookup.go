@@ -16,6 +16,9 @@ import (
 
 // Lookup finds single samples in stored order, through all the datasets and whatever subset is selected.
 type Lookup struct {
+	// Join, unless nil, adds the joined fields to the sample at a position.
+	Join func(ctx context.Context, position int64, sample *tarshard.Sample) error
+
 	config *supply.Config
 	shards []*dataset.Shard
 	ends   []int64
@@ -48,6 +51,9 @@ func (l *Lookup) At(ctx context.Context, position int64) (tarshard.Sample, strin
 	}
 	shard := l.shards[i]
 	sample, err := l.config.Fetcher.Sample(ctx, shard, position-(l.ends[i]-shard.Samples))
+	if err == nil && l.Join != nil {
+		err = l.Join(ctx, position, &sample)
+	}
 	if l.config.Fields != nil { // more may have been fetched
 		sample.Fields = slices.DeleteFunc(sample.Fields, func(f tarshard.Field) bool { return !slices.Contains(l.config.Fields, f.Name) })
 	}

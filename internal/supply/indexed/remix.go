@@ -4,16 +4,14 @@ import (
 	"context"
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 )
 
-// mixesAfter reports whether a state is of this run but for its weights, or for datasets that were added at the end. It
-// returns the state's earlier mixes, followed by the one that ends with it.
-func (s *Supply) mixesAfter(saved supply.State) (mixes []order.Mix, ok bool) {
+// weightsOf reports whether a state is of this run but for its weights, or for datasets that were added at the end.
+func (s *Supply) weightsOf(saved supply.State) (weights []float64, ok bool) {
 	current, weights := s.Save(supply.Position{}), saved.Weights
 	if !strings.Contains(saved.Dataset, "+") {
 		weights = []float64{1}
@@ -25,24 +23,22 @@ func (s *Supply) mixesAfter(saved supply.State) (mixes []order.Mix, ok bool) {
 	for i, weight := range weights {
 		sources[i] = order.Source{Shards: s.order.Shards(i), Weight: weight}
 	}
-	if current.Dataset, current.Selection = saved.Dataset, selectionID(sources); saved.CheckAgainst(current) != nil {
-		return nil, false
-	}
-	until := order.Position{Epoch: saved.Epoch, Offset: saved.Offset}
-	if s.EpochSteps > 0 {
-		until.Epoch = saved.Pass
-	}
-	// A run that was moved back to before its latest change has read there as if it had had no other mixes.
-	if last := len(saved.Mixes) - 1; last >= 0 && !until.IsBefore(order.Position{Epoch: saved.Mixes[last].Epoch, Offset: saved.Mixes[last].Offset}) {
-		mixes = slices.Clone(saved.Mixes)
-	}
-	return append(mixes, order.Mix{Weights: weights, Epoch: until.Epoch, Offset: until.Offset}), true
+	current.Dataset, current.Selection = saved.Dataset, selectionID(sources)
+	return weights, saved.CheckAgainst(current) == nil
 }
 
 // Adopt checks a state, and sets up the order that goes on from it: with the samples that it was saved with, even where
-// the same settings now choose others. mayRemix lets the weights have changed.
-func (s *Supply) Adopt(saved supply.State, mayRemix bool) error {
-	refusal := s.follow(saved, mayRemix)
+// the same settings now choose others.
+func (s *Supply) Adopt(saved supply.State) (supply.Position, error) {
+	at, err := s.positionOf(saved), s.selectAs(saved)
+	if err == nil && (at.Data.Epoch > 1<<60/s.Len() || at.Data.Offset >= s.Len()) {
+		err = saved.Damaged()
+	}
+	return at, err
+}
+
+func (s *Supply) selectAs(saved supply.State) error {
+	refusal := s.follow(saved)
 	if refusal == nil {
 		return nil
 	}
@@ -55,7 +51,7 @@ func (s *Supply) Adopt(saved supply.State, mayRemix bool) error {
 			return err
 		}
 		trial := *s
-		if trial.subset = form; trial.setOrder(sources) != nil || trial.follow(saved, mayRemix) != nil {
+		if trial.subset = form; trial.setOrder(sources) != nil || trial.follow(saved) != nil {
 			continue
 		}
 		if *s = trial; form.firstRules {
@@ -70,11 +66,15 @@ func (s *Supply) Adopt(saved supply.State, mayRemix bool) error {
 }
 
 // follow is Adopt for the samples that are selected now.
-func (s *Supply) follow(saved supply.State, mayRemix bool) error {
+func (s *Supply) follow(saved supply.State) (err error) {
 	mixes, isChanged := saved.Mixes, false
 	if refusal := saved.CheckAgainst(s.Save(supply.Position{})); refusal != nil {
-		if mixes, isChanged = s.mixesAfter(saved); !isChanged || !mayRemix {
+		var weights []float64
+		if weights, isChanged = s.weightsOf(saved); !isChanged {
 			return refusal
+		}
+		if mixes, err = s.Plan.EndMix(s.order, saved.Mixes, weights, s.positionOf(saved).Place); err != nil {
+			return err
 		}
 	}
 	after, err := s.order.After(mixes)

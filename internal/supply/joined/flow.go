@@ -29,9 +29,8 @@ func (f *joiningFlow) Send(step supply.Step) bool {
 	for i := range step.Items {
 		item := &step.Items[i]
 		own := matches[i*len(sources):][:len(sources)]
-		position := f.joins.starts[item.Part.Shard] + item.ID().Place
 		for n, s := range sources {
-			if own[n] = f.start(s, &f.loaded[n], s.positions[position]); n > 0 {
+			if own[n] = f.start(s, &f.loaded[n], s.matches[item.Part.Shard][item.ID().Place]); n > 0 {
 				own[n-1].Next = &own[n]
 			}
 		}
@@ -41,11 +40,8 @@ func (f *joiningFlow) Send(step supply.Step) bool {
 }
 
 func (f *joiningFlow) start(s *source, loaded *loadedChunks, position int64) supply.Match {
-	switch position {
-	case missing:
-		return supply.Match{Fault: s.isMissing}
-	case repeated:
-		return supply.Match{Fault: s.isRepeat}
+	if fault := s.faultAt(position); fault != nil {
+		return supply.Match{Fault: fault}
 	}
 	fetcher := f.joins.config.Fetcher
 	shard, chunk, sample := s.locate(position)

@@ -17,6 +17,7 @@ import (
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
+	"github.com/shardctl/shardctl/tarshard"
 )
 
 // Options says what to join.
@@ -32,9 +33,7 @@ type Joins struct {
 	config  *supply.Config
 	options Options
 	sources []*source
-	// starts is the position of each of the supply's shards, counted through all its datasets.
-	starts map[*dataset.Shard]int64
-	order  *order.Order
+	order   *order.Order
 }
 
 // source is one joined dataset.
@@ -44,6 +43,7 @@ type source struct {
 	copied   *alignedCopy // nil if it is read in place
 	// positions has, for each of the supply's samples, that of its match in the original, or else missing or repeated.
 	positions           []int64
+	matches             map[*dataset.Shard][]int64 // the same, shard by shard
 	isMissing, isRepeat error
 
 	// heldChunks is how many are kept loaded. With bySample they lie in the cache, and samples are read one by one.
@@ -51,7 +51,7 @@ type source struct {
 	bySample   bool
 }
 
-// Open opens the datasets, and tells config of them.
+// Open opens the datasets, finds the match of each sample, and tells config of both.
 func Open(ctx context.Context, config *supply.Config, options Options) (*Joins, error) {
 	j := &Joins{config: config, options: options}
 	var versions []string
@@ -72,7 +72,30 @@ func Open(ctx context.Context, config *supply.Config, options Options) (*Joins, 
 		})
 	}
 	config.JoinedVersions = strings.Join(versions, "+")
-	return j, nil
+	return j, j.match(ctx)
+}
+
+func (j *Joins) match(ctx context.Context) error {
+	seed := maphash.MakeSeed()
+	own, err := hashKeys(ctx, j.config.Fetcher, seed, j.config.Datasets...)
+	if err != nil {
+		return err
+	}
+	for _, s := range j.sources {
+		others, err := hashKeys(ctx, j.config.Fetcher, seed, s.original)
+		if err != nil {
+			return err
+		}
+		s.positions, s.matches = match(own, others), map[*dataset.Shard][]int64{}
+		rest := s.positions
+		for _, d := range j.config.Datasets {
+			for _, shard := range d.Shards {
+				s.matches[shard], rest = rest[:shard.Samples], rest[shard.Samples:]
+			}
+			d.Joins = append(d.Joins, dataset.Join{Dataset: s.original.Dataset, Matches: s.matches})
+		}
+	}
+	return nil
 }
 
 // Describe returns a dataset as it looks with the joined fields and their classes.
@@ -90,26 +113,10 @@ func Describe(d fetch.Dataset, joined []fetch.Dataset) fetch.Dataset {
 	return d
 }
 
-// Wrap finds the match of each sample of a supply, whose order says which samples take part.
-func (j *Joins) Wrap(ctx context.Context, inner supply.Supply, selected *order.Order) error {
-	j.Supply, j.order, j.starts = inner, selected, map[*dataset.Shard]int64{}
-	start := int64(0)
-	for _, d := range j.config.Datasets {
-		for _, shard := range d.Shards {
-			j.starts[shard], start = start, start+shard.Samples
-		}
-	}
-	seed := maphash.MakeSeed()
-	own, err := hashKeys(ctx, j.config.Fetcher, seed, j.config.Datasets...)
-	if err != nil {
-		return err
-	}
+// Wrap checks the matches of a supply, whose order says which samples take part.
+func (j *Joins) Wrap(ctx context.Context, inner supply.Supply, selected *order.Order) (err error) {
+	j.Supply, j.order = inner, selected
 	for _, s := range j.sources {
-		others, err := hashKeys(ctx, j.config.Fetcher, seed, s.original)
-		if err != nil {
-			return err
-		}
-		s.positions = match(own, others)
 		if err := j.checkMatches(ctx, s); err != nil {
 			return err
 		}
@@ -127,7 +134,7 @@ func (j *Joins) checkMatches(ctx context.Context, s *source) error {
 	counts, example := map[int64]int{}, ""
 	for i, d := range j.config.Datasets {
 		for n, shard := range d.Shards {
-			for place, position := range s.positions[j.starts[shard]:][:shard.Samples] {
+			for place, position := range s.matches[shard] {
 				if position >= 0 || !j.order.Shards(i)[n].Has(int32(place)) {
 					continue
 				}
@@ -200,6 +207,34 @@ func (j *Joins) Run(flow supply.Flow, from supply.Position) {
 		}
 	}()
 	j.Supply.Run(f, from)
+}
+
+// AddTo gives the sample at a position in stored order its joined fields.
+func (j *Joins) AddTo(ctx context.Context, position int64, sample *tarshard.Sample) error {
+	for _, s := range j.sources {
+		match := supply.Match{Fault: s.faultAt(s.positions[position])}
+		if match.Fault == nil {
+			shard, chunk, place := s.locate(s.positions[position])
+			match.Shard, match.Read = shard, func() (tarshard.Sample, error) {
+				return j.config.Fetcher.Sample(ctx, shard, shard.SampleNumber(chunk, place))
+			}
+		}
+		if err := match.AddTo(sample); err != nil {
+			return fmt.Errorf("sample %q: %w", sample.Key, err)
+		}
+	}
+	return nil
+}
+
+// faultAt is nil unless a position stands for the lack of a single match.
+func (s *source) faultAt(position int64) error {
+	switch position {
+	case missing:
+		return s.isMissing
+	case repeated:
+		return s.isRepeat
+	}
+	return nil
 }
 
 // locate returns the place of a position's sample.

@@ -24,7 +24,7 @@ import (
 // maxTokens is the longest document that can be packed. A float32 holds every whole number up to it.
 const maxTokens = 1 << 24
 
-// Plan says how batches are formed. Exactly one of Buckets, Budget and RowTokens is set.
+// Plan says how batches are formed. It has Buckets, a Budget or both, or else RowTokens.
 type Plan struct {
 	// Field is the field that is packed, or that holds the picture if the steps name one.
 	Field string
@@ -40,71 +40,87 @@ type Plan struct {
 	Longest func(float64) float64
 }
 
-// Supply implements supply.Supply. It takes the subset and its checks from the supply of plain batches.
+// Supply implements supply.Supply. It is the indexed.Plan of the supply under it, which selects the samples, counts
+// the epochs and fetches.
 type Supply struct {
 	*indexed.Supply
 	plan    Plan
-	planner batching.Planner // the consumer's; Run makes its own
+	planner *batching.Planner // the consumer's; a walk makes its own
 	layout  batching.Layout
-	id      string // of the plan and the values that it uses
+	// ids has at n the name of the plan, with hashes of the values that it uses of the first n+1 datasets.
+	ids     []string
 	mean    float64
 	unknown unknownLengths
 
-	counted  map[supply.Position]int // the steps of some rounds
+	counted  map[supply.Place]int // the steps of some rounds
 	upcoming atomic.Pointer[[]order.Block]
 }
 
 // New reads the column.
 func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error) {
-	s := &Supply{Supply: plain, plan: plan, counted: map[supply.Position]int{}}
-	s.planner = batching.Planner{Order: plain.Ordered(), Config: plain.Order}
+	s := &Supply{Supply: plain, plan: plan, counted: map[supply.Place]int{}, ids: make([]string, len(plain.Datasets))}
+	plain.Plan, s.planner = s, &batching.Planner{Order: plain.Ordered(), Config: plain.Order}
 	s.layout = batching.Layout{World: s.Layout.World, Size: float64(s.Layout.Batch), DropsShort: s.Layout.Tail == order.Drop}
 	var err error
 	switch {
-	case plan.Buckets != nil:
-		err = s.readAspects(ctx)
+	case plan.Buckets != nil && plan.Budget == 0:
+		s.planner.Rule = plan.ratios()
+		s.addToID(0, "bucket")
+		s.planner.Values, err = s.readAspects(ctx)
 	case plan.RowTokens > 0:
-		s.planner.Rule, s.id = batching.Packing(plan.RowTokens), fmt.Sprintf("pack %s=%d", plan.Field, plan.RowTokens)
-		s.planner.Values, err = s.readColumn(ctx, plan.Field+".length")
+		s.planner.Rule = batching.Packing(plan.RowTokens)
+		s.addToID(0, fmt.Sprintf("pack %s=%d", plan.Field, plan.RowTokens))
+		s.planner.Values, err = s.readColumn(ctx, plan.Field+".length", nil)
 		if err == nil && s.survey(maxTokens-1) > 0 {
 			err = fmt.Errorf("--pack takes documents of fewer than %d tokens (leave longer ones out with --where '%s.length < %[1]d')", maxTokens, plan.Field)
 		}
 	default:
-		s.planner.Rule, s.id, s.layout.Size = batching.Budget{}, "budget "+plan.Column, plan.Budget
-		if s.planner.Values, err = s.readColumn(ctx, plan.Column); err != nil {
+		s.planner.Rule, s.layout.Size = batching.Budget{}, plan.Budget
+		s.addToID(0, "budget "+plan.Column)
+		if s.planner.Values, err = s.readColumn(ctx, plan.Column, plan.Longest); err != nil {
 			break
 		}
 		if longest := plan.Longest; longest != nil && (longest(0) != 0 || longest(1) != 1 || longest(1e9) != 1e9) {
-			s.id += fmt.Sprint(" lengthened ", longest(0), longest(1), longest(10), longest(1e9))
+			s.addToID(0, fmt.Sprint(" lengthened ", longest(0), longest(1), longest(10), longest(1e9)))
 		}
 		s.findUnknownLengths()
 		if over := s.survey(plan.Budget); over > 0 {
 			s.Log.Warn(fmt.Sprintf("%s over --batch-budget %s=%g; such a sample is a batch of its own (--where can leave it out)",
 				english.Plural(over, "sample is", "samples are"), plan.Column, plan.Budget))
 		}
+		if plan.Buckets != nil {
+			err = s.readBuckets(ctx)
+		}
 	}
 	if err == nil {
 		err = columns.CheckUnchanged(ctx, s.Resolved()...)
 	}
-	if err == nil && s.layout.DropsShort && s.stepsOfRound(supply.Position{}) == 0 {
+	if err == nil && s.layout.DropsShort && s.stepsOfRound(supply.Place{}) == 0 {
 		err = s.noBatch()
 	}
 	return s, err
+}
+
+func (s *Supply) addToID(fromSource int, text string) {
+	for i := fromSource; i < len(s.ids); i++ {
+		s.ids[i] += text
+	}
 }
 
 func (s *Supply) noBatch() error {
 	return fmt.Errorf("--tail drop leaves no batch: the samples do not fill %d rows on each rank", s.Layout.Batch)
 }
 
-func (s *Supply) readColumn(ctx context.Context, name string) ([][][]float32, error) {
+// readColumn passes the values through change, unless that is nil.
+func (s *Supply) readColumn(ctx context.Context, name string, change func(float64) float64) ([][][]float32, error) {
 	all := make([][][]float32, len(s.Datasets))
 	for source, d := range s.Datasets {
 		all[source] = make([][]float32, len(d.Shards))
 		hash, err := columns.Numbers(ctx, d.Dataset, name, func(shard int, numbers []float64) {
 			values := make([]float32, d.Shards[shard].Samples)
 			for i, number := range numbers {
-				if s.plan.Longest != nil {
-					number = s.plan.Longest(number)
+				if change != nil {
+					number = change(number)
 				}
 				values[i] = float32(number)
 			}
@@ -113,22 +129,42 @@ func (s *Supply) readColumn(ctx context.Context, name string) ([][][]float32, er
 		if err != nil {
 			return nil, err
 		}
-		s.id += " " + hash
+		s.addToID(source, " "+hash)
 	}
 	return all, nil
 }
 
-func (s *Supply) readAspects(ctx context.Context) error {
-	var ratios batching.Buckets
-	for _, bucket := range s.plan.Buckets {
+func (p *Plan) ratios() (ratios batching.Buckets) {
+	for _, bucket := range p.Buckets {
 		ratios = append(ratios, float32(bucket[0])/float32(bucket[1]))
 	}
-	s.planner.Rule, s.id = ratios, "bucket"
-	widths, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Field+".width", "."))
-	if err != nil {
-		return err
+	return ratios
+}
+
+// readBuckets gives each picture the bucket that is nearest to it, for batches whose rows another rule decides.
+func (s *Supply) readBuckets(ctx context.Context) error {
+	s.addToID(0, fmt.Sprintf(" in %d buckets around %v", len(s.plan.Buckets), s.plan.Buckets[len(s.plan.Buckets)/2]))
+	aspects, err := s.readAspects(ctx)
+	buckets := s.plan.ratios()
+	s.planner.Kinds = make([][][]int16, len(aspects))
+	for source, shards := range aspects {
+		for _, ratios := range shards {
+			kinds := make([]int16, len(ratios))
+			for place, ratio := range ratios {
+				kinds[place] = int16(buckets.For(ratio))
+			}
+			s.planner.Kinds[source] = append(s.planner.Kinds[source], kinds)
+		}
 	}
-	heights, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Field+".height", "."))
+	return err
+}
+
+func (s *Supply) readAspects(ctx context.Context) ([][][]float32, error) {
+	widths, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Field+".width", "."), nil)
+	if err != nil {
+		return nil, err
+	}
+	heights, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Field+".height", "."), nil)
 	for source := range heights {
 		for shard := range heights[source] {
 			for place, height := range heights[source][shard] {
@@ -136,8 +172,7 @@ func (s *Supply) readAspects(ctx context.Context) error {
 			}
 		}
 	}
-	s.planner.Values = widths
-	return err
+	return widths, err
 }
 
 // eachValue visits the values of the samples that take part.
@@ -164,7 +199,7 @@ func (s *Supply) survey(limit float64) (above int) {
 			above++
 		}
 	})
-	s.mean = sum / float64(s.Len())
+	s.mean = sum * float64(max(1, s.Order.Repeats)) / float64(s.Len())
 	return above
 }
 
@@ -190,47 +225,13 @@ func (s *Supply) Share(ranks int) map[order.ChunkID]bool {
 	return s.planner.Rounds().Share(s.planner.LanesOf(s.Layout.Rank, min(s.Layout.Rank+ranks, s.Layout.World), s.Layout.World))
 }
 
-// nextRound is the start of the round after a position's.
-func (s *Supply) nextRound(at supply.Position) supply.Position {
-	if end := s.planner.RoundEnd(at.Data.Offset); end < s.Len() {
-		return supply.Position{Epoch: at.Epoch, Step: at.Step, Data: order.Position{Epoch: at.Epoch, Offset: end}}
-	}
-	return s.StartOf(at.Epoch + 1)
-}
-
-func (s *Supply) planRound(planner *batching.Planner, at supply.Position) batching.Round {
-	earlier, _ := parseTaken(at.Round.Earlier) // Restore has checked it
-	return planner.WithRule(s.ruleAt(at)).Plan(at.Data, earlier, s.layout)
-}
-
-func (s *Supply) stepsOfRound(at supply.Position) int {
-	key := supply.Position{Data: at.Data, Round: supply.Round{Earlier: at.Round.Earlier}}
-	if _, isKnown := s.counted[key]; !isKnown {
-		s.counted[key] = len(s.planRound(&s.planner, key).Batches[0])
-	}
-	return s.counted[key]
-}
-
-// Steps implements supply.Supply. It plans the rest of the epoch, which takes about half a second for a million samples.
-func (s *Supply) Steps(at supply.Position) (steps int) {
-	for key := range s.counted {
-		if key.Data.Epoch < at.Epoch {
-			delete(s.counted, key)
-		}
-	}
-	for epoch := at.Epoch; at.Epoch == epoch; at = s.nextRound(at) {
-		steps += s.stepsOfRound(at) - at.Round.Steps
-	}
-	return steps
-}
-
 // Save implements supply.Supply.
 func (s *Supply) Save(at supply.Position) supply.State {
 	state := s.Supply.Save(at)
-	if state.Plan, state.Step, state.Taken = s.id, at.Step, at.Round.Earlier; at.Round.Steps > 0 {
+	if state.Plan, state.Step, state.Taken = s.ids[len(s.ids)-1], at.Step, at.Round.Earlier; at.Round.Steps > 0 {
 		state.Taken += formatTaken(batching.Taken{Layout: s.layout, Steps: at.Round.Steps})
 	}
-	if s.isolatesUnknown(at) {
+	if s.isolatesUnknown(at.Place) {
 		state.Plan += isolatedMark
 	}
 	return state
@@ -240,32 +241,29 @@ func (s *Supply) Save(at supply.Position) supply.State {
 func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
 	id, isolates := strings.CutSuffix(saved.Plan, isolatedMark)
 	current := s.Save(supply.Position{})
-	if id != s.id {
+	if id != s.ids[min(strings.Count(saved.Dataset, "+"), len(s.ids)-1)] { // datasets may have been added to a mix
 		current.Selection = saved.Selection // which Adopt may yet find
 		return supply.Position{}, saved.CheckAgainst(current)
 	}
 	saved.Plan = ""
-	if err := s.Adopt(saved, false); err != nil {
-		return supply.Position{}, err
+	at, err := s.Adopt(saved)
+	if err != nil {
+		return at, err
 	}
-	if saved.Selection != current.Selection {
-		s.planner = batching.Planner{Order: s.Ordered(), Config: s.Order, Rule: s.planner.Rule, Values: s.planner.Values}
-		clear(s.counted)
-		if s.plan.Budget > 0 {
-			s.findUnknownLengths()
-		}
+	s.planner = s.planner.For(s.Ordered())
+	clear(s.counted)
+	if saved.Selection != current.Selection && s.plan.Budget > 0 {
+		s.findUnknownLengths()
 	}
-	at := supply.Position{Epoch: saved.Epoch, Step: saved.Step, Data: order.Position{Epoch: saved.Epoch, Offset: saved.Offset}, Round: supply.Round{Earlier: saved.Taken}}
 	if s.unknown.isFound {
 		s.unknown = unknownLengths{isFound: true}
-		clear(s.counted)
 		if !isolates && saved.Taken != "" {
-			s.unknown.zeroedRound = new(at)
+			s.unknown.zeroedRound = new(at.Data)
 		}
 	}
 	taken, err := parseTaken(saved.Taken)
 	round := s.planner.RoundSamples()
-	if err != nil || saved.Epoch > 1<<52/s.Len() || saved.Offset%round != 0 || (saved.Offset > 0 && saved.Offset+round > s.Len()) {
+	if err != nil || at.Data.Epoch > 1<<52/s.Len() || saved.Offset%round != 0 || (saved.Offset > 0 && saved.Offset+round > s.planner.Rounds().Len(at.Data)) {
 		return at, saved.Damaged()
 	}
 	if s.plan.Budget == 0 && slices.ContainsFunc(taken, func(t batching.Taken) bool { return t.Size < 1 }) {
@@ -274,9 +272,10 @@ func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
 	if last := len(taken) - 1; last >= 0 && taken[last].Layout == s.layout { // so that the run goes on with the very same batches
 		at.Round = supply.Round{Earlier: formatTaken(taken[:last]...), Steps: taken[last].Steps}
 	}
-	if at.Round.Steps > 0 && at.Round.Steps >= s.stepsOfRound(at) {
+	if at.Round.Steps > 0 && at.Round.Steps >= s.stepsOfRound(at.Place) {
 		return at, saved.Damaged()
 	}
+	s.Anchor(at)
 	return at, nil
 }
 
@@ -304,7 +303,7 @@ func parseTaken(text string) (all []batching.Taken, err error) {
 
 // Hint implements supply.Supply. The service cannot replay these plans, so it is told the blocks that come next.
 func (s *Supply) Hint(at supply.Position) *hint.Plan {
-	plan := &hint.Plan{Epoch: at.Epoch, Offset: at.Data.Offset}
+	plan := &hint.Plan{Epoch: at.Data.Epoch, Offset: at.Data.Offset}
 	if upcoming := s.upcoming.Load(); upcoming != nil {
 		for _, block := range *upcoming {
 			shards := s.Datasets[block.Source].Shards[block.Shard:][:1]

@@ -7,6 +7,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/plan/batching"
+	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 )
 
@@ -19,7 +20,7 @@ type unknownLengths struct {
 	refusal error
 	isFound bool
 	// zeroedRound is that of a restored state whose release took them for 0. It must be finished as it was planned.
-	zeroedRound *supply.Position
+	zeroedRound *order.Position
 }
 
 func (s *Supply) findUnknownLengths() {
@@ -38,11 +39,11 @@ func (s *Supply) findUnknownLengths() {
 	}
 }
 
-func (s *Supply) isolatesUnknown(at supply.Position) bool {
-	return s.unknown.isFound && (s.unknown.zeroedRound == nil || s.unknown.zeroedRound.Data != at.Data)
+func (s *Supply) isolatesUnknown(at supply.Place) bool {
+	return s.unknown.isFound && (s.unknown.zeroedRound == nil || *s.unknown.zeroedRound != at.Data)
 }
 
-func (s *Supply) ruleAt(at supply.Position) batching.Rule {
+func (s *Supply) ruleAt(at supply.Place) batching.Rule {
 	if s.plan.Budget > 0 {
 		return batching.Budget{IsolatesUnknown: s.isolatesUnknown(at)}
 	}

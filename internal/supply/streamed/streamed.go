@@ -133,7 +133,7 @@ func (s *Supply) runFixedEpochs(flow supply.Flow, at supply.Position) {
 			if items = append(items, item); len(items) < s.Layout.Batch {
 				continue
 			}
-			step := newStep(at, supply.Position{Epoch: at.Epoch, Step: at.Step + 1, Data: order.Position{Epoch: pass}}, items)
+			step := newStep(at, supply.Position{Epoch: at.Epoch, Step: at.Step + 1, Place: supply.Place{Data: order.Position{Epoch: pass}}}, items)
 			if step.End.Step == int64(s.EpochSteps) {
 				step.End.Epoch, step.End.Step = at.Epoch+1, 0
 			}

@@ -1,0 +1,104 @@
+package columns
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/shardctl/shardctl/internal/dataset"
+)
+
+// joinedColumns gives a dataset the columns that none of its shards has, from the datasets that are joined to it.
+type joinedColumns struct {
+	own *dataset.Dataset
+
+	mu    sync.Mutex
+	stats [][]Stats // of the dataset itself and then of each joined one, once they are needed
+	whole map[ID]wholeColumn
+}
+
+// wholeColumn is a joined dataset's column, shard by shard.
+type wholeColumn struct {
+	shards []*Column
+	starts []int64
+}
+
+// joinFor returns the last joined dataset that has a column, or nil.
+func (j *joinedColumns) joinFor(ctx context.Context, id ID) (*dataset.Join, error) {
+	if j.stats == nil {
+		stats, err := listWithJoins(ctx, j.own)
+		if err != nil {
+			return nil, err
+		}
+		j.stats = stats
+	}
+	isOwn := slices.ContainsFunc(j.stats[0], func(c Stats) bool { return c.Name == id.Name })
+	for i := len(j.own.Joins); i > 0 && !isOwn; i-- {
+		if slices.ContainsFunc(j.stats[i], func(c Stats) bool { return c.ID == id }) {
+			return &j.own.Joins[i-1], nil
+		}
+	}
+	return nil, nil
+}
+
+// listWithJoins lists the columns of a dataset itself, and then of each joined one.
+func listWithJoins(ctx context.Context, d *dataset.Dataset) ([][]Stats, error) {
+	own, err := listOwn(ctx, d)
+	all := [][]Stats{own}
+	for i := 0; i < len(d.Joins) && err == nil; i++ {
+		var joined []Stats
+		if joined, err = listOwn(ctx, d.Joins[i].Dataset); errors.Is(err, ErrMissing) { // it need not have been measured
+			joined, err = nil, nil
+		}
+		all = append(all, joined)
+	}
+	return all, err
+}
+
+// read returns nil unless a joined dataset gives the column.
+func (j *joinedColumns) read(ctx context.Context, shard *dataset.Shard, id ID) (*Column, error) {
+	if len(j.own.Joins) == 0 {
+		return nil, nil
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	join, err := j.joinFor(ctx, id)
+	if join == nil {
+		return nil, err
+	}
+	whole, isRead := j.whole[id]
+	if !isRead {
+		if whole, err = readWhole(ctx, join.Dataset, id); err != nil {
+			return nil, err
+		}
+		j.whole[id] = whole
+	}
+	c := &Column{ID: id}
+	for place, position := range join.Matches[shard] {
+		if position < 0 {
+			continue
+		}
+		after, _ := slices.BinarySearch(whole.starts, position+1)
+		if from, there := whole.shards[after-1], int(position-whole.starts[after-1]); from.Has(there) {
+			c.SetValue(place, from.Value(there))
+		} else if from.TooLong > 0 {
+			c.TooLong++
+		}
+	}
+	c.pad(int(shard.Samples))
+	return c, nil
+}
+
+func readWhole(ctx context.Context, d *dataset.Dataset, id ID) (wholeColumn, error) {
+	whole, start := wholeColumn{shards: make([]*Column, len(d.Shards))}, int64(0)
+	for _, shard := range d.Shards {
+		whole.starts, start = append(whole.starts, start), start+shard.Samples
+	}
+	err := Each(ctx, d, func(number int, shard *Shard) (err error) {
+		whole.shards[number], _, err = shard.Read(id)
+		return err
+	})
+	return whole, cmp.Or(err, CheckUnchanged(ctx, d))
+}

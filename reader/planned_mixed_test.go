@@ -1,0 +1,159 @@
+package reader
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shardctl/shardctl/internal/testkit/check"
+	"github.com/shardctl/shardctl/internal/testkit/fixture"
+	"github.com/shardctl/shardctl/internal/testkit/pictures"
+	"github.com/shardctl/shardctl/tarshard"
+	"github.com/shardctl/shardctl/writer"
+)
+
+// manyRounds has so many samples that, in one lane, a budget's pass has three rounds.
+func manyRounds(t *testing.T, prefix string, count int) string {
+	files := fixture.Files{}
+	for n, key := range keysUpTo(count) {
+		files[prefix+key+".bin"] = make([]byte, 1+n%40)
+	}
+	source, _ := files.Pack(t, "", writer.Options{})
+	return source
+}
+
+var budgetInRounds = Options{BatchBudget: map[string]float64{"bin.bytes": 6000}, Lanes: 1}
+
+func readEpochs(t *testing.T, r *Reader, count int) (steps []step) {
+	for range count {
+		steps = append(steps, readEpoch(t, r, nil)...)
+	}
+	return steps
+}
+
+func TestFixedEpochsCutTheSamePlannedSteps(t *testing.T) {
+	source, opts := manyRounds(t, "", 6500), budgetInRounds
+	want := readEpochs(t, open(t, source, opts), 4)
+	opts.EpochSteps = 7
+	r := open(t, source, opts)
+	check.Equal(t, readEpochs(t, r, 10), want[:70])
+	_, err := tryRead(t, r, nil, 3)
+	check.NoError(t, err)
+	state, err := r.State()
+	check.NoError(t, err)
+
+	resumed := open(t, source, opts)
+	check.NoError(t, resumed.Restore(state))
+	check.Equal(t, []int{resumed.CurrentEpoch(), resumed.Steps(), resumed.StepsPerEpoch()}, []int{10, 4, 7})
+	check.Equal(t, readEpochs(t, resumed, 2), want[73:84])
+	for _, epoch := range []int{3, 9, 0, 12, 10, 6} { // to either side of the state, and across passes
+		resumed.SetEpoch(epoch)
+		check.Equal(t, readEpoch(t, resumed, nil), want[7*epoch:][:7])
+	}
+}
+
+// Each dataset's samples must come once before any comes again, whichever weights the legs of a run have.
+func TestAPlannedMixTakesNewWeightsAtAResume(t *testing.T) {
+	sources := []string{manyRounds(t, "a", 4000), manyRounds(t, "b", 3000), manyRounds(t, "c", 2500)}
+	counts, log := map[string]int{}, sha256.New()
+	var state []byte
+	for _, leg := range []struct {
+		weights      []float64
+		world, steps int
+	}{{nil, 1, 9}, {[]float64{3, 1}, 2, 1}, {[]float64{1, 3}, 1, 2}, {[]float64{1, 3}, 3, 7}, {[]float64{1, 1, 8}, 1, 60}} {
+		opts, drawn := budgetInRounds, map[byte]float64{}
+		opts.Weights, opts.WorldSize, opts.EpochSteps = leg.weights, leg.world, 1000
+		var saved []byte
+		for opts.Rank = range leg.world {
+			r := open(t, strings.Join(sources[:max(1, len(leg.weights))], "::"), opts)
+			if state != nil {
+				check.NoError(t, r.Restore(state))
+			}
+			steps, err := tryRead(t, r, nil, leg.steps)
+			check.NoError(t, err)
+			for len(leg.weights) == 3 && r.at.Round.Steps > 0 { // the run ends with a round
+				more, err := tryRead(t, r, nil, 1)
+				check.NoError(t, err)
+				steps = append(steps, more...)
+			}
+			for _, key := range keysOf(steps) {
+				counts[key]++
+				drawn[key[0]]++
+				fmt.Fprintln(log, key)
+			}
+			saved, err = r.State()
+			check.NoError(t, err)
+		}
+		if state = saved; len(leg.weights) == 3 {
+			check.True(t, drawn['c'] > 4*drawn['a'] && drawn['c'] > 4*drawn['b'], "%v", drawn)
+		}
+	}
+	for prefix, count := range map[string]int{"a": 4000, "b": 3000, "c": 2500} {
+		var times []int
+		for _, key := range keysUpTo(count) {
+			times = append(times, counts[prefix+key])
+		}
+		check.True(t, slices.Max(times) > 0 && slices.Max(times)-slices.Min(times) <= 1, "the samples of %s come from %d to %d times", prefix, slices.Min(times), slices.Max(times))
+	}
+	check.Golden(t, "v2/planned-remix.txt", fmt.Appendf(nil, "%x\n", log.Sum(nil)))
+}
+
+func TestBucketsTakeABudgetAndRepeats(t *testing.T) {
+	files := fixture.Files{}
+	for n, key := range keysUpTo(40) {
+		files[key+".jpg"], files[key+".txt"] = pictures.JPEG(n, 40+n%2*80, 120-n%2*80), make([]byte, 10+n)
+	}
+	source, _ := files.Pack(t, "", writer.Options{})
+	opts := Options{Image: "bucket=32:step=8:crop=random", BatchBudget: map[string]float64{"txt.bytes": 200}, Repeats: 2}
+	var order []byte
+	keys := readInLegs(t, source, opts, []int{2, 3}, func(batch *Batch) {
+		shape := batch.Tensors["image"].Shape
+		for _, sample := range batch.Valid() {
+			caption, _ := sample.Field("txt")
+			check.True(t, len(caption)*shape[0] <= 200 && (shape[2] > shape[1]) == (len(caption)%2 == 1), "%s is in a batch of %v", sample.Key, shape)
+			order = fmt.Append(order, sample.Key, " ")
+		}
+		order = fmt.Appendln(order, shape)
+	})
+	check.Equal(t, keys, slices.Sorted(slices.Values(slices.Repeat(keysUpTo(40), 2))))
+	check.Golden(t, "v2/planned-buckets-budget-repeats.txt", order)
+}
+
+func TestEachRepeatOfAPlannedSampleHasItsOwnDraws(t *testing.T) {
+	source, draws := manyRounds(t, "", 20), map[int64]bool{}
+	opts := budgetInRounds
+	opts.Repeats, opts.Stages = 3, []Stage{Map("bin", "draw", func(_ []byte, r *rand.Rand) (int64, error) { return r.Int64(), nil })}
+	for _, draw := range numbersOf[int64](t, firstBatch(t, source, opts).Tensors["draw"]) {
+		draws[draw] = true
+	}
+	check.Equal(t, len(draws), 60)
+}
+
+func TestJoinedFieldsAndColumnsAreFoundByKey(t *testing.T) {
+	own, other := fixture.Files{}, fixture.Files{}
+	for n, key := range keysUpTo(12) {
+		own[key+".txt"] = make([]byte, n)
+		if n != 3 {
+			other[key+".json"], other[key+".txt"] = fmt.Appendf(nil, `{"id": %d, "name": "n%d"}`, 1<<60+n, n), []byte("joined")
+		}
+	}
+	source, _ := own.Pack(t, "", writer.Options{NoShuffle: true})
+	joined, _ := other.Pack(t, "", writer.Options{ShardSamples: 4})
+	for test, want := range map[string]string{
+		"json.id % 10 == 3": "00007", `json.name == "n10" or txt.bytes == 1`: "00001 00010", // its own column comes first
+	} {
+		check.Equal(t, strings.Join(sortedKeys(readEpoch(t, open(t, source, Options{Join: []string{joined}, Where: test}), nil)), " "), want)
+	}
+	_, err := Open(t.Context(), source, Options{Join: []string{joined}, Where: "json.score > 1"})
+	check.ErrorContains(t, err, "json.score", "json.name")
+
+	r := open(t, source, Options{Join: []string{joined}, SkipBad: true, Fields: []string{"json"}})
+	sample, err := r.Find(t.Context(), "00005")
+	check.NoError(t, err)
+	check.Equal(t, sample.Fields, []tarshard.Field{{Name: "json", Data: other["00005.json"]}})
+	_, err = r.Sample(t.Context(), 3)
+	check.ErrorContains(t, err, `"00003"`, "its key is not in")
+}
