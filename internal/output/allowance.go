@@ -57,12 +57,18 @@ const copies = 4
 // MostValueBytes is what the values of a batch may take together.
 func (b *Batch) MostValueBytes() int64 { return b.Budget.Ceiling / copies }
 
-// Reserve is called before so many bytes are allocated for a row's values. A value that no batch could hold is its
-// sample's fault. Any other error fails the whole batch.
-func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
+const leaveOut = "leave such samples out with --where or --on-error skip"
+
+// CheckFits returns the fault of a sample with a value that no batch could hold.
+func (b *Batch) CheckFits(bytes int64) error {
 	if bytes > b.MostValueBytes() {
-		return Mismatch{b.Budget.TooSmall(copies*bytes, "a value of "+humanize.IBytes(uint64(bytes)), "leave such samples out with --where or --on-error skip")}
+		return Mismatch{b.Budget.TooSmall(copies*bytes, "a value of "+humanize.IBytes(uint64(bytes)), leaveOut)}
 	}
+	return nil
+}
+
+// Reserve is called before so many bytes are allocated for a row's values. Its error fails the whole batch.
+func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
 	if w.uncharged += bytes; w.uncharged < chargeEvery {
 		return nil
 	}
@@ -108,7 +114,7 @@ func (r *Room) Resize(bytes int64) error {
 	r.Release() // two holders must not wait for each other
 	budget := r.batch.Budget
 	if bytes > budget.Decoders {
-		return Mismatch{budget.TooSmall(budget.Ceiling+2*(bytes-budget.Decoders), "a decoder of "+humanize.IBytes(uint64(bytes)), "leave such samples out with --where or --on-error skip")}
+		return Mismatch{budget.TooSmall(budget.Ceiling+2*(bytes-budget.Decoders), "a decoder of "+humanize.IBytes(uint64(bytes)), leaveOut)}
 	}
 	err := r.batch.Allowance.decoders.Acquire(r.batch.ctx, bytes)
 	if err == nil {

@@ -148,7 +148,12 @@ func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Fi
 // signalOf runs the steps on a file, by way of the decoded cache if there is one.
 func (o *Output) signalOf(w *output.Worker, b *output.Batch, row int, file []byte, clip output.Span) (signal, error) {
 	r, rng := output.Local(w, o, func() *renderer { return &renderer{} }), seeded.New(b.Items[row].Seed, randomStream)
-	reserve := func(values int64) error { return b.Reserve(w, row, 4*values) }
+	reserve := func(values int64) error {
+		if err := b.CheckFits(4 * values); err != nil { // one long recording must not end a run that skips bad samples
+			return err
+		}
+		return b.Reserve(w, row, 4*values)
+	}
 	var entry output.Entry
 	caches := o.cache != nil && !b.IsStandIn()
 	if caches {
