@@ -8,8 +8,7 @@ import (
 	"time"
 )
 
-// All locks are flocks, which the kernel releases when their process dies. Earlier releases take the same ones, so they
-// can share a cache with this one.
+// All locks are flocks, which the kernel releases when their process dies.
 
 // cancelGrace is how long a cancelled caller still waits for a lock, so that it can clean up after itself.
 const cancelGrace = 50 * time.Millisecond

@@ -61,7 +61,8 @@ type Options struct {
 	// SplitBy says what decides a sample's side. The default is SplitByKey, unless a restored state was split by position.
 	SplitBy SplitBy
 
-	// Join names datasets whose fields are added to each sample, by its key. A field in several comes from the last.
+	// Join names datasets whose fields are added to each sample, by its key. A field in several comes from the last. So
+	// does a column that the source lacks.
 	Join []string
 	// Fields are the fields to deliver, which each sample must have. nil delivers those that it has.
 	Fields []string
@@ -70,7 +71,7 @@ type Options struct {
 	Image string
 	// Views are more tensors of the same picture, which is decoded once for them all.
 	Views []View
-	// Geometry adds the tensors "image.geometry" and "image.matrix", and likewise for each view, which say where in the
+	// Geometry adds the tensors "image.geometry" and "image.matrix", and likewise for each view and for "video", which say where in the
 	// picture the pixels came from. docs/pictures.md describes them.
 	Geometry bool
 	// Mask names a field that follows the picture's crops and flips into the tensor "mask", and a view's into "NAME.mask".

@@ -312,7 +312,8 @@ class Loader(Preparable):
     def __len__(self) -> int:
         """The number of batches in a whole epoch, which is the same on every rank.
 
-        With buckets, batch_budget or pack it is that of the current epoch, and may differ a little from the others'.
+        With buckets, batch_budget or pack it is that of the current epoch, and may differ a little from the others'
+        unless epoch_steps fixes it.
         """
         reader = self._any_reader() if self._is_closed else self._current_reader()
         self._told_length = reader.steps

@@ -88,7 +88,8 @@ class Pictures:
         return {"image": None, "views": self.views, **layout}
 
     def has_buckets(self) -> bool:
-        return any("bucket=" in steps for view in self.views for steps in view["Steps"])
+        pictures = [steps for view in self.views for steps in view["Steps"]]
+        return any("bucket=" in steps for steps in [*pictures, self._video or ""])
 
     def is_channels_last(self, tensor: str) -> bool:
         return not self._channels_first and tensor in self._made_by_go

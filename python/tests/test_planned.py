@@ -60,6 +60,24 @@ def test_packed_rows_hold_every_token_once(documents):
 def test_a_dataset_refuses_buckets(pictures):
     with pytest.raises(ValueError, match="plans batches"):
         shardctl.Dataset(pictures, image="bucket=64")
+    with pytest.raises(ValueError, match="plans batches"):
+        shardctl.Dataset(pictures, video="clip=2,bucket=64")
+
+
+def test_buckets_take_the_steps_of_a_transform(pictures):
+    steps = "bucket=16:step=8," + shardctl.steps(T.Compose([T.RandomHorizontalFlip(), T.ToTensor()]))
+    batch = next(iter(shardctl.Loader(pictures, 4, image=steps)))
+    assert batch["image"].shape[:2] == (4, 3) and batch["image"].dtype == torch.float32
+
+
+def test_packed_epochs_of_a_fixed_length_resume(documents):
+    loader, resumed = (shardctl.Loader(documents, 8, pack={"npy": 64}, epoch_steps=4, repeats=2) for _ in range(2))
+    assert [(len(loader), len(list(loader))) for _ in range(5)] == [(4, 4)] * 5  # which is more than a pass
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    rest = [batch["npy"].tolist() for batch in batches]
+    assert len(rest) == 3 and [batch["npy"].tolist() for batch in resumed] == rest
 
 
 def test_audio_may_be_changed_by_a_stage(tmp_path):
