@@ -168,28 +168,36 @@ func (b *bench) hold(what string, c comparison, ours, theirs *standing, g goal) 
 		number(median(each)), theirs.Name, number(slices.Min(each)), number(slices.Max(each)), number(median(ours.Values)), number(median(theirs.Values)), c.Unit)
 }
 
+// holdCPU reports the ratio of two contenders' CPU time a sample.
+func (b *bench) holdCPU(what string, ours, theirs *standing, most float64) {
+	if theirs == nil {
+		return
+	}
+	each := ratios(ours.CPU, theirs.CPU)
+	b.report(what, fmt.Sprintf("at most %gx %s", most, theirs.Name), median(each) <= most, "%sx %s (%s to %s): %s against %s µs a sample",
+		number(median(each)), theirs.Name, number(slices.Min(each)), number(slices.Max(each)), number(1e6*median(ours.CPU)), number(1e6*median(theirs.CPU)))
+}
+
 // reading is a contender that runs shardctl read, and counts all of its epochs' time.
 func reading(name string, args ...string) contender {
 	return contender{name: name, role: ours, run: func(int) (figure, error) { return readRate(args...) }}
 }
 
 // inPython is a contender that loops over a shardctl.Loader with those settings.
-func inPython(source string, settings map[string]any, environment ...string) contender {
+func inPython(source string, settings map[string]any) contender {
 	return contender{name: fromPython, role: ours, run: func(int) (figure, error) {
 		text, err := json.Marshal(settings)
 		if err != nil {
 			return figure{}, err
 		}
-		result, err := measure("env", append(environment, *python, "bench/python_loop.py", source, string(text))...)
+		result, err := measure(*python, "bench/python_loop.py", source, string(text))
 		total := result.total()
 		return figure{value: total.rate(), cpu: total.CPU / total.Samples, heldMiB: result.heldMiB}, err
 	}}
 }
 
-func readRate(args ...string) (figure, error) { return readRateOf("bin/shardctl", args...) }
-
-func readRateOf(program string, args ...string) (figure, error) {
-	result, err := measure(program, slices.Concat([]string{"read", "--json"}, args)...)
+func readRate(args ...string) (figure, error) {
+	result, err := shardctl(slices.Concat([]string{"read", "--json"}, args)...)
 	total := result.total()
 	return figure{value: total.rate(), cpu: result.cpu / total.Samples, heldMiB: result.heldMiB}, err
 }

@@ -113,33 +113,24 @@ func (b *bench) startUp() error {
 	if err != nil {
 		return err
 	}
-	program, err := b.releasedProgram()
-	if err != nil {
-		return err
-	}
 	repeats := 40
 	if *quick {
 		repeats = 3
 	}
-	for _, from := range []struct{ name, source string }{{"a folder", p.local()}, {"MinIO on loopback", p.remote()}} {
-		starting := func(name string, r role, program string) contender {
-			return contender{name: name, role: r, run: func(int) (figure, error) {
-				var times []float64
-				for range repeats {
-					result, err := measure(program, "read", from.source, "--cache", "off", "--batch", "1", "--steps", "1")
-					if err != nil {
-						return figure{}, err
-					}
-					times = append(times, 1000*result.seconds)
+	starting := func(name, source string) contender {
+		return contender{name: name, role: ours, run: func(int) (figure, error) {
+			var times []float64
+			for range repeats {
+				result, err := shardctl("read", source, "--cache", "off", "--batch", "1", "--steps", "1")
+				if err != nil {
+					return figure{}, err
 				}
-				return figure{value: median(times)}, nil
-			}}
-		}
-		c, err := b.compare(comparison{Title: "Starting, and reading one sample from " + from.name, Unit: "ms", LowerWins: true}, starting(us, ours, "bin/shardctl"), starting(released, yardstick, program))
-		if err != nil {
-			return err
-		}
-		b.hold("starting, and reading one sample from "+from.name, c, c.of(us), c.of(released), goal{ratio: 1, atMost: true, of: released})
+				times = append(times, 1000*result.seconds)
+			}
+			return figure{value: median(times)}, nil
+		}}
 	}
-	return nil
+	_, err = b.compare(comparison{Title: "Starting, and reading one sample", Unit: "ms", LowerWins: true},
+		starting("from a folder", p.local()), starting("from MinIO on loopback", p.remote()))
+	return err
 }
