@@ -7,6 +7,7 @@ CUDA_ENV = CGO_CFLAGS="-O2 -g -Wno-deprecated-declarations -I$(TOOLS)/cuda/inclu
 # golangci-lint caches findings with their absolute paths, and misses nolint comments in those of another checkout.
 export GOLANGCI_LINT_CACHE := $(TOOLS)/lint-cache$(CURDIR)
 DARWIN_CC = zig cc -target aarch64-macos
+DARWIN_ENV = CGO_ENABLED=1 GOOS=darwin GOARCH=arm64 CC="$(DARWIN_CC)" C_INCLUDE_PATH="$(CURDIR)/scripts/darwin"
 PHOTOS = $(or $(DATA),$(wildcard ../shared/data/photos))
 
 .PHONY: build cuda cuda-libs wheel release demo test test-cuda test-python gpu-check test-arm64 test-install fuzz lint check-darwin check-api bench
@@ -32,6 +33,7 @@ demo:
 # A build without cgo must give the same pixels. It cannot load libjpeg-turbo, so its JPEGs differ.
 test:
 	$(GO) test -race -timeout 40m ./...
+	$(GO) -C bench test -race ./...
 	CGO_ENABLED=0 $(GO) test ./internal/decode -run 'Folded|Normalize|Released|KeepTheirPixels' -skip 'Released/jpeg'
 
 test-cuda: cuda-libs
@@ -55,10 +57,14 @@ test-install: wheel
 fuzz:
 	scripts/fuzz $(or $(FUZZTIME),30s)
 
+# bench is a module of its own, so ./... leaves it out. Run `go -C bench mod tidy` after a change to go.mod.
 lint: cuda-libs
 	$(GO) vet ./...
+	$(GO) -C bench vet ./...
 	CGO_ENABLED=0 GOARCH=arm64 $(GO) vet ./...
+	CGO_ENABLED=0 GOARCH=arm64 $(GO) -C bench vet ./...
 	$(CUDA_ENV) golangci-lint run --build-tags cuda,libshardctl ./...
+	cd bench && golangci-lint run ./...
 	ruff check .
 	ruff format --check .
 	mypy
@@ -67,7 +73,8 @@ lint: cuda-libs
 
 # Compiles the Go and C code and the tests for a Mac. Linking would need Apple's SDK.
 check-darwin:
-	CGO_ENABLED=1 GOOS=darwin GOARCH=arm64 CC="$(DARWIN_CC)" C_INCLUDE_PATH="$(CURDIR)/scripts/darwin" $(GO) vet -tags libshardctl ./...
+	$(DARWIN_ENV) $(GO) vet -tags libshardctl ./...
+	$(DARWIN_ENV) $(GO) -C bench vet ./...
 	mkdir -p build && $(DARWIN_CC) -c python/launcher.c -o build/launcher-darwin.o
 
 check-api:
@@ -76,4 +83,5 @@ check-api:
 bench: build
 	scripts/bench-tools "$(TOOLS)"
 	"$(TOOLS)/bench/bin/pip" install -q ./python
-	$(GO) run ./bench -data "$(PHOTOS)" -python "$(TOOLS)/bench/bin/python" -only "$(ONLY)" -peers "$(PEERS)" -work "$(WORK)" -runs $(or $(RUNS),3) $(if $(QUICK),-quick)
+	$(GO) -C bench build -o ../build/bench .
+	build/bench -data "$(PHOTOS)" -python "$(TOOLS)/bench/bin/python" -only "$(ONLY)" -peers "$(PEERS)" -work "$(WORK)" -runs $(or $(RUNS),3) $(if $(QUICK),-quick)
