@@ -23,13 +23,13 @@ func (b *bench) speech() error {
 		if err != nil {
 			return err
 		}
-		title := fmt.Sprintf("FLAC of 5 to 15 s at %d kHz, to log-mel at 16 kHz", kiloHertz)
+		title := fmt.Sprintf("FLAC at %d kHz", kiloHertz)
 		c, err := b.compare(comparison{Title: "Speech: " + title, Unit: "samples/s"},
-			timedLoops("bench/audio_loop.py", source, peer{id: "torchaudio", name: "webdataset with soundfile and torchaudio"})...)
+			timedLoops("bench/audio_loop.py", source, peer{id: "torchaudio", name: "torchaudio"})...)
 		if err != nil {
 			return err
 		}
-		b.hold(title, c, c.of(fromPython), c.bestPeer(), goal{ratio: 2, of: "webdataset with soundfile and torchaudio"})
+		b.hold(title, c.of(fromPython), c.bestPeer(), goal{ratio: 2, of: "torchaudio"})
 	}
 	return nil
 }

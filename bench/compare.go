@@ -43,6 +43,7 @@ type standing struct {
 	Name, Setting, Failure string
 	Role                   role
 	Values, CPU, HeldMiB   []float64
+	Ratios                 []string // to other contenders, in words
 }
 
 type comparison struct {
@@ -75,9 +76,7 @@ func (b *bench) compare(c comparison, contenders ...contender) (comparison, erro
 		}
 	}
 	b.result.Comparisons = append(b.result.Comparisons, c)
-	for _, s := range c.Standings {
-		log.Print("  ", c.row(s))
-	}
+	log.Print(c.rows())
 	return c, nil
 }
 
@@ -149,33 +148,31 @@ type goal struct {
 	ratio  float64
 	atMost bool
 	of     string // the other side, in words
+	cost   string // cpuTime or peakMemory, to compare that in place of the figure itself
 }
 
-// hold reports a against b.
-func (b *bench) hold(what string, c comparison, ours, theirs *standing, g goal) {
-	target := fmt.Sprintf("%gx %s", g.ratio, g.of)
+const cpuTime, peakMemory = "'s CPU time", "'s memory"
+
+func (s *standing) series(cost string) []float64 {
+	return map[string][]float64{"": s.Values, cpuTime: s.CPU, peakMemory: s.HeldMiB}[cost]
+}
+
+// hold puts the ratio of the two in our row of the report, and judges it.
+func (b *bench) hold(what string, ours, theirs *standing, g goal) {
+	target := fmt.Sprintf("%gx %s%s", g.ratio, g.of, g.cost)
 	if g.atMost {
 		target = "at most " + target
 	}
 	if theirs == nil {
 		if *peerList == "" {
-			b.report(what, target, false, "%s did not run", g.of)
+			b.judge(what, target, false, g.of+" did not run")
 		}
 		return
 	}
-	each := ratios(ours.Values, theirs.Values)
-	b.report(what, target, median(each) <= g.ratio == g.atMost, "%sx %s (%s to %s): %s against %s %s",
-		number(median(each)), theirs.Name, number(slices.Min(each)), number(slices.Max(each)), number(median(ours.Values)), number(median(theirs.Values)), c.Unit)
-}
-
-// holdCPU reports the ratio of two contenders' CPU time a sample.
-func (b *bench) holdCPU(what string, ours, theirs *standing, most float64) {
-	if theirs == nil {
-		return
-	}
-	each := ratios(ours.CPU, theirs.CPU)
-	b.report(what, fmt.Sprintf("at most %gx %s", most, theirs.Name), median(each) <= most, "%sx %s (%s to %s): %s against %s µs a sample",
-		number(median(each)), theirs.Name, number(slices.Min(each)), number(slices.Max(each)), number(1e6*median(ours.CPU)), number(1e6*median(theirs.CPU)))
+	each := ratios(ours.series(g.cost), theirs.series(g.cost))
+	ratio := fmt.Sprintf("%sx %s%s %s", number(median(each)), theirs.Name, g.cost, span(each))
+	ours.Ratios = append(ours.Ratios, ratio)
+	b.judge(what, target, median(each) <= g.ratio == g.atMost, ratio)
 }
 
 // reading is a contender that runs shardctl read, and counts all of its epochs' time.

@@ -3,7 +3,9 @@ package main
 import (
 	"encoding/xml"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,14 +36,23 @@ func TestPeersKeepTheirBestSettingAndRatiosGoByRound(t *testing.T) {
 	check.Equal(t, c.bestPeer().Setting, "workers: 4")
 	check.Equal(t, c.of("slow").Values, []float64{1})
 
-	b.hold("met", c, c.of(us), c.bestPeer(), goal{ratio: 1.9, of: "it"})
-	check.Equal(t, b.missed, false)
-	b.hold("too high", c, c.of(us), c.bestPeer(), goal{ratio: 1.9, atMost: true, of: "it"})
-	b.hold("too low", c, c.of(us), c.bestPeer(), goal{ratio: 2.1, of: "it"})
-	b.hold("absent", c, c.of(us), c.of("broken"), goal{ratio: 1, of: "it"})
+	for _, test := range []struct {
+		theirs *standing
+		goal
+		missed bool
+	}{
+		{c.bestPeer(), goal{ratio: 1.9}, false},
+		{c.bestPeer(), goal{ratio: 1.9, atMost: true}, true},
+		{c.bestPeer(), goal{ratio: 2.1}, true},
+		{c.of("broken"), goal{ratio: 1}, true},
+	} {
+		b.missed = false
+		b.hold("the rate", c.of(us), test.theirs, test.goal)
+		check.Equal(t, b.missed, test.missed)
+	}
 	report := b.result.markdown()
-	check.Equal(t, strings.Count(report, "(missed)"), 3)
-	for _, want := range []string{"2.00x swept (1.50 to 3.00): 80.0 against 40.0 a second", "| broken | no result: no <module> |"} {
+	check.Equal(t, strings.Contains(report, "missed"), false)
+	for _, want := range []string{"| shardctl | 80.0 (30.0–120) |  |  | 2.00x swept (1.50–3.00)", "| slow | 1.00 (one run) |\n", "| broken | no result: no <module> |"} {
 		check.True(t, strings.Contains(report, want), "%q is not in\n%s", want, report)
 	}
 	check.NoError(t, xml.Unmarshal(chart(b.result.Comparisons, "<cpu>"), new(struct{})))
@@ -56,11 +67,24 @@ func TestOnlyAFullRunRewritesThePage(t *testing.T) {
 	t.Chdir(t.TempDir())
 	check.NoError(t, errors.Join(os.Mkdir("docs", 0o777), os.WriteFile(page, original, 0o666)))
 	for _, partial := range []bool{true, false} {
-		b := &bench{kept: ".", result: result{Machine: machine(), Partial: partial, Rows: []string{"| costs $1 |"}}}
-		check.NoError(t, errors.Join(b.save("one"), b.publish([]string{"one"})))
+		b := &bench{kept: ".", result: result{Machine: machine(), Partial: partial, Findings: []string{"| costs $1 |\n"}}}
+		check.NoError(t, errors.Join(b.save("decode"), b.publish([]string{"decode"})))
 		text, err := os.ReadFile(page)
 		check.NoError(t, err)
 		check.Equal(t, strings.Contains(string(text), "| costs $1 |"), !partial)
 		check.Equal(t, generated.ReplaceAllString(string(text), ""), generated.ReplaceAllString(string(original), ""))
 	}
+}
+
+func TestThePageHasOnePlaceForEachMeasurement(t *testing.T) {
+	text, err := os.ReadFile(check.Root(page))
+	check.NoError(t, err)
+	var placed []string
+	for _, part := range generated.FindAllStringSubmatch(string(text), -1) {
+		placed = append(placed, strings.Fields(part[1])...)
+	}
+	want := slices.AppendSeq([]string{"machine", "feeding"}, maps.Keys(measurements))
+	slices.Sort(placed)
+	slices.Sort(want)
+	check.Equal(t, placed, want)
 }

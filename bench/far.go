@@ -74,11 +74,11 @@ func (b *bench) coldEpoch() error {
 	}
 	b.result.Costs = costs{Fetch: median(c.of(us + " read").CPU), Megabytes: p.megabytes(1), Requests: p.megabytes(1) / meanRequest}
 	carried := median(c.of(bare.name).Values)
-	b.report("the far link itself, with MinIO behind it", "95% of its rate", carried >= 0.95*distantLink.Rate/1e6, "%s of %.0f MB/s, for which the proxy, MinIO and a plain client take %.1f cores",
-		number(carried), distantLink.Rate/1e6, median(c.of(bare.name).CPU)*carried/p.megabytes(1))
-	b.hold("a cold epoch over the far link", c, c.of(us+" read"), c.of(s5cmd), goal{ratio: 0.97, of: s5cmd})
-	b.hold("`sync` over the far link", c, c.of(us+" sync"), c.of(s5cmd), goal{ratio: 0.97, of: s5cmd})
-	b.report("requests in those runs, at worst", "each byte once", fetched < 1.01,
+	b.judge("the far link itself", "95% of its rate", carried >= 0.95*distantLink.Rate/1e6, number(carried)+" MB/s")
+	b.note("cores that the bare link takes", fmt.Sprintf("%.1f", median(c.of(bare.name).CPU)*carried/p.megabytes(1)))
+	b.hold("a cold epoch over the far link", c.of(us+" read"), c.of(s5cmd), goal{ratio: 0.97, of: s5cmd})
+	b.hold("`sync` over the far link", c.of(us+" sync"), c.of(s5cmd), goal{ratio: 0.97, of: s5cmd})
+	b.report("what `read` and `sync` fetch, at worst", "each byte once", fetched < 1.01,
 		"%.3fx the shards' bytes, %s MB a request", fetched, number(meanRequest))
 	return nil
 }
@@ -143,7 +143,7 @@ func (b *bench) firstBatch() error {
 		return err
 	}
 	sooner := goal{ratio: 1, atMost: true, of: "the soonest peer"}
-	b.hold("first batch over the far link", c, c.of(us), c.bestPeer(), sooner)
-	b.hold("the same, resumed in mid-epoch", c, c.of(us+", resumed"), c.bestPeer(), sooner)
+	b.hold("first batch over the far link", c.of(us), c.bestPeer(), sooner)
+	b.hold("the same, resumed in mid-epoch", c.of(us+", resumed"), c.bestPeer(), sooner)
 	return nil
 }

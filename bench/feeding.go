@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	gpuRate         = 5000 // images a second that one GPU is assumed to take
+	gpuRate         = 5000 // images a second that one GPU is assumed to take, as the page says
 	requestsAPrefix = 5500 // GETs a second, as Amazon documents for S3
 )
 
@@ -26,12 +26,11 @@ func (c costs) feeding() string {
 		return ""
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "\nWorked out from those costs, and not measured, for H100s that are assumed to take %s photos a second each:\n\n", number(gpuRate))
 	text.WriteString("| GPUs | cores, from the bucket | cores, from the cache | cores, from the decoded cache | GB/s in epoch 1 | requests/s | S3 prefixes for those |\n|---|---|---|---|---|---|---|\n")
 	for _, gpus := range []int{1, 8, 1024} {
 		rate := float64(gpus * gpuRate)
 		text.WriteString(tableRow(fmt.Sprint(gpus), number(rate*(c.Decode+c.Fetch)), number(rate*c.Decode), number(rate*c.Cached),
-			number(rate*c.Megabytes/1000), number(rate*c.Requests), fmt.Sprint(int(rate*c.Requests/requestsAPrefix)+1)) + "\n")
+			number(rate*c.Megabytes/1000), number(rate*c.Requests), fmt.Sprint(int(rate*c.Requests/requestsAPrefix)+1)))
 	}
 	return text.String()
 }

@@ -33,7 +33,7 @@ var (
 // measurements are what -only chooses from. A file adds its own in init.
 var measurements = map[string]func(*bench) error{}
 
-// order is that of the report. Other measurements follow by name.
+// order is that of a run and of the chart. Other measurements follow by name.
 var order = []string{
 	"recipe-open_clip", "recipe-timm", "recipe-dinov2", "recipe-lambda", "recipe-function", "accuracy",
 	"decode", "cached", "audio", "video", "video-memory", "small", "raw", "serial", "where", "buckets", "padding", "packing", "join",
@@ -91,7 +91,7 @@ func run() (err error) {
 	if *prepare {
 		return b.prepareAll()
 	}
-	fmt.Printf("%s\n\n%s", machine(), targetsHeader)
+	fmt.Println(machine())
 	var failures []error
 	for _, name := range names {
 		if wanted.MatchString(name) {

@@ -52,7 +52,7 @@ func (b *bench) networkCPU() error {
 		if err != nil {
 			return err
 		}
-		b.holdCPU(fmt.Sprintf("CPU time of a cold epoch over %s, unpaced", way.name), c.of(us), c.of(s5cmd), 1.2)
+		b.hold("a cold epoch over an unpaced link, "+way.name, c.of(us), c.of(s5cmd), goal{ratio: 1.2, atMost: true, of: s5cmd, cost: cpuTime})
 	}
 	return nil
 }
@@ -74,7 +74,8 @@ func (b *bench) stalls() error {
 	}
 	c, err := b.compare(comparison{Title: "Raw photos over the far link", Unit: "images/s"}, onUsedMemory(1<<30, over("1% of replies stall", stalling), over("no stalls", distantLink))...)
 	if err == nil {
-		b.hold(fmt.Sprintf("the far link with 1%% of replies stalled (%d in all)", link.Fired.Load()), c, c.Standings[0], c.Standings[1], goal{ratio: 0.95, of: "no stalls"})
+		b.note("replies that stalled, in all rounds", fmt.Sprint(link.Fired.Load()))
+		b.hold("the far link with 1% of replies stalled", c.Standings[0], c.Standings[1], goal{ratio: 0.95, of: "no stalls"})
 	}
 	return err
 }

@@ -114,14 +114,14 @@ func (b *bench) packingSmallFiles() error {
 	}
 	var peakMiB int64
 	const ofQuarter, peer = us + ", a quarter as many", "webdataset, that quarter"
-	c, err := b.compare(comparison{Title: fmt.Sprintf("Packing %d files of 1 KB", all.count), Unit: "files/s"}, b.packing(us, all, &peakMiB), b.packing(ofQuarter, quarter, nil),
+	c, err := b.compare(comparison{Title: fmt.Sprintf("Packing %s files of 1 KB", number(float64(all.count))), Unit: "files/s"}, b.packing(us, all, &peakMiB), b.packing(ofQuarter, quarter, nil),
 		b.writing(peer, rival, quarter, nil, *python, "bench/webdataset_writer.py", quarter.folder, b.path("out")))
 	if err != nil {
 		return err
 	}
-	b.hold("packing 1 KB files", c, c.of(ofQuarter), c.of(peer), goal{ratio: 10, of: "webdataset's ShardWriter"})
-	b.hold("the rate at four times the files", c, c.of(us), c.of(ofQuarter), goal{ratio: 0.85, of: "that at a quarter"})
-	b.report(fmt.Sprintf("peak resident memory, packing %d files", all.count), "512 MiB", peakMiB <= 512, "%d MiB", peakMiB)
+	b.hold("packing 1 KB files", c.of(ofQuarter), c.of(peer), goal{ratio: 10, of: "webdataset's ShardWriter"})
+	b.hold("the rate at four times the files", c.of(us), c.of(ofQuarter), goal{ratio: 0.85, of: "that at a quarter"})
+	b.report("peak resident memory, packing all those files of 1 KB", "512 MiB", peakMiB <= 512, "%d MiB", peakMiB)
 	return nil
 }
 
@@ -139,9 +139,9 @@ func (b *bench) packingPhotos() error {
 	if err != nil {
 		return err
 	}
-	b.hold("packing photos", c, c.of(us), c.of(plain), goal{ratio: 0.9, of: plain})
-	b.hold("the same, with neither waiting for the disk", c, c.of(hasty), c.of(plain), goal{ratio: 0.9, of: plain})
-	b.hold("the same, with both on the disk", c, c.of(us), c.of(synced), goal{ratio: 0.9, of: synced})
+	b.hold("packing photos", c.of(us), c.of(plain), goal{ratio: 0.9, of: plain})
+	b.hold("the same, with neither waiting for the disk", c.of(hasty), c.of(plain), goal{ratio: 0.9, of: plain})
+	b.hold("the same, with both on the disk", c.of(us), c.of(synced), goal{ratio: 0.9, of: synced})
 	return nil
 }
 
@@ -173,7 +173,7 @@ func (b *bench) packingText() error {
 		if err != nil {
 			return err
 		}
-		b.hold("packing "+codec+" shards of text", c, c.of(us), c.of(alone.name), goal{ratio: 0.9, of: "the codec on all cores"})
+		b.hold("packing "+codec+" shards of text", c.of(us), c.of(alone.name), goal{ratio: 0.9, of: "the codec on all cores"})
 	}
 	return nil
 }

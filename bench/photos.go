@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 )
 
 const (
@@ -55,10 +54,10 @@ func (b *bench) decoding() error {
 	}
 	b.result.Costs.Decode = median(c.of(us).CPU)
 	const what = "photos: decode, random-resized-crop, flip"
-	b.hold(what, c, c.of(us), c.of(webdataset.name), goal{ratio: 2.4, of: webdataset.name})
-	b.hold(what, c, c.of(us), c.bestPeer(), goal{ratio: 1.2, of: "the fastest peer"})
-	b.hold(what, c, c.of(us), c.of(bareDecoder), goal{ratio: 0.8, of: "the bare decode"})
-	b.hold("the same from a Python loop", c, c.of(fromPython), c.of(us), goal{ratio: 0.95, of: "the Go loop"})
+	b.hold(what, c.of(us), c.of(webdataset.name), goal{ratio: 2.4, of: webdataset.name})
+	b.hold(what, c.of(us), c.bestPeer(), goal{ratio: 1.2, of: "the fastest peer"})
+	b.hold(what, c.of(us), c.of(bareDecoder), goal{ratio: 0.8, of: "the bare decode"})
+	b.hold("the same from a Python loop", c.of(fromPython), c.of(us), goal{ratio: 0.95, of: "the Go loop"})
 
 	memory := comparison{Title: "Photos: peak memory of all processes", Unit: "MiB", LowerWins: true, Charted: true, InChartOnly: true}
 	for _, s := range c.Standings {
@@ -67,7 +66,7 @@ func (b *bench) decoding() error {
 		}
 	}
 	b.result.Comparisons = append(b.result.Comparisons, memory)
-	b.hold("peak memory in that work, with PyTorch imported on both sides", memory, memory.of(fromPython), memory.of(webdataset.name), goal{ratio: 1, atMost: true, of: webdataset.name})
+	b.hold("peak memory in that work, with PyTorch imported on both sides", c.of(fromPython), c.of(webdataset.name), goal{ratio: 1, atMost: true, of: webdataset.name, cost: peakMemory})
 	return nil
 }
 
@@ -114,11 +113,11 @@ func (b *bench) decodedCache() error {
 	}
 	b.result.Costs.Cached = median(c.of(us).CPU)
 	const what = "photos from the decoded cache, epoch 2"
-	b.hold(what, c, c.of(us), c.of(webdataset.name), goal{ratio: 10, of: webdataset.name})
-	b.hold(what, c, c.of(us), c.of(onResized), goal{ratio: 1, of: onResized})
+	b.hold(what, c.of(us), c.of(webdataset.name), goal{ratio: 10, of: webdataset.name})
+	b.hold(what, c.of(us), c.of(onResized), goal{ratio: 1, of: onResized})
 	slowdowns := ratios(c.of(uncached).Values, firstEpochs)
-	b.report("the first epoch, which fills that cache", "at most 1.4x the time without it", median(slowdowns) <= 1.4,
-		"%sx the time without it (%s to %s)", number(median(slowdowns)), number(slices.Min(slowdowns)), number(slices.Max(slowdowns)))
+	b.report("the first epoch, which fills the decoded cache", "at most 1.4x the time without it", median(slowdowns) <= 1.4,
+		"%sx the time without it %s", number(median(slowdowns)), span(slowdowns))
 	return nil
 }
 

@@ -91,7 +91,7 @@ func (b *bench) packedRows() error {
 			return err
 		}
 		filled := tokens / (steps * rows * rowTokens)
-		b.report(fmt.Sprintf("packing web-like documents in 8 rows of 4,096, world size %d", world), "97% filled", filled >= 0.97, "%.1f%% filled", 100*filled)
+		b.report(fmt.Sprintf("packing in 8 rows of 4,096, world size %d", world), "97% filled", filled >= 0.97, "%.1f%% filled", 100*filled)
 	}
 	c, err := b.compare(comparison{Title: "Documents packed in rows", Unit: "samples/s"}, reading(us, dir, "--pack", fmt.Sprint("npy=", rowTokens), "--batch", fmt.Sprint(rows), "--epochs", "3"))
 	if err == nil {
@@ -124,9 +124,9 @@ func (b *bench) budgetPadding() error {
 			if err != nil {
 				return err
 			}
-			result += fmt.Sprintf(", against %.1f%% with Lhotse's `DynamicBucketingSampler`", 100*lhotse.epochs[0].Padding)
+			result += fmt.Sprintf(", against %.1f%% with Lhotse", 100*lhotse.epochs[0].Padding)
 		}
-		b.report(fmt.Sprintf("padding of speech-like lengths in a budget of 300 s, world size %d", world), "under 5%", waste < 0.05, "%s", result)
+		b.report(fmt.Sprintf("padding in a budget of 300 s, world size %d", world), "under 5%", waste < 0.05, "%s", result)
 	}
 	return nil
 }
@@ -181,7 +181,7 @@ func (b *bench) joinedCaptions() error {
 	plain.role = yardstick
 	c, err := b.compare(comparison{Title: "Photos with joined captions", Unit: "samples/s"}, reading(us, append(slices.Clip(args), "--join", captions)...), plain)
 	if err == nil {
-		b.hold("an aligned join of captions", c, c.of(us), c.of(plain.name), goal{ratio: 0.9, of: "the rate without it"})
+		b.hold("an aligned join of captions", c.of(us), c.of(plain.name), goal{ratio: 0.9, of: "the rate without it"})
 	}
 	return err
 }

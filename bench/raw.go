@@ -25,8 +25,8 @@ func (b *bench) smallSamples() error {
 	c, err := b.compare(comparison{Title: "1 KB samples, raw, from disk", Unit: "samples/s", Charted: true},
 		append([]contender{reading(us, p.local(), "--epochs", "10"), inPython(p.local(), map[string]any{"decode": false, "epochs": 3})}, b.peers(p, rawTask(smallSet), allPeers...)...)...)
 	if err == nil {
-		b.hold(c.Title, c, c.of(us), c.of(webdataset.name), goal{ratio: 50, of: webdataset.name})
-		b.hold("the same from a Python loop", c, c.of(fromPython), c.bestPeer(), goal{ratio: 1, of: "the fastest peer"})
+		b.hold(c.Title, c.of(us), c.of(webdataset.name), goal{ratio: 50, of: webdataset.name})
+		b.hold("the same from a Python loop", c.of(fromPython), c.bestPeer(), goal{ratio: 1, of: "the fastest peer"})
 	}
 	return err
 }
@@ -55,8 +55,8 @@ func (b *bench) rawPhotos() error {
 	c, err := b.compare(comparison{Title: "Photos, raw, from the cache", Unit: "images/s", Charted: true},
 		onUsedMemory(512<<20, append(contenders, b.peers(p, rawTask(photoSet), webdataset)...)...)...)
 	if err == nil {
-		b.hold("photos, raw, from the cache", c, c.of(us), c.of(cat.name), goal{ratio: 0.7, of: cat.name})
-		b.hold("the same from a Python loop", c, c.of(fromPython), c.of(webdataset.name), goal{ratio: 1, of: webdataset.name})
+		b.hold("photos, raw, from the cache", c.of(us), c.of(cat.name), goal{ratio: 0.7, of: cat.name})
+		b.hold("the same from a Python loop", c.of(fromPython), c.of(webdataset.name), goal{ratio: 1, of: webdataset.name})
 	}
 	return err
 }

@@ -53,9 +53,9 @@ func (r recipe) measure(b *bench) error {
 	if err != nil {
 		return err
 	}
-	b.hold(r.title, c, c.of(fromPython), c.of(webdataset.name), goal{ratio: r.target, of: webdataset.name})
+	b.hold(r.title, c.of(fromPython), c.of(webdataset.name), goal{ratio: r.target, of: webdataset.name})
 	if c.bestPeer() != c.of(webdataset.name) {
-		b.hold(r.title, c, c.of(fromPython), c.bestPeer(), goal{ratio: 1, of: "the fastest peer"})
+		b.hold(r.title, c.of(fromPython), c.bestPeer(), goal{ratio: 1, of: "the fastest peer"})
 	}
 	return nil
 }
@@ -76,10 +76,10 @@ func (b *bench) accuracy() error {
 	}
 	spread := func(values []float64) float64 { return slices.Max(values) - slices.Min(values) }
 	describe := func(values []float64) string {
-		return fmt.Sprintf("%.1f%% (%.1f to %.1f)", median(values), slices.Min(values), slices.Max(values))
+		return fmt.Sprintf("%.1f%% (%.1f–%.1f)", median(values), slices.Min(values), slices.Max(values))
 	}
 	isSame := math.Abs(median(percent.Shardctl)-median(percent.Original)) <= max(spread(percent.Shardctl), spread(percent.Original))
-	b.report("test accuracy on Fashion-MNIST after training with timm's recipe", "within the spread of three seeds", isSame,
+	b.report("test accuracy with timm's recipe", "within the spread of three seeds", isSame,
 		"%s against the original transform's %s", describe(percent.Shardctl), describe(percent.Original))
 	return nil
 }

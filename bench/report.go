@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,38 +18,54 @@ import (
 )
 
 const (
-	targetsHeader = "| measurement | result | target |\n|---|---|---|\n"
-	detailsHeader = "| work | who | median (range) | CPU µs a sample | peak MiB | best of those tried |\n|---|---|---|---|---|---|\n"
-	page          = "docs/benchmarks.md"
-	chartFile     = "performance.svg"
+	comparisonsHeader = "| loader | median | CPU µs | peak MiB | ratio |\n|---|---|---|---|---|\n"
+	findingsHeader    = "| measurement | result |\n|---|---|\n"
+	page              = "docs/benchmarks.md"
+	chartFile         = "performance.svg"
 )
 
-// generated is the part of the page that a run replaces.
-var generated = regexp.MustCompile(`(?s)(<!-- figures -->\n).*(<!-- end of figures -->)`)
+// generated is a part of the page that a run replaces. Its first line names the measurements that go there.
+var generated = regexp.MustCompile(`(?s)<!-- figures: (.*?) -->\n.*?<!-- end -->`)
 
 // result is what one measurement found. It is kept, so that running another alone leaves it in the report.
 type result struct {
 	Machine     string
 	Partial     bool // some data or peers were left out
-	Rows        []string
 	Comparisons []comparison
+	Findings    []string // rows for the figures that are in no comparison
 	Costs       costs
 }
 
-func (b *bench) report(what, target string, met bool, format string, args ...any) {
+func (r *result) add(other result) {
+	r.Comparisons, r.Findings = append(r.Comparisons, other.Comparisons...), append(r.Findings, other.Findings...)
+	r.Costs.add(other.Costs)
+}
+
+// judge prints a figure beside its target. Targets are for the terminal, and stay out of the page.
+func (b *bench) judge(what, target string, met bool, found string) {
 	if !met {
 		b.missed, target = true, target+" (missed)"
 	}
-	row := tableRow(what, fmt.Sprintf(format, args...), target)
-	b.result.Rows = append(b.result.Rows, row)
-	fmt.Println(row)
+	fmt.Printf("%s: %s; target: %s\n", what, found, cmp.Or(target, "none"))
 }
 
+// note gives a figure a row in the page.
+func (b *bench) note(what, found string) {
+	b.result.Findings = append(b.result.Findings, tableRow(what, found))
+}
+
+func (b *bench) report(what, target string, met bool, format string, args ...any) {
+	found := fmt.Sprintf(format, args...)
+	b.note(what, found)
+	b.judge(what, target, met, found)
+}
+
+// tableRow leaves out empty cells at the end, which Markdown supplies.
 func tableRow(cells ...string) string {
 	for i := range cells {
 		cells[i] = strings.ReplaceAll(cells[i], "|", `\|`)
 	}
-	return "| " + strings.Join(cells, " | ") + " |"
+	return "| " + strings.TrimRight(strings.Join(cells, " | "), " |") + " |\n"
 }
 
 // number keeps three digits, and is empty for what was not measured.
@@ -63,15 +80,27 @@ func number(value float64) string {
 	return fmt.Sprintf("%.*f", decimals, value)
 }
 
-func (c comparison) row(s *standing) string {
-	if s.Failure != "" {
-		return tableRow(c.Title, s.Name, "no result: "+s.Failure, "", "", "")
+func span(values []float64) string {
+	if len(values) == 1 {
+		return "(one run)"
 	}
-	values := fmt.Sprintf("%s %s (%s to %s)", number(median(s.Values)), c.Unit, number(slices.Min(s.Values)), number(slices.Max(s.Values)))
-	if len(s.Values) == 1 {
-		values = fmt.Sprintf("%s %s (one run)", number(s.Values[0]), c.Unit)
+	return fmt.Sprintf("(%s–%s)", number(slices.Min(values)), number(slices.Max(values)))
+}
+
+func (c comparison) rows() string {
+	text := tableRow(fmt.Sprintf("**%s** (%s)", c.Title, c.Unit))
+	for _, s := range c.Standings {
+		name := s.Name
+		if s.Setting != "" && s.Setting != fmt.Sprint("workers: ", cores) { // the page says once that this is usual
+			name += " (" + s.Setting + ")"
+		}
+		if s.Failure != "" {
+			text += tableRow(name, "no result: "+s.Failure)
+			continue
+		}
+		text += tableRow(name, number(median(s.Values))+" "+span(s.Values), number(1e6*median(s.CPU)), number(median(s.HeldMiB)), strings.Join(s.Ratios, ", "))
 	}
-	return tableRow(c.Title, s.Name, values, number(1e6*median(s.CPU)), number(median(s.HeldMiB)), s.Setting)
+	return text
 }
 
 func machine() string {
@@ -82,7 +111,7 @@ func machine() string {
 	return fmt.Sprintf("%d cores", runtime.NumCPU())
 }
 
-func (b *bench) resultFile(name string) string { return filepath.Join(b.kept, name+".json") }
+func (b *bench) resultFile(name string) string { return filepath.Join(b.kept, name+".result.json") }
 
 func (b *bench) save(name string) error {
 	encoded, err := json.Marshal(b.result)
@@ -96,41 +125,52 @@ func (b *bench) save(name string) error {
 func (b *bench) publish(names []string) error {
 	var all result
 	var lacking []string
+	results := map[string]result{}
 	for _, name := range names {
 		var r result
 		encoded, err := os.ReadFile(b.resultFile(name))
 		if err != nil || json.Unmarshal(encoded, &r) != nil || r.Partial || r.Machine != machine() {
 			lacking = append(lacking, name)
 		}
-		all.Rows, all.Comparisons = append(all.Rows, r.Rows...), append(all.Comparisons, r.Comparisons...)
-		all.Costs.add(r.Costs)
-	}
-	tables, picture := all.markdown(), chart(all.Comparisons, machine())
-	err := errors.Join(os.WriteFile(filepath.Join(b.kept, filepath.Base(page)), []byte(tables), 0o666), os.WriteFile(filepath.Join(b.kept, chartFile), picture, 0o666))
-	if err != nil || lacking != nil {
-		log.Printf("\nThe report is in %s. %s is left as it is, for want of a full run of %v.", b.kept, page, lacking)
-		return err
+		results[name] = r
+		all.add(r)
 	}
 	text, err := os.ReadFile(page)
 	if err != nil {
 		return err
 	}
-	text = generated.ReplaceAll(text, []byte("${1}"+strings.ReplaceAll(tables, "$", "$$")+"${2}"))
-	return errors.Join(os.WriteFile(page, text, 0o666), os.WriteFile(filepath.Join(filepath.Dir(page), chartFile), picture, 0o666))
+	text = generated.ReplaceAllFunc(text, func(old []byte) []byte {
+		subject := string(generated.FindSubmatch(old)[1])
+		var part result
+		for name := range strings.FieldsSeq(subject) {
+			part.add(results[name])
+		}
+		others := map[string]string{"machine": "The figures were measured on " + machine() + ".\n", "feeding": all.Costs.feeding()}
+		return fmt.Appendf(nil, "<!-- figures: %s -->\n%s<!-- end -->", subject, cmp.Or(others[subject], part.markdown()))
+	})
+	write := func(dir string) error {
+		return errors.Join(os.WriteFile(filepath.Join(dir, filepath.Base(page)), text, 0o666), os.WriteFile(filepath.Join(dir, chartFile), chart(all.Comparisons, machine()), 0o666))
+	}
+	if err := write(b.kept); err != nil || lacking != nil {
+		log.Printf("\nThe report is in %s. %s is left as it is, for want of a full run of %v.", b.kept, page, lacking)
+		return err
+	}
+	return write(filepath.Dir(page))
 }
 
 func (r result) markdown() string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "Measured on %s.\n\n![Bars for each loader; the tables below have the figures](%s)\n\n", machine(), chartFile)
-	fmt.Fprintf(&text, "%s%s\n\n%s", targetsHeader, strings.Join(r.Rows, "\n"), detailsHeader)
+	var rows string
 	for _, c := range r.Comparisons {
-		if c.InChartOnly {
-			continue
-		}
-		for _, s := range c.Standings {
-			text.WriteString(c.row(s) + "\n")
-			c.Title = ""
+		if !c.InChartOnly {
+			rows += c.rows()
 		}
 	}
-	return text.String() + r.Costs.feeding()
+	var tables []string
+	if rows != "" {
+		tables = append(tables, comparisonsHeader+rows)
+	}
+	if r.Findings != nil {
+		tables = append(tables, findingsHeader+strings.Join(r.Findings, ""))
+	}
+	return strings.Join(tables, "\n")
 }

@@ -38,8 +38,8 @@ func (b *bench) tenfold() error {
 		}
 		few, many := c.Standings[0], c.Standings[1]
 		time, memory := median(ratios(few.Values, many.Values)), median(ratios(many.HeldMiB, few.HeldMiB))
-		b.report(title, fmt.Sprintf("each at most %gx", flatWithin), time <= flatWithin && memory <= flatWithin,
-			"%.2fx the time a sample and %.2fx the memory, from %s to %s", time, memory, few.Name, many.Name)
+		many.Ratios = []string{fmt.Sprintf("%.2fx the time a sample and %.2fx the memory", time, memory)}
+		b.judge(title, fmt.Sprintf("each at most %gx", flatWithin), time <= flatWithin && memory <= flatWithin, many.Ratios[0])
 	}
 	return nil
 }

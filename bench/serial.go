@@ -27,12 +27,12 @@ var serialParts = []struct {
 	name, functions string
 	isOfNode        bool // all the processes that share a cache take turns at it
 }{
-	{"the walk through the order", "indexed.(*Supply).Run", false},
-	{"planning the batches", "planned.(*Supply).Run", false},
+	{"ordering", "indexed.(*Supply).Run", false},
+	{"planning", "planned.(*Supply).Run", false},
 	{"handing out rows", "pipeline.(*Pipeline).assemble", false},
 	{"the consumer", "main.consume", false},
 	{"lending buffers", "bufpool.(*Pool).lend", false},
-	{"the kernel's lock on the cache's folder of drafts", "localcache.(*Cache).createLocked localcache.(*Claim).publish", true},
+	{"creating cache files", "localcache.(*Cache).createLocked localcache.(*Claim).publish", true},
 	{"the cache's lock", "localcache.(*Cache).updateCounter", true},
 }
 
@@ -80,9 +80,9 @@ func (b *bench) serialWork() error {
 			if work.isPerProcess {
 				least = processTarget * float64(work.Ranks)
 			}
-			isMet, results = isMet && ceiling >= least, append(results, fmt.Sprintf("%s a second (%s)", number(ceiling), why))
+			isMet, results = isMet && ceiling >= least, append(results, fmt.Sprintf("%s (%s)", number(ceiling), why))
 		}
-		b.report("the ceiling that serial work sets for "+work.title, target, isMet, "%s in one process, and %s in %d", results[0], results[1], ranks)
+		b.report(work.title, target, isMet, "%s and %s", results[0], results[1])
 	}
 	return nil
 }
@@ -136,7 +136,7 @@ func (b *bench) ceiling(all job, isWarm bool) (rate float64, why string, err err
 			sharers = 1
 		}
 		if each/sharers > worst {
-			worst, why = each/sharers, fmt.Sprintf("%s takes %s µs a sample", part.name, number(1e6*each))
+			worst, why = each/sharers, part.name
 		}
 	}
 	if err == nil && worst == 0 {

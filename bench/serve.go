@@ -71,7 +71,7 @@ func (b *bench) prefetchService() error {
 		if way.mode == "hints" {
 			target = "under 5%"
 		}
-		b.report(way.name, target, target == "" || median(way.waits) < 5, "waits %.1f%% of the time (%.1f to %.1f), after a first batch in %.2f s",
+		b.report(way.name, target, target == "" || median(way.waits) < 5, "waits %.1f%% of the time (%.1f–%.1f), after a first batch in %.2f s",
 			median(way.waits), slices.Min(way.waits), slices.Max(way.waits), median(way.startup))
 	}
 	return nil

@@ -33,7 +33,7 @@ func (b *bench) againstS3(p prepared, name, source string, link *faultproxy.Prox
 	s3Link := faultproxy.Start(b.minio.URL, distantLink)
 	defer s3Link.Close()
 	var cores []float64
-	c, err := b.compare(comparison{Title: "A cold epoch over the far link, from " + name, Unit: "MB/s"}, onUsedMemory(2<<30,
+	c, err := b.compare(comparison{Title: "A cold epoch from " + name, Unit: "MB/s"}, onUsedMemory(2<<30,
 		b.copying(name, ours, p, link, func(cache string) (outcome, error) {
 			before := serverCPU()
 			result, err := shardctl("read", source, "--cache", cache)
@@ -46,8 +46,9 @@ func (b *bench) againstS3(p prepared, name, source string, link *faultproxy.Prox
 	if err != nil {
 		return err
 	}
-	b.hold(fmt.Sprintf("a cold epoch over the far link from %s, which takes %.1f cores itself", name, median(cores)), c, c.of(name), c.of(s3), goal{ratio: 0.9, of: "our rate from " + s3})
-	b.holdCPU("our CPU time in that", c.of(name), c.of(s3), 1.1)
+	b.note("cores that "+name+" takes", fmt.Sprintf("%.1f", median(cores)))
+	b.hold(c.Title, c.of(name), c.of(s3), goal{ratio: 0.9, of: "our rate from " + s3})
+	b.hold(c.Title, c.of(name), c.of(s3), goal{ratio: 1.1, atMost: true, of: s3, cost: cpuTime})
 	return nil
 }
 
@@ -98,7 +99,7 @@ func (b *bench) hubEpoch() error {
 	}
 	const manifest = 2 // a small file takes two requests
 	each := float64(server.Resolves.Swap(0)) / float64(*runs)
-	b.report("resolves in such an epoch, with the indexes on the Hub", "at most 2 a shard, besides the manifest's", each-manifest <= 2*float64(len(p.files)),
+	b.report("resolve requests to the Hub, with indexes there", "at most 2 a shard, besides the manifest's", each-manifest <= 2*float64(len(p.files)),
 		"%s for %d shards, their indexes and the manifest", number(each), len(p.files))
 	if _, err := shardctl("read", "hf://datasets/bench/foreign", "--cache", "off"); err != nil {
 		return err

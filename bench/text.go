@@ -61,7 +61,7 @@ func (b *bench) readingText() error {
 		if err != nil {
 			return err
 		}
-		b.hold("reading "+d.name+" shards of text", c, c.of(us), c.of(codec.name), goal{ratio: 0.9, of: "the codec on all cores"})
+		b.hold("reading "+d.name+" shards of text", c.of(us), c.of(codec.name), goal{ratio: 0.9, of: "the codec on all cores"})
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ func (b *bench) sweep(what string, args []string, choices [][]string) error {
 	}
 	c, err := b.compare(comparison{Title: what, Unit: "images/s"}, reading("the defaults", args...), reading("`"+best+"`", slices.Concat(args, strings.Fields(best))...))
 	if err == nil {
-		b.hold("the defaults: "+what, c, c.Standings[0], c.Standings[1], goal{ratio: 0.95, of: "the best of a sweep"})
+		b.hold("the defaults: "+what, c.Standings[0], c.Standings[1], goal{ratio: 0.95, of: "the best of a sweep"})
 	}
 	return err
 }
@@ -95,6 +95,6 @@ func (b *bench) pacedRun(link string, p prepared, flags []string) error {
 		each = append(each, paced/step.Seconds())
 	}
 	b.report(fmt.Sprintf("%d epochs of decoded photos with a step of %v, %s link", epochs, step, link), fmt.Sprintf("at most %gx", most), median(each) <= most,
-		"%.3fx the sum of the steps (%.3f to %.3f)", median(each), slices.Min(each), slices.Max(each))
+		"%.3fx the sum of the steps (%.3f–%.3f)", median(each), slices.Min(each), slices.Max(each))
 	return nil
 }

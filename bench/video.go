@@ -34,11 +34,11 @@ func (b *bench) clips() error {
 	if err != nil {
 		return err
 	}
-	contenders := timedLoops("bench/video_loop.py", source, peer{id: "pyav", name: "PyAV in a DataLoader"}, peer{id: "torchcodec", name: "torchcodec in a DataLoader"})
+	contenders := timedLoops("bench/video_loop.py", source, peer{id: "pyav", name: "PyAV"}, peer{id: "torchcodec", name: "torchcodec"})
 	const title = "16-frame clips at 224, from 10 s of H.264 at 640x360"
 	c, err := b.compare(comparison{Title: "Video: " + title, Unit: "clips/s"}, contenders...)
 	if err == nil {
-		b.hold(title, c, c.of(fromPython), c.bestPeer(), goal{ratio: 1.3, of: "the faster of torchcodec and PyAV"})
+		b.hold(title, c.of(fromPython), c.bestPeer(), goal{ratio: 1.3, of: "the faster of torchcodec and PyAV"})
 	}
 	return err
 }
@@ -55,7 +55,7 @@ func (b *bench) largeVideos() error {
 	}
 	result, err := shardctl("read", source, "--batch", "2", "--video", clipSteps, "--memory", fmt.Sprint(budget, "MiB"), "--json")
 	if err == nil {
-		b.report(fmt.Sprintf("memory with %d videos of 50 MB at 1920x1080, and --memory %dMiB", copies, budget), fmt.Sprint("at most ", budget, " MiB"),
+		b.report(fmt.Sprintf("memory with %d videos of 50 MB at 1920x1080 and `--memory %dMiB`", copies, budget), fmt.Sprint("at most ", budget, " MiB"),
 			result.heldMiB <= budget, "%s MiB", number(result.heldMiB))
 	}
 	return err
