@@ -39,6 +39,14 @@ const samplesAtOnce = 1 << 20
 
 // Each opens the columns of every shard, and calls visit for several at once.
 func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard *Shard) error) error {
+	joined, err := newJoinedColumns(ctx, d)
+	if err != nil {
+		return err
+	}
+	return eachWith(ctx, d, joined, visit)
+}
+
+func eachWith(ctx context.Context, d *dataset.Dataset, joined *joinedColumns, visit func(number int, shard *Shard) error) error {
 	if !d.Indexed {
 		return fmt.Errorf("shards without an index have %w (shardctl index SRC makes both)", ErrMissing)
 	}
@@ -54,7 +62,6 @@ func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard 
 		}
 	}
 	group.SetLimit(min(atOnce, max(2, int(samplesAtOnce/largest))))
-	joined := &joinedColumns{own: d, whole: map[ID]wholeColumn{}}
 	for number, shard := range d.Shards {
 		group.Go(func() error {
 			if err := ctx.Err(); err != nil {
@@ -183,7 +190,7 @@ func List(ctx context.Context, datasets ...*dataset.Dataset) (all []Stats, err e
 
 func listOwn(ctx context.Context, d *dataset.Dataset) (all []Stats, err error) {
 	var mu sync.Mutex
-	err = Each(ctx, d, func(_ int, shard *Shard) error {
+	err = eachWith(ctx, d, nil, func(_ int, shard *Shard) error {
 		stats, err := shard.Stats()
 		mu.Lock()
 		defer mu.Unlock()

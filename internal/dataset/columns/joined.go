@@ -12,11 +12,20 @@ import (
 
 // joinedColumns gives a dataset the columns that none of its shards has, from the datasets that are joined to it.
 type joinedColumns struct {
-	own *dataset.Dataset
+	joins []dataset.Join
+	stats [][]Stats // of the dataset itself, and then of each joined one
 
 	mu    sync.Mutex
-	stats [][]Stats // of the dataset itself and then of each joined one, once they are needed
 	whole map[ID]wholeColumn
+}
+
+// newJoinedColumns returns nil for a dataset without joins.
+func newJoinedColumns(ctx context.Context, d *dataset.Dataset) (*joinedColumns, error) {
+	if len(d.Joins) == 0 {
+		return nil, nil
+	}
+	stats, err := listWithJoins(ctx, d)
+	return &joinedColumns{joins: d.Joins, stats: stats, whole: map[ID]wholeColumn{}}, err
 }
 
 // wholeColumn is a joined dataset's column, shard by shard.
@@ -26,21 +35,16 @@ type wholeColumn struct {
 }
 
 // joinFor returns the last joined dataset that has a column, or nil.
-func (j *joinedColumns) joinFor(ctx context.Context, id ID) (*dataset.Join, error) {
-	if j.stats == nil {
-		stats, err := listWithJoins(ctx, j.own)
-		if err != nil {
-			return nil, err
-		}
-		j.stats = stats
+func (j *joinedColumns) joinFor(id ID) *dataset.Join {
+	if j == nil || slices.ContainsFunc(j.stats[0], func(c Stats) bool { return c.Name == id.Name }) {
+		return nil
 	}
-	isOwn := slices.ContainsFunc(j.stats[0], func(c Stats) bool { return c.Name == id.Name })
-	for i := len(j.own.Joins); i > 0 && !isOwn; i-- {
+	for i := len(j.joins); i > 0; i-- {
 		if slices.ContainsFunc(j.stats[i], func(c Stats) bool { return c.ID == id }) {
-			return &j.own.Joins[i-1], nil
+			return &j.joins[i-1]
 		}
 	}
-	return nil, nil
+	return nil
 }
 
 // listWithJoins lists the columns of a dataset itself, and then of each joined one.
@@ -58,16 +62,13 @@ func listWithJoins(ctx context.Context, d *dataset.Dataset) ([][]Stats, error) {
 }
 
 // read returns nil unless a joined dataset gives the column.
-func (j *joinedColumns) read(ctx context.Context, shard *dataset.Shard, id ID) (*Column, error) {
-	if len(j.own.Joins) == 0 {
+func (j *joinedColumns) read(ctx context.Context, shard *dataset.Shard, id ID) (_ *Column, err error) {
+	join := j.joinFor(id)
+	if join == nil {
 		return nil, nil
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	join, err := j.joinFor(ctx, id)
-	if join == nil {
-		return nil, err
-	}
 	whole, isRead := j.whole[id]
 	if !isRead {
 		if whole, err = readWhole(ctx, join.Dataset, id); err != nil {
