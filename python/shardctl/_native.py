@@ -54,7 +54,7 @@ def _installed_libraries() -> dict[str, str]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             for file in importlib.metadata.files(package) or []:
                 if file.match("libnvjpeg.so.*"):
-                    paths["SHARDCTL_LIBNVJPEG"] = str(file.locate())
+                    paths["SHARDCTL_LIBNVJPEG"] = os.path.abspath(file.locate())
     return {name: path for name, path in paths.items() if os.path.exists(path)}
 
 
