@@ -63,7 +63,7 @@ func OpenAny(data []byte) (*Sound, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Sound{Rate: track.Rate, Channels: track.Channels, Frames: track.Frames, runs: track.Runs, decoder: track}, nil
+	return &Sound{Rate: track.Rate, Channels: track.Channels, Frames: track.Frames, runs: track.Runs, decoder: track, mayHoldNaN: true}, nil
 }
 
 // seeks says how to get to a frame with libsndfile.

@@ -45,8 +45,9 @@ type Sound struct {
 	Rate, Channels int
 	Frames         int64
 
-	decoder decoder
-	runs    []ffmpeg.Run // nil for a file without times
+	decoder    decoder
+	mayHoldNaN bool         // its samples may be stored as floats
+	runs       []ffmpeg.Run // nil for a file without times
 	// pieces make up a selection, and are nil for the whole. Where they overlap, the later one counts.
 	pieces []piece
 }
@@ -137,6 +138,9 @@ func (s *Sound) decode(dst []float32, first int64, channels int) error {
 		}
 		if err != nil {
 			return err
+		}
+		if s.mayHoldNaN && slices.ContainsFunc(block, func(value float32) bool { return value*0 != 0 }) {
+			return errors.New("some of its samples are NaN or infinite")
 		}
 		if channels < s.Channels {
 			average(part, block, s.Channels)

@@ -3,7 +3,9 @@
 package sound
 
 import (
+	"bytes"
 	"encoding/binary"
+	"fmt"
 	"math"
 	"testing"
 
@@ -55,5 +57,35 @@ func TestSoundTracksArePyAVs(t *testing.T) {
 			check.Equal(t, late, make([]float32, 2*file.Rate))
 			check.True(t, Check(file.Data[:len(file.Data)*2/3]) != nil, "it passes when it is cut short")
 		})
+	}
+}
+
+func TestNaNIsRefusedByEveryDecoderOfFloats(t *testing.T) {
+	folder := videos.NewFolder(t)
+	if LoadDecoder() != nil {
+		check.Missing(t, "libsndfile")
+	}
+	for _, value := range []float64{0.5, math.NaN(), math.Inf(1)} {
+		samples := make([]float32, 8000)
+		samples[5000] = float32(value)
+		raw, err := binary.Append(nil, binary.LittleEndian, samples)
+		check.NoError(t, err)
+		folder.Put("raw", raw)
+		files := map[string][]byte{}
+		for _, name := range []string{"a.wav", "a.mov", "a.mka"} {
+			files[name] = folder.Make("-f f32le -ar 8000 -i raw -c:a pcm_f32le " + name)
+		}
+		const frameBytesAt = 32 // a header that misstates this is left to libsndfile
+		files["irregular.wav"] = bytes.Clone(files["a.wav"])
+		files["irregular.wav"][frameBytesAt] = 8
+		for name, file := range files {
+			t.Run(fmt.Sprint(value, " in ", name), func(t *testing.T) {
+				if value == 0.5 {
+					check.NoError(t, Check(file))
+				} else {
+					check.ErrorContains(t, Check(file), "NaN or infinite")
+				}
+			})
+		}
 	}
 }

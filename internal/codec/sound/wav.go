@@ -15,7 +15,7 @@ func openWAV(data []byte) (*Sound, error) {
 		return nil, err
 	}
 	const gsm, gsmBlockBytes, gsmBlockFrames = 0x31, 65, 320
-	width := (wave.Bits + 7) / 8
+	width, isFloats := (wave.Bits+7)/8, wave.Encoding == container.WAVFloats
 	convert := converters[[2]int{wave.Encoding, width}]
 	switch {
 	case wave.IsMP3():
@@ -25,14 +25,18 @@ func openWAV(data []byte) (*Sound, error) {
 		return nil, errors.New("the WAV file says that it holds MP3, and has no frame of that")
 	case convert == nil || wave.Channels == 0 || wave.Rate == 0 || wave.FrameBytes != wave.Channels*width:
 		s, err := openSndfile(wave.Closed(), seeks{})
-		if err == nil && wave.Encoding == gsm { // libsndfile takes the byte of padding for the start of one more block
+		if err != nil {
+			return nil, err
+		}
+		if wave.Encoding == gsm { // libsndfile takes the byte of padding for the start of one more block
 			s.Frames = min(s.Frames, int64(len(wave.Samples)/gsmBlockBytes*gsmBlockFrames))
 		}
-		return s, err
+		s.mayHoldNaN = isFloats
+		return s, nil
 	case len(wave.Samples)%wave.FrameBytes > 1 && !wave.IsStreamed: // some writers count the byte of padding
 		return nil, errors.New("its sound ends within a frame")
 	}
-	return &Sound{Rate: wave.Rate, Channels: wave.Channels, Frames: int64(len(wave.Samples) / wave.FrameBytes), decoder: &plainWAV{wave, convert}}, nil
+	return &Sound{Rate: wave.Rate, Channels: wave.Channels, Frames: int64(len(wave.Samples) / wave.FrameBytes), decoder: &plainWAV{wave, convert}, mayHoldNaN: isFloats}, nil
 }
 
 type plainWAV struct {
@@ -42,13 +46,6 @@ type plainWAV struct {
 
 func (w *plainWAV) Read(dst []float32, first int64) (int, error) {
 	w.convert(dst, w.Samples[int(first)*w.FrameBytes:])
-	if w.Encoding == container.WAVFloats {
-		for _, value := range dst {
-			if value*0 != 0 {
-				return 0, errors.New("some of its samples are NaN or infinite")
-			}
-		}
-	}
 	return len(dst) / w.Channels, nil
 }
 
