@@ -29,10 +29,10 @@ func (v *Video) readFirstFrame() error {
 			result = v.readAppearance()
 			return errEnough
 		}
-		if errors.Is(v.glanceAt(key, look), errEnough) {
-			return result
+		err := v.glanceAt(key, look)
+		if !errors.Is(err, errEnough) {
+			err = v.decodeRun(0, len(v.packets)-1, nil, func(int) error { return look() })
 		}
-		err := v.decodeRun(0, len(v.packets)-1, nil, func(int) error { return look() })
 		if errors.Is(err, errEnough) {
 			return result
 		}
@@ -84,9 +84,10 @@ func (v *Video) readAppearance() error {
 		stretch = 1
 	}
 	stretched := func(columns int) int { return int(math.Round(float64(columns) * stretch)) }
-	var crop struct{ top, bottom, left, right uint32 }
+	type margins struct{ top, bottom, left, right uint32 }
+	var crop margins
 	if data := v.sideData(cropping); data != nil {
-		crop = *(*struct{ top, bottom, left, right uint32 })(data)
+		crop = *(*margins)(data)
 	}
 	s := &v.scaler
 	s.whole, s.left, s.top = picture.Shape{Width: stretched(stored.Width), Height: stored.Height}, stretched(int(crop.left)), int(crop.top)

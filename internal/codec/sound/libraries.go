@@ -131,15 +131,16 @@ func openMP3(data []byte) (*Sound, error) {
 func floats(values []float32) *C.float { return (*C.float)(unsafe.SliceData(values)) }
 
 func (f *file) Read(dst []float32, first int64) (int, error) {
-	from := first // where decoding begins
+	cannotSeek := !f.isMP3 && !bool(f.c.can_seek) // GSM and some kinds of ADPCM depend on all that came before
+	from := first                                 // where decoding begins
 	if f.isVorbis {
 		from = min(first, f.latest)
-	} else if !f.isMP3 && !bool(f.c.can_seek) { // GSM and some kinds of ADPCM depend on all that came before
+	} else if cannotSeek {
 		from = 0
 	}
 	if f.next >= from && f.next <= first {
 		from = f.next
-	} else if f.next > 0 && !f.isMP3 && (f.isVorbis || !bool(f.c.can_seek)) {
+	} else if f.next > 0 && (f.isVorbis || cannotSeek) {
 		C.sound_sndfile_close(f.c)
 		f.c.at, f.next = 0, 0
 		if err := f.open(); err != nil {

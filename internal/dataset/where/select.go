@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -136,10 +137,12 @@ func (f *Filter) checkGaps(results []shardResult) error {
 	return nil
 }
 
-var identifier = regexp.MustCompile(`^[\pL_][\pL\pN_]*(\.[\pL_][\pL\pN_]*)*$`)
+var identifier = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^[\pL_][\pL\pN_]*(\.[\pL_][\pL\pN_]*)*$`)
+})
 
 func adviseNil(name string) string {
-	if !identifier.MatchString(name) {
+	if !identifier().MatchString(name) {
 		name = fmt.Sprintf("$env[%q]", name)
 	}
 	return fmt.Sprintf("begin with '%s == nil or' to keep such samples, or with '%[1]s != nil and' to leave them out", name)

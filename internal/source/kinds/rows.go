@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -29,7 +30,7 @@ type tableFile struct {
 	stem  string // begins the keys of rows that have none
 }
 
-var notInField = regexp.MustCompile(`[^\pL\pN_-]+`)
+var notInField = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[^\pL\pN_-]+`) })
 
 func openRows(l location) (source.Source, error) {
 	in, locations := l.Intake, l.expanded
@@ -131,7 +132,7 @@ func (s *rowSource) fill(current *source.Sample, row table.Row, given *labels.Co
 		}
 		name := endingOf(cell)
 		if files > 1 || current.Index(name) >= 0 {
-			name = notInField.ReplaceAllString(strings.ToLower(cell.Column), "_") + "." + name
+			name = notInField().ReplaceAllString(strings.ToLower(cell.Column), "_") + "." + name
 		}
 		err = current.Add(source.Inline(name, cell.File), "the column "+cell.Column)
 	}
@@ -150,7 +151,7 @@ func endingOf(cell table.Cell) string {
 		}
 	}
 	_, byPath := filename.CutLast(cell.Text())
-	if notInField.MatchString(byPath) {
+	if notInField().MatchString(byPath) {
 		byPath = ""
 	}
 	if byContent == "bmp" && byPath == "" && (len(cell.File) < 10 || string(cell.File[6:10]) != "\x00\x00\x00\x00") {
