@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 
@@ -33,6 +34,12 @@ type Options struct {
 	// tensors "npy", "npy.positions" and "npy.segments". BatchSize then counts rows, and a batch's Samples are the
 	// documents that begin in it. docs/batches.md describes both.
 	Pack map[string]int
+	// Several fields of Pack lie side by side, and must be equally long in each sample. PackFirst is the one that has the
+	// positions and segments, and whose column of lengths the rows are planned from. The default is the first by name.
+	PackFirst string
+	// TooLong says what becomes of a document that is longer than a row. One field is split by default; several need this
+	// setting, if there is such a document.
+	TooLong TooLong
 
 	// Seed decides the order and the augmentation.
 	Seed uint64
@@ -175,6 +182,16 @@ const (
 	TailPad  Tail = "pad"  // fill every batch up with padding
 )
 
+// TooLong says what becomes of a document that is longer than a packed row.
+type TooLong string
+
+// The ways to deal with it.
+const (
+	TooLongSplit    TooLong = "split"    // its parts go in several rows, which may be in different batches
+	TooLongTruncate TooLong = "truncate" // its end is left out
+	TooLongDrop     TooLong = "drop"     // it is left out, as by Where
+)
+
 // Split is a side of a random split.
 type Split string
 
@@ -231,6 +248,14 @@ func (o *Options) complete() (err error) {
 	}
 	if o.Fields, o.Mask = fields, strings.ToLower(o.Mask); fields != nil && o.Mask != "" && !slices.Contains(fields, o.Mask) {
 		o.Fields = append(o.Fields, o.Mask)
+	}
+	pack := map[string]int{}
+	for field, tokens := range o.Pack {
+		pack[strings.ToLower(field)] = tokens
+	}
+	o.Pack, o.PackFirst = pack, strings.ToLower(o.PackFirst)
+	if o.PackFirst == "" && len(pack) > 0 {
+		o.PackFirst = slices.Min(slices.Collect(maps.Keys(pack)))
 	}
 	decoders := map[string]func([]byte) (any, error){}
 	for extension, decoder := range o.Decoders {

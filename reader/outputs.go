@@ -84,7 +84,7 @@ func (o *Options) mayReadStored(field string) bool {
 }
 
 func newOutputs(o *Options) (_ *outputs, err error) {
-	out := &outputs{opts: o, fetched: o.Fields, fields: &field.Output{ParsesAll: o.Decode, Decoders: o.Decoders, Except: o.Mask}}
+	out := &outputs{opts: o, fetched: o.Fields, fields: &field.Output{ParsesAll: o.Decode, Decoders: o.Decoders, Except: []string{o.Mask}, KeepsApart: len(o.Pack) > 0}}
 	inputs := stage.Inputs{Fields: o.Fields, Decoders: o.Decoders}
 	if o.Audio != "" {
 		inputs.Values = []string{"audio", "audio.rate"}
@@ -106,14 +106,18 @@ func newOutputs(o *Options) (_ *outputs, err error) {
 	if out.plan, err = o.batchPlan(out.list); err != nil {
 		return nil, err
 	}
-	if plan := out.plan; plan != nil && plan.RowTokens > 0 {
-		out.fields.Except = plan.Field
-		out.list = append(out.list, &packed.Output{Field: plan.Field, RowTokens: plan.RowTokens, PadValue: o.padValues().Of(plan.Field)}, out.fields)
-	} else if out.decodesMedia || o.Decode || len(o.Decoders) > 0 || len(stages) > 0 {
+	makesValues := out.decodesMedia || len(o.Decoders) > 0 || len(stages) > 0
+	if makesValues || o.Decode {
 		out.list = append(out.list, out.fields, out.stages)
-		if o.Collate == nil {
-			out.list = append(out.list, &stack.Output{IsBulk: !out.decodesMedia, PadValues: o.padValues()})
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.Pack)) {
+		out.list = append(out.list, &packed.Output{Field: name, First: o.PackFirst, RowTokens: o.Pack[name], PadValue: o.padValues().Of(name)})
+		if !output.Decoders(o.Decoders).Has(name) {
+			out.fields.Except = append(out.fields.Except, name)
 		}
+	}
+	if o.Collate == nil && (makesValues || (o.Decode && len(o.Pack) == 0)) {
+		out.list = append(out.list, &stack.Output{IsBulk: !out.decodesMedia, PadValues: o.padValues()})
 	}
 	if o.Decode && slices.Contains(o.Fields, "npy") && !slices.Contains(o.Fields, "json") {
 		out.fetched, out.fields.HidesJSON = append(slices.Clip(o.Fields), "json"), true

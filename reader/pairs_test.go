@@ -43,6 +43,8 @@ func variants(t *testing.T, joined string) []variant {
 		{"padding", Options{Padding: PaddingDrop}, nil},
 		{"budget", Options{BatchBudget: map[string]float64{"npy.length": 20}}, nil},
 		{"pack", Options{Pack: map[string]int{"npy": 6}}, nil},
+		{"pack=two", Options{Pack: map[string]int{"npy": 6, "labels.npy": 6}, PackFirst: "npy", TooLong: TooLongTruncate}, nil},
+		{"pack=drop", Options{Pack: map[string]int{"npy": 6}, TooLong: TooLongDrop}, func(n int) bool { return n%9 < 6 }},
 		{"no-shuffle", Options{NoShuffle: true}, nil},
 		{"order", Options{Seed: 3, Lanes: 2, Window: 2, Redeal: true}, nil},
 		{"repeats", Options{Repeats: 2}, nil},
@@ -55,7 +57,7 @@ func variants(t *testing.T, joined string) []variant {
 		{"join", Options{Join: []string{joined}}, nil},
 		{"where=joined", Options{Join: []string{joined}, Where: "json.score % 2 == 0"}, isEven},
 		{"budget=joined", Options{Join: []string{joined}, BatchBudget: map[string]float64{"json.score": 60}}, nil},
-		{"fields", Options{Fields: []string{"png", "npy", "cls", "mp4", "wav", "txt"}}, nil},
+		{"fields", Options{Fields: []string{"png", "npy", "labels.npy", "cls", "mp4", "wav", "txt"}}, nil},
 		{"image=plain", Options{Image: "resize=8,random-crop=6,normalize", DType: "float16", ChannelsFirst: true, Mean: []float32{0.5}, Std: []float32{0.5}}, nil},
 		{"image=bucket", Options{Image: "ignore-exif,bucket=32:step=16"}, nil},
 		{"views", Options{Views: []View{{Name: "local", Steps: []string{"resize=8,random-crop=4", "resize=8,random-crop=4"}}}}, nil},
@@ -79,19 +81,13 @@ func variants(t *testing.T, joined string) []variant {
 // unpaired are the settings that say where a reader runs and reports, and not what it reads. Each has tests of its own.
 var unpaired = []string{"Rank", "WorldSize", "Epochs", "Device", "DecodeOn", "GPUDecodeMemory", "IndexDir", "S3", "Logger", "Trace", "MetricsAddress"}
 
-// refusedPairs has what the error must say. The names stand for all their variants.
+// refusedPairs have no meaning. Each has what the error must say. The names stand for all their variants.
 var refusedPairs = map[[2]string]string{
-	// These have no meaning.
 	{"tail=pad", "padding"}:   "adds the padding that --padding drop leaves out",
 	{"tail", "budget"}:        "batches have no fixed size",
 	{"budget", "pack"}:        "rows are decided in one way",
 	{"no-shuffle", "weights"}: "without shuffling",
-	// These would have one: packed rows have no place yet for what belongs to a document.
-	{"pack", "image"}: packsAlone, {"pack", "views"}: packsAlone, {"pack", "audio"}: packsAlone, {"pack", "video"}: packsAlone,
-	{"pack", "decoders"}: packsAlone, {"pack", "stages"}: packsAlone, {"pack", "collate"}: packsAlone,
 }
-
-const packsAlone = "--pack makes the batch's tensors itself"
 
 func refusalOf(a, b variant) string {
 	for _, first := range []string{a.name, strings.Split(a.name, "=")[0]} {
@@ -136,9 +132,10 @@ func pairData(t *testing.T) (halves, joined string) {
 		check.NoError(t, png.Encode(&picture, pictures.Draw(n, 12+n%3*8, 20)))
 		var mask bytes.Buffer
 		check.NoError(t, png.Encode(&mask, image.NewGray(image.Rect(0, 0, 12+n%3*8, 20))))
+		tokens := append(fields.NPYHeader("uint8", []int{1 + n%9}), make([]byte, 1+n%9)...)
 		maps.Copy(parts[n/(pairSamples/2)], fixture.Files{
 			key + ".png": picture.Bytes(), key + ".seg.png": mask.Bytes(), key + ".cls": fmt.Append(nil, n), key + ".txt": []byte(key), key + ".mp4": clip, key + ".wav": voice,
-			key + ".npy": append(fields.NPYHeader("uint8", []int{1 + n%9}), make([]byte, 1+n%9)...),
+			key + ".npy": tokens, key + ".labels.npy": tokens,
 		})
 		scores[key+".json"] = fmt.Appendf(nil, `{"score": %d}`, n+2)
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/supply/planned"
@@ -16,14 +17,14 @@ const maxRowTokens = 1 << 23
 
 // batchPlan returns how batches are planned from a column, or nil if they are not.
 func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
-	plan, rules := &planned.Plan{SkipsBad: o.SkipBad}, len(o.BatchBudget)+len(o.Pack)
+	plan, rules := &planned.Plan{SkipsBad: o.SkipBad}, len(o.BatchBudget)+min(1, len(o.Pack))
 	for _, each := range media {
 		bucketer, ok := each.(output.Bucketer)
 		if !ok {
 			continue
 		}
 		if sizes, field := bucketer.Bucketed(); plan.Buckets == nil && sizes != nil {
-			plan.Buckets, plan.Field = sizes, field
+			plan.Buckets, plan.Picture = sizes, field
 		} else if sizes != nil && !slices.Equal(sizes, plan.Buckets) {
 			return nil, errors.New("a batch has one bucket, so its pictures and its videos must give the step bucket the same size")
 		}
@@ -43,21 +44,52 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 			return nil, fmt.Errorf("batches have no fixed size with --batch-budget, so it does not go with --tail %s", o.Tail)
 		}
 	}
-	for field, tokens := range o.Pack {
-		switch plan.Field, plan.RowTokens = strings.ToLower(field), tokens; {
-		case tokens < 1 || tokens > maxRowTokens || field == "":
-			return nil, fmt.Errorf("--pack needs a field and from 1 to %d tokens, such as npy=4096", maxRowTokens)
-		case len(media) > 0 || len(o.Stages) > 0 || o.Collate != nil || len(o.Decoders) > 0:
-			return nil, errors.New("--pack makes the batch's tensors itself, so it does not go with --image, --audio, stages, decoders or a collate function")
-		case o.Fields != nil && !slices.Contains(o.Fields, plan.Field):
-			return nil, fmt.Errorf("--pack needs the field %s, which --fields leaves out", plan.Field)
-		}
+	if err := o.planPacking(plan); err != nil {
+		return nil, err
 	}
 	switch {
 	case rules == 0 && plan.Buckets == nil:
 		return nil, nil
 	case rules > 1:
-		return nil, errors.New("a batch's rows are decided in one way: give only one --batch-budget or --pack")
+		return nil, errors.New("a batch's rows are decided in one way: give one --batch-budget, or --pack")
 	}
 	return plan, nil
+}
+
+func (o *Options) planPacking(plan *planned.Plan) error {
+	plan.Field, plan.RowTokens = o.PackFirst, o.Pack[o.PackFirst]
+	plan.Truncates, plan.RefusesLong = o.TooLong == TooLongTruncate, o.TooLong == "" && len(o.Pack) > 1
+	_, hasFirst := o.Pack[o.PackFirst]
+	switch {
+	case !slices.Contains([]TooLong{"", TooLongSplit, TooLongTruncate, TooLongDrop}, o.TooLong):
+		return fmt.Errorf("--too-long is %q, and must be split, truncate or drop", o.TooLong)
+	case o.TooLong != "" && len(o.Pack) == 0:
+		return errors.New("--too-long is about the rows of --pack, so add that")
+	case o.PackFirst != "" && !hasFirst:
+		return fmt.Errorf("the first packed field, %s, is not among those of --pack", o.PackFirst)
+	case hasFirst && o.Fields != nil && !slices.Contains(o.Fields, o.PackFirst):
+		return fmt.Errorf("--pack needs the field %s, which --fields leaves out", o.PackFirst)
+	}
+	for field, tokens := range o.Pack {
+		if tokens < 1 || tokens > maxRowTokens || field == "" {
+			return fmt.Errorf("--pack needs a field and from 1 to %d tokens, such as npy=4096", maxRowTokens)
+		}
+		if tokens != plan.RowTokens {
+			return fmt.Errorf("the fields of --pack lie side by side, so their rows cannot have both %d and %d tokens", plan.RowTokens, tokens)
+		}
+	}
+	return nil
+}
+
+// where is Options.Where, without the documents that are dropped for their length.
+func (o *Options) where() (*where.Filter, error) {
+	filter, err := where.Parse(o.Where)
+	if err != nil || o.TooLong != TooLongDrop {
+		return filter, err
+	}
+	fits := fmt.Sprintf("not ($env[%q] > %d)", o.PackFirst+".length", o.Pack[o.PackFirst])
+	if filter != nil {
+		fits = fmt.Sprintf("(%s) and %s", o.Where, fits)
+	}
+	return where.Parse(fits)
 }

@@ -221,7 +221,7 @@ func TestPlansRefuseWhatTheyCannotDo(t *testing.T) {
 	source, _ := files.Pack(t, "", writer.Options{})
 	pack := map[string]int{"npy": 8}
 	for words, opts := range map[string]Options{
-		"only one":               {Pack: pack, BatchBudget: map[string]float64{"length": 9}},
+		"in one way":             {Pack: pack, BatchBudget: map[string]float64{"length": 9}},
 		"number above 0":         {BatchBudget: map[string]float64{"length": 0}},
 		"the columns are":        {BatchBudget: map[string]float64{"seconds": 9}},
 		"--tail pad":             {BatchBudget: map[string]float64{"length": 9}, Tail: TailPad},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"reflect"
@@ -38,14 +39,8 @@ func readerFlags(opts *reader.Options) []cli.Flag {
 			}
 			return nil
 		}),
-		parsedFlag("pack", "fill rows with the tokens of whole documents, as `FIELD=N` such as npy=4096; --batch counts rows", func(text string) error {
-			field, value, _ := strings.Cut(text, "=")
-			tokens, err := strconv.Atoi(value)
-			if opts.Pack = map[string]int{field: tokens}; err != nil {
-				return usagef("--pack takes a field and the tokens in a row, such as npy=4096")
-			}
-			return nil
-		}),
+		repeatedFlag("pack", "fill rows with the tokens of whole documents, as `FIELD=N` such as npy=4096; --batch counts rows, and the flag repeats", func(text string) error { return addPacked(text, opts) }),
+		textFlag("too-long", "`split`, truncate or drop a document that is longer than a row", (*string)(&opts.TooLong)),
 		seedFlag("seed", "`N` decides the order and the augmentation", &opts.Seed),
 		switchFlag("no-shuffle", "read in stored order", &opts.NoShuffle),
 		countFlag("lanes", "read `N` places in the data at once, over all ranks", "64", &opts.Lanes),
@@ -58,7 +53,7 @@ func readerFlags(opts *reader.Options) []cli.Flag {
 		countFlag("epoch-steps", "an epoch is `N` steps, and goes on where the last one stopped", "each sample once", &opts.EpochSteps),
 	), inTopic(topicSubset,
 		numbersFlag("weights", "mix the datasets of a::b in the proportions `3,1`", "numbers above 0, such as 3,1", 0, &opts.Weights),
-		&cli.GenericFlag{Name: "join", Usage: "add the fields of the dataset `SRC2` by key; the flag repeats", Value: sourceList{&opts.Join}},
+		repeatedFlag("join", "add the fields of the dataset `SRC2` by key; the flag repeats", func(text string) error { opts.Join = append(opts.Join, text); return nil }),
 		keysFlag("keep-keys", "read only the keys in `FILE`, one a line", &opts.KeepKeys),
 		keysFlag("drop-keys", "leave out the keys in `FILE`", &opts.DropKeys),
 		whereFlag(&opts.Where),
@@ -138,25 +133,38 @@ func keysFlag(name, usage string, keys *[]string) cli.Flag {
 	})
 }
 
-// sourceList keeps a source whole, since a pattern may have commas.
-type sourceList struct{ sources *[]string }
+// repeatedFlag hands each of its texts to add whole, since they may have commas.
+func repeatedFlag(name, usage string, add func(text string) error) cli.Flag {
+	return &cli.GenericFlag{Name: name, Usage: usage, Value: adder(add)}
+}
 
-func (sourceList) String() string { return "" }
+type adder func(text string) error
 
-func (l sourceList) Set(text string) error {
-	*l.sources = append(*l.sources, text)
+func (adder) String() string          { return "" }
+func (a adder) Set(text string) error { return a(text) }
+
+func addPacked(text string, opts *reader.Options) error {
+	field, value, _ := strings.Cut(text, "=")
+	tokens, err := strconv.Atoi(value)
+	if err != nil {
+		return errors.New("--pack takes a field and the tokens in a row, such as npy=4096")
+	}
+	if _, isRepeated := opts.Pack[field]; isRepeated {
+		return fmt.Errorf("--pack names %s twice", field)
+	}
+	if opts.Pack == nil {
+		opts.Pack, opts.PackFirst = map[string]int{}, field
+	}
+	opts.Pack[field] = tokens
 	return nil
 }
 
 func viewsFlag(views *[]reader.View) cli.Flag {
-	return &cli.GenericFlag{Name: "view", Usage: "`NAME*K=STEPS` makes the tensor NAME of K views of each picture; *K is optional, and the flag repeats", Value: viewList{views}}
+	const usage = "`NAME*K=STEPS` makes the tensor NAME of K views of each picture; *K is optional, and the flag repeats"
+	return repeatedFlag("view", usage, func(text string) error { return addView(text, views) })
 }
 
-type viewList struct{ views *[]reader.View }
-
-func (viewList) String() string { return "" }
-
-func (v viewList) Set(text string) (err error) {
+func addView(text string, views *[]reader.View) (err error) {
 	const most = 1024
 	head, steps, hasSteps := strings.Cut(text, "=")
 	name, times, isStacked := strings.Cut(head, "*")
@@ -167,7 +175,7 @@ func (v viewList) Set(text string) (err error) {
 	if !hasSteps || err != nil || count < 1 || count > most {
 		return fmt.Errorf("not NAME=STEPS or NAME*K=STEPS with K from 1 to %d, as in 'local*8=random-resized-crop=96,flip'", most)
 	}
-	*v.views = append(*v.views, reader.View{Name: name, Steps: slices.Repeat([]string{steps}, count), Stacked: isStacked})
+	*views = append(*views, reader.View{Name: name, Steps: slices.Repeat([]string{steps}, count), Stacked: isStacked})
 	return nil
 }
 

@@ -118,7 +118,7 @@ func shellWord(word string) string {
 
 // onceOnly are the flags that people may expect to add up. Of any other that is given twice, the last counts.
 var onceOnly = []string{
-	"audio", "batch-budget", "caption-column", "class-column", "drop-keys", "export", "fields", "from", "image", "keep-keys", "labels", "mask", "pack",
+	"audio", "batch-budget", "caption-column", "class-column", "drop-keys", "export", "fields", "from", "image", "keep-keys", "labels", "mask",
 	"pad-value", "split", "to", "video", "weights", "where",
 }
 

@@ -112,3 +112,10 @@ func FromArray(a Array, t reflect.Type) (any, bool) {
 	}
 	return slice.Index(0).Interface(), true
 }
+
+// Repeat fills memory with copies of one element.
+func Repeat(memory, element []byte) {
+	for filled := copy(memory, element); filled < len(memory); filled *= 2 {
+		copy(memory[filled:], memory[:filled])
+	}
+}

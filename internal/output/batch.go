@@ -61,10 +61,11 @@ func NewBatch(ctx context.Context, env *Env, step supply.Step) *Batch {
 	return &Batch{Env: env, Step: step, Samples: make([]Sample, rows), Faults: make([]error, len(step.Items)), ctx: ctx, held: slices.Clip(step.Items)}
 }
 
-// NewStandIn returns a batch of padding, to be made from a sample that has been loaded before. If the sample has no
+// NewStandIn returns a batch of padding for a step, to be made from a sample that has been loaded before. If the sample has no
 // fields, the rows are blank.
-func NewStandIn(ctx context.Context, env *Env, rows int, sample *Sample, seed uint64) *Batch {
-	b := NewBatch(ctx, env, supply.Step{Items: []supply.Item{{Seed: seed}}, Padding: rows, IsFiller: true})
+func NewStandIn(ctx context.Context, env *Env, step supply.Step, rows int, sample *Sample, seed uint64) *Batch {
+	step.Items, step.Padding, step.IsFiller = []supply.Item{{Seed: seed}}, rows, true
+	b := NewBatch(ctx, env, step)
 	b.held = nil
 	if b.Samples[0], b.preread = Clone(sample), 1; sample.Fields == nil {
 		b.Faults[0] = ErrFiltered
@@ -200,6 +201,12 @@ func (b *Batch) Set(row int, name string, value any, stacks bool) {
 	if array, ok := AsArray(value); ok && stacks {
 		b.Arrays[row] = append(b.Arrays[row], NamedArray{Name: name, Array: array})
 	}
+}
+
+// Unset takes a value away from a sample.
+func (b *Batch) Unset(row int, name string) {
+	b.Set(row, name, nil, false)
+	delete(b.Samples[row].Values, name)
 }
 
 // Add gives the batch a tensor, and a plain buffer for it unless it has one.

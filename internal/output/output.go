@@ -142,8 +142,6 @@ func (t *Tally) Add(other Tally) {
 var (
 	// ErrFiltered turns a sample away without making it a bad one.
 	ErrFiltered = errors.New("a filter turned the sample away")
-	// ErrContinued marks an item that only continues a sample which another item stands for.
-	ErrContinued = errors.New("the item continues a sample")
 	// ErrVacant marks a row that waits for a sample to be borrowed.
 	ErrVacant = errors.New("the row is vacant")
 	// ErrMissing means that a sample lacks a field.

@@ -41,11 +41,14 @@ func (b *Batch) Borrow(row int, item supply.Item) {
 	}
 }
 
+// IsDelivered reports whether a row's item is a good sample of this batch.
+func (b *Batch) IsDelivered(row int) bool { return b.Faults[row] == nil && !b.Items[row].IsContinued }
+
 // Arrange moves the good samples to the front, in their order. The first so many are valid, and the others padding. It
 // fills the batch up with copies of them, or else drops all the padding. With no good sample, the rows are blank.
 func (b *Batch) Arrange(valid int, dropsPadding bool) (good int) {
-	for row, fault := range b.Faults {
-		if fault == nil {
+	for row := range b.Faults {
+		if b.IsDelivered(row) {
 			b.copyRow(good, row)
 			good++
 		}

@@ -89,12 +89,12 @@ func (p *Pipeline) finish(b *Batch) error {
 		return err
 	}
 	valid := 0
-	for _, fault := range b.Faults {
-		if fault == nil && !b.IsFiller {
+	for row := range b.Faults {
+		if b.IsDelivered(row) && !b.IsFiller {
 			valid++
 		}
 	}
-	dropsPadding := p.DropsPadding || b.Packed != nil || (b.IsBudgeted && valid > 0)
+	dropsPadding := p.DropsPadding || b.Gaps == supply.GapsClosedToNone || (b.Gaps == supply.GapsClosed && valid > 0)
 	if valid < len(b.Samples) && !dropsPadding && b.mayBorrow() {
 		b.countFaults()
 		if err := p.borrow(b); err != nil {
@@ -128,13 +128,13 @@ func (b *Batch) check(ctx context.Context) error {
 }
 
 func (b *Batch) countFaults() {
-	for _, fault := range b.Faults {
+	for row, fault := range b.Faults {
 		switch {
-		case fault == nil || b.IsFiller || errors.Is(fault, output.ErrContinued) || errors.Is(fault, output.ErrVacant):
-		case errors.Is(fault, output.ErrFiltered):
-			b.Filtered++
-		default:
+		case fault == nil || b.IsFiller || errors.Is(fault, output.ErrVacant):
+		case !errors.Is(fault, output.ErrFiltered):
 			b.Bad = append(b.Bad, fault)
+		case !b.Items[row].IsContinued:
+			b.Filtered++
 		}
 	}
 }

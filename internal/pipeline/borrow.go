@@ -29,7 +29,7 @@ func newLaterStep(number int64) *laterStep {
 
 // mayBorrow is false for a lone row of padding, and where another step's sample could exceed a budget.
 func (b *Batch) mayBorrow() bool {
-	return b.next != nil && !b.IsBudgeted && (!b.IsFiller || len(b.Samples) > 1)
+	return b.next != nil && b.Gaps == supply.GapsFilled && (!b.IsFiller || len(b.Samples) > 1)
 }
 
 // borrow fills the batch's vacant rows, as far as the next steps have good samples for them.

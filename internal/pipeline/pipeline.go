@@ -206,7 +206,7 @@ func (p *Pipeline) complete(b *Batch) {
 		b.Err = routine.Recover(func() error { return p.finish(b) })
 	}
 	b.next = nil // or a retained batch would keep every later step
-	b.needsStandIn = b.good == 0 && p.LosesRows && b.Packed == nil
+	b.needsStandIn = b.good == 0 && p.LosesRows && b.Gaps != supply.GapsClosedToNone
 	if b.Times.Decoding += time.Since(began); p.Collate != nil {
 		b.AwaitEarlier()
 		began = time.Now()
@@ -325,12 +325,11 @@ func (p *Pipeline) fillIfBlank(ctx context.Context, b *Batch) error {
 		return nil
 	}
 	sample, rows := cmp.Or(p.standIn, &standIn{}), max(1, len(b.Samples))
-	if b.IsBudgeted {
+	if b.Gaps == supply.GapsClosed {
 		rows = 1
 	}
-	filled := p.newBatch(output.NewStandIn(p.ctx, &p.Env, rows, &sample.Sample, sample.seed), b.Number)
-	filled.Start, filled.End, filled.CompletesPass, filled.Arrived = b.Start, b.End, b.CompletesPass, b.Arrived
-	filled.Bucket = b.Bucket
+	filled := p.newBatch(output.NewStandIn(p.ctx, &p.Env, b.Step, rows, &sample.Sample, sample.seed), b.Number)
+	filled.Arrived = b.Arrived
 	if b.Err = filled.begin(p.Outputs); b.Err == nil {
 		filled.fill(p.ctx, &p.worker, 0, 1)
 		b.Err = p.finish(filled)

@@ -140,14 +140,23 @@ type Step struct {
 	CompletesPass bool
 	// Bucket, unless zero, is the width and height that the step's pictures are cropped to.
 	Bucket [2]int
-	// IsBudgeted says that the step has no fixed number of rows, and that a row from another step might not fit in it.
-	IsBudgeted bool
+	Gaps   Gaps
 	// OfAllRanks, unless nil, works out the samples that all ranks together take in this step. Any goroutine may call it.
 	OfAllRanks func() map[SampleID]bool
 	// Packed, unless nil, says where the items' tokens go.
 	Packed *Packed
 	Err    error
 }
+
+// Gaps says what becomes of the rows of bad and filtered samples.
+type Gaps int
+
+// The kinds of gaps.
+const (
+	GapsFilled       Gaps = iota // with padding, since the step has a fixed number of rows
+	GapsClosed                   // down to one row, since a sample of another step might not fit
+	GapsClosedToNone             // even if no sample is left, since the rows that a model takes are not samples
+)
 
 // Packed is a step whose rows each hold several items.
 type Packed struct {
@@ -161,9 +170,11 @@ type Tokens struct{ Row, Start, Count, Total int }
 // Item is one sample, whose bytes may still be on their way.
 type Item struct {
 	Part   *fetch.Part
-	Sample int32  // its place in the chunk
-	Seed   uint64 // for its augmentation
-	Match  *Match // nil without joined datasets
+	Sample int32 // its place in the chunk
+	// IsContinued says that the item is a later span of a sample, which is delivered with its first.
+	IsContinued bool
+	Seed        uint64 // for its augmentation
+	Match       *Match // nil without joined datasets
 }
 
 // SampleID tells samples apart, which their keys need not.

@@ -25,7 +25,7 @@ from ._state import State
 
 _STEP = 16  # samples that each worker takes at a time
 BATCH_SETTINGS = {"batch_size", "tail", "padding", "pad_value", "transform", "collate", "device", "arrays"}
-BATCH_SETTINGS |= {"batch_budget", "pack", "decode_on", "gpu_decode_memory"}
+BATCH_SETTINGS |= {"batch_budget", "pack", "too_long", "decode_on", "gpu_decode_memory"}
 _MEDIA_SETTINGS = ("image", "audio", "video", "geometry", "mask", "dtype", "channels_first", "mean", "std")
 
 
@@ -50,8 +50,8 @@ class Dataset(IterableDataset[Sample]):
         rank: This process's number. By default it comes from torch.distributed, or else from torchrun or Slurm.
         world_size: The number of ranks, which is found likewise.
         group: The process group, or the device mesh's dimension, whose ranks take different samples.
-        settings: Any of Loader's but those of batches, which are batch_size, batch_budget, pack, tail, padding,
-            pad_value, transform, collate, device, decode_on, gpu_decode_memory and arrays. Here decode is False unless
+        settings: Any of Loader's but those of batches, which are batch_size, batch_budget, pack, too_long, tail,
+            padding, pad_value, transform, collate, device, decode_on, gpu_decode_memory and arrays. Here decode is False unless
             it is given. Pictures and clips are torch's tensors, and other arrays, such as sounds, are NumPy's.
     """
 

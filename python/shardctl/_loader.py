@@ -42,6 +42,8 @@ class Loader(Preparable):
         batch_size: The samples that each rank takes in a step.
         batch_budget: Such as {"seconds": 300}, in place of batch_size: batches of like lengths, padded to at most that.
         pack: Such as {"npy": 4096}: fills rows of that many tokens with the field's documents. batch_size counts rows.
+            Several fields lie side by side, and the first has ".positions" and ".segments".
+        too_long: What becomes of a document longer than a row. One field is split by default; several need this.
         seed: Decides the order and the augmentation.
         shuffle: False reads in stored order.
         tail: An epoch's last samples are shared out among the ranks, left out, or padded to whole batches.
@@ -119,6 +121,7 @@ class Loader(Preparable):
         *,
         batch_budget: Mapping[str, float] | None = None,
         pack: Mapping[str, int] | None = None,
+        too_long: Literal["split", "truncate", "drop"] | None = None,
         seed: int = 0,
         shuffle: bool = True,
         tail: Literal["keep", "drop", "pad"] = "keep",

@@ -20,6 +20,7 @@ PYTHON_ONLY = ("source", "group", "arrays", "decoders", "stages", "collate", "tr
 
 def reader_options(settings: Mapping[str, Any], pictures: Pictures, place: Place, device: str) -> dict[str, Any]:
     arguments = {name: value for name, value in settings.items() if name not in PYTHON_ONLY}
+    arguments["pack_first"] = next(iter(settings["pack"] or ()), None)
     if settings["transform"]:  # which pads its results itself
         arguments["pad_value"] = 0
     if isinstance(pad_value := arguments["pad_value"], Mapping):

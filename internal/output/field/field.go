@@ -18,8 +18,10 @@ type Output struct {
 	// ParsesAll parses every field that has a known extension. Otherwise only those with a decoder are parsed.
 	ParsesAll bool
 	Decoders  output.Decoders
-	// Except is a field that another output decodes.
-	Except string
+	// Except are the fields that other outputs decode.
+	Except []string
+	// KeepsApart leaves the fields out of the tensors, but for cls beside media and those that have a decoder.
+	KeepsApart bool
 	// Classes says whether cls is parsed even without ParsesAll, and every sample must have it. That must not vary
 	// within a run, so while it is nil the first sound sample decides.
 	Classes atomic.Pointer[bool]
@@ -56,14 +58,18 @@ func (o *Output) parse(w *output.Worker, b *output.Batch, row int, withClass boo
 	}
 	reserve := func(bytes int64) error { return b.Reserve(w, row, bytes) }
 	for _, field := range sample.Fields {
-		isWanted := o.Decoders.Has(field.Name) || (withClass && field.Name == dataset.ClassField) || (o.ParsesAll && fields.KindOf(field.Name) != fields.Bytes)
-		if !isWanted || field.Name == sample.Decoded || field.Name == o.Except {
+		isAskedFor := o.Decoders.Has(field.Name) || (withClass && field.Name == dataset.ClassField)
+		isWanted := isAskedFor || (o.ParsesAll && fields.KindOf(field.Name) != fields.Bytes)
+		if !isWanted || field.Name == sample.Decoded || slices.Contains(o.Except, field.Name) {
 			continue
 		}
-		if err := o.Decoders.Parse(field.Name, field.Data, reserve, func(name string, value any, stacks bool) { b.Set(row, name, value, stacks) }); err != nil {
+		set := func(name string, value any, stacks bool) {
+			b.Set(row, name, value, stacks && (isAskedFor || !o.KeepsApart))
+		}
+		if err := o.Decoders.Parse(field.Name, field.Data, reserve, set); err != nil {
 			return output.InField(field.Name, err)
 		}
-		if field.Name == "npy" && b.Arrays != nil && len(b.Arrays[row]) > 0 {
+		if field.Name == "npy" && !o.KeepsApart && b.Arrays != nil && len(b.Arrays[row]) > 0 {
 			tokens := &b.Arrays[row][len(b.Arrays[row])-1]
 			tokens.Stuffing = stuffing(tokens.Array, description)
 		}

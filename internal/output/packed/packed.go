@@ -3,9 +3,10 @@
 package packed
 
 import (
+	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
@@ -14,9 +15,11 @@ import (
 
 const indexBytes = 8 // positions and segments are int64, which embeddings take as they are
 
-// Output implements output.Output.
+// Output implements output.Output, for one field.
 type Output struct {
-	Field     string
+	Field string
+	// First is the field whose lengths the rows were planned from. Only its output adds positions and segments.
+	First     string
 	RowTokens int
 	PadValue  float64
 
@@ -25,17 +28,27 @@ type Output struct {
 
 // Cost implements output.Output. It counts tokens of two bytes, with their positions and segments.
 func (o *Output) Cost(sampleBytes int64) output.Cost {
+	if o.Field != o.First {
+		return output.Cost{Bytes: sampleBytes}
+	}
 	return output.Cost{Bytes: sampleBytes * (1 + indexBytes)}
 }
 
-func (o *Output) tokensOf(sample *output.Sample) (fields.Array, error) {
-	data, has := sample.Field(o.Field)
-	if !has {
-		return fields.Array{}, output.Missing(o.Field)
+// tokensOf takes the value that a decoder or a stage has made, or else views the field where it lies.
+func (o *Output) tokensOf(b *output.Batch, item int) (array output.Array, err error) {
+	if value, isMade := b.Samples[item].Values[o.Field]; isMade {
+		b.Unset(item, o.Field)
+		if array, isMade = output.AsArray(value); isMade {
+			err = output.CheckArray(array)
+		}
+	} else if data, has := b.Samples[item].Field(o.Field); has {
+		value, err = fields.Reserve(func(int64) error { return nil }).Decode(o.Field, data)
+		parsed, _ := value.(fields.Array)
+		array = output.Array(parsed)
+	} else {
+		return array, output.Missing(o.Field)
 	}
-	value, err := fields.Reserve(func(int64) error { return nil }).Decode(o.Field, data)
-	array, isArray := value.(fields.Array)
-	if err == nil && (!isArray || len(array.Shape) != 1) {
+	if err == nil && len(array.Shape) != 1 {
 		err = output.Mismatchf("--pack needs an array with one axis")
 	}
 	return array, output.InField(o.Field, err)
@@ -43,89 +56,89 @@ func (o *Output) tokensOf(sample *output.Sample) (fields.Array, error) {
 
 // Begin implements output.Output.
 func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
-	if o.dtype.Load() == nil {
-		for sample := range b.Peek() {
-			if array, err := o.tokensOf(sample); err == nil && len(array.Data) > 0 {
-				o.dtype.Store(&array.DType)
-				break
-			}
-		}
-	}
-	f := &filler{Output: o, batch: b, dtype: "int64"}
-	if known := o.dtype.Load(); known != nil {
-		f.dtype = *known
-	}
-	var ok bool
-	if f.padding, ok = fields.EncodeNumber(f.dtype, o.PadValue); !ok {
-		return output.Filler{}, fmt.Errorf("%s is %s, which cannot be padded with %v (see --pad-value)", o.Field, f.dtype, o.PadValue)
-	}
-	if size := int64(b.Packed.Rows) * int64(o.RowTokens) * int64(len(f.padding)+2*indexBytes); size > b.Budget.Ceiling {
-		return output.Filler{}, b.Budget.TooSmall(2*size, "two batches of packed rows", "lower --batch")
-	}
-	var err error
-	add := func(name, dtype string) *output.Tensor {
-		t := &output.Tensor{Name: name, DType: dtype, RowShape: []int{o.RowTokens}, RowBytes: o.RowTokens * fields.ItemSize(dtype), IsFixed: true, OwnRows: b.Packed.Rows}
-		if err == nil {
-			err = b.Add(t)
-		}
-		return t
-	}
-	f.tokens, f.positions, f.segments = add(o.Field, f.dtype), add(o.Field+".positions", "int64"), add(o.Field+".segments", "int64")
-	f.arrays = make([]fields.Array, len(b.Items))
-	return output.Filler{Row: f.parse, Finish: f.finish}, err
+	f := &filler{Output: o, batch: b, arrays: make([]output.Array, len(b.Items))}
+	return output.Filler{Row: f.take, Check: f.checkTypes, Finish: f.finish}, nil
 }
 
 type filler struct {
 	*Output
-	batch                       *output.Batch
-	dtype                       string
-	padding                     []byte // one token
-	arrays                      []fields.Array
-	tokens, positions, segments *output.Tensor
+	batch  *output.Batch
+	arrays []output.Array
 }
 
-func (f *filler) parse(_ *output.Worker, item int) (err error) {
-	if f.batch.IsFiller {
-		return nil
-	}
-	if f.arrays[item], err = f.tokensOf(&f.batch.Samples[item]); err != nil {
+func (f *filler) take(_ *output.Worker, item int) (err error) {
+	if f.arrays[item], err = f.tokensOf(f.batch, item); err != nil || f.batch.IsFiller {
 		return err
 	}
-	switch array, total := f.arrays[item], f.batch.Packed.Tokens[item].Total; {
-	case array.Shape[0] != total:
-		return output.InField(f.Field, fmt.Errorf("it has %d tokens, and the column %s.length says %d", array.Shape[0], f.Field, total))
-	case array.DType != f.dtype && total > 0:
-		return output.InField(f.Field, output.Mismatchf("its tokens are %s, and the others' are %s", array.DType, f.dtype))
+	if length, total := f.arrays[item].Shape[0], f.batch.Packed.Tokens[item].Total; length != total {
+		return output.InField(f.Field, fmt.Errorf("it has %d tokens, and the column %s.length says %d", length, f.First, total))
 	}
 	return nil
 }
 
-// finish writes the rows. A bad document leaves no gap: those after it move up.
-func (f *filler) finish() error {
-	planned := f.batch.Packed.Tokens
-	for row, item := 0, 0; row < f.batch.Packed.Rows; row++ {
-		tokens, positions, segments := f.tokens.Row(row), f.positions.Row(row), f.segments.Row(row)
-		for segment := uint64(1); item < len(planned) && planned[item].Row == row; item++ {
-			own := planned[item]
-			if f.batch.Faults[item] != nil || own.Count == 0 {
-				continue
-			}
-			tokens = tokens[copy(tokens, f.arrays[item].Data[own.Start*len(f.padding):][:own.Count*len(f.padding)]):]
-			for position := range own.Count {
-				binary.NativeEndian.PutUint64(positions[position*indexBytes:], uint64(position))
-				binary.NativeEndian.PutUint64(segments[position*indexBytes:], segment)
-			}
-			positions, segments, segment = positions[own.Count*indexBytes:], segments[own.Count*indexBytes:], segment+1
-		}
-		copy(tokens, slices.Repeat(f.padding, len(tokens)/len(f.padding)))
-		clear(positions)
-		clear(segments)
+func (f *filler) checkTypes() error {
+	if f.dtype.Load() == nil {
+		f.batch.AwaitEarlier() // or the type would depend on which batch is faster
 	}
-	// A document that was split is a sample of the batch that has its start, and only of that.
-	for item, own := range planned {
-		if own.Start > 0 && f.batch.Faults[item] == nil {
-			f.batch.Faults[item] = output.ErrContinued
+	for item, array := range f.arrays {
+		if f.batch.Faults[item] != nil || len(array.Data) == 0 {
+			continue
 		}
+		if f.dtype.Load() == nil {
+			f.dtype.Store(new(array.DType))
+		}
+		if usual := *f.dtype.Load(); array.DType != usual {
+			f.batch.Fail(item, output.InField(f.Field, output.Mismatchf("its tokens are %s, and the others' are %s", array.DType, usual)))
+		}
+	}
+	return nil
+}
+
+func (f *filler) finish() (err error) {
+	b, dtype := f.batch, *cmp.Or(f.dtype.Load(), new("int64"))
+	padding, canPad := fields.EncodeNumber(dtype, f.PadValue)
+	if !canPad {
+		return fmt.Errorf("%s is %s, which cannot be padded with %v (see --pad-value)", f.Field, dtype, f.PadValue)
+	}
+	if size := int64(b.Packed.Rows) * int64(f.RowTokens) * int64(len(padding)+2*indexBytes); size > b.Budget.Ceiling {
+		return b.Budget.TooSmall(2*size, "two batches of packed rows", "lower --batch")
+	}
+	size := len(padding)
+	err = f.addRows(f.Field, dtype, padding, func(to []byte, item, _ int) {
+		copy(to, f.arrays[item].Data[b.Packed.Tokens[item].Start*size:])
+	})
+	if err != nil || f.Field != f.First {
+		return err
+	}
+	zero := make([]byte, indexBytes)
+	return errors.Join(
+		f.addRows(f.Field+".positions", "int64", zero, func(to []byte, _, _ int) {
+			for position := range len(to) / indexBytes {
+				binary.NativeEndian.PutUint64(to[position*indexBytes:], uint64(position))
+			}
+		}),
+		f.addRows(f.Field+".segments", "int64", zero, func(to []byte, _, segment int) {
+			output.Repeat(to, binary.NativeEndian.AppendUint64(nil, uint64(segment)))
+		}),
+	)
+}
+
+// addRows makes a tensor, of which write fills each document's span. A bad document leaves no gap: those after it move up.
+func (f *filler) addRows(name, dtype string, padding []byte, write func(to []byte, item, segment int)) error {
+	b, planned := f.batch, f.batch.Packed.Tokens
+	t := &output.Tensor{Name: name, DType: dtype, RowShape: []int{f.RowTokens}, RowBytes: f.RowTokens * len(padding), IsFixed: true, OwnRows: b.Packed.Rows}
+	if err := b.Add(t); err != nil {
+		return err
+	}
+	for row, item := 0, 0; row < b.Packed.Rows; row++ {
+		rest := t.Row(row)
+		for segment := 1; item < len(planned) && planned[item].Row == row; item++ {
+			if size := planned[item].Count * len(padding); b.Faults[item] == nil && size > 0 {
+				write(rest[:size], item, segment)
+				rest, segment = rest[size:], segment+1
+			}
+		}
+		output.Repeat(rest, padding)
 	}
 	return nil
 }

@@ -230,8 +230,6 @@ func (o *Output) pad(t *output.Tensor, rest []byte) error {
 	if !ok {
 		return fmt.Errorf("%s is %s, which cannot be padded with %v (--pad-value takes a value for each tensor, as in %[1]s=0)", t.Name, t.DType, value)
 	}
-	for filled := copy(rest, element); filled < len(rest); filled *= 2 {
-		copy(rest[filled:], rest[:filled])
-	}
+	output.Repeat(rest, element)
 	return nil
 }

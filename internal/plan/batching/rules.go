@@ -124,6 +124,14 @@ func (p Packing) appendItems(items []Item, sample Item) []Item {
 	}
 }
 
+// Truncating is Packing that keeps only the start of a document which is longer than a row.
+type Truncating struct{ Packing }
+
+func (t Truncating) appendItems(items []Item, sample Item) []Item {
+	sample.Value = min(sample.Value, float32(t.Packing))
+	return t.Packing.appendItems(items, sample)
+}
+
 func (p Packing) cut(items []Item, size float64, isLast bool, rng *seeded.Rand) (batches []Batch, rest []Item) {
 	rows := p.fillRows(items)
 	if len(rows) > 0 { // the last row is the one that is not full, and stays last

@@ -62,6 +62,9 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 			supply.Release(step.Items)
 			return
 		}
+		for i := 0; step.Packed != nil && i < len(step.Packed.Tokens); i++ {
+			step.Items[i].IsContinued = step.Packed.Tokens[i].Start > 0
+		}
 		for _, visit := range planned.Closed {
 			l.close(visit)
 		}

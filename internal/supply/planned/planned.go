@@ -24,16 +24,19 @@ import (
 // maxTokens is the longest document that can be packed. A float32 holds every whole number up to it.
 const maxTokens = 1 << 24
 
-// Plan says how batches are formed. It has Buckets, a Budget or both, or else RowTokens.
+// Plan says how batches are formed: by a Budget or by RowTokens, in Buckets, or both.
 type Plan struct {
-	// Field is the field that is packed, or that holds the picture if the steps name one.
-	Field string
-	// Buckets are the widths and heights that pictures may come in.
+	// Buckets are the widths and heights that pictures may come in. Picture is their field, if the steps name one.
 	Buckets [][2]int
+	Picture string
 	// Budget bounds a batch's rows times its largest value of Column.
-	Column    string
-	Budget    float64
-	RowTokens int
+	Column string
+	Budget float64
+	// RowTokens is the length of the rows that the documents in Field are packed into. A longer one is split, unless the
+	// plan Truncates or RefusesLong.
+	RowTokens              int
+	Field                  string
+	Truncates, RefusesLong bool
 	// SkipsBad lets a run begin although Column has gaps, as it does for damaged files.
 	SkipsBad bool
 	// Longest, unless nil, turns a stored length into the most that the steps can make of it.
@@ -63,17 +66,12 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 	s.layout = batching.Layout{World: s.Layout.World, Size: float64(s.Layout.Batch), DropsShort: s.Layout.Tail == order.Drop}
 	var err error
 	switch {
-	case plan.Buckets != nil && plan.Budget == 0:
+	case plan.Budget == 0 && plan.RowTokens == 0:
 		s.planner.Rule = plan.ratios()
 		s.addToID(0, "bucket")
 		s.planner.Values, err = s.readAspects(ctx)
 	case plan.RowTokens > 0:
-		s.planner.Rule = batching.Packing(plan.RowTokens)
-		s.addToID(0, fmt.Sprintf("pack %s=%d", plan.Field, plan.RowTokens))
-		s.planner.Values, err = s.readColumn(ctx, plan.Field+".length", nil)
-		if err == nil && s.survey(maxTokens-1) > 0 {
-			err = fmt.Errorf("--pack takes documents of fewer than %d tokens (leave longer ones out with --where '%s.length < %[1]d')", maxTokens, plan.Field)
-		}
+		err = s.planPacking(ctx)
 	default:
 		s.planner.Rule, s.layout.Size = batching.Budget{}, plan.Budget
 		s.addToID(0, "budget "+plan.Column)
@@ -88,9 +86,9 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 			s.Log.Warn(fmt.Sprintf("%s over --batch-budget %s=%g; such a sample is a batch of its own (--where can leave it out)",
 				english.Plural(over, "sample is", "samples are"), plan.Column, plan.Budget))
 		}
-		if plan.Buckets != nil {
-			err = s.readBuckets(ctx)
-		}
+	}
+	if err == nil && plan.Buckets != nil && (plan.Budget > 0 || plan.RowTokens > 0) {
+		err = s.readBuckets(ctx)
 	}
 	if err == nil {
 		err = columns.CheckUnchanged(ctx, s.Resolved()...)
@@ -99,6 +97,29 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 		err = s.noBatch()
 	}
 	return s, err
+}
+
+func (s *Supply) planPacking(ctx context.Context) (err error) {
+	plan := &s.plan
+	s.planner.Rule = batching.Packing(plan.RowTokens)
+	s.addToID(0, fmt.Sprintf("pack %s=%d", plan.Field, plan.RowTokens))
+	if s.planner.Values, err = s.readColumn(ctx, plan.Field+".length", nil); err != nil {
+		return err
+	}
+	long := s.survey(float64(plan.RowTokens))
+	documents := english.Plural(long, "document is", "documents are")
+	switch {
+	case long == 0:
+	case s.survey(maxTokens-1) > 0:
+		return fmt.Errorf("--pack takes documents of fewer than %d tokens (leave longer ones out with --where '%s.length < %[1]d')", maxTokens, plan.Field)
+	case plan.RefusesLong:
+		return fmt.Errorf("%s longer than a row of %d tokens, and a split could part an answer from its question: choose with --too-long split, truncate or drop", documents, plan.RowTokens)
+	case plan.Truncates:
+		s.planner.Rule = batching.Truncating{Packing: batching.Packing(plan.RowTokens)}
+		s.addToID(0, " truncated")
+		s.Log.Info(fmt.Sprintf("%s truncated to %d tokens", documents, plan.RowTokens))
+	}
+	return nil
 }
 
 func (s *Supply) addToID(fromSource int, text string) {
@@ -160,11 +181,11 @@ func (s *Supply) readBuckets(ctx context.Context) error {
 }
 
 func (s *Supply) readAspects(ctx context.Context) ([][][]float32, error) {
-	widths, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Field+".width", "."), nil)
+	widths, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Picture+".width", "."), nil)
 	if err != nil {
 		return nil, err
 	}
-	heights, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Field+".height", "."), nil)
+	heights, err := s.readColumn(ctx, strings.TrimPrefix(s.plan.Picture+".height", "."), nil)
 	for source := range heights {
 		for shard := range heights[source] {
 			for place, height := range heights[source][shard] {

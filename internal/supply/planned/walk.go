@@ -57,7 +57,7 @@ func (w *walker) next() (step indexed.Step) {
 		w.at = nextRound(w.planner, w.at) // all that a resume left of the round is dropped
 	}
 	round, number, batch := w.round, w.at.Round.Steps, &w.batches[0]
-	step.Start.Place, step.IsBudgeted = w.at, w.plan.Budget > 0
+	step.Start.Place = w.at
 	step.OfAllRanks = func() map[supply.SampleID]bool { return w.ofAllRanks(round, number) }
 	w.describe(&step.Step, batch)
 	w.refer(&step, batch)
@@ -155,6 +155,9 @@ func (w *walker) describe(step *supply.Step, batch *batching.Batch) {
 	if w.plan.Buckets != nil {
 		step.Bucket = w.plan.Buckets[batch.Bucket]
 	}
+	if w.plan.Budget > 0 {
+		step.Gaps = supply.GapsClosed
+	}
 	rows := batch.Rows()
 	if w.Layout.Tail == order.Pad {
 		rows = w.Layout.Batch
@@ -163,7 +166,7 @@ func (w *walker) describe(step *supply.Step, batch *batching.Batch) {
 		step.Padding = rows - len(batch.Items)
 		return
 	}
-	step.Packed = &supply.Packed{Rows: max(1, rows)}
+	step.Packed, step.Gaps = &supply.Packed{Rows: max(1, rows)}, supply.GapsClosedToNone
 	row := 0
 	for i, item := range batch.Items {
 		if i == batch.RowEnds[row] {
