@@ -106,7 +106,9 @@ func newBatch(made *pipeline.Batch) *Batch {
 		b.Tensors = make(map[string]Tensor, len(made.Tensors))
 	}
 	for _, t := range made.Tensors {
-		b.Tensors[t.Name] = Tensor{t.DType, t.Shape, t.Buffer.Pointer(), t.Data, t.Buffer}
+		if t.Name != "" { // or else Collate has replaced it
+			b.Tensors[t.Name] = Tensor{t.DType, t.Shape, t.Buffer.Pointer(), t.Data, t.Buffer}
+		}
 	}
 	return b
 }

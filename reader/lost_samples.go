@@ -43,7 +43,10 @@ func (p *lossPolicy) apply(batch *pipeline.Batch, stats *Stats) error {
 		return batch.Damage
 	}
 	for _, p.lastFault = range batch.Bad {
-		if stats.Skipped++; stats.Skipped <= maxSkipWarnings {
+		stats.Skipped++
+		if traced, isTraced := errors.AsType[*output.Raised](p.lastFault); isTraced && stats.Skipped == 1 {
+			p.opts.Logger.Warn(fmt.Sprintf("skipped %v\n%s", p.lastFault, traced.Traceback))
+		} else if stats.Skipped <= maxSkipWarnings {
 			p.opts.Logger.Warn(fmt.Sprintf("skipped %v", p.lastFault))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/s3"
@@ -113,7 +114,10 @@ type Options struct {
 	Stages []Stage
 	// Collate makes a batch's tensors of its samples' Values, in place of the stacking that Batch.Tensors describes.
 	// It runs ahead of the loop, on one batch at a time, and gets the padding too.
+	// Where the steps fix no size, pictures are among the Values, and become tensors only in batches of one size.
 	Collate func(samples []Sample) (map[string]Array, error)
+	// External is for the Python package, whose functions run in other processes.
+	External output.External `json:"-"`
 
 	// Device is where tensors go: "cpu" (the default), "cuda:N", or "cuda", which follows LOCAL_RANK.
 	Device string
@@ -257,11 +261,6 @@ func (o *Options) complete() (err error) {
 	if o.PackFirst == "" && len(pack) > 0 {
 		o.PackFirst = slices.Min(slices.Collect(maps.Keys(pack)))
 	}
-	decoders := map[string]func([]byte) (any, error){}
-	for extension, decoder := range o.Decoders {
-		decoders[strings.ToLower(strings.TrimPrefix(extension, "."))] = decoder
-	}
-	o.Decoders = decoders
 
 	_, knownTail := tails[o.Tail]
 	switch {

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/apart"
 	"github.com/shardctl/shardctl/internal/output/audio"
 	"github.com/shardctl/shardctl/internal/output/convert"
 	"github.com/shardctl/shardctl/internal/output/field"
@@ -25,13 +27,13 @@ import (
 type outputs struct {
 	opts    *Options
 	list    []output.Output // in the order in which they run
+	media   []output.Output // which may lie inside one of apart
+	apart   []*apart.Output
 	fields  *field.Output
 	stages  *stage.Output
 	cached  []output.Cacher
-	fetched []string // the fields, or nil for all
-	// decodesMedia says that an output decodes the bulk of each sample. The class then comes with it.
-	decodesMedia bool
-	plan         *planned.Plan // nil unless batches are planned from a column
+	fetched []string      // the fields, or nil for all
+	plan    *planned.Plan // nil unless batches are planned from a column
 }
 
 // media are the outputs that decode one kind of data. Each function returns nil if the options do not ask for it.
@@ -80,49 +82,130 @@ func (o *Options) stageReads(name string) bool {
 // is taken for the picture in its place.
 func (o *Options) mayReadStored(field string) bool {
 	reads := func(s Stage) bool { return s.stage.From == "" || output.IsPartOf(s.stage.From, field) }
-	return o.Video != "" || o.Audio != "" || len(o.Join) > 0 || slices.ContainsFunc(o.Stages, reads)
+	isDecodedTwice := len(o.External.Pictures)+min(1, len(o.Image)+len(o.Views)) > 1
+	return o.Video != "" || o.Audio != "" || len(o.Join) > 0 || isDecodedTwice || slices.ContainsFunc(o.Stages, reads)
 }
 
+func (o *Options) decoders() output.Decoders {
+	decoders := output.Decoders{}
+	add := func(extension string, decoder output.Decoder) {
+		decoders[strings.ToLower(strings.TrimPrefix(extension, "."))] = decoder
+	}
+	for extension, decode := range o.Decoders {
+		if decode != nil {
+			add(extension, func(data []byte, _ uint64) (any, error) { return decode(data) })
+		}
+	}
+	for extension, decoder := range o.External.Decoders {
+		add(extension, decoder)
+	}
+	return decoders
+}
+
+func (o *Options) collates() bool     { return o.Collate != nil || o.External.Collate != nil }
+func (o *Options) stacksValues() bool { return !o.collates() && !o.External.Unstacked }
+
 func newOutputs(o *Options) (_ *outputs, err error) {
-	out := &outputs{opts: o, fetched: o.Fields, fields: &field.Output{ParsesAll: o.Decode, Decoders: o.Decoders, Except: []string{o.Mask}, KeepsApart: len(o.Pack) > 0}}
-	inputs := stage.Inputs{Fields: o.Fields, Decoders: o.Decoders}
+	transform := o.External.Transform
+	out := &outputs{opts: o, fetched: o.Fields, fields: &field.Output{ParsesAll: o.Decode, Decoders: o.decoders(), Except: []string{o.Mask}, KeepsApart: len(o.Pack) > 0}}
+	if err := out.addMakers(); err != nil {
+		return nil, err
+	}
+	if out.plan, err = o.batchPlan(out.media); err != nil {
+		return nil, err
+	}
+	makesValues := len(out.media) > 0 || len(out.fields.Decoders) > 0 || len(o.Stages) > 0 || transform != nil
+	varies := slices.ContainsFunc(out.list, func(each output.Output) bool {
+		_, isApart := each.(*apart.Output)
+		return !isApart && each.Cost(0).Varies
+	})
+	switch {
+	case transform != nil && o.DecodeOn == "gpu":
+		return nil, errors.New("a transform cannot read pictures that are decoded on the GPU; use --decode-on cpu")
+	case len(out.media) > 0 && (transform != nil || (varies && !o.stacksValues() && o.DecodeOn != "gpu")):
+		out.list = []output.Output{out.setApart(&apart.Output{Outputs: out.list, IsKept: transform == nil})}
+	case !makesValues && !o.Decode:
+		out.list = nil
+	}
+	if len(out.media) > 0 {
+		out.list = slices.Insert(out.list, 0, output.Output(field.ClassProbe{Output: out.fields}))
+	}
+	if transform != nil {
+		out.list = append(out.list, stage.Transform(transform))
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.Pack)) {
+		out.list = append(out.list, &packed.Output{Field: name, First: o.PackFirst, RowTokens: o.Pack[name], PadValue: o.padValues().Of(name)})
+		if !out.fields.Decoders.Has(name) && transform == nil {
+			out.fields.Except = append(out.fields.Except, name)
+		}
+	}
+	if o.stacksValues() && (makesValues || (o.Decode && len(o.Pack) == 0)) {
+		out.list = append(out.list, &stack.Output{IsBulk: len(out.media) == 0, PadValues: o.padValues()})
+	}
+	if o.Decode && slices.Contains(o.Fields, "npy") && !slices.Contains(o.Fields, "json") {
+		out.fetched, out.fields.HidesJSON = append(slices.Clip(o.Fields), "json"), true
+	}
+	return out, out.findCached()
+}
+
+// addMakers lists the outputs that make a sample's pictures, sounds and values.
+func (out *outputs) addMakers() (err error) {
+	o := out.opts
+	inputs := stage.Inputs{Fields: o.Fields, Decoders: out.fields.Decoders}
 	if o.Audio != "" {
 		inputs.Values = []string{"audio", "audio.rate"}
 	}
 	for _, create := range media {
-		if decoder, err := create(o, out.list); err != nil {
-			return nil, err
+		if decoder, err := create(o, out.media); err != nil {
+			return err
 		} else if decoder != nil {
-			out.list, inputs.Tensors, out.decodesMedia = append(out.list, decoder), append(inputs.Tensors, decoder.Tensors()...), true
+			out.media, inputs.Tensors = append(out.media, decoder), append(inputs.Tensors, decoder.Tensors()...)
+		}
+	}
+	out.list = slices.Clone(out.media)
+	var afterStages []output.Output // whose filters may spare the work
+	for number, each := range o.External.Pictures {
+		decoder, err := picture.New(picture.Config{
+			Views: []picture.View{{Name: each.Name, Steps: []string{each.Steps}}}, IsSeen: func(string) bool { return true },
+			NeedsBytes: o.mayReadStored, OnHost: true, Log: o.Logger,
+		})
+		if err != nil {
+			return err
+		}
+		// Saved states expect the draws of this stream.
+		finished := out.setApart(&apart.Output{Outputs: []output.Output{decoder}, Finish: each.Finish, Stream: uint64(len(o.Stages) + 2*number)})
+		out.media = append(out.media, decoder)
+		if o.stageReads(each.Name) {
+			out.list, inputs.Values = append(out.list, finished), append(inputs.Values, each.Name)
+		} else {
+			afterStages = append(afterStages, finished)
 		}
 	}
 	var stages []stage.Stage
 	for _, s := range o.Stages {
 		stages = append(stages, s.stage)
 	}
-	if out.stages, err = stage.New(stages, inputs); err != nil {
-		return nil, err
-	}
-	if out.plan, err = o.batchPlan(out.list); err != nil {
-		return nil, err
-	}
-	makesValues := out.decodesMedia || len(o.Decoders) > 0 || len(stages) > 0
-	if makesValues || o.Decode {
-		out.list = append(out.list, out.fields, out.stages)
-	}
-	for _, name := range slices.Sorted(maps.Keys(o.Pack)) {
-		out.list = append(out.list, &packed.Output{Field: name, First: o.PackFirst, RowTokens: o.Pack[name], PadValue: o.padValues().Of(name)})
-		if !output.Decoders(o.Decoders).Has(name) {
-			out.fields.Except = append(out.fields.Except, name)
+	out.stages, err = stage.New(stages, inputs)
+	out.list = append(append(out.list, out.fields, out.stages), afterStages...)
+	return err
+}
+
+func (out *outputs) setApart(o *apart.Output) *apart.Output {
+	out.apart = append(out.apart, o)
+	return o
+}
+
+// deviceUsers must be opened and closed.
+func (out *outputs) deviceUsers() (users []output.DeviceUser) {
+	for _, each := range out.media {
+		if user, ok := each.(output.DeviceUser); ok {
+			users = append(users, user)
 		}
 	}
-	if o.Collate == nil && (makesValues || (o.Decode && len(o.Pack) == 0)) {
-		out.list = append(out.list, &stack.Output{IsBulk: !out.decodesMedia, PadValues: o.padValues()})
+	for _, each := range out.apart {
+		users = append(users, each)
 	}
-	if o.Decode && slices.Contains(o.Fields, "npy") && !slices.Contains(o.Fields, "json") {
-		out.fetched, out.fields.HidesJSON = append(slices.Clip(o.Fields), "json"), true
-	}
-	return out, out.findCached()
+	return users
 }
 
 func (out *outputs) findCached() error {
@@ -131,7 +214,7 @@ func (out *outputs) findCached() error {
 		return nil
 	}
 	var refusal error
-	for _, each := range out.list {
+	for _, each := range append(slices.Clip(out.media), out.stages) {
 		if cacher, ok := each.(output.Cacher); ok {
 			can, err := cacher.CanCache()
 			if refusal = errors.Join(refusal, err); can {
@@ -163,7 +246,7 @@ func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 			if o.Audio != "" && fields.KindOf(name) == fields.WAV { // other samples may have their sound in another format
 				continue
 			}
-			if o.Fields == nil && o.Decode && o.Collate == nil && len(o.Pack) == 0 && count > 0 && fields.KindOf(name).IsNumeric() && !output.Decoders(o.Decoders).Has(name) {
+			if o.Fields == nil && o.Decode && o.stacksValues() && o.External.Transform == nil && len(o.Pack) == 0 && count > 0 && fields.KindOf(name).IsNumeric() && !out.fields.Decoders.Has(name) {
 				required = append(required, name)
 			}
 		}
@@ -171,8 +254,8 @@ func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 	if o.Fields != nil {
 		allHaveClasses = slices.Contains(o.Fields, dataset.ClassField)
 	}
-	if !out.decodesMedia || o.Fields != nil || areIndexed {
-		out.fields.Classes.Store(new(out.decodesMedia && allHaveClasses))
+	if len(out.media) == 0 || o.Fields != nil || areIndexed {
+		out.fields.Classes.Store(new(len(out.media) > 0 && allHaveClasses)) // the class comes with a picture or a sound
 	}
 	out.fields.FilterSeesClass = out.stages.FilterSees(dataset.ClassField)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(required))) {
@@ -183,18 +266,4 @@ func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 		}
 	}
 	return atOnce
-}
-
-// collate makes the tensors that Options.Collate returns.
-func (o *Options) collate(b *output.Batch) error {
-	arrays, err := output.CallUser(func() (map[string]Array, error) { return o.Collate(publicSamples(b.Samples)) })
-	for _, name := range slices.Sorted(maps.Keys(arrays)) {
-		if err == nil {
-			err = b.AddWhole(name, output.Array(arrays[name]))
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("collating step %d of epoch %d: %w", b.Start.Step, b.Start.Epoch, err)
-	}
-	return nil
 }

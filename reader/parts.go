@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +34,7 @@ type parts struct {
 	pipeline pipeline.Config
 	metrics  *metrics.Server // nil unless they are served
 
+	deviceUsers      []output.DeviceUser
 	decoded          *output.DecodedCache // nil unless there is one
 	stopDecodedWaits context.CancelFunc
 	hasAnnouncedSize bool
@@ -63,18 +65,17 @@ func (p *parts) open(ctx context.Context, source string) error {
 	p.pipeline = pipeline.Config{
 		Env: output.Env{Pool: &output.Pool{Device: device}, Budget: &budget}, Outputs: outputs.list,
 		Announce:  func(ctx context.Context, planned func() supply.Position) { p.source.Announce(ctx, p.supply, planned) },
-		LosesRows: o.SkipBad || outputs.stages.HasFilter(), DropsPadding: o.Padding == PaddingDrop, Epochs: o.Epochs, Host: host, Log: o.Logger,
+		LosesRows: o.SkipBad || outputs.stages.HasFilter(), DropsPadding: o.Padding == PaddingDrop, Epochs: o.Epochs, Host: host, Log: o.Logger, Started: o.External.Started,
 		Tuner: tuning.New(tuning.Settings{Workers: o.Workers, Connections: o.Connections, ReadAhead: o.ReadAhead}, host.CoresPerRank(), host.Ranks),
 	}
-	for _, each := range outputs.list {
-		if user, ok := each.(output.DeviceUser); ok {
-			if err := user.Open(device); err != nil {
-				return err
-			}
+	p.deviceUsers = outputs.deviceUsers()
+	for _, user := range p.deviceUsers {
+		if err := user.Open(device); err != nil {
+			return err
 		}
 	}
-	if o.Collate != nil {
-		p.pipeline.Collate = o.collate
+	if o.collates() {
+		p.pipeline.Collate, p.pipeline.CollatesAtOnce = outputs.collate, o.External.Collate != nil && !o.External.CollatesInOrder
 	}
 	if err := p.startReporting(); err != nil {
 		return err
@@ -116,7 +117,7 @@ func (p *parts) startReporting() (err error) {
 }
 
 func (p *parts) planMemory() error {
-	batch := tuning.BatchSize{Rows: cmp.Or(p.batchSamples, int64(p.opts.BatchSize)), Workers: int64(p.opts.Workers)}
+	batch := tuning.BatchSize{Rows: cmp.Or(p.batchSamples, int64(p.opts.BatchSize)), Workers: int64(p.opts.Workers), TakesOneWorker: p.pipeline.CollatesAtOnce}
 	if samples := p.supply.Len(); samples > 0 && p.opts.Tail != TailPad {
 		batch.Rows = min(batch.Rows, samples)
 	}
@@ -131,10 +132,22 @@ func (p *parts) planMemory() error {
 		cost := o.Cost(batch.SampleBytes)
 		batch.RowBytes, batch.WorkerBytes = batch.RowBytes+cost.Bytes, batch.WorkerBytes+cost.WorkerBytes
 	}
+	if p.opts.External.WorksOnSamples() { // another process gets many small samples at a time, and the next wait ready
+		p.pipeline.RowsPerWorker = rowsPerWorker(batch, p.pipeline.Outputs)
+	}
 	if err := p.pipeline.Budget.Plan(batch); err != nil {
 		return err
 	}
 	return p.supply.Fit(p.pipeline.Budget)
+}
+
+func rowsPerWorker(batch tuning.BatchSize, outputs []output.Output) int {
+	const bytesAtOnce, usualCompression = 1 << 20, 16
+	sample, most := batch.SampleBytes+batch.RowBytes+batch.WorkerBytes, int64(64)
+	if slices.ContainsFunc(outputs, func(o output.Output) bool { return o.Cost(0).IsSlow }) {
+		sample, most = sample+usualCompression*batch.SampleBytes, 16
+	}
+	return int(min(max(2, bytesAtOnce/(sample+1)), most))
 }
 
 func (p *parts) openDecodedCache(outputs []output.Cacher) error {
@@ -180,10 +193,8 @@ func (p *parts) close(stop func()) (err error) {
 	if p.decoded != nil {
 		p.decoded.Close()
 	}
-	for _, each := range p.pipeline.Outputs {
-		if user, ok := each.(output.DeviceUser); ok {
-			err = errors.Join(err, user.Close())
-		}
+	for _, user := range p.deviceUsers {
+		err = errors.Join(err, user.Close())
 	}
 	if p.pipeline.Pool != nil {
 		err = errors.Join(err, p.pipeline.Pool.Close())

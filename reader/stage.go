@@ -14,7 +14,8 @@ import (
 //   - the result of an earlier stage;
 //   - a field, as []byte or as Options.Decode would give it. A slice of numbers takes an array of that type, and any
 //     type that encoding/json can fill takes a json field;
-//   - "image" or "mask", as an Array of uint8, which the stage may change in place but must not keep;
+//   - "image" or "mask", or a view, as an Array of uint8, which the stage may change in place but must not keep. Stacked
+//     views have their first axis;
 //   - "", the whole Sample.
 //
 // An error or a panic makes the sample a bad one.

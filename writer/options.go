@@ -14,7 +14,7 @@ import (
 )
 
 // Options configures Pack and Create. The zero value writes shuffled, uncompressed shards of 256 MiB. docs/pack.md
-// gives the rules in full.
+// gives the rules.
 type Options struct {
 	// ShardSize bounds a shard's tar, headers included and before compression; a larger sample gets a shard to itself.
 	// ShardSamples bounds its samples. With neither, ShardSize is 256 MiB.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tinylib/msgp/msgp"
 
+	"github.com/shardctl/shardctl/internal/sys/bufpool"
 	"github.com/shardctl/shardctl/reader"
 )
 
@@ -18,14 +19,13 @@ type loader struct {
 	opts   *reader.Options
 	gpu    int // -1 for the host
 
-	transforms *transformPool
-
 	isMidEpoch bool // or may be
 	pull       func() (*reader.Batch, error, bool)
 	stop       func()
 	cancel     context.CancelFunc
 	fields     fieldBuffer // Python copies a batch's raw fields before its next request, so this lasts until then
 	reply      msgp.Raw    // likewise
+	wire       wire        // likewise
 }
 
 type position struct {
@@ -72,9 +72,6 @@ func (l *loader) next(ctx context.Context) (any, error) {
 	defer context.AfterFunc(ctx, l.cancel)()
 	l.isMidEpoch = true
 	batch, err, more := l.pull()
-	if failure := l.transforms.failure.Load(); failure != nil {
-		err = *failure
-	}
 	if !more || err != nil {
 		l.endLoop()
 		return nil, err
@@ -92,18 +89,35 @@ func (l *loader) next(ctx context.Context) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer l.transforms.recycle(batch)
-	columns, numeric := valueColumns(batch)
-	l.reply, err = pack(l.reply[:0], map[string]any{ // now, while the batch is valid
+	var collated any
+	if len(batch.Samples) > 0 {
+		collated = batch.Samples[0].Values[collatedName]
+		delete(batch.Samples[0].Values, collatedName)
+	}
+	if err := l.resetWire(); err != nil {
+		return nil, err
+	}
+	l.reply, err = l.wire.pack(l.reply[:0], map[string]any{ // now, while the batch is valid
 		"keys": keys, "valid": len(batch.Valid()), "position": position, "is_last": isLast,
-		"fields": fields, "values": columns, "numeric": numeric, "tensors": loans.lend(batch, l.gpu),
+		"fields": fields, "values": valueColumns(batch, &l.opts.External), "collated": collated, "tensors": loans.lend(batch, l.gpu),
 	})
 	return l.reply, err
+}
+
+// resetWire makes room for arrays like those of the last reply.
+func (l *loader) resetWire() (err error) {
+	if wanted := l.wire.wanted; wanted > len(l.wire.memory) {
+		bufpool.Unmap(l.wire.memory)
+		l.wire.memory, err = bufpool.Map(wanted + wanted/4)
+	}
+	l.wire.wanted = 0
+	return err
 }
 
 func (l *loader) close() error {
 	l.endLoop()
 	l.fields.free()
+	bufpool.Unmap(l.wire.memory)
 	loans.collect(true)
 	return l.reader.Close()
 }

@@ -22,7 +22,7 @@ const inlineBytes = 2 << 10
 // rawColumns has the bytes of each raw field for each row, or nil where the sample lacks it.
 func rawColumns(batch *reader.Batch, opts *reader.Options) map[string][][]byte {
 	columns := map[string][][]byte{}
-	for row := range batch.Samples {
+	for row := 0; row < len(batch.Samples) && opts.External.Transform == nil; row++ { // which returns all that is wanted
 		for field := range rawFields(&batch.Samples[row], opts) {
 			column := columns[field.Name]
 			if column == nil {

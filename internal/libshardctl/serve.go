@@ -14,7 +14,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
+	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/reader"
@@ -29,22 +31,24 @@ type request struct {
 	ID           int64
 	Reader       reader.Options
 	Functions    []function
-	Transforms   []transformedPicture
 	Unstacked    bool
-	Ticket       int64 // of the call that is answered, with Failure or the payload
-	Failure      string
-	Writer       writer.Options
-	State        json.RawMessage
-	Environment  map[string]string
-	Epoch        int
-	Key          string
+	InProcess    bool // says that the workers are threads
+	Worker       struct {
+		Socket, Address uintptr
+		Size            int
+	}
+	Writer      writer.Options
+	State       json.RawMessage
+	Environment map[string]string
+	Epoch       int
+	Key         string
 }
 
 // object is a reader or a writer. Its lock keeps a request from overtaking an interrupted one.
 type object struct {
 	sync.Mutex
 	loader     *loader
-	transforms transformPool
+	workers    atomic.Pointer[workerPool]
 	writer     *writer.Writer
 	stopWriter context.CancelFunc
 }
@@ -67,18 +71,17 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 		return []int{rank, world}, err
 	case "cores":
 		return machine.Read().CoresPerRank(), nil
-	case "exchange":
-		return exchange(ctx, req.ID, req.Ticket, req.Failure, payload)
-	case "close":
-		disconnect(req.ID)
 	}
 	found, _ := objects.LoadOrStore(req.ID, &object{})
 	o := found.(*object)
+	if workers := o.workers.Load(); workers != nil && req.Op == "close" {
+		workers.disconnect() // the request that has the lock may be waiting for one
+	}
 	o.Lock()
 	defer o.Unlock()
 	switch req.Op {
-	case "add_process":
-		return o.transforms.add()
+	case "add_worker":
+		return nil, o.workers.Load().add(req.Worker.Socket, req.Worker.Address, req.Worker.Size)
 	case "open":
 		return o.open(ctx, &req)
 	case "next":
@@ -95,14 +98,16 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 		return o.write(ctx, &req, payload)
 	case "close":
 		objects.Delete(req.ID)
-		disconnect(req.ID) // if it overtook the opening
+		if workers := o.workers.Swap(nil); workers != nil {
+			defer workers.close()
+		}
 		if o.writer != nil {
 			o.writer.Abort()
 		}
 		if o.loader != nil {
-			return nil, errors.Join(o.loader.close(), o.transforms.close())
+			return nil, o.loader.close()
 		}
-		return nil, o.transforms.close()
+		return nil, nil
 	}
 	return nil, errors.New("unknown request " + req.Op)
 }
@@ -126,18 +131,16 @@ var isSetting = regexp.MustCompile(`^((AWS|AZURE|GOOGLE|HF|HUGGING_FACE|SHARDCTL
 
 func (o *object) open(ctx context.Context, req *request) (any, error) {
 	req.Reader.Logger = logger
-	connect(req.ID, req.Functions, &req.Reader)
-	if req.Unstacked {
-		req.Reader.Collate = func([]reader.Sample) (map[string]reader.Array, error) { return nil, nil }
-	}
-	if err := o.transforms.connect(req.Transforms, &req.Reader); err != nil {
-		return nil, err
+	req.Reader.External = output.External{Unstacked: req.Unstacked, CollatesInOrder: req.InProcess}
+	if len(req.Functions) > 0 {
+		o.workers.Store(newWorkerPool())
+		connect(o.workers.Load(), req.Functions, &req.Reader)
 	}
 	r, err := reader.Open(ctx, req.Location, req.Reader)
 	if err != nil {
 		return nil, err
 	}
-	o.loader = &loader{reader: r, opts: &req.Reader, gpu: -1, transforms: &o.transforms}
+	o.loader = &loader{reader: r, opts: &req.Reader, gpu: -1}
 	if number, isCUDA := strings.CutPrefix(r.Device(), "cuda:"); isCUDA {
 		o.loader.gpu, err = strconv.Atoi(number)
 	}
@@ -161,7 +164,7 @@ func (o *object) write(ctx context.Context, req *request, payload []byte) (_ any
 	case "commit":
 		return o.writer.Close()
 	}
-	fields, err := unpack(payload)
+	fields, err := new(wire).unpack(payload)
 	if err != nil {
 		return nil, err
 	}

@@ -19,6 +19,7 @@ import (
 	"unsafe"
 
 	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/writer"
@@ -62,16 +63,17 @@ func shardctlWait(handle C.uintptr_t, milliseconds C.int, size *C.size_t) unsafe
 	select {
 	case <-t.done:
 		if reply["result"] = t.result; t.err != nil {
-			reply = map[string]any{"error": t.err.Error(), "kind": kindOf(t.err)}
+			raised, _ := errors.AsType[*output.Raised](t.err)
+			reply = map[string]any{"error": t.err.Error(), "kind": kindOf(t.err), "raised": raised}
 		}
 	case <-time.After(time.Duration(milliseconds) * time.Millisecond):
 	}
 	reply["logs"] = logs.take()
 	buffer := replyBuffers.Get().(*[]byte)
 	defer replyBuffers.Put(buffer)
-	packed, err := pack((*buffer)[:0], reply)
+	packed, err := new(wire).pack((*buffer)[:0], reply)
 	if err != nil {
-		packed, _ = pack(nil, map[string]any{"error": err.Error()})
+		packed, _ = new(wire).pack(nil, map[string]any{"error": err.Error()})
 	}
 	*buffer = packed
 	C.free(t.reply)
@@ -86,6 +88,8 @@ func kindOf(err error) string {
 		return "usage"
 	case errors.Is(err, gpuupload.ErrOutOfMemory):
 		return "gpu_memory"
+	case errors.Is(err, errWorkerEnded):
+		return "worker_ended"
 	}
 	return ""
 }

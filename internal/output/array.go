@@ -29,10 +29,26 @@ type Twins struct {
 // Public is set by package reader, which cannot be imported from here.
 var Public Twins
 
+// Layout says how arrays of one name are batched. By default they may differ in their first axis, and NAME.lengths has that.
+type Layout uint8
+
+// The flags of a Layout. Python's _wire.py has them too.
+const (
+	NoLengths  Layout = 1 << iota // the first axis is no length, so without PadsAll all must have one shape
+	PadsAll                       // they may differ in any axis, and NAME.shapes has all of those
+	ViewsFirst                    // the first axis counts views, and comes before that of the samples
+)
+
+// LaidOut is a value that has a Layout.
+type LaidOut struct {
+	Array
+	Layout
+}
+
 // NamedArray is a sample's value that goes in a tensor.
 type NamedArray struct {
 	Name string
-	Array
+	LaidOut
 	// Stuffing is how much of the first axis, at its end, was stored as padding.
 	Stuffing int
 }
@@ -75,7 +91,9 @@ func AsArray(value any) (Array, bool) {
 	switch value := value.(type) {
 	case int64:
 		return Array{DType: "int64", Data: binary.NativeEndian.AppendUint64(nil, uint64(value))}, true
-	case nil, []byte:
+	case LaidOut:
+		return value.Array, true
+	case nil, []byte, string:
 		return Array{}, false
 	}
 	if array, ok := Public.AsArray(value); ok {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -42,12 +43,12 @@ type Batch struct {
 	Starved time.Duration
 	Arrived time.Time
 	// Charge accounts for the memory of the samples' values.
-	Charge
+	*Charge
 	// Earlier, unless nil, is closed when all the batches before this one are complete.
 	Earlier <-chan struct{}
 
 	ctx        context.Context
-	unreadable atomic.Pointer[error]
+	unreadable *atomic.Pointer[error]
 	preread    int           // the rows that were loaded before the workers began
 	held       []supply.Item // the step's, and those that were borrowed
 }
@@ -58,7 +59,21 @@ func NewBatch(ctx context.Context, env *Env, step supply.Step) *Batch {
 	if step.IsFiller {
 		rows--
 	}
-	return &Batch{Env: env, Step: step, Samples: make([]Sample, rows), Faults: make([]error, len(step.Items)), ctx: ctx, held: slices.Clip(step.Items)}
+	return &Batch{
+		Env: env, Step: step, Samples: make([]Sample, rows), Faults: make([]error, len(step.Items)), Charge: &Charge{},
+		ctx: ctx, unreadable: new(atomic.Pointer[error]), held: slices.Clip(step.Items),
+	}
+}
+
+// Single returns a batch of one loaded row, which shares its sample and takes its tensors from another pool. Free it with
+// ReleaseTensors.
+func (b *Batch) Single(row int, pool *Pool) *Batch {
+	step := b.Step
+	step.Items = []supply.Item{b.Items[row]}
+	return &Batch{
+		Env: &Env{Pool: pool, Budget: b.Budget}, Step: step, Samples: b.Samples[row : row+1], Faults: make([]error, 1), Charge: b.Charge,
+		ctx: b.ctx, unreadable: b.unreadable, preread: 1,
+	}
 }
 
 // NewStandIn returns a batch of padding for a step, to be made from a sample that has been loaded before. If the sample has no
@@ -183,7 +198,7 @@ func (b *Batch) Peek() iter.Seq[*Sample] {
 func (b *Batch) Fail(row int, err error) {
 	sample := &b.Samples[row]
 	b.Faults[row] = fmt.Errorf("%s: sample %q: %w", sample.Shard, sample.Key, err)
-	if errors.Is(err, libfiles.ErrMissing) { // which must not pass for bad samples, since those may be skipped
+	if errors.Is(err, ErrFatal) || errors.Is(err, libfiles.ErrMissing) {
 		b.unreadable.CompareAndSwap(nil, new(b.Faults[row]))
 	}
 }
@@ -197,9 +212,22 @@ func (b *Batch) Set(row int, name string, value any, stacks bool) {
 	if sample.Values[name] = value; b.Arrays == nil {
 		return
 	}
-	b.Arrays[row] = slices.DeleteFunc(b.Arrays[row], func(a NamedArray) bool { return a.Name == name })
+	laidOut, hasLayout := value.(LaidOut)
+	if i := slices.IndexFunc(b.Arrays[row], func(a NamedArray) bool { return a.Name == name }); i >= 0 {
+		if !hasLayout {
+			laidOut.Layout = b.Arrays[row][i].Layout
+		}
+		b.Arrays[row] = slices.Delete(b.Arrays[row], i, i+1)
+	}
 	if array, ok := AsArray(value); ok && stacks {
-		b.Arrays[row] = append(b.Arrays[row], NamedArray{Name: name, Array: array})
+		b.Arrays[row] = append(b.Arrays[row], NamedArray{Name: name, LaidOut: LaidOut{array, laidOut.Layout}})
+	}
+}
+
+// SetAll is Set for values that stack, in the order of their names.
+func (b *Batch) SetAll(row int, values map[string]any) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		b.Set(row, name, values[name], true)
 	}
 }
 
@@ -234,28 +262,30 @@ func (b *Batch) Tensor(name string) *Tensor {
 // Upload starts the tensors on their way to the device.
 func (b *Batch) Upload() error {
 	for _, t := range b.Tensors {
-		if err := t.upload(cmp.Or(t.OwnRows, len(b.Samples))); err != nil {
+		if err := t.Upload(cmp.Or(t.OwnRows, len(b.Samples))); err != nil {
 			return err
 		}
 		for row := 0; t.ReplacesField && row < len(b.Samples); row++ {
-			sample, size := &b.Samples[row], len(t.Data)/len(b.Samples)/max(1, t.Views)
-			if i := slices.IndexFunc(sample.Fields, func(f tarshard.Field) bool { return f.Name == sample.Decoded }); i >= 0 {
-				sample.Fields[i].Data = t.Data[row*size:][:size:size]
-			}
+			size := len(t.Data) / len(b.Samples) / max(1, t.Views)
+			ReplaceDecoded(&b.Samples[row], t.Data[row*size:][:size:size])
 		}
 	}
 	return nil
 }
 
-// AddWhole uploads an array as a tensor of its own shape, which need not have a row for each sample.
+// AddWhole uploads an array as a tensor of its own shape, which need not have a row for each sample. An earlier tensor
+// loses that name, but stays, since samples may point into it.
 func (b *Batch) AddWhole(name string, array Array) (err error) {
+	if earlier := b.Tensor(name); earlier != nil {
+		earlier.Name = ""
+	}
 	t := &Tensor{Name: name, DType: array.DType, RowShape: array.Shape, RowBytes: len(array.Data)}
 	if err = CheckArray(array); err == nil {
 		t.Buffer, err = b.Pool.get(t.RowBytes, true)
 	}
 	if err == nil {
 		copy(t.Row(0), array.Data)
-		err = errors.Join(b.Add(t), t.upload(1))
+		err = errors.Join(b.Add(t), t.Upload(1))
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
@@ -290,14 +320,19 @@ func (b *Batch) ReleaseSamples() {
 // another batch's.
 func (b *Batch) Release() {
 	b.ReleaseSamples()
+	b.ReleaseTensors()
+	for row := range b.Samples {
+		b.Samples[row].Fields = nil
+	}
+}
+
+// ReleaseTensors gives their memory back to the pool.
+func (b *Batch) ReleaseTensors() {
 	if len(b.Tensors) > 0 {
 		b.Pool.keepAtLeast(len(b.Tensors) * int(b.Budget.InFlight()))
 	}
 	for _, t := range b.Tensors {
 		t.Buffer.Release()
-	}
-	for row := range b.Samples {
-		b.Samples[row].Fields = nil
 	}
 	b.Tensors = nil
 }

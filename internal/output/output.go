@@ -50,11 +50,43 @@ type Filler struct {
 	Finish func() error
 }
 
+// Fillers are those of a list of outputs.
+type Fillers []Filler
+
+// Begin begins each of the outputs.
+func Begin(outputs []Output, b *Batch) (fillers Fillers, err error) {
+	for _, o := range outputs {
+		filler, err := o.Begin(b)
+		if err != nil {
+			return nil, err
+		}
+		fillers = append(fillers, filler)
+	}
+	return fillers, nil
+}
+
+// Fill runs each Row and then each Seal, up to the first error.
+func (fillers Fillers) Fill(w *Worker, row int) (err error) {
+	for _, filler := range fillers {
+		if err == nil && filler.Row != nil {
+			err = filler.Row(w, row)
+		}
+	}
+	for _, filler := range fillers {
+		if err == nil && filler.Seal != nil {
+			err = filler.Seal(w, row)
+		}
+	}
+	return err
+}
+
 // Cost is what an Output takes for each sample.
 type Cost struct {
 	Bytes int64
 	// WorkerBytes is held only while a worker is at the sample.
 	WorkerBytes int64
+	// Varies says that the steps fix no size, so that Bytes leaves some pictures out.
+	Varies bool
 	// IsSlow says that one sample is worth handing to a worker by itself.
 	IsSlow bool
 }
@@ -89,6 +121,13 @@ func Clone(s *Sample) Sample {
 		clone.Fields[i].Data = bytes.Clone(field.Data)
 	}
 	return clone
+}
+
+// ReplaceDecoded makes a sample's decoded field show other bytes.
+func ReplaceDecoded(s *Sample, data []byte) {
+	if i := slices.IndexFunc(s.Fields, func(f tarshard.Field) bool { return f.Name == s.Decoded }); i >= 0 {
+		s.Fields[i].Data = data
+	}
 }
 
 // Span is where a video clip came from: from the start of its first frame to the end of its last, in seconds on its file's
@@ -144,6 +183,8 @@ var (
 	ErrFiltered = errors.New("a filter turned the sample away")
 	// ErrVacant marks a row that waits for a sample to be borrowed.
 	ErrVacant = errors.New("the row is vacant")
+	// ErrFatal marks an error that fails the batch, and must not pass for a bad sample.
+	ErrFatal = errors.New("the run cannot go on")
 	// ErrMissing means that a sample lacks a field.
 	ErrMissing = errors.New("the sample does not have it")
 )

@@ -49,10 +49,10 @@ func (p PadValues) CheckUsed(padded []string) error {
 	return nil
 }
 
-// Padded names the batch's tensors whose rows are padded: those that have lengths or are packed.
+// Padded names the batch's tensors whose rows are padded: those that have lengths or shapes, or are packed.
 func (b *Batch) Padded() (names []string) {
 	for _, t := range b.Tensors {
-		if b.Tensor(t.Name+".lengths") != nil || (t.OwnRows > 0 && !strings.HasSuffix(t.Name, ".positions") && !strings.HasSuffix(t.Name, ".segments")) {
+		if b.Tensor(t.Name+".lengths") != nil || b.Tensor(t.Name+".shapes") != nil || (t.OwnRows > 0 && !strings.HasSuffix(t.Name, ".positions") && !strings.HasSuffix(t.Name, ".segments")) {
 			names = append(names, t.Name)
 		}
 	}

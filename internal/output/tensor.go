@@ -1,6 +1,10 @@
 package output
 
-import "github.com/shardctl/shardctl/gpuupload"
+import (
+	"slices"
+
+	"github.com/shardctl/shardctl/gpuupload"
+)
 
 // Tensor is one of a batch's tensors, with a row for each sample.
 type Tensor struct {
@@ -31,6 +35,25 @@ type Tensor struct {
 // Row is the host memory of a sample's row.
 func (t *Tensor) Row(row int) []byte {
 	return t.Buffer.Host()[row*t.RowBytes:][:t.RowBytes:t.RowBytes]
+}
+
+// HostRowOf is a sample's row before any conversion. With Views it has a first axis for them, and is a copy.
+func (t *Tensor) HostRowOf(row int) Array {
+	if t.Views == 0 {
+		return Array{t.HostRow.DType, slices.Clone(t.HostRow.Shape), t.Row(row)}
+	}
+	data := make([]byte, 0, t.Views*t.RowBytes)
+	for view := range t.Views {
+		data = append(data, t.Row(t.Place(view, row))...)
+	}
+	return Array{t.HostRow.DType, append([]int{t.Views}, t.HostRow.Shape...), data}
+}
+
+// SetHostRow takes back what HostRowOf returned, which may have been changed.
+func (t *Tensor) SetHostRow(row int, pixels Array) {
+	for view := range t.Views {
+		copy(t.Row(t.Place(view, row)), pixels.Data[view*t.RowBytes:])
+	}
 }
 
 // Place is the row that holds one view of a sample.
@@ -65,8 +88,8 @@ func (t *Tensor) clearRow(row int) {
 	}
 }
 
-// upload sends the first rows of each view.
-func (t *Tensor) upload(rows int) (err error) {
+// Upload sends the first rows of each view.
+func (t *Tensor) Upload(rows int) (err error) {
 	t.Shape = append([]int{rows}, t.RowShape...)
 	if t.Views > 0 {
 		t.Shape = append([]int{t.Views}, t.Shape...)

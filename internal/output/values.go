@@ -3,19 +3,24 @@ package output
 import (
 	"bytes"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // Decoders are the user's own parsers, by extension. They take the place of the built-in ones.
-type Decoders map[string]func([]byte) (any, error)
+type Decoders map[string]Decoder
+
+// Decoder owns the bytes that it gets.
+type Decoder func(data []byte, seed uint64) (any, error)
 
 // For returns the decoder with the longest extension that fits a field, or nil, and whether the field must be inflated
 // for it.
-func (d Decoders) For(field string) (decoder func([]byte) (any, error), inflates bool) {
+func (d Decoders) For(field string) (decoder Decoder, inflates bool) {
 	for rest, more := field, len(d) > 0; more; _, rest, more = strings.Cut(rest, ".") {
 		if decoder := d[rest]; decoder != nil {
 			return decoder, false
@@ -35,7 +40,7 @@ func (d Decoders) Has(field string) bool {
 
 // Parse gives set each value of a field, and whether it may go in a tensor. No value shares the field's memory, which
 // is reused.
-func (d Decoders) Parse(field string, data []byte, reserve fields.Reserve, set func(name string, value any, stacks bool)) (err error) {
+func (d Decoders) Parse(field string, data []byte, seed uint64, reserve fields.Reserve, set func(name string, value any, stacks bool)) (err error) {
 	if decoder, inflates := d.For(field); decoder != nil {
 		if inflates {
 			data, err = reserve.Inflate(field, data)
@@ -43,7 +48,8 @@ func (d Decoders) Parse(field string, data []byte, reserve fields.Reserve, set f
 		if err != nil {
 			return err
 		}
-		value, err := CallUser(func() (any, error) { return decoder(bytes.Clone(data)) })
+		seed = seeded.New(seed, uint64(crc32.ChecksumIEEE([]byte(field)))).Uint64()
+		value, err := CallUser(func() (any, error) { return decoder(bytes.Clone(data), seed) })
 		if err == nil {
 			set(field, value, true)
 		}

@@ -23,7 +23,7 @@ type Batch struct {
 	Uploaded gpuupload.Transfer
 	Times    Times
 
-	fillers []output.Filler
+	fillers output.Fillers
 	working sync.WaitGroup
 	mu      sync.Mutex // for Cache and Times, while workers add to them
 	done    chan struct{}
@@ -41,15 +41,9 @@ type Times struct {
 	WaitedForFetch, WaitedForDecode, WaitedForUpload time.Duration
 }
 
-func (b *Batch) begin(outputs []output.Output) error {
-	for _, o := range outputs {
-		filler, err := o.Begin(b.Batch)
-		if err != nil {
-			return err
-		}
-		b.fillers = append(b.fillers, filler)
-	}
-	return nil
+func (b *Batch) begin(outputs []output.Output) (err error) {
+	b.fillers, err = output.Begin(outputs, b.Batch)
+	return err
 }
 
 // fill runs the outputs on some rows.
@@ -60,24 +54,10 @@ func (b *Batch) fill(ctx context.Context, w *output.Worker, from, to int) {
 			continue
 		}
 		// One odd file must not end a run that skips bad samples.
-		if err := routine.Recover(func() error { return b.fillRow(w, row) }); err != nil {
+		if err := routine.Recover(func() error { return b.fillers.Fill(w, row) }); err != nil {
 			b.Fail(row, err)
 		}
 	}
-}
-
-func (b *Batch) fillRow(w *output.Worker, row int) (err error) {
-	for _, filler := range b.fillers {
-		if err == nil && filler.Row != nil {
-			err = filler.Row(w, row)
-		}
-	}
-	for _, filler := range b.fillers {
-		if err == nil && filler.Seal != nil {
-			err = filler.Seal(w, row)
-		}
-	}
-	return err
 }
 
 // finish closes the gaps that bad samples left, pads the batch, and starts its upload.

@@ -29,8 +29,13 @@ type Config struct {
 	output.Env
 	Supply  supply.Supply
 	Outputs []output.Output
-	// Collate, unless nil, gets each batch once it is padded: one at a time, in order.
-	Collate func(*output.Batch) error
+	// Collate, unless nil, gets each batch once it is padded: one at a time and in order, unless CollatesAtOnce.
+	Collate        func(*output.Batch) error
+	CollatesAtOnce bool
+	// RowsPerWorker is how many rows each worker is at, of which all but one wait for another process.
+	RowsPerWorker int
+	// Started, unless nil, is given each pipeline's context.
+	Started func(ctx context.Context)
 	// Announce runs beside the pipeline, and can ask how far the supply has planned.
 	Announce func(ctx context.Context, planned func() supply.Position)
 	// LosesRows says that a run goes on after samples are left out of a batch, and DropsPadding that the batch is
@@ -78,10 +83,13 @@ var errStopped = errors.New("the reader is closed")
 func (c *Config) Start(at supply.Position) *Pipeline {
 	p := &Pipeline{Config: c, ready: make(chan *Batch, c.Budget.Prefetch), slots: make(chan struct{}, c.Budget.Prefetch)}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
+	if c.Started != nil {
+		c.Started(p.ctx)
+	}
 	p.allowance = output.NewAllowance(p.ctx, c.Budget)
 	p.flow = newFlow(p.ctx, c.Link, c.Budget, &c.Meters, at)
 	p.flow.lastEpoch, p.flow.startsSlowly = int64(c.Epochs)-1, !c.Tuner.IsReadAheadByHand()
-	p.workers = &workerPool{ctx: p.ctx, jobs: make(chan job, 256), start: p.run, load: &p.load, trace: c.Trace, isNeeded: len(c.Outputs) > 0}
+	p.workers = &workerPool{ctx: p.ctx, jobs: make(chan job, 256), start: p.run, load: &p.load, trace: c.Trace, isNeeded: len(c.Outputs) > 0, rowsEach: max(1, c.RowsPerWorker)}
 	p.observer = observer{tuner: c.Tuner, link: c.Link, meters: &c.Meters, load: &p.load, trace: c.Trace, began: time.Now(), before: c.Meters.total()}
 	p.applySettings()
 	p.run(func() {
@@ -163,7 +171,7 @@ func (p *Pipeline) assemble() {
 }
 
 func (p *Pipeline) newBatch(made *output.Batch, number int64) *Batch {
-	made.Charge = output.Charge{Allowance: p.allowance, Number: number}
+	*made.Charge = output.Charge{Allowance: p.allowance, Number: number}
 	return &Batch{Batch: made, done: make(chan struct{}), freed: p.flow.wake}
 }
 
@@ -178,7 +186,7 @@ func (p *Pipeline) handOut(b *Batch) error {
 	}
 	rowsPerJob := min(max(1, len(b.Items)/(4*p.Host.Cores)), 32) // a job for each would cost more than parsing a small field
 	for _, o := range p.Outputs {
-		if o.Cost(0).IsSlow {
+		if o.Cost(0).IsSlow || p.RowsPerWorker > 1 {
 			rowsPerJob = 1
 		}
 	}
@@ -207,7 +215,8 @@ func (p *Pipeline) complete(b *Batch) {
 	}
 	b.next = nil // or a retained batch would keep every later step
 	b.needsStandIn = b.good == 0 && p.LosesRows && b.Gaps != supply.GapsClosedToNone
-	if b.Times.Decoding += time.Since(began); p.Collate != nil {
+	b.Times.Decoding += time.Since(began)
+	if p.Collate != nil && !p.CollatesAtOnce {
 		b.AwaitEarlier()
 		began = time.Now()
 	}
@@ -221,8 +230,10 @@ func (p *Pipeline) collate(b *Batch) error {
 	if p.Collate == nil {
 		return nil
 	}
-	p.collating.Lock()
-	defer p.collating.Unlock()
+	if !p.CollatesAtOnce {
+		p.collating.Lock()
+		defer p.collating.Unlock()
+	}
 	began := time.Now()
 	defer func() { b.Times.Decoding += time.Since(began) }()
 	if err := p.ctx.Err(); err != nil {

@@ -23,6 +23,7 @@ type workerPool struct {
 	load     *load
 	trace    *trace.Writer
 	isNeeded bool
+	rowsEach int // the goroutines that make up a worker
 
 	mu            sync.Mutex
 	size, started int
@@ -32,6 +33,7 @@ type workerPool struct {
 func (p *workerPool) resize(size int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	size *= p.rowsEach
 	if size == p.size || !p.isNeeded {
 		return
 	}
@@ -78,9 +80,9 @@ func (p *workerPool) do(w *output.Worker, number int, job job) {
 	w.Tally = output.Tally{}
 	b.fill(p.ctx, w, job.from, job.to)
 	p.trace.Span(trace.Decode+trace.Track(number), "decode", began)
-	busy := time.Since(began)
+	busy := time.Since(began) / time.Duration(p.rowsEach)
 	p.load.busy.Add(int64(busy))
-	p.load.reading.Add(int64(w.Tally.Reading))
+	p.load.reading.Add(int64(w.Tally.Reading) / int64(p.rowsEach))
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.Times.Decoding += busy

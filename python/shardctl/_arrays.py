@@ -1,4 +1,4 @@
-"""Memory that Go lends, and values that Python makes, as torch tensors or NumPy arrays."""
+"""Memory that Go lends, as torch tensors or NumPy arrays."""
 
 import contextlib
 import ctypes
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
+from . import _native, _wire
 
 _CAPSULE_NAME = b"dltensor"  # a capsule keeps the pointer, so this must live for good
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
@@ -72,49 +72,21 @@ class Arrays:
                 )
             self.device, self.gpu = device, int(device.removeprefix("cuda:"))
 
-    def borrow(self, loan: Loan, channels_last: bool, for_threads: bool) -> Any:
+    def borrow(self, loan: Loan) -> Any:
         """Wraps one of Go's tensors, which is given back when the last view of it is gone."""
-        if not self.torch:
-            return np.moveaxis(loan.as_numpy(), -1, -3) if channels_last else loan.as_numpy()
-        if for_threads:
-            loan.hand_over(_DEFAULT_STREAM)  # which is theirs, whatever the loop's is
-        tensor = self.torch.from_dlpack(loan)
-        return tensor.movedim(-1, -3) if channels_last else tensor
+        return self.torch.from_dlpack(loan) if self.torch else loan.as_numpy()
+
+    def adopt(self, array: Any) -> Any:
+        """Wraps an array in the host's memory."""
+        return self.torch.from_numpy(array) if self.torch and isinstance(array, np.ndarray) else array
+
+    def channels_first(self, pictures: Any) -> Any:
+        return pictures.movedim(-1, -3) if self.torch else np.moveaxis(pictures, -1, -3)
 
     def padding(self, rows: int, valid: int) -> Any:
         if self.gpu is None:
-            return self._adopt(np.arange(rows) >= valid)
+            return self.adopt(np.arange(rows) >= valid)
         return self.torch.arange(rows, device=self.device) >= valid  # a copy from the host would wait for the model
-
-    def _adopt(self, array: "np.ndarray[Any, Any]") -> Any:
-        return self._on_device(self.torch.from_numpy(array)) if self.torch and array.dtype.kind in "biufc" else array
-
-    def _on_device(self, tensor: Any) -> Any:
-        if self.gpu is None or tensor.is_cuda:
-            return tensor
-        return tensor.pin_memory().to(self.device, non_blocking=True)
-
-    def stack(self, values: list[Any], pad_value: float = 0) -> Any:
-        """Stacks numbers, or arrays that differ in their first axis at most."""
-        is_torch = self.torch and all(isinstance(value, self.torch.Tensor) for value in values)
-        if is_number(values[0]) or all(value.shape == values[0].shape for value in values):
-            return self._on_device(self.torch.stack(values)) if is_torch else self._adopt(np.asarray(values))
-        longest = max(values, key=len)
-        shape = (len(values), *longest.shape)
-        padded = (
-            longest.new_full(shape, pad_value) if is_torch else np.full(shape, pad_value, np.asarray(longest).dtype)
-        )
-        for row, value in enumerate(values):
-            if len(value):
-                padded[row, : len(value)] = value
-        return self._on_device(padded) if is_torch else self._adopt(padded)
-
-    def tensor_of(self, value: Any) -> Any:
-        """Converts an array, a number or nested lists of numbers. Anything else gives None."""
-        if self.torch and isinstance(value, self.torch.Tensor):
-            return self._on_device(value)
-        array = as_array(value)
-        return None if array is None else self._adopt(np.array(array))
 
     @staticmethod
     def blank_like(value: Any, rows: int) -> Any:
@@ -133,10 +105,15 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) or (is_array(value) and value.ndim == 0)
 
 
-def as_array(value: Any) -> "np.ndarray[Any, Any] | None":
+def as_array(value: Any) -> Any:
+    """Returns a tensor or an array of numbers, or None for a value that is not numbers."""
+    if _wire.is_tensor(value):
+        return value
     if isinstance(value, list | tuple) and not value:
         return np.zeros(0, np.int64)  # like the token ids of other texts
+    if isinstance(value, Mapping | str | bytes):
+        return None
     with contextlib.suppress(ValueError):  # lists of unequal length
-        if not isinstance(value, Mapping) and (array := np.asarray(value)).dtype.kind in "biufc":
-            return array.astype(array.dtype.newbyteorder("="), copy=False)
+        array = np.asarray(value)
+        return array if array.dtype.kind in "biufc" else None
     return None

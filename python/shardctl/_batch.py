@@ -5,7 +5,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ._arrays import Arrays, Loan
+from ._arrays import Arrays, Loan, is_array
+from ._native import Error
 from ._pictures import Pictures
 
 Sample = dict[str, Any]
@@ -36,41 +37,41 @@ class Batch(NamedTuple):
 class Rows:
     """A batch as Go made it: tensors, and a list for each other field."""
 
-    def __init__(self, reply: dict[str, Any], arrays: Arrays, pictures: Pictures, for_threads: bool) -> None:
+    def __init__(self, reply: dict[str, Any], arrays: Arrays, pictures: Pictures, is_transformed: bool) -> None:
         loans = {name: Loan(lent, arrays.gpu) for name, lent in reply["tensors"].items()}
-        self.tensors = {
-            name: arrays.borrow(loan, pictures.is_channels_last(name), for_threads) for name, loan in loans.items()
-        }
+        self._tensors = {name: arrays.borrow(loan) for name, loan in loans.items()}
         self.position: dict[str, Any] = reply["position"]
         self.keys: list[str] = reply["keys"]
         self.valid: int = reply["valid"]
         self.is_last: bool = reply["is_last"]
-        self.columns: dict[str, list[Any]] = reply["values"]
+        self._columns: dict[str, list[Any]] = reply["values"]
         for field, placed in reply["fields"].items():
-            self.columns[field] = placed if isinstance(placed, list) else _copy_fields(placed, len(self.keys))
-        pictures.complete(self.tensors, self.columns, self.keys, arrays)
-        self.numeric = [name for name in reply["numeric"] if name in self.columns]  # the lists that could be tensors
-        self._pictures = pictures
+            self._columns[field] = placed if isinstance(placed, list) else _copy_fields(placed, len(self.keys))
+        self._collated = {name: self._tensors.pop(name, value) for name, value in (reply["collated"] or {}).items()}
+        self._arrays, self._pictures, self._is_transformed = arrays, pictures, is_transformed
 
-    def samples(self, with_tensors: bool = True) -> list[Sample]:
-        tensors = self.tensors if with_tensors else {}
-        return [
-            {
-                "__key__": key,
-                **{field: column[row] for field, column in self.columns.items() if column[row] is not None},
-                **{name: self._pictures.row_of(name, tensor, row) for name, tensor in tensors.items()},
-            }
-            for row, key in enumerate(self.keys)
-        ]
+    def samples(self) -> list[Sample]:
+        return [self._pictures.as_sample(self._sample(row), self._arrays) for row in range(len(self.keys))]
+
+    def _sample(self, row: int) -> Sample:
+        return {
+            "__key__": self.keys[row],
+            **{field: column[row] for field, column in self._columns.items() if column[row] is not None},
+            **{name: self._pictures.row_of(name, tensor, row) for name, tensor in self._tensors.items()},
+        }
 
     def batch(self) -> Batch:
-        return Batch({**self.tensors, **self.columns}, self.keys, self.valid, self.position)
+        values = {**self._tensors, **self._columns}
+        if not self._is_transformed:
+            values = self._pictures.complete(values, self._arrays)
+        return Batch(values | self._collated, self.keys, self.valid, self.position)
 
 
 class UsualKeys:
     """Gives a batch the keys that earlier ones had: it may hold no sample, or none with a certain field."""
 
-    def __init__(self) -> None:
+    def __init__(self, checks_kinds: bool) -> None:
+        self._checks_kinds = checks_kinds
         self._empty: dict[str, Any] = {}  # for each key, a value with no rows
 
     def complete(self, batches: Iterator[Batch], arrays: Arrays) -> Iterator[Batch]:
@@ -78,12 +79,24 @@ class UsualKeys:
         for batch in batches:
             waiting.append(batch)
             if not batch.is_blank():
-                for name in batch.values.keys() - self._empty.keys():
-                    self._empty[name] = arrays.blank_like(batch.values[name], 0)
+                self._learn(batch.values, arrays)
             if self._empty or not batch.is_blank():
                 while waiting:
                     yield self._completed(waiting.pop(0), arrays)
         yield from waiting
+
+    def _learn(self, values: dict[str, Any], arrays: Arrays) -> None:
+        for name in values.keys() if self._checks_kinds else values.keys() - self._empty.keys():
+            value, usual = values[name], self._empty.get(name)
+            if isinstance(value, list | tuple) and not value:  # which fits either kind
+                values[name] = usual if is_array(usual) else value
+            elif usual is None:
+                self._empty[name] = arrays.blank_like(value, 0)
+            elif is_array(value) != is_array(usual):
+                raise Error(
+                    f"your function has returned numbers as {name!r} in some batches and not in others: "
+                    "return one kind, or always put it in a list"
+                )
 
     def _completed(self, batch: Batch, arrays: Arrays) -> Batch:
         for name in self._empty.keys() - batch.values.keys():

@@ -51,8 +51,9 @@ class Dataset(IterableDataset[Sample]):
         world_size: The number of ranks, which is found likewise.
         group: The process group, or the device mesh's dimension, whose ranks take different samples.
         settings: Any of Loader's but those of batches, which are batch_size, batch_budget, pack, too_long, tail,
-            padding, pad_value, transform, collate, device, decode_on, gpu_decode_memory and arrays. Here decode is False unless
-            it is given. Pictures and clips are torch's tensors, and other arrays, such as sounds, are NumPy's.
+            padding, pad_value, transform, collate, device, decode_on, gpu_decode_memory and arrays. Here decode is
+            False unless it is given. Pictures and clips are torch's tensors, and may differ in size. Other arrays, such
+            as sounds, are NumPy's.
     """
 
     def __init__(
@@ -177,7 +178,8 @@ class Dataset(IterableDataset[Sample]):
             "world_size": ranks * workers,
             "epochs": progress["epoch"] + 1,
         }
-        if has_media := any(settings.get(name) for name in ("image", "audio", "video")):
+        has_media = any(settings.get(name) for name in ("image", "audio", "video"))
+        if has_media or settings.get("stages") or settings.get("decoders"):
             settings["workers"] = settings.get("workers") or max(1, _native.cores() // workers)
         with _SampleLoader(self._source, _STEP, arrays="torch" if has_media else "numpy", **settings) as loader:
             if progress["before_step"]:
@@ -211,7 +213,7 @@ def _count_without_loading_go(source: Any, settings: Mapping[str, Any], place: P
     """Returns the samples and the ranks. A child counts them, since workers cannot be forked once Go is loaded."""
     left_out = ("decoders", "stages", "cache_decoded", "decoded_memory", "trace", "metrics", *_MEDIA_SETTINGS)
     count = functools.partial(_count, source, {k: v for k, v in settings.items() if k not in left_out}, place)
-    if _native.is_loaded() or multiprocessing.current_process().daemon:  # which may have no children
+    if _native.owner() or multiprocessing.current_process().daemon:  # which may have no children
         return count()
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
         return child.submit(count).result()

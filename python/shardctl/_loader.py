@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from . import _callers, _native, _ranks, _state, _transform
+from . import _callers, _native, _ranks, _state
 from ._accelerate import Preparable, refuse_new_dataloader
 from ._agreement import Agreement
 from ._batch import Batch, Rows, Sample, UsualKeys
@@ -29,7 +29,8 @@ _DEFAULT_BATCH_SIZE = _Default(64)
 class Loader(Preparable):
     """Yields one rank's batches as dicts, an epoch for each iteration.
 
-    It runs on threads outside the GIL, and needs no worker processes. Use it from one thread at a time.
+    It runs on threads outside the GIL, and only your own functions need worker processes. Use it from one thread at a
+    time.
 
     Example:
         loader = shardctl.Loader("s3://bucket/train", 256, image="random-resized-crop=224,flip,normalize")
@@ -85,6 +86,7 @@ class Loader(Preparable):
         stages: Your own Map, Filter and Deterministic functions, which run on each sample.
         collate: Makes a dict of arrays or lists out of a batch's samples, in place of the usual stacking.
         transform: Changes each finished sample, as a dict.
+        processes: False runs your functions on threads of this process, for a debugger or a function that uses the GPU.
         arrays: The kind of tensors. The default is torch's where it is installed.
         device: Where tensors go: "cpu", "cuda:N", or "cuda" for torch's current device.
         decode_on: With "gpu", pictures are decoded by nvJPEG and their steps run on the device.
@@ -97,8 +99,7 @@ class Loader(Preparable):
         cache_decoded: Keeps the results of the image steps before the first random one, and of Deterministic stages.
         decoded_memory: Keeps those results in so much memory, and not on the disk.
         memory: The limit on the loader's buffers.
-        workers: The threads that decode, and the threads or processes that run your functions.
-            By default it follows the cores.
+        workers: The threads that decode, and the processes that run your functions. By default it follows the cores.
         connections: The requests under way at once. By default it is tuned while running.
         read_ahead: The bytes fetched ahead of need. By default it is tuned while running.
         epochs: How many epochs the run has. It only keeps the loader from prefetching past the last.
@@ -158,6 +159,7 @@ class Loader(Preparable):
         stages: Sequence[Stage] = (),
         collate: Callable[[list[Sample]], Mapping[str, Any]] | None = None,
         transform: Callable[[Sample], Sample] | None = None,
+        processes: bool = True,
         arrays: Literal["torch", "numpy"] | None = None,
         device: object = "cpu",
         decode_on: Literal["cpu", "gpu"] = "cpu",
@@ -190,12 +192,8 @@ class Loader(Preparable):
         check_kinds(settings)
         if batch_budget and not isinstance(batch_size, _Default):
             raise ValueError("batch_budget takes the place of batch_size, so give one of them")
-        if pack and transform:
-            raise ValueError("transform works on samples, and pack puts them into rows, so give one of them")
         if isinstance(keep_keys, str) or isinstance(drop_keys, str):
             raise ValueError("keep_keys and drop_keys take lists of keys, and not one string")
-        if collate and transform:
-            raise ValueError("collate runs before transform could, so give one of them (stages run before collate)")
         self._given_place = _ranks.given(rank, world_size, group)
         self._agreement = None if self._yields_samples else Agreement(group)  # a Dataset has its own
         # The reader may be opened again, so nothing here may be an iterator that one opening uses up.
@@ -222,12 +220,10 @@ class Loader(Preparable):
         self.batch_size = None if settings["batch_budget"] else int(settings["batch_size"])
         self._reader: Reader | None = None
         self._is_closed = False
-        self._usual_keys = UsualKeys()
-        self._function = _transform.function_of(settings)
-        self._checks_randomness = bool(self._function or settings["stages"] or settings["decoders"])
+        self._usual_keys = UsualKeys(checks_kinds=bool(settings["transform"] or settings["collate"]))
         self._told_length: int | None = None
 
-        # The position counts what the loop was given. The reader's can be further on, after Ctrl-C or with a transform.
+        # The position counts what the loop was given. The reader's can be further on, after Ctrl-C.
         self._position: Position = {"epoch": 0, "state": None}
         self._unfinished_epoch: int | None = None  # that of an iteration that has begun and not ended
         self._repeats_epoch = False  # set_epoch has named the unfinished epoch
@@ -249,7 +245,7 @@ class Loader(Preparable):
         if self._reader:
             self._reader.close()
         self._reader = None
-        self._reader = reader = Reader(self._settings, place, device, self._yields_samples or bool(self._function))
+        self._reader = reader = Reader(self._settings, place, device, self._yields_samples)
         if self._unfinished_epoch is not None:
             self._moves += 1
         elif not self._is_restored:
@@ -271,7 +267,7 @@ class Loader(Preparable):
         reader, place = self._reader, self._place()
         device = reader.asked_device if reader and not needs_device else self._device()
         if reader and reader.place == place and device in (reader.asked_device, reader.device):
-            return reader
+            return self._open(place, device) if needs_device and reader.has_lost_a_worker else reader
         return self._open(place, device)
 
     def _any_reader(self) -> Reader:
@@ -324,9 +320,7 @@ class Loader(Preparable):
 
     def stats(self) -> dict[str, Any]:
         """Figures of the latest epoch so far, under the names that `shardctl read --json` prints."""
-        stats = self._any_reader().stats()
-        skipped = self._function.skipped if self._function else 0
-        return {**stats, "samples": stats["samples"] - skipped, "skipped": stats["skipped"] + skipped}
+        return self._any_reader().stats()
 
     # The position.
 
@@ -406,13 +400,7 @@ class Loader(Preparable):
             self._check_agreement()  # the first rank to arrive may not have known
 
     def _batches(self, epoch: Iterator[Rows], reader: Reader) -> Iterator[Batch]:
-        if self._function:
-            batches = self._function.batches(epoch, reader.arrays, reader.threads)
-        else:
-            batches = map(Rows.batch, epoch)
-        if self._checks_randomness:
-            batches, self._checks_randomness = _transform.warn_of_global_randomness(batches), False
-        return self._usual_keys.complete(batches, reader.arrays)
+        return self._usual_keys.complete(map(Rows.batch, epoch), reader.arrays)
 
     def _iterate(self, finish: Callable[[Iterator[Rows], Reader], Iterator[Any]]) -> Iterator[tuple[Any, Reader]]:
         """Keeps the position while it yields what finish makes of the next epoch's rows."""
@@ -464,7 +452,7 @@ class Loader(Preparable):
         vars(self).update(state, _settings=self._settings)
 
 
-_NOT_COPIED = ("_reader", "_function", "_usual_keys", "_accelerator", "_is_closed", "_checks_randomness")
+_NOT_COPIED = ("_reader", "_usual_keys", "_accelerator", "_is_closed")
 _native.ARGUMENTS.update(inspect.signature(Loader).parameters)
 
 

@@ -37,7 +37,30 @@ class OutOfGPUMemory(Error):
     """The GPU had no room for a batch."""
 
 
-_ERRORS = {"usage": ValueError, "gpu_memory": OutOfGPUMemory}
+class WorkerEnded(Error):
+    """A process that ran the user's functions is gone."""
+
+
+_ERRORS = {"usage": ValueError, "gpu_memory": OutOfGPUMemory, "worker_ended": WorkerEnded}
+
+
+def _error_of(reply: dict[str, Any]) -> Exception:
+    """Where a function of the user's has raised, a handler of that exception's own type catches the error too."""
+    message, raised = _in_python(reply["error"]), reply.get("raised")
+    if not raised:
+        return _ERRORS.get(reply.get("kind", ""), Error)(message)
+    message += f"\n\nIn the worker:\n{raised['Traceback']}"
+    known = {f"{each.__module__}.{each.__qualname__}": each for each in _subclasses(Exception)}
+    plain = {"__init__": Exception.__init__, "__str__": Exception.__str__, "__reduce__": lambda _: (Error, (message,))}
+    for name in raised["Types"]:
+        with contextlib.suppress(KeyError, TypeError):  # not every type can be a base
+            error: Error = type("Error", (Error, known[name]), {**plain, "__module__": "shardctl"})(message)
+            return error
+    return Error(message)
+
+
+def _subclasses(base: type) -> list[type]:
+    return [base, *(each for derived in type.__subclasses__(base) for each in _subclasses(derived))]
 
 
 def environment() -> dict[str, str]:
@@ -63,8 +86,9 @@ _ids = itertools.count(1)
 _encode = json.JSONEncoder(default=operator.index).encode
 
 
-def is_loaded() -> bool:
-    return _loaded is not None
+def owner() -> int | None:
+    """The process that has loaded the library."""
+    return _loaded[0] if _loaded else None
 
 
 def library() -> ctypes.CDLL:
@@ -125,7 +149,7 @@ def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
             for level, text in reply.get("logs", ()):
                 _report(getattr(logging, level), _in_python(text))
             if "error" in reply:
-                raise _ERRORS.get(reply.get("kind"), Error)(_in_python(reply["error"]))
+                raise _error_of(reply)
             if "result" in reply:
                 return reply["result"]
     finally:
@@ -147,5 +171,5 @@ def hand_over(tensor: int, stream: int) -> None:
 
 def close(id: int) -> None:
     """Closes a reader or writer. In a forked child it is the parent's, and is left alone."""
-    if _loaded is not None and _loaded[0] == os.getpid():
+    if owner() == os.getpid():
         call("close", id)

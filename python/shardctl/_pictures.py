@@ -1,19 +1,30 @@
 """The argument image=: which pictures Go makes alone, which end in Python, and how each comes into a batch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _processes
+from . import _wire
 from ._arrays import Arrays
+from ._callables import Nested, run_on_picture
 from ._native import Error, log
+from ._options import dtype_name
 from ._translate import Translation, is_chain, translate, video_steps
 
 Recipe = str | Callable[[Any], Any]  # steps, or a transform
 Image = Recipe | Sequence[Recipe] | Mapping[str, Recipe | Sequence[Recipe]]
 
-_NEED_STEPS = ("mask", "geometry", "dtype", "mean", "std")
+_NEED_STEPS = ("mask", "geometry", "mean", "std")
+_PICTURE = _wire.NO_LENGTHS | _wire.PADS_ALL
+
+
+class _Tensor(NamedTuple):
+    """One sample's part of a tensor that the steps make."""
+
+    axes: int
+    has_views: bool
+    layout: int  # for when a transform returns it
 
 
 class Pictures:
@@ -31,8 +42,8 @@ class Pictures:
         self._channels_first = settings.get("channels_first")
         if self._channels_first is None:  # code that was written for a DataLoader's batches may call view() on them
             self._channels_first = self._has_transforms
-        if self._stacked and settings.get("transform"):
-            raise ValueError("transform cannot take a list of views: give each view a name of its own")
+        self._dtype = settings.get("dtype") and dtype_name(settings["dtype"])
+        self._tensors = self._tensors_of_steps(settings)
         if self.in_python:
             self._refuse_what_needs_steps(settings)
 
@@ -61,13 +72,21 @@ class Pictures:
             else:
                 self.views.append({"Name": member, "Steps": [translation.steps], "Stacked": False})
 
+    def _tensors_of_steps(self, settings: Mapping[str, Any]) -> dict[str, "_Tensor"]:
+        tensors = {}
+        for name in {*self._made_by_go, *self.in_python, *self._members}:
+            views, frames = name in self._stacked, name == "video" and bool(self._video)
+            tensors[name] = _Tensor(3 + views + frames, views, _PICTURE)
+            if settings.get("mask"):
+                tensors["mask" if name == "image" else f"{name}.mask"] = _Tensor(2 + views, views, _PICTURE)
+            if settings.get("geometry"):
+                tensors[f"{name}.geometry"] = _Tensor(1 + views, views, _wire.NO_LENGTHS)
+                tensors[f"{name}.matrix"] = _Tensor(2 + views, views, _wire.NO_LENGTHS)
+        return tensors | ({"video.frames": _Tensor(1, False, _wire.NO_LENGTHS)} if self._video else {})
+
     def _refuse_what_needs_steps(self, settings: Mapping[str, Any]) -> None:
-        stages = settings.get("stages") or ()
         given = [name for name in _NEED_STEPS if settings.get(name) is not None and settings[name] is not False]
-        given += ["cache_decoded"] if settings.get("cache_decoded") and not self.views and not stages else []
         given += ['decode_on="gpu"'] if settings.get("decode_on") == "gpu" else []
-        sources = {getattr(stage, "source", None) for stage in stages}
-        given += [f"a stage that reads {name!r}" for name in self.in_python if name in sources]
         if given:
             obstacle = next(iter(self.in_python.values())).obstacle
             raise ValueError(f"{given[0]} needs a transform that is all image steps, and {obstacle}")
@@ -83,6 +102,7 @@ class Pictures:
         """The arguments that take the place of image and video."""
         channels_first = bool(self._channels_first and (self._made_by_go or not self.in_python))
         layout = {"channels_first": channels_first, "video": self._video}
+        layout |= {"dtype": None} if self.in_python and not self._made_by_go else {}
         if [(view["Name"], view["Stacked"]) for view in self.views] == [("image", False)]:
             return {"image": self.views[0]["Steps"][0], "views": [], **layout}
         return {"image": None, "views": self.views, **layout}
@@ -91,39 +111,38 @@ class Pictures:
         pictures = [steps for view in self.views for steps in view["Steps"]]
         return any("bucket=" in steps for steps in [*pictures, self._video or ""])
 
-    def is_channels_last(self, tensor: str) -> bool:
-        return not self._channels_first and tensor in self._made_by_go
+    def finish_in_python(self, name: str, pixels: Any, _seed: int) -> dict[str, Any]:
+        return run_on_picture(name, self.in_python[name].rest, pixels, self._dtype)
 
-    def complete(self, tensors: dict[str, Any], columns: dict[str, list[Any]], keys: list[str], arrays: Arrays) -> None:
-        """Turns what Go has sent of Python's results into tensors."""
+    def layout_of(self, name: str, axes: int) -> int:
+        """How a transform's result is batched. What the steps have made keeps its usual form."""
+        made = self._tensors.get(name)
+        if made and made.axes == axes:
+            return made.layout | (_wire.VIEWS_FIRST if made.has_views else 0)
+        return _PICTURE if name == "image" and axes > 1 else _wire.PADS_ALL
+
+    def as_sample(self, values: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+        """Makes the pictures among a sample's values what they would be in a batch."""
+        for name in self._tensors.keys() & values.keys():
+            values[name] = arrays.adopt(values[name])
+        return self.complete(values, arrays) if self._tensors else values
+
+    def complete(self, values: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+        """Gives the tensors of a batch or a sample their order of axes, and joins those that Go has sent in parts."""
+        for name in () if self._channels_first else self._made_by_go:
+            if name in values:
+                values[name] = arrays.channels_first(values[name])
         for name in self.in_python:
-            layouts, unstacked = columns.pop(f"{name}.layout", None), columns.pop(name, None)
-            tensors.pop(f"{name}.lengths", None)
-            if not layouts:  # the batch holds no sample
-                continue
-            for key, layout in zip(keys, layouts, strict=True):
-                if layout != layouts[0]:
-                    raise Error(
-                        f'the transform gave the samples "{keys[0]}" and "{key}" results of different shapes or types, '
-                        "which cannot share a batch (end it with a crop or a resize to one size)"
-                    )
-            rows = arrays.tensor_of(np.stack(unstacked)) if unstacked else tensors[name]
-            tensors[name] = _processes.read(layouts[0], rows[:, 0], arrays)
+            if nested := Nested.of(values.get(name)):
+                values[name] = nested.fill(lambda part: arrays.adopt(values.pop(part)))
         for name, members in self._members.items():
-            views = [tensors.pop(member) for member in members if member in tensors]
+            views = [values.pop(member) for member in members if member in values]
             if len({(getattr(view, "shape", id(view)), getattr(view, "dtype", None)) for view in views}) > 1:
                 raise Error(f"the views in the list {name!r} differ in shape or type: give each a name of its own")
             if len(views) == len(members):
-                tensors[name] = (arrays.torch or np).stack(views)
+                values[name] = (arrays.torch or np).stack(views)
+        return values
 
-    def row_of(self, name: str, value: Any, row: int) -> Any:
-        """One sample's part of any tensor of a batch."""
-        if isinstance(value, dict):
-            return {key: self.row_of(name, item, row) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.row_of(name, item, row) for item in value]
-        view, _, part = name.rpartition(".")
-        is_stacked = name in self._stacked or (
-            part in ("mask", "geometry", "matrix") and (view or "image") in self._stacked
-        )
-        return value[:, row] if is_stacked else value[row]
+    def row_of(self, name: str, tensor: Any, row: int) -> Any:
+        """One sample's part of a tensor that the steps have made."""
+        return tensor[:, row] if self._tensors[name].has_views else tensor[row]

@@ -1,28 +1,26 @@
 """One open reader of the Go library. A Loader opens another when its rank or its device changes."""
 
-import os
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import _agreement, _native, _options, _stages
+from . import _agreement, _native, _options
 from ._arrays import Arrays
 from ._batch import Rows
+from ._functions import functions_of
 from ._pictures import Pictures
-from ._processes import Processes
 from ._ranks import Place
+from ._workers import Functions, Workers
 
 Position = dict[str, Any]  # "epoch", and the "state" that Go can restore
 
 # Loader's arguments that are not fields of reader.Options.
-PYTHON_ONLY = ("source", "group", "arrays", "decoders", "stages", "collate", "transform")
+PYTHON_ONLY = ("source", "group", "arrays", "decoders", "stages", "collate", "transform", "processes")
 
 
 def reader_options(settings: Mapping[str, Any], pictures: Pictures, place: Place, device: str) -> dict[str, Any]:
     arguments = {name: value for name, value in settings.items() if name not in PYTHON_ONLY}
     arguments["pack_first"] = next(iter(settings["pack"] or ()), None)
-    if settings["transform"]:  # which pads its results itself
-        arguments["pad_value"] = 0
     if isinstance(pad_value := arguments["pad_value"], Mapping):
         arguments |= {"pad_value": 0, "pad_values": {name: float(value) for name, value in pad_value.items()}}
     if device == "cpu" and settings["device"] == "cuda" and arguments["decode_on"] == "gpu":
@@ -30,38 +28,31 @@ def reader_options(settings: Mapping[str, Any], pictures: Pictures, place: Place
     return _options.for_go({**arguments, **pictures.for_go(), **place._asdict(), "device": device})
 
 
-def _close(id: int, processes: Processes) -> None:
-    processes.stop()  # first, since the reader waits for those that are at work
-    _native.close(id)
-
-
 class Reader:
     def __init__(self, settings: Mapping[str, Any], place: Place, device: str, unstacked: bool) -> None:
         """With unstacked, each sample's arrays come by themselves, and not in tensors."""
-        self.place, self.asked_device = place, device
+        self.place, self.asked_device, self.has_lost_a_worker = place, device, False
         self.arrays = Arrays(settings["arrays"], device, _options.dtype_name(settings["dtype"]))
-        self.threads: int = settings["workers"] or min(os.cpu_count() or 1, 16)
         self.pictures = pictures = Pictures(settings)
-        self._for_threads = settings["transform"] is not None
-        self._functions = _stages.Functions(settings["decoders"] or {}, settings["stages"] or ())
+        self._settings = settings
+        self._functions = Functions(functions_of(settings, pictures, self.arrays))
         self._id = _native.new_id()
-        processes = Processes(self._id)
-        self.close = weakref.finalize(self, _close, self._id, processes)
+        self._workers = Workers(self._id)
+        self.close = weakref.finalize(self, self._workers.close)
         self.close.atexit = settings["trace"] is not None  # which must be finished. The kernel frees all else
         try:
             opened = self._call(
                 "open",
                 location=settings["source"],
                 reader=reader_options(settings, pictures, place, device),
-                transforms=processes.start(pictures.in_python, settings["workers"]),
-                functions=self._functions.descriptions,
+                functions=[function.description for function in self._functions],
+                inprocess=not settings["processes"],
                 unstacked=unstacked,
             )
             self.arrays.move_to(opened["device"])
         except BaseException:
             self.close()
             raise
-        self._functions.serve(self._id, self.threads)
         self.device: str = opened["device"]
         self.classes: list[str] | None = opened["classes"]
         self.num_samples: int | None = opened["samples"] if opened["samples"] >= 0 else None
@@ -111,16 +102,21 @@ class Reader:
     def epoch_from(self, position: Position) -> Iterator[Rows]:
         """Yields the batches from a position to the end of its epoch."""
         epoch = position["epoch"]
+        if self.close.alive:  # only now, so that they see what the program has set up since the loader was made
+            self._workers.start(self._functions, self._settings["workers"], self._settings["processes"])
         while position["epoch"] == epoch:
             try:
                 reply = self._next(position)
             except _native.OutOfGPUMemory:  # our buffers lie outside torch's cache, which may hold gigabytes idle
                 self.arrays.torch.cuda.empty_cache()
                 reply = self._next(position)
+            except _native.WorkerEnded as error:
+                self.has_lost_a_worker = True
+                raise _native.Error(f"{error}: {self._workers.describe_ended()}") from None
             if reply is None:
                 return
             self.position = position = reply["position"]
-            yield Rows(reply, self.arrays, self.pictures, self._for_threads)
+            yield Rows(reply, self.arrays, self.pictures, bool(self._settings["transform"]))
 
     def _next(self, position: Position) -> Any:
         self.return_to(position)

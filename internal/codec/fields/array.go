@@ -33,6 +33,9 @@ var nativeIsBig = binary.NativeEndian.Uint16([]byte{0, 1}) == 1
 
 // ItemSize is the number of bytes in an element of that DType, or 0 if there is no such type.
 func ItemSize(name string) int {
+	if name == "bfloat16" { // which NumPy lacks
+		return 2
+	}
 	for _, t := range dtypes {
 		if t.name == name {
 			return t.size

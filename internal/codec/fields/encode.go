@@ -33,6 +33,8 @@ func EncodeNumber(dtype string, value float64) (element []byte, ok bool) {
 	case "float16":
 		half := float16.Fromfloat32(float32(value))
 		return order.AppendUint16(nil, half.Bits()), !half.IsInf(0) || math.IsInf(value, 0)
+	case "bfloat16":
+		return order.AppendUint16(nil, uint16(math.Float32bits(float32(value))>>16)), true
 	case "float32", "complex64":
 		return append(order.AppendUint32(nil, math.Float32bits(float32(value))), make([]byte, size-4)...), true
 	case "float64", "complex128":

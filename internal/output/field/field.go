@@ -34,15 +34,23 @@ type Output struct {
 // Cost implements output.Output. The values are accounted for as they are made.
 func (o *Output) Cost(int64) output.Cost { return output.Cost{} }
 
+// ClassProbe is the output that settles Classes. It must see whole batches, in their order.
+type ClassProbe struct{ *Output }
+
 // Begin implements output.Output.
-func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
-	if o.Classes.Load() == nil {
+func (p ClassProbe) Begin(b *output.Batch) (output.Filler, error) {
+	if p.Classes.Load() == nil {
 		for sample := range b.Peek() {
 			_, has := sample.Field(dataset.ClassField)
-			o.Classes.Store(&has)
+			p.Classes.Store(&has)
 			break
 		}
 	}
+	return output.Filler{}, nil
+}
+
+// Begin implements output.Output.
+func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
 	classes := o.Classes.Load()
 	return output.Filler{Row: func(w *output.Worker, row int) error { return o.parse(w, b, row, classes != nil && *classes) }}, nil
 }
@@ -66,7 +74,7 @@ func (o *Output) parse(w *output.Worker, b *output.Batch, row int, withClass boo
 		set := func(name string, value any, stacks bool) {
 			b.Set(row, name, value, stacks && (isAskedFor || !o.KeepsApart))
 		}
-		if err := o.Decoders.Parse(field.Name, field.Data, reserve, set); err != nil {
+		if err := o.Decoders.Parse(field.Name, field.Data, b.Items[row].Seed, reserve, set); err != nil {
 			return output.InField(field.Name, err)
 		}
 		if field.Name == "npy" && !o.KeepsApart && b.Arrays != nil && len(b.Arrays[row]) > 0 {

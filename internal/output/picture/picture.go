@@ -121,8 +121,8 @@ func (o *Output) Tensors() (names []string) {
 func (o *Output) Cost(int64) output.Cost {
 	cost := output.Cost{IsSlow: true}
 	for _, t := range o.targets {
-		shape, _ := t.steps[0].FixedShape()
-		cost.Bytes += t.sampleBytes(&o.Config, shape)
+		shape, isFixed := t.steps[0].FixedShape()
+		cost.Bytes, cost.Varies = cost.Bytes+t.sampleBytes(&o.Config, shape), cost.Varies || !isFixed
 	}
 	return cost
 }

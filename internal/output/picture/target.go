@@ -29,8 +29,6 @@ func newTarget(c *Config, view View) (*target, error) {
 		return nil, fmt.Errorf("it must have from 1 to %d lists of steps", maxViews)
 	case c.decodesOnGPU() && c.IsSeen(t.name):
 		return nil, errors.New("a stage cannot read pictures that are decoded on the GPU; use --decode-on cpu")
-	case t.stacked && (c.IsSeen(t.name) || c.IsSeen(t.maskName())):
-		return nil, errors.New("a stage cannot read a tensor that holds several views of a sample")
 	}
 	erasures := 0
 	for i, text := range view.Steps {

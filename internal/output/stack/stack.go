@@ -1,13 +1,10 @@
-// Package stack is the output that makes a tensor of each value that is numbers. It pads arrays along their first axis.
+// Package stack is the output that makes a tensor of each value that is numbers. It pads arrays as their Layout says.
 package stack
 
 import (
-	"encoding/binary"
-	"fmt"
 	"slices"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/output"
 )
 
@@ -80,7 +77,7 @@ func (f *filler) check() error {
 
 func (f *filler) finish() error {
 	for _, model := range f.models {
-		if err := f.stack(f.batch, f.typed(f.batch, model)); err != nil {
+		if err := f.stack(f.typed(f.batch, model)); err != nil {
 			return err
 		}
 	}
@@ -98,7 +95,7 @@ func (o *Output) typed(b *output.Batch, model *output.NamedArray) *output.NamedA
 		return known.(*output.NamedArray)
 	}
 	if !isKnown && !isEmpty(model) {
-		o.known.Store(model.Name, &output.NamedArray{Name: model.Name, Array: output.Array{DType: model.DType, Shape: model.Shape}})
+		o.known.Store(model.Name, &output.NamedArray{Name: model.Name, LaidOut: output.LaidOut{Array: output.Array{DType: model.DType, Shape: model.Shape}, Layout: model.Layout}})
 	}
 	return model
 }
@@ -112,7 +109,7 @@ func find(arrays []output.NamedArray, name string) *output.NamedArray {
 
 func isEmpty(a *output.NamedArray) bool { return a != nil && len(a.Shape) > 0 && a.Shape[0] == 0 }
 
-// stacks allows two arrays to differ in their first axis alone. An empty one, such as the boxes of a picture that has
+// stacks allows two arrays to differ as their layout does. An empty one, such as the boxes of a picture that has
 // none, goes with any: NumPy makes floats of one axis of an empty list. nil is a sample's lack of an array.
 func stacks(a, b *output.NamedArray) bool {
 	switch {
@@ -120,8 +117,12 @@ func stacks(a, b *output.NamedArray) bool {
 		return a == b
 	case len(a.Shape) == 0 || len(b.Shape) == 0:
 		return a.DType == b.DType && len(a.Shape) == len(b.Shape)
+	case a.Layout&(output.PadsAll|output.NoLengths) == output.NoLengths:
+		return a.DType == b.DType && slices.Equal(a.Shape, b.Shape)
+	case isEmpty(a) || isEmpty(b):
+		return true
 	}
-	return isEmpty(a) || isEmpty(b) || (a.DType == b.DType && slices.Equal(a.Shape[1:], b.Shape[1:]))
+	return a.DType == b.DType && len(a.Shape) == len(b.Shape) && (a.Layout&output.PadsAll != 0 || slices.Equal(a.Shape[1:], b.Shape[1:]))
 }
 
 // usualArray returns an array of the kind that most good samples have under a name, or nil if most have none.
@@ -155,12 +156,18 @@ func rejectOthers(b *output.Batch, name string, model *output.NamedArray) bool {
 	for row, arrays := range b.Arrays[:len(b.Faults)] {
 		switch array := find(arrays, name); {
 		case b.Faults[row] != nil || stacks(array, model):
+		case (array == nil || model == nil) && hasOtherThanNumbers(b, name):
+			b.Fail(row, output.InField(name, output.Mismatchf("it is numbers in some samples of its batch and not in others (return one kind, or always put it in a list)")))
 		case array == nil:
 			b.Fail(row, output.Missing(name))
 		case model == nil:
 			b.Fail(row, output.InField(name, output.Mismatchf("most samples in its batch do not have it (leave it out with --fields, or batch it with a collate function)")))
 		case name == "audio":
 			b.Fail(row, output.Mismatchf("its audio of %v cannot be batched with the others' %v (add the audio step mono)", array.Array, model.Array))
+		case array.Layout&output.PadsAll != 0 || len(array.Shape) == 0:
+			b.Fail(row, output.InField(name, output.Mismatchf("%v cannot be batched with the others' %v (give them one type and as many axes, or put each in a list)", array.Array, model.Array)))
+		case array.Layout&output.NoLengths != 0:
+			b.Fail(row, output.InField(name, output.Mismatchf("%v cannot be batched with the others' %v (end the transform with a crop or a resize to one size)", array.Array, model.Array)))
 		default:
 			b.Fail(row, output.InField(name, output.Mismatchf("%v cannot be batched with the others' %v, as only the first axis is padded (make them alike in a stage, or batch them with a collate function)", array.Array, model.Array)))
 		}
@@ -168,68 +175,11 @@ func rejectOthers(b *output.Batch, name string, model *output.NamedArray) bool {
 	return model != nil
 }
 
-// stack pads arrays to the longest. It always gives their lengths too, so that all batches have the same tensors.
-func (o *Output) stack(b *output.Batch, model *output.NamedArray) error {
-	t := &output.Tensor{Name: model.Name, DType: model.DType, RowShape: slices.Clone(model.Shape), RowBytes: fields.ItemSize(model.DType)}
-	arrays := make([]*output.NamedArray, len(b.Faults))
-	for row := range arrays {
-		if b.Faults[row] == nil {
-			arrays[row] = find(b.Arrays[row], t.Name)
+func hasOtherThanNumbers(b *output.Batch, name string) bool {
+	for row := range b.Faults {
+		if _, has := b.Samples[row].Values[name]; has && find(b.Arrays[row], name) == nil {
+			return true
 		}
 	}
-	var lengths *output.Tensor
-	if len(t.RowShape) > 0 {
-		lengths, t.RowShape[0] = &output.Tensor{Name: t.Name + ".lengths", DType: "int64", RowBytes: 8}, 0
-		for _, array := range arrays {
-			if array != nil {
-				t.RowShape[0] = max(t.RowShape[0], array.Shape[0])
-			}
-		}
-	}
-	size := float64(t.RowBytes * len(b.Samples))
-	for _, length := range t.RowShape {
-		t.RowBytes, size = t.RowBytes*length, size*float64(length)
-	}
-	padding := size
-	for _, array := range arrays {
-		if array != nil {
-			padding -= float64(len(array.Data))
-		}
-	}
-	if size > float64(b.Budget.Ceiling) || padding > float64(b.MostValueBytes()) {
-		return b.Budget.TooSmall(int64(min(max(2*size, 4*padding), 1<<60)), fmt.Sprintf("two batches of %s, padded to %v", t.Name, t.RowShape), "lower --batch")
-	}
-	b.AwaitRoomForPadding(int64(padding))
-	err := b.Add(t)
-	if err == nil && lengths != nil {
-		err = b.Add(lengths)
-	}
-	for row := 0; row < len(arrays) && err == nil; row++ {
-		array := arrays[row]
-		if array == nil {
-			continue
-		}
-		data := array.Data[:len(array.Data)-array.Stuffing*fields.ItemSize(t.DType)]
-		if rest := t.Row(row)[copy(t.Row(row), data):]; len(rest) > 0 {
-			err = o.pad(t, rest)
-		}
-		if lengths != nil {
-			binary.NativeEndian.PutUint64(lengths.Row(row), uint64(array.Shape[0]-array.Stuffing))
-		}
-	}
-	return err
-}
-
-func (o *Output) pad(t *output.Tensor, rest []byte) error {
-	value := o.PadValues.Of(t.Name)
-	if value == 0 {
-		clear(rest)
-		return nil
-	}
-	element, ok := fields.EncodeNumber(t.DType, value)
-	if !ok {
-		return fmt.Errorf("%s is %s, which cannot be padded with %v (--pad-value takes a value for each tensor, as in %[1]s=0)", t.Name, t.DType, value)
-	}
-	output.Repeat(rest, element)
-	return nil
+	return false
 }

@@ -168,6 +168,10 @@ func (o *Output) result(w *output.Worker, b *output.Batch, row, number int) (any
 		return nil, err
 	}
 	rng := rand.New(seeded.New(b.Items[row].Seed, uint64(number))) //nolint:gosec // it must repeat
+	if s.source == fromTensor {
+		pixels, _ := output.AsArray(input)
+		defer b.Tensor(s.From).SetHostRow(row, pixels)
+	}
 	return output.CallUser(func() (any, error) { return s.run(input, rng) })
 }
 
@@ -179,8 +183,7 @@ func (o *Output) input(w *output.Worker, b *output.Batch, row int, s *Stage) (in
 	case fromSample:
 		return output.Public.Sample(output.Clone(sample)), nil
 	case fromTensor:
-		t := b.Tensor(s.From)
-		return output.Public.Array(output.Array{DType: t.HostRow.DType, Shape: slices.Clone(t.HostRow.Shape), Data: t.Row(row)}), nil
+		return output.Public.Array(b.Tensor(s.From).HostRowOf(row)), nil
 	}
 	field, data, has := output.Source(sample, s.From)
 	value, isParsed := sample.Values[s.From]
@@ -197,7 +200,7 @@ func (o *Output) input(w *output.Worker, b *output.Batch, row int, s *Stage) (in
 		return value, nil
 	}
 	has = false
-	if err = o.decoders.Parse(field, data, reserve, func(name string, value any, _ bool) {
+	if err = o.decoders.Parse(field, data, b.Items[row].Seed, reserve, func(name string, value any, _ bool) {
 		if name == s.From {
 			input, has = value, true
 		}

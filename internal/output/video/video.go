@@ -82,8 +82,8 @@ func (o *Output) Bucketed() (sizes [][2]int, field string) {
 // to what 1920x1080 takes. Each decoder reserves its real need.
 func (o *Output) Cost(sampleBytes int64) output.Cost {
 	const bytesPerStoredByte, mostDecoderBytes = 4, 48 << 20
-	shape, _ := o.steps.FixedShape()
-	return output.Cost{Bytes: o.clipBytes(shape), WorkerBytes: min(bytesPerStoredByte*sampleBytes, mostDecoderBytes), IsSlow: true}
+	shape, isFixed := o.steps.FixedShape()
+	return output.Cost{Bytes: o.clipBytes(shape), WorkerBytes: min(bytesPerStoredByte*sampleBytes, mostDecoderBytes), Varies: !isFixed, IsSlow: true}
 }
 
 // clipBytes is the host memory for one sample's frames.

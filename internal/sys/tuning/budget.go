@@ -32,6 +32,8 @@ type BatchSize struct {
 	SampleBytes, RowBytes int64
 	// WorkerBytes is what a worker holds while it decodes a row. Workers is their number, or 0 for one on each core.
 	WorkerBytes, Workers int64
+	// TakesOneWorker says that much of a batch's work falls to a single worker, so that each needs a batch of its own.
+	TakesOneWorker bool
 }
 
 // Stored is the size of a batch's samples before they are decoded.
@@ -65,6 +67,9 @@ func (b *Budget) InFlight() int64 { return int64(b.Prefetch + 1) }
 func (b *Budget) Plan(batch BatchSize) error {
 	// Every core needs a few rows to work on, and each batch ends with some work that only one core can do.
 	b.Batch, b.Prefetch = batch, min(max(3+b.cores/8, 2+4*b.cores/int(batch.Rows)), 32)
+	if batch.TakesOneWorker {
+		b.Prefetch = max(b.Prefetch, 2+cmp.Or(int(batch.Workers), b.cores))
+	}
 	overhead, forChunks := 3*b.IdleBytes(), min(b.Memory*2/3, 1<<30)
 	decoders := func() int64 {
 		return batch.WorkerBytes * min(cmp.Or(batch.Workers, int64(b.cores)), int64(b.Prefetch)*batch.Rows)

@@ -1,0 +1,217 @@
+"""The processes or threads that run the user's functions, for internal/libshardctl/workers.go.
+
+The processes are forks, as a DataLoader's workers are, so a function need not be picklable. They never call Go, which
+cannot run in a fork. Each has a socket for messages, and anonymous shared memory for arrays, which is no part of
+/dev/shm and ends with its last user.
+"""
+
+import atexit
+import contextlib
+import fcntl
+import gc
+import mmap
+import os
+import random
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import msgpack
+import numpy as np
+
+from . import _native, _wire
+from ._functions import Function
+
+_MOST_WORKERS = 64
+_SHARED_BYTES = 1 << 28  # only the pages that are used take up memory, and what does not fit goes through the socket
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+_HEADER_BYTES = 8
+_EXIT_WAIT_SECONDS = 5  # for calls under way on threads
+
+_lifelines: set[int] = set()  # the writing ends of pipes. When one closes, the kernel ends the process at the other
+_threads: "weakref.WeakKeyDictionary[threading.Thread, int]" = weakref.WeakKeyDictionary()  # and their readers' ids
+
+
+class Functions(list[Function]):
+    """A list that threads can refer to weakly, since a function may be a method of the loader's owner."""
+
+
+class Workers:
+    def __init__(self, reader_id: int) -> None:
+        self._reader_id, self._owner = reader_id, os.getpid()
+        self._memory: list[mmap.mmap] = []  # must last until Go has closed the reader
+        self._lifeline_by_pid: dict[int, int] = {}
+
+    def start(self, functions: Functions, count: int | None, as_processes: bool) -> None:
+        """Does nothing once they have been started."""
+        count = min(count or _native.cores(), _MOST_WORKERS) if functions else 0
+        while len(self._memory) < count:
+            memory = mmap.mmap(-1, _SHARED_BYTES, mmap.MAP_SHARED | mmap.MAP_ANON | _MAP_NORESERVE)
+            readers_end, workers_end = socket.socketpair()
+            for end in readers_end, workers_end:
+                end.settimeout(None)  # whatever default the program has set
+            if as_processes:
+                self._fork(functions, workers_end, memory)
+            else:
+                arguments = (weakref.ref(functions), workers_end, memory, False)
+                thread = threading.Thread(target=_serve, args=arguments, name="shardctl", daemon=True)
+                _threads[thread] = self._reader_id
+                thread.start()
+            self._memory.append(memory)
+            worker = {"Socket": readers_end.detach(), "Address": _wire.address_of(memory), "Size": _SHARED_BYTES}
+            _native.call("add_worker", self._reader_id, worker=worker)
+
+    def _fork(self, functions: Functions, connection: socket.socket, memory: mmap.mmap) -> None:
+        watched, lifeline = os.pipe()
+        _lifelines.add(lifeline)
+        _flush()  # or a process that prints would repeat what is in the buffer
+        with connection, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)  # Go's threads are not needed
+            pid = os.fork()
+            if pid == 0:
+                _run_process(functions, connection, memory, watched)
+        os.close(watched)
+        self._lifeline_by_pid[pid] = lifeline
+
+    def describe_ended(self) -> str:
+        """Says which process has ended, and how. Its socket closes a little before that can be known."""
+        for _ in range(100):
+            for pid in self._lifeline_by_pid:
+                with contextlib.suppress(ChildProcessError):
+                    ended, status = os.waitpid(pid, os.WNOHANG)
+                    if ended:
+                        _cut(self._lifeline_by_pid.pop(pid))
+                        return f"process {pid} {_describe_exit(os.waitstatus_to_exitcode(status))}"
+            time.sleep(0.01)
+        return "it is not known how"
+
+    def close(self) -> None:
+        """Kills the processes, so that closing never waits for a function that is stuck, and closes the reader."""
+        while self._lifeline_by_pid and os.getpid() == self._owner:
+            pid, lifeline = self._lifeline_by_pid.popitem()
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+            _cut(lifeline)
+        _closing.add(self)  # and stays there, with its memory, if Ctrl-C comes before Go is done
+        _native.close(self._reader_id)
+        _closing.remove(self)
+        self._memory.clear()
+
+
+_closing: set[Workers] = set()
+
+
+def _describe_exit(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "was killed by SIGKILL, as happens when memory runs out"
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+
+
+def _cut(lifeline: int) -> None:
+    _lifelines.remove(lifeline)
+    os.close(lifeline)
+
+
+def _cut_inherited_lifelines() -> None:
+    for lifeline in list(_lifelines):
+        _cut(lifeline)
+
+
+os.register_at_fork(after_in_child=_cut_inherited_lifelines)
+
+
+def _flush() -> None:
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # it may be None, or closed
+            stream.flush()
+
+
+def _run_process(functions: Functions, connection: socket.socket, memory: mmap.mmap, watched: int) -> NoReturn:
+    status = 1
+    try:
+        gc.freeze()  # what the parent left, such as tensors on a GPU, is not ours to free
+        crashes = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT, signal.SIGILL)
+        for handled in (signal.SIGTERM, signal.SIGIO, *crashes):
+            signal.signal(handled, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the loop, which may go on after it
+        signal.set_wakeup_fd(-1)
+        # SIGIO then ends this process when its parent dies, even while a function is stuck and holds the GIL.
+        fcntl.fcntl(watched, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+        if os.getppid() == _native.owner():
+            _prepare_libraries()
+            _serve(lambda: functions, connection, memory, True)
+        status = 0
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def _prepare_libraries() -> None:
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    if opencv := sys.modules.get("cv2"):
+        opencv.setNumThreads(0)
+    if albumentations := sys.modules.get("albumentations"):
+        # Each of its objects has generators of its own, which would repeat their numbers in every process.
+        generator = np.random.Generator(np.random.mtrand._rand._bit_generator)
+        for base in albumentations.BasicTransform, albumentations.BaseCompose:
+            base.random_generator = property(lambda _: generator, lambda *_: None)
+            base.py_random = property(lambda _: random, lambda *_: None)
+
+
+def _seed_globals(seed: int, function: Function) -> None:
+    """Each call has its own seed, so a run repeats and resumes exactly whichever process takes it."""
+    random.seed(seed)
+    # torch takes the low half, and would draw the same bits as NumPy. Saved states expect that of pictures.
+    np.random.seed(seed % 2**32 if function.description["Kind"] == "picture" else seed >> 32)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+def _serve(
+    find: Callable[[], Functions | None], connection: socket.socket, memory: mmap.mmap, is_process: bool
+) -> None:
+    """Answers groups of calls until the reader is closed."""
+    outbox = _wire.Outbox(memory)
+    with contextlib.suppress(ConnectionError), connection, connection.makefile("rb") as messages:
+        while (header := messages.read(_HEADER_BYTES)) and (functions := find()):
+            calls = _wire.unpack(messages.read(int.from_bytes(header, "little")))
+            outbox.clear()
+            replies = [msgpack.Packer().pack_array_header(len(calls))]
+            for number, seed, argument in calls:
+                if is_process:
+                    _seed_globals(seed, functions[number])
+                replies.append(_answer(functions[number], argument, seed, outbox))
+            del functions, calls, argument
+            if is_process:
+                _flush()
+            connection.sendall(b"".join([sum(map(len, replies)).to_bytes(_HEADER_BYTES, "little"), *replies]))
+
+
+def _answer(function: Function, argument: Any, seed: int, outbox: _wire.Outbox) -> bytes:
+    try:
+        reply: bytes = outbox.pack([function.call(argument, seed)])
+    except BaseException as error:  # whatever it is, the reader is waiting to hear of it
+        return _wire.pack(function.failure(error))
+    return reply
+
+
+@atexit.register
+def _end_threads() -> None:
+    """Python kills the threads that are left when it exits, and killing one inside torch aborts the process."""
+    running = {thread: id for thread, id in _threads.items() if thread.is_alive()}
+    for id in set(running.values()):
+        _native.close(id)
+    deadline = time.monotonic() + _EXIT_WAIT_SECONDS
+    for thread in running:
+        thread.join(deadline - time.monotonic())
