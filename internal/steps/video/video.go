@@ -22,9 +22,28 @@ type Clip struct {
 	// IgnoresRotation leaves the frames as they are stored.
 	IgnoresRotation bool
 
-	isSpread, startsFirst bool
-	stride                int
-	rate                  float64 // frames a second, or 0 for the video's own
+	isSpread bool
+	start    string // random, first or center; empty in a spread
+	stride   int
+	rate     float64 // frames a second, or 0 for the video's own
+}
+
+// IsRandom reports whether one video can give different frames.
+func (c *Clip) IsRandom() bool { return c.start == "random" }
+
+// String parses to the same clip. The decoded cache has it in its keys.
+func (c *Clip) String() string {
+	text := fmt.Sprintf("clip=%d:stride=%d:start=%s", c.Length, c.stride, c.start)
+	if c.isSpread {
+		text = fmt.Sprint("spread=", c.Length)
+	}
+	if c.rate > 0 {
+		text += fmt.Sprint(":fps=", c.rate)
+	}
+	if c.IgnoresRotation {
+		text += ",ignore-rotation"
+	}
+	return text
 }
 
 // Parse returns the clip, and the picture steps that follow it.
@@ -58,12 +77,17 @@ func choosesFrames(item string) bool {
 
 func (c *Clip) parse(parts []string) (err error) {
 	name, value, _ := strings.Cut(parts[0], "=")
-	if c.Length, err = strconv.Atoi(value); err != nil || c.Length < 1 || c.Length > maxLength {
+	c.Length, err = strconv.Atoi(value)
+	c.isSpread = name == "spread"
+	switch {
+	case err != nil || c.Length < 1 || c.Length > maxLength:
 		return fmt.Errorf("it needs a number of frames from 1 to %d, as in %s=16", maxLength, name)
-	}
-	if c.isSpread = name == "spread"; c.isSpread && len(parts) > 1 {
+	case c.isSpread && len(parts) > 1:
 		return errors.New("it takes no options")
+	case c.isSpread:
+		return nil
 	}
+	c.stride, c.start = 1, "random"
 	isGiven := map[string]bool{}
 	for _, part := range parts[1:] {
 		name, value, _ := strings.Cut(part, "=")
@@ -75,23 +99,25 @@ func (c *Clip) parse(parts []string) (err error) {
 			return err
 		}
 	}
-	c.stride = cmp.Or(c.stride, 1)
 	return nil
 }
 
 func (c *Clip) parseOption(name, value string) (err error) {
 	switch name {
 	case "stride":
-		if c.stride, err = strconv.Atoi(value); err != nil || c.stride < 1 || c.stride > 100_000 {
+		c.stride, err = strconv.Atoi(value)
+		if err != nil || c.stride < 1 || c.stride > 100_000 {
 			return errors.New("the option stride needs a whole number from 1 to 100000")
 		}
 	case "fps":
-		if c.rate, err = strconv.ParseFloat(value, 64); err != nil || !(c.rate >= 0.001 && c.rate <= 1000) {
+		c.rate, err = strconv.ParseFloat(value, 64)
+		if err != nil || !(c.rate >= 0.001 && c.rate <= 1000) {
 			return errors.New("the option fps needs a number from 0.001 to 1000")
 		}
 	case "start":
-		if c.startsFirst = value == "first"; !c.startsFirst && value != "random" {
-			return errors.New("the option start needs random or first")
+		c.start = value
+		if value != "random" && value != "first" && value != "center" {
+			return errors.New("the option start needs random, first or center")
 		}
 	default:
 		return fmt.Errorf("unknown option %q (its options are stride, fps and start)", name)
@@ -111,8 +137,12 @@ func (c *Clip) Draw(numbers []int, times []float64, end float64, random *seeded.
 		starts = sort.SearchFloat64s(times, end-float64(reach)/c.rate-timeRounding)
 	}
 	first := 0
-	if !c.isSpread && !c.startsFirst && starts > 1 {
+	switch {
+	case starts <= 1:
+	case c.IsRandom():
 		first = int(random.Below(int64(starts)))
+	case c.start == "center":
+		first = (starts - 1) / 2
 	}
 	for i := range c.Length {
 		number := min(first+i*c.stride, last)

@@ -28,6 +28,10 @@ func TestEveryClipThatFitsIsDrawnAndNoOther(t *testing.T) {
 		{"clip=3", thirtyASecond(5), "[[0 1 2] [1 2 3] [2 3 4]]"},
 		{"clip=3:stride=4", thirtyASecond(10), "[[0 4 8] [1 5 9]]"},
 		{"clip=3:stride=4:start=first", thirtyASecond(99), "[[0 4 8]]"},
+		{"clip=4:start=center", thirtyASecond(10), "[[3 4 5 6]]"},
+		{"clip=2:stride=4:start=center", thirtyASecond(10), "[[2 6]]"},
+		{"clip=3:fps=10:start=center", thirtyASecond(31), "[[12 15 18]]"},
+		{"clip=4:stride=9:start=center", thirtyASecond(4), "[[0 3 3 3]]"},
 		{"clip=4:stride=2", thirtyASecond(4), "[[0 2 3 3]]"},
 		{"clip=2", thirtyASecond(1), "[[0 0]]"},
 		{"clip=3:fps=10", thirtyASecond(9), "[[0 3 6] [1 4 7] [2 5 8]]"},
@@ -41,6 +45,8 @@ func TestEveryClipThatFitsIsDrawnAndNoOther(t *testing.T) {
 	} {
 		clip, _, err := Parse(c.steps)
 		check.NoError(t, err)
+		again, _, err := Parse(clip.String())
+		check.True(t, err == nil && again == clip, "%s is spelled %s: %v", c.steps, &clip, err)
 		seen, last := map[string]bool{}, len(c.times)-1
 		for seed := range uint64(100) {
 			seen[fmt.Sprint(clip.Draw(nil, c.times[:last], c.times[last], seeded.New(seed)))] = true
@@ -52,7 +58,7 @@ func TestEveryClipThatFitsIsDrawnAndNoOther(t *testing.T) {
 func TestMistakesAreNamed(t *testing.T) {
 	for steps, want := range map[string]string{
 		"resize=224,clip=8": "begin them with clip", "clip": "as in clip=16", "spread=0": "from 1 to 4096", "clip=8,spread=8": "keep one",
-		"clip=8:stride=0": "stride needs", "clip=8:fps=NaN": "fps needs", "clip=8:start=last": "random or first",
+		"clip=8:stride=0": "stride needs", "clip=8:fps=NaN": "fps needs", "clip=8:start=last": "random, first or center",
 		"clip=8:step=2": "stride, fps and start", "clip=8:fps=1:fps=2": "twice", "spread=8:stride=2": "no options",
 	} {
 		_, _, err := Parse(steps)
