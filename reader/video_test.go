@@ -3,11 +3,14 @@ package reader
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"image"
 	"image/png"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -146,8 +149,77 @@ func TestVideoMistakes(t *testing.T) {
 	for want, opts := range map[string]Options{
 		"begin them with clip": {Video: "resize=224"}, "did you mean flip": {Video: "clip=2,flop"}, "with ignore-rotation": {Video: "clip=2,ignore-rotation,bucket=256"},
 		"add that to the video steps": {Video: "clip=2", Mean: []float32{1}}, "need --image": {Video: "clip=2", Mask: "png"},
+		"use clip=T:start=center": {Video: "clip=2,resize=8", CacheDecoded: true}, "whole decoded video": {Video: "spread=2,flip", CacheDecoded: true},
 	} {
 		_, err := Open(t.Context(), source, opts)
 		check.ErrorContains(t, err, want)
 	}
+}
+
+func TestClipsAreTheSameWithTheDecodedCacheOffColdOrWarm(t *testing.T) {
+	needSound(t)
+	f := videos.NewFolder(t)
+	f.Make(videos.Scenes + " " + videos.Tone + " -t 2 -c:v libx264 -g 12 -bf 3 a.mp4")
+	f.Put("list.txt", []byte("file a.mp4\nfile a.mp4\n"))
+	source, _ := fixture.Files{
+		"cut.mp4": f.Make("-ss 0.7 -i a.mp4 -t 1 -c copy cut.mp4"), "end.mkv": f.Make("-i a.mp4 -ss 0.4 -c copy end.mkv"),
+		"joined.mp4": f.Make("-f concat -i list.txt -c copy joined.mp4"), "short.mp4": f.Make("-i a.mp4 -t 0.1 short.mp4"),
+		"turned.mp4": f.Make("-i a.mp4 -c copy -bsf:v h264_metadata=display_orientation=insert:rotate=90 turned.mp4"),
+		"dubbed.ts":  f.Make("-ss 0.7 -i a.mp4 -an -c copy dubbed.ts"), "dubbed.flac": f.Make("-i a.mp4 -vn dubbed.flac"),
+		"broken.mp4": []byte("not a video"),
+	}.Pack(t, "", writer.Options{})
+	for _, opts := range []Options{
+		{Video: "clip=4:stride=2:start=center," + keptSteps, Audio: "mono,resample=16000,random-crop=100ms", BatchSize: 3},
+		{Video: "spread=5,grey,resize=20,center-crop=16,flip,normalize,erase", Audio: "random-crop=50ms", BatchSize: 3},
+		{Video: "clip=3:fps=60:start=first,resize=24,color-jitter=0.4", Audio: "decode", BatchSize: 1},
+		{Video: "clip=2:start=center,ignore-rotation,resize=24", BatchSize: 3},
+	} {
+		t.Run(opts.Video, func(t *testing.T) {
+			opts.Geometry, opts.SkipBad, opts.MaxBadShare, opts.Padding, opts.Epochs = true, true, 1, PaddingDrop, 2
+			plain := open(t, source, opts)
+			want := [][]map[string]string{tensorsOf(t, plain), tensorsOf(t, plain)}
+			results := int64(6) // all but the broken one
+			if opts.Audio != "" {
+				results *= 2
+			}
+			opts.CacheDecoded, opts.CacheDir = true, t.TempDir()
+			for _, where := range []string{"cold", "warm", "memory"} {
+				opts.DecodedMemory = map[string]int64{"memory": 64 << 20}[where]
+				r := open(t, source, opts)
+				for epoch := range want {
+					check.True(t, reflect.DeepEqual(tensorsOf(t, r), want[epoch]), "%s: epoch %d differs", where, epoch)
+					check.True(t, where != "warm" || r.Stats().DecodedHits == results, "%d hits in epoch %d", r.Stats().DecodedHits, epoch)
+				}
+				check.NoError(t, r.Close())
+			}
+		})
+	}
+}
+
+func TestAKeptClipNeedsNoDecoder(t *testing.T) {
+	large := videos.NewFolder(t).Make("-f lavfi -i color=s=7680x4320 -frames:v 2 -c:v libx264 -preset ultrafast large.ts")
+	source, _ := fixture.Files{"a.video": large}.Pack(t, "", writer.Options{})
+	opts := Options{Video: "clip=1:start=first,resize=9", BatchSize: 1, Epochs: 1, Memory: 128 << 20, CacheDecoded: true, CacheDir: t.TempDir()}
+	check.ErrorContains(t, epochError(t, open(t, source, opts)), "too small for a decoder")
+	roomy := opts
+	roomy.Memory = 4 << 30
+	want := tensorsOf(t, open(t, source, roomy))
+	check.Equal(t, tensorsOf(t, open(t, source, opts)), want)
+	for _, opts.Video = range []string{"clip=1:start=center,resize=9", "clip=1:start=first,resize=10", "clip=1:start=first,ignore-rotation,resize=9"} {
+		check.ErrorContains(t, epochError(t, open(t, source, opts)), "too small for a decoder")
+	}
+}
+
+func TestTheFormatOfAKeptClip(t *testing.T) {
+	f := videos.NewFolder(t)
+	f.Put("a.rgb", []byte("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-*/=<>()!"))
+	source, _ := fixture.Files{"a.mov": f.Make("-f rawvideo -pix_fmt rgb24 -s 3x2 -r 4 -i a.rgb -c:v png a.mov")}.Pack(t, "", writer.Options{})
+	cache := t.TempDir()
+	tensorsOf(t, open(t, source, Options{Video: "clip=3:fps=8:start=center,center-crop=1x2,flip", Epochs: 1, CacheDecoded: true, CacheDir: cache}))
+	paths, _ := keptEntries(t, cache)
+	check.Equal(t, len(paths), 1)
+	entry, err := os.ReadFile(paths[0])
+	check.NoError(t, err)
+	// The checksum covers the entry's name, which has FFmpeg's version.
+	check.Golden(t, "cache/video-v1.txt", []byte(hex.Dump(entry[:len(entry)-4])))
 }

@@ -28,9 +28,13 @@ type Decoder struct {
 // drawing is the operations of one view.
 type drawing struct {
 	steps.Drawing
-	fixed int // how many come from the steps before the first random one
-	end   int // how many are to be run, which is all but a flip that is left to the caller
+	origin Origin
+	fixed  int // how many come from the steps before the first random one
+	end    int // how many are to be run, which is all but a flip that is left to the caller
 }
+
+// keptShape is that of the picture after the fixed operations, which there must be.
+func (d *drawing) keptShape() Shape { return d.Ops[d.fixed-1].To }
 
 // keptResult is the picture after the steps that several views, or several epochs, have in common.
 type keptResult struct {
@@ -118,7 +122,7 @@ func (d *Decoder) draw(view int, origin Origin, row *Row) error {
 	}
 	row.upright = Shape(origin.Upright())
 	drawn.Reset(row.upright)
-	drawn.Bucket = row.Shape
+	drawn.origin, drawn.Bucket = origin, row.Shape
 	if s.fixed != nil {
 		s.fixed.Draw(&drawn.Drawing)
 	}
@@ -146,10 +150,10 @@ func (d *Decoder) decodePictures(group []int, rows []Row, header picture.Header,
 	keepsAny := false
 	for _, view := range group {
 		if kept := d.keptFor(view, cache); kept == nil {
-			d.addWholeView(view, &rows[view], header.Origin)
+			d.addWholeView(view, rows[view].Pixels)
 		} else if kept.pixels == nil {
 			keepsAny = true
-			d.findKept(kept, view, rows[view].Picture, header.Origin, cache)
+			d.findKept(kept, view, rows[view].Picture, cache)
 		}
 	}
 	err := d.runJobs(data, header, s.colors())
@@ -158,7 +162,7 @@ func (d *Decoder) decodePictures(group []int, rows []Row, header picture.Header,
 		// without a cache.
 		d.jobs = d.jobs[:0]
 		for _, view := range group {
-			d.addWholeView(view, &rows[view], header.Origin)
+			d.addWholeView(view, rows[view].Pixels)
 		}
 		return d.runJobs(data, header, s.colors())
 	}
@@ -182,7 +186,7 @@ func (d *Decoder) planPictures(group []int, rows []Row, header picture.Header, c
 	}
 	for _, view := range group {
 		if kept := d.keptFor(view, cache); isKept(view) && kept.pixels == nil {
-			d.findKept(kept, view, rows[view].Picture, header.Origin, cache)
+			d.findKept(kept, view, rows[view].Picture, cache)
 		}
 	}
 	if d.runJobs(data, header, s.colors()) != nil {
@@ -192,7 +196,7 @@ func (d *Decoder) planPictures(group []int, rows []Row, header picture.Header, c
 		drawn, j, plan := &d.drawings[view], &d.plans[view], Plan{Channels: s.Channels()}
 		if isKept(view) {
 			d.putIfNew(view, cache)
-			plan.Pixels, plan.Shape = d.keptFor(view, cache).pixels, drawn.Ops[drawn.fixed-1].To
+			plan.Pixels, plan.Shape = d.keptFor(view, cache).pixels, drawn.keptShape()
 			j.plan(nil, Origin{Shape: picture.Shape(plan.Shape)}, drawn.Ops[drawn.fixed:drawn.end], 0)
 		} else {
 			plan.JPEG, plan.Shape = data, Shape(header.Shape)
@@ -225,31 +229,36 @@ func (d *Decoder) addJob(dst []byte, origin Origin, ops []steps.Op, fixed int) *
 	return j
 }
 
-func (d *Decoder) addWholeView(view int, row *Row, origin Origin) {
+func (d *Decoder) addWholeView(view int, dst []byte) *job {
 	drawn := &d.drawings[view]
-	d.addJob(row.Pixels, origin, drawn.Ops[:drawn.end], drawn.fixed)
+	return d.addJob(dst, drawn.origin, drawn.Ops[:drawn.end], drawn.fixed)
+}
+
+func (d *Decoder) addKeptPart(view int, dst []byte) *job {
+	drawn := &d.drawings[view]
+	return d.addJob(dst, drawn.origin, drawn.Ops[:drawn.fixed], drawn.fixed)
 }
 
 // findKept takes a result from the cache, or else adds the job that makes it.
-func (d *Decoder) findKept(kept *keptResult, view int, file File, origin Origin, cache Cache) {
-	ops := d.drawings[view].Ops[:d.drawings[view].fixed]
-	size, isFound := d.views.steps[view].Bytes(ops[len(ops)-1].To), false
+func (d *Decoder) findKept(kept *keptResult, view int, file File, cache Cache) {
+	drawn := &d.drawings[view]
+	size, isFound := d.views.steps[view].Bytes(drawn.keptShape()), false
 	if cache != nil {
-		kept.pixels, isFound = cache.Get(d.views.keptOf[view], file, origin, size)
+		kept.pixels, isFound = cache.Get(d.views.keptOf[view], file, drawn.origin, size)
 		kept.isNew = !isFound
 	} else {
 		kept.memory = grow(kept.memory, size)
 		kept.pixels = kept.memory
 	}
 	if !isFound {
-		d.addJob(kept.pixels, origin, ops, len(ops))
+		d.addKeptPart(view, kept.pixels)
 	}
 }
 
 // finish runs a view's remaining operations on a kept result, which it only reads.
 func (d *Decoder) finish(view int, dst, kept []byte) {
 	drawn, channels := &d.drawings[view], d.views.steps[view].Channels()
-	shape := drawn.Ops[drawn.fixed-1].To
+	shape := drawn.keptShape()
 	d.jobs = d.jobs[:0]
 	j := d.addJob(dst, Origin{Shape: picture.Shape(shape)}, drawn.Ops[drawn.fixed:drawn.end], 0)
 	j.setFilters(1)

@@ -1,8 +1,6 @@
 package decode
 
 import (
-	"fmt"
-
 	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
@@ -10,22 +8,30 @@ import (
 // BeginClip draws the operations of the decoder's one view, once for all the frames of a clip. It reads the row's Shape
 // and LeavesFlip, and sets what DecodeViews would but for the pixels.
 func (d *Decoder) BeginClip(origin Origin, row *Row, random *seeded.Rand) error {
-	if shape, err := d.views.steps[0].ShapeFor(origin); err == nil && shape != row.Shape && !d.views.steps[0].hasBucket {
-		return fmt.Errorf("the frames come out as %v and others in their batch as %v; end the video steps with a crop, such as center-crop=224", shape, row.Shape)
-	}
 	d.drawings[0].Rand = *random
-	if err := d.draw(0, origin, row); err != nil {
-		return err
-	}
-	d.jobs = d.jobs[:0]
-	d.addWholeView(0, row, origin)
-	return nil
+	return d.draw(0, origin, row)
 }
 
 // RenderFrame runs those operations on a whole frame in RGB, which it may overwrite.
 func (d *Decoder) RenderFrame(dst []byte, frame picture.Pixels) {
-	j, channels := &d.jobs[0], d.views.steps[0].Channels()
-	j.dst = dst
+	d.forgetSample()
+	d.runOnFrame(d.addWholeView(0, dst), frame)
+}
+
+// KeepFrame is RenderFrame for only the steps that Steps.Split returns.
+func (d *Decoder) KeepFrame(dst []byte, frame picture.Pixels) {
+	d.forgetSample()
+	d.runOnFrame(d.addKeptPart(0, dst), frame)
+}
+
+// FinishFrame goes on from a result of KeepFrame to that of RenderFrame.
+func (d *Decoder) FinishFrame(dst, kept []byte) { d.finish(0, dst, kept) }
+
+// KeptBytes is the length of a result of KeepFrame.
+func (d *Decoder) KeptBytes() int { return d.views.steps[0].Bytes(d.drawings[0].keptShape()) }
+
+func (d *Decoder) runOnFrame(j *job, frame picture.Pixels) {
+	channels := d.views.steps[0].Channels()
 	j.setFilters(1)
 	for y := j.y.from; channels == 1 && y < j.y.to; y++ {
 		row := frame.Data[y*frame.Stride:]

@@ -3,7 +3,6 @@
 package decode
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/shardctl/shardctl/internal/codec/picture"
@@ -16,6 +15,8 @@ type Shape = steps.Shape
 // Steps is a parsed list of image steps. Normalizing and erasing are left to the caller, so pixels here are bytes.
 type Steps struct {
 	*steps.List
+	// Kind is what messages call the steps: "image", unless the caller sets another.
+	Kind        string
 	fixed, rest *steps.List // see List.Split
 	hasBucket   bool
 }
@@ -42,13 +43,13 @@ func (s *Steps) BucketSizes() (sizes [][2]int) {
 
 func newSteps(list *steps.List) *Steps {
 	fixed, rest := list.Split()
-	return &Steps{list, fixed, rest, list.Buckets() != nil}
+	return &Steps{list, "image", fixed, rest, list.Buckets() != nil}
 }
 
 // Split returns the steps before the first random one, whose result a cache may keep.
 func (s *Steps) Split() (kept *Steps, err error) {
 	if s.fixed == nil {
-		return nil, errors.New("the image steps have nothing to keep but the whole decoded picture, which is many times the size of its file; put a resize first, as in resize=256,random-resized-crop=224,flip")
+		return nil, fmt.Errorf("the %s steps have nothing to keep but the whole decoded %[1]s, which is many times the size of its file; put a resize first, as in resize=256,random-resized-crop=224,flip", s.Kind)
 	}
 	return newSteps(s.fixed), nil
 }
@@ -103,7 +104,7 @@ func (s *Steps) ShapeOf(data []byte) (Shape, error) {
 func (s *Steps) checkShape(origin Origin, want Shape) error {
 	got, err := s.ShapeFor(origin)
 	if err == nil && got != want && !s.hasBucket {
-		return fmt.Errorf("the picture comes out as %v and others in its batch as %v; end the image steps with a crop, such as center-crop=224", got, want)
+		return fmt.Errorf("the %s comes out as %v and others in its batch as %v; end the %[1]s steps with a crop, such as center-crop=224", s.Kind, got, want)
 	}
 	return err
 }

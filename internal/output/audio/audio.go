@@ -35,6 +35,8 @@ type Config struct {
 	Steps string
 	// Clip, unless nil, tells of the video clip that a worker has just made.
 	Clip func(w *output.Worker) output.Span
+	// ClipIsRandom says that each epoch has another clip.
+	ClipIsRandom bool
 }
 
 // Output implements output.Media and output.Cacher.
@@ -56,7 +58,8 @@ func New(c Config) (output.Media, error) {
 	if rate := list.Rate(); list.Features == "log-mel" && rate != 0 && rate != mel.WhisperRate {
 		return nil, fmt.Errorf("audio step log-mel is Whisper's, which needs resample=%d and not %d (fbank takes any rate)", mel.WhisperRate, rate)
 	}
-	if err = sound.LoadDecoder(); err == nil && list.Resamples() {
+	err = sound.LoadDecoder()
+	if err == nil && list.Resamples() {
 		err = sound.LoadResampler()
 	}
 	if err != nil {
@@ -70,13 +73,8 @@ func New(c Config) (output.Media, error) {
 // Tensors implements output.Media. There are none, since stages read the sound as a value.
 func (o *Output) Tensors() []string { return nil }
 
-// CanCache implements output.Cacher.
-func (o *Output) CanCache() (bool, error) {
-	if o.Clip != nil {
-		return false, errors.New("the sound of a video clip cannot be cached")
-	}
-	return true, nil
-}
+// CanCache implements output.Cacher. It is for the video's output to say why a random clip cannot be cached.
+func (o *Output) CanCache() (bool, error) { return !o.ClipIsRandom, nil }
 
 // UseCache implements output.Cacher.
 func (o *Output) UseCache(cache *output.DecodedCache) {
@@ -157,7 +155,11 @@ func (o *Output) signalOf(w *output.Worker, b *output.Batch, row int, file []byt
 	var entry output.Entry
 	caches := o.cache != nil && !b.IsStandIn()
 	if caches {
-		entry = o.cache.Entry(b.Items[row], 0, "", file, false)
+		part := ""
+		if o.Clip != nil {
+			part = fmt.Sprint(clip.From, clip.To)
+		}
+		entry = o.cache.Entry(b.Items[row], 0, part, file, false)
 		if kept, isFound := parseEntry(entry.Get(w, &w.Scratch)); isFound {
 			return r.run(o.rest, kept.source(), rng, reserve)
 		}
@@ -174,15 +176,19 @@ func (o *Output) signalOf(w *output.Worker, b *output.Batch, row int, file []byt
 	// What is kept lives only while the worker is at the sample. It may take a small part of the memory, unreserved.
 	const shareOfValues = 8
 	keptValues := o.fixed.Longest(float64(s.Frames)/float64(s.Rate)) * float64(from.channels*max(s.Rate, o.fixed.Rate()))
-	if !caches || keptValues > float64(min(mostCachedValues, b.MostValueBytes()/4/shareOfValues)) {
+	// A lossy decoder gives slightly other values after a seek, so a clip that could be cached is read in one way.
+	makesKept := caches || (o.Clip != nil && !o.ClipIsRandom)
+	if !makesKept || keptValues > float64(min(mostCachedValues, b.MostValueBytes()/4/shareOfValues)) {
 		return r.run(o.all, from, rng, reserve)
 	}
 	kept, err := r.run(o.fixed, from, rng, func(int64) error { return nil })
 	if err != nil {
 		return signal{}, err
 	}
-	w.Scratch = appendEntry(w.Scratch[:0], kept)
-	entry.Put(w, w.Scratch)
+	if caches {
+		w.Scratch = appendEntry(w.Scratch[:0], kept)
+		entry.Put(w, w.Scratch)
+	}
 	return r.run(o.rest, kept.source(), rng, reserve)
 }
 

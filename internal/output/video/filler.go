@@ -1,22 +1,15 @@
 package video
 
 import (
-	"cmp"
-	"encoding/binary"
+	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
-	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/convert"
-	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
-
-// ownDraws keeps a clip's random draws apart from those of the sample's pictures and sound.
-const ownDraws = 0x766964656f
 
 // filler is the output's state for one batch.
 type filler struct {
@@ -29,7 +22,8 @@ type filler struct {
 
 // Begin implements output.Output.
 func (o *Output) Begin(b *output.Batch) (_ output.Filler, err error) {
-	f, length := &filler{Output: o, batch: b, shape: o.shapeOf(b)}, o.clip.Length
+	f, length := &filler{Output: o, batch: b}, o.clip.Length
+	f.shape = f.shapeOf(b)
 	if size := o.clipBytes(f.shape) * int64(len(b.Samples)); size > b.Budget.Ceiling {
 		return output.Filler{}, b.Budget.TooSmall(2*size, fmt.Sprintf("two batches of clips of %v", f.shape), "lower --batch")
 	}
@@ -42,12 +36,10 @@ func (o *Output) Begin(b *output.Batch) (_ output.Filler, err error) {
 		f.pixels.RowShape = []int{length, result.Channels, result.Height, result.Width}
 	}
 	if o.converts {
-		if f.pixels.Buffer, err = b.Pool.GetPictures(result); err != nil {
-			return output.Filler{}, err
-		}
+		f.pixels.Buffer, err = b.Pool.GetPictures(result)
 	}
-	if err = b.Add(f.pixels); err == nil {
-		err = b.Add(f.frames)
+	if err == nil {
+		err = errors.Join(b.Add(f.pixels), b.Add(f.frames))
 	}
 	if o.Geometry && err == nil {
 		f.geometry, err = convert.AddGeometry(b, Name, 0)
@@ -56,77 +48,45 @@ func (o *Output) Begin(b *output.Batch) (_ output.Filler, err error) {
 }
 
 // shapeOf is the shape that the steps fix, or else that of the batch's first sound video.
-func (o *Output) shapeOf(b *output.Batch) decode.Shape {
-	if o.steps.HasBucket() && b.Bucket != [2]int{} {
+func (f *filler) shapeOf(b *output.Batch) decode.Shape {
+	if f.steps.HasBucket() && b.Bucket != [2]int{} {
 		return decode.Shape{Width: b.Bucket[0], Height: b.Bucket[1]}
 	}
-	if shape, isFixed := o.steps.FixedShape(); isFixed {
+	if shape, isFixed := f.steps.FixedShape(); isFixed {
 		return shape
 	}
+	row := 0
 	for sample := range b.Peek() {
-		file, _ := o.videoOf(sample) // a sample without one gives no bytes, which Probe refuses
-		room := b.NewRoom()
-		info, err := ffmpeg.Probe(file.Data, room.Resize)
-		room.Release()
+		for sample != &b.Samples[row] { // Peek leaves out bad samples
+			row++
+		}
+		origin, err := f.peekAt(row)
 		if err != nil {
 			continue
 		}
-		if shape, err := o.steps.ShapeFor(o.originOf(&info)); err == nil {
+		if shape, err := f.steps.ShapeFor(origin); err == nil {
 			return shape
 		}
 	}
 	return decode.Shape{Width: 1, Height: 1}
 }
 
-// worker is what a goroutine keeps between samples, and what it knows of the last one's clip.
-type worker struct {
-	decoder *decode.Decoder
-	drawn   decode.Row
-	span    output.Span
-}
-
-func (o *Output) workerOf(w *output.Worker) *worker {
-	return output.Local(w, o, func() *worker { return &worker{decoder: decode.NewDecoder(o.steps, nil)} })
-}
-
-func (f *filler) decode(shared *output.Worker, row int) error {
-	w, sample := f.workerOf(shared), &f.batch.Samples[row]
-	file, err := f.videoOf(sample)
+// peekAt finds the size of a row's video, from the decoded cache if it can.
+func (f *filler) peekAt(row int) (decode.Origin, error) {
+	file, err := f.videoOf(&f.batch.Samples[row])
 	if err != nil {
-		return err
+		return decode.Origin{}, err
 	}
-	w.span.Field, sample.Decoded = file.Name, cmp.Or(sample.Decoded, file.Name)
-	return output.InField(file.Name, f.decodeClip(w, row, file.Data))
-}
-
-func (f *filler) decodeClip(w *worker, row int, data []byte) error {
+	if entry := f.entryOf(row, file.Data); entry != nil {
+		var w output.Worker
+		if c, kept := parseEntry(entry.Peek(&w, &w.Scratch), f.clip.Length); kept != nil {
+			return c.origin, nil
+		}
+	}
 	room := f.batch.NewRoom()
 	defer room.Release()
-	video, err := ffmpeg.OpenVideo(data, room.Resize)
-	if err != nil {
-		return err
-	}
-	defer video.Close()
-	random, origin := seeded.New(f.batch.Items[row].Seed, ownDraws), f.originOf(&video.Info)
-	numbers := f.clip.Draw(make([]int, 0, f.clip.Length), video.Times, video.End, random)
-	w.span.From, w.span.To, w.span.Zero = video.Times[numbers[0]], video.EndOf(numbers[len(numbers)-1]), video.Zero
-	w.drawn = decode.Row{Shape: f.shape, LeavesFlip: f.converts && !f.IsSeen}
-	if err := w.decoder.BeginClip(origin, &w.drawn, random); err != nil {
-		return output.Mismatch{Err: err}
-	}
-	f.geometry.Set(0, row, &w.drawn)
-	for i, number := range numbers {
-		binary.NativeEndian.PutUint64(f.frames.Row(row)[8*i:], uint64(number))
-	}
-	distinct, clip, size := slices.Compact(slices.Clone(numbers)), f.pixels.Row(row), f.steps.Bytes(f.shape)
-	return video.Read(distinct, func(place int, frame picture.Pixels) {
-		first, _ := slices.BinarySearch(numbers, distinct[place])
-		result := clip[first*size:][:size:size]
-		w.decoder.RenderFrame(result, frame)
-		for repeat := first + 1; repeat < len(numbers) && numbers[repeat] == numbers[first]; repeat++ {
-			copy(clip[repeat*size:], result)
-		}
-	})
+	info, err := ffmpeg.Probe(file.Data, room.Resize)
+	return f.originOf(&info), err
 }
 
 // convert hands a clip's frames to the conversion, with the flip and the erasures that were left to it.

@@ -29,7 +29,7 @@ type Config struct {
 	OnHost bool
 }
 
-// Output implements output.Media.
+// Output implements output.Media and output.Cacher.
 type Output struct {
 	Config
 	clip  clips.Clip
@@ -37,6 +37,7 @@ type Output struct {
 	// result is the conversion, but for the sizes. Frames that need none go in a plain buffer.
 	result   gpuupload.Pictures
 	converts bool
+	cache    *output.Results
 }
 
 // New returns nil where videos stay bytes.
@@ -48,17 +49,20 @@ func New(c Config) (output.Media, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &Output{Config: c, clip: clip}
-	if o.steps, err = decode.ParseSteps(pictureSteps); err != nil {
+	steps, err := decode.ParseSteps(pictureSteps)
+	if err != nil {
 		return nil, fmt.Errorf("--video: %w", err)
 	}
+	steps.Kind = Name
+	o := &Output{Config: c, clip: clip, steps: steps}
 	if (c.Mean != nil || c.Std != nil) && !o.steps.Normalizes() && !c.HasPictures {
 		return nil, errors.New("a mean and a deviation are for the step normalize, so add that to the video steps")
 	}
 	if clip.IgnoresRotation && o.steps.HasBucket() {
 		return nil, errors.New("buckets are planned from the upright videos' sizes, so the step bucket does not go with ignore-rotation")
 	}
-	if o.result, err = c.For(o.steps); err != nil {
+	o.result, err = c.For(o.steps)
+	if err != nil {
 		return nil, err
 	}
 	o.result.Erasures = o.steps.MaxErasures()
