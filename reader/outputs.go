@@ -59,7 +59,7 @@ var media = []func(o *Options, earlier []output.Output) (output.Media, error){
 		config := audio.Config{Steps: o.Audio}
 		for _, each := range earlier {
 			if clips, isVideo := each.(*video.Output); isVideo {
-				config.Clip = clips.LastClip
+				config.Clip, config.ClipIsRandom = clips.LastClip, clips.IsRandom()
 			}
 		}
 		return audio.New(config)
@@ -224,13 +224,13 @@ func (out *outputs) findCached() error {
 	}
 	switch {
 	case out.cached == nil && refusal == nil:
-		return errors.New("--cache-decoded has nothing to keep: it needs --image, --audio or a deterministic stage")
+		return errors.New("--cache-decoded has nothing to keep: it needs --image, --audio, --video or a deterministic stage")
 	case out.cached == nil:
 		return refusal
 	case o.CacheDir == CacheOff && o.DecodedMemory == 0:
 		return errors.New("--cache-decoded needs a cache, or --decoded-memory SIZE")
 	case refusal != nil:
-		o.Logger.Warn(fmt.Sprintf("only the stages' results are cached: %v", refusal))
+		o.Logger.Warn(fmt.Sprintf("some results are not cached: %v", refusal))
 	}
 	return nil
 }

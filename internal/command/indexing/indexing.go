@@ -44,6 +44,7 @@ type set struct {
 	place, index dataset.Place
 	lock         *publish.Lock // on index
 	classes      []string
+	namedIn      string // the manifest that classes are from
 	old, entries map[string]catalog.Shard
 	summary      catalog.Summary
 	versions     *dataset.Versions // nil unless the index is kept in the cache
@@ -53,6 +54,7 @@ type set struct {
 type indexer struct {
 	fetcher  *fetch.Fetcher
 	progress func(done, total int64)
+	classes  []string // to give the sets, or nil
 
 	walking sync.Mutex
 
@@ -66,9 +68,15 @@ type indexer struct {
 // Index reads every shard of a source, or else publishes the parts of a pack. The fetcher should have no cache.
 // Calls to progress never overlap.
 func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, progress func(done, total int64)) (Result, error) {
+	return NameClasses(ctx, fetcher, source, nil, progress)
+}
+
+// NameClasses is Index, and records the names that cls counts through. It does not read the shards that have an index
+// beside them, so that naming a large dataset is cheap.
+func NameClasses(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, classes []string, progress func(done, total int64)) (Result, error) {
 	locks := folderLocks{}
 	defer locks.release(ctx)
-	err := locks.acquire(ctx, source, fetcher.Stores().Log)
+	err := locks.acquire(ctx, source, classes != nil, fetcher.Stores().Log)
 	if indexed, ok := errors.AsType[indexedError](err); ok {
 		fetcher.Stores().Log.Warn(fmt.Sprintf("%s cannot be written to and has an index of its own, which is left as it is (shardctl verify checks it; --out DIR makes another)", source.Name))
 		samples, bytes := indexed.Totals()
@@ -79,6 +87,9 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 	source.IgnoreManifests = true
 	d, err := source.Resolve(ctx)
 	if unfinished, ok := errors.AsType[*dataset.UnfinishedError](err); ok && unfinished.Mark.Parts > 0 && locks[unfinished.Place] != nil {
+		if classes != nil {
+			return Result{}, fmt.Errorf("--classes-from: %w", err)
+		}
 		return joinParts(ctx, locks[unfinished.Place].Lock, unfinished.Mark)
 	}
 	if err != nil {
@@ -88,7 +99,7 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 	if err != nil {
 		return Result{}, err
 	}
-	x := &indexer{fetcher: fetcher, progress: progress}
+	x := &indexer{fetcher: fetcher, progress: progress, classes: classes}
 	_, x.total = d.Totals()
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(min(max(8, runtime.GOMAXPROCS(0)), 32))
@@ -105,7 +116,8 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 		err := x.publish(ctx, s)
 		switch kept := s.index.URL(""); {
 		case err == nil && s.versions != nil:
-			if err = s.versions.Write(ctx, s.lock.Place, s.name); !slices.Contains(x.result.KeptIn, kept) {
+			err = s.versions.Write(ctx, s.lock.Place, s.name)
+			if !slices.Contains(x.result.KeptIn, kept) {
 				x.result.KeptIn = append(x.result.KeptIn, kept)
 			}
 		case err == nil && s.index == s.place:
@@ -172,7 +184,7 @@ func findSets(ctx context.Context, d *dataset.Dataset, locks folderLocks) (sets,
 				return nil, nil, err
 			}
 			if manifest != nil {
-				s.classes = manifest.Classes
+				s.classes, s.namedIn = manifest.Classes, s.index.URL(catalog.ManifestName(s.name))
 				for _, entry := range manifest.Shards {
 					s.old[entry.Name] = entry
 				}
@@ -208,7 +220,8 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 	hasColumns := false
 	if old, known := s.old[shard.Name]; known && old.Size == shard.Size {
 		indexed := &dataset.Shard{Shard: old, Place: s.place, Index: s.index}
-		if index = x.keptIndex(ctx, s, indexed, shard.Version); index == nil {
+		index = x.trustedIndex(ctx, s, indexed, shard.Version)
+		if index == nil {
 			index = x.soundIndex(ctx, indexed)
 		}
 		if index != nil {
@@ -249,7 +262,8 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 		x.hasForeignGzip = true
 	}
 	x.progress(x.result.Bytes, x.total)
-	if s.entries[entry.Name] = entry; s.versions != nil {
+	s.entries[entry.Name] = entry
+	if s.versions != nil {
 		s.versions.Add(entry, shard.Version)
 	}
 	return s.summary.Add(&entry, index)
@@ -295,8 +309,37 @@ func (x *indexer) publish(ctx context.Context, s *set) error {
 		manifest.Shards = append(manifest.Shards, s.entries[name])
 	}
 	s.summary.AddTo(manifest)
+	if x.classes != nil {
+		if err := s.checkNames(ctx, manifest, x.classes); err != nil {
+			return fmt.Errorf("--classes-from: %s: %w", s.place.URL(manifest.Shards[0].Name), err)
+		}
+		manifest.Classes = x.classes
+	}
 	if err := s.lock.PutManifest(ctx, s.name, manifest); err != nil || s.name != catalog.PackedSet {
 		return adviseOut(err)
 	}
 	return s.lock.Tidy(ctx)
+}
+
+// checkNames refuses names that would replace others, or that leave a stored number without one.
+func (s *set) checkNames(ctx context.Context, manifest *catalog.Manifest, names []string) error {
+	if manifest.Classes != nil && !slices.Equal(manifest.Classes, names) {
+		return fmt.Errorf("its classes have other names already (to replace them, delete %s first)", s.namedIn)
+	}
+	d := &dataset.Dataset{Indexed: true}
+	for _, entry := range manifest.Shards {
+		d.Shards = append(d.Shards, &dataset.Shard{Shard: entry, Place: s.place, Index: s.index})
+	}
+	all, err := columns.List(ctx, d)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(all, func(c columns.Stats) bool { return c.ID == columns.ID{Name: dataset.ClassField, Kind: columns.Number} })
+	if i < 0 {
+		return errors.New("no sample of its set has a number in the field cls")
+	}
+	if all[i].Max >= float64(len(names)) {
+		return fmt.Errorf("its set has the class %v, and the names are those of 0 to %d", all[i].Max, len(names)-1)
+	}
+	return nil
 }
