@@ -26,7 +26,7 @@ func withExport(config *fetch.Config, index cli.ActionFunc) cli.ActionFunc {
 		if !slices.Contains(export.Formats(), format) {
 			return usagef("--export takes one of %s", strings.Join(export.Formats(), ", "))
 		}
-		if c.IsSet("classes-from") || !isWhollyIndexed(c, *config) {
+		if !isWhollyIndexed(c, *config) {
 			if err := index(c); err != nil {
 				return err
 			}

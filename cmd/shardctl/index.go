@@ -6,11 +6,9 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
-	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/command/indexing"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
-	packing "github.com/shardctl/shardctl/internal/source"
 )
 
 func indexCommand() *cli.Command {
@@ -18,7 +16,6 @@ func indexCommand() *cli.Command {
 	flags := append(storeFlags(&config.S3),
 		textFlag("out", "write to `DIR`, and not beside the shards; other commands take it as --index", &config.IndexDir),
 		textFlag("cache", "the cache's `DIR`, which keeps the index of a read-only source (default: $SHARDCTL_CACHE or the user's cache folder)", nil),
-		textFlag("classes-from", "name the numbers in cls as a packed `DATASET` does, or by a file of one name a line; shards that have an index are not read", nil),
 		exportFlag(), jsonFlag("print the result as JSON"))
 	return command("index", "SRC", "give shards a manifest and indexes, without rewriting them", "index 's3://bucket/train-{000..146}.tar'", flags, withExport(&config, func(c *cli.Context) error {
 		fetcher, err := fetch.New(config)
@@ -31,17 +28,9 @@ func indexCommand() *cli.Command {
 		if err != nil {
 			return err
 		}
-		var classes []string
-		if c.IsSet("classes-from") {
-			classes, _, err = packing.ReadClassNames(c.Context, fetcher.Stores(), c.String("classes-from"), text.Decoder{})
-			if err != nil {
-				return err
-			}
-		}
 		bar := &progress{label: "indexing", inBytes: true}
-		result, err := indexing.NameClasses(c.Context, fetcher, source, classes, bar.update)
-		bar.clear()
-		if err != nil {
+		result, err := indexing.Index(c.Context, fetcher, source, bar.update)
+		if bar.clear(); err != nil {
 			return err
 		}
 		if c.Bool("json") {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/shardctl/shardctl/internal/command/inspect"
 	"github.com/shardctl/shardctl/internal/command/unpack"
-	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
 )
 
@@ -95,9 +94,6 @@ func unpackCommand() *cli.Command {
 			return usagef("unpack writes to a local folder")
 		}
 		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
-			if err := dataset.CheckClasses(d.Dataset); err != nil {
-				return err
-			}
 			kept, err := keptBy(c, d.Dataset)
 			if err != nil {
 				return err

@@ -2,7 +2,6 @@ package dataset
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -57,34 +56,6 @@ func JoinClasses(log *slog.Logger, datasets ...*Dataset) {
 	if unnamed != "" && joined != nil {
 		log.Warn(unnamed + " has no names for its classes, so its numbers are kept and may not mean what the others' do")
 	}
-}
-
-// CheckClasses refuses to take datasets as one if a number in cls may mean one class here and another there. Numbers
-// without names are trusted only to agree with each other, and only within one folder or one pattern. Shards without
-// an index may well have no cls, so they are refused only beside classes that have names.
-func CheckClasses(datasets ...*Dataset) error {
-	const cure = "shardctl index SRC --classes-from NAMES gives a dataset the names in another, or in a file of one a line; --fields can leave cls out"
-	hasNames := slices.ContainsFunc(datasets, func(d *Dataset) bool { return d.Classes != nil })
-	var first string
-	agreeing := map[string]bool{}
-	for _, d := range datasets {
-		if hasNames && d.UnnamedClasses != "" {
-			return fmt.Errorf("%s has no names for its classes, so a number in its cls may not mean what it does in the shards that have names (%s)", d.UnnamedClasses, cure)
-		}
-		if !d.Indexed {
-			continue
-		}
-		for _, folders := range d.UnnamedFolders {
-			if first != "" && !slices.ContainsFunc(folders, func(folder string) bool { return agreeing[folder] }) {
-				return fmt.Errorf("%s and %s have no names for their classes, so a number in cls may mean another class in each (%s)", first, folders[0], cure)
-			}
-			first = cmp.Or(first, folders[0])
-			for _, folder := range folders {
-				agreeing[folder] = true
-			}
-		}
-	}
-	return nil
 }
 
 // JoinClassNames appends the names that known lacks, and returns each name's number in the result. Names match however

@@ -99,8 +99,6 @@ type classNames struct {
 	ClassLists [][]string `json:",omitempty"`
 	// UnnamedClasses is the URL of a shard that may have classes and has no names for them, if there is one.
 	UnnamedClasses string `json:",omitempty"`
-	// UnnamedFolders has, for each part of a::b that has such shards, the folders that they are in.
-	UnnamedFolders [][]string `json:",omitempty"`
 }
 
 // check takes the answer to a Stat of the shard. It records the size and version of a shard without an index, and

@@ -35,7 +35,7 @@ func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
 
 // ResolveOwn is Resolve by the source's own manifests alone, and without warnings.
 func (s *Source) ResolveOwn(ctx context.Context) (*Dataset, error) {
-	own := Source{Name: s.Name, stores: s.stores, items: s.items, ends: s.ends, log: slog.New(slog.DiscardHandler)}
+	own := Source{Name: s.Name, stores: s.stores, items: s.items, log: slog.New(slog.DiscardHandler)}
 	return own.newResolver().resolve(ctx)
 }
 
@@ -216,34 +216,20 @@ func (r *resolver) manifestOf(shard *Shard) *catalog.Manifest {
 
 func (r *resolver) describeClasses() {
 	d, lists := &r.dataset, map[*catalog.Manifest]int{}
-	unnamed := make([][]string, len(r.ends))
 	for _, shard := range d.Shards {
 		manifest := r.manifestOf(shard)
-		if _, known := lists[manifest]; !known && manifest != nil {
-			lists[manifest] = d.addList(manifest.Classes)
-		}
-		shard.ClassList = lists[manifest]
-		if shard.ClassList == 0 && mayHaveClasses(manifest) {
-			if d.UnnamedClasses == "" {
+		if _, known := lists[manifest]; !known {
+			var names []string
+			mayHaveClasses := true
+			if manifest != nil {
+				names = manifest.Classes
+				_, mayHaveClasses = manifest.Fields[ClassField]
+			}
+			if lists[manifest] = d.addList(names); len(names) == 0 && mayHaveClasses {
 				d.UnnamedClasses = shard.URL()
 			}
-			part, _ := slices.BinarySearch(r.ends, shard.Item+1)
-			unnamed[part] = append(unnamed[part], shard.Place.identity(""))
 		}
-	}
-	for _, folders := range unnamed {
-		if folders != nil {
-			d.UnnamedFolders = append(d.UnnamedFolders, slices.Compact(folders))
-		}
+		shard.ClassList = lists[manifest]
 	}
 	JoinClasses(r.log, d)
-}
-
-// mayHaveClasses is true without a manifest too, as nothing then says which fields there are.
-func mayHaveClasses(manifest *catalog.Manifest) bool {
-	if manifest == nil {
-		return true
-	}
-	_, has := manifest.Fields[ClassField]
-	return has
 }

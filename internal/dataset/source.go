@@ -21,7 +21,6 @@ type Source struct {
 	stores  *Stores
 	log     *slog.Logger
 	items   []string
-	ends    []int           // in items, of each part of a::b
 	index   *Place          // where manifests lie, if not beside the shards
 	keeping map[Place]Place // the folders whose indexes are being written to the cache, and where
 }
@@ -41,11 +40,9 @@ func Parse(ctx context.Context, stores *Stores, text, indexDir string) (*Source,
 				return nil, err
 			}
 		}
-		s.items = append(s.items, items...)
-		if len(s.items) > MaxPatternNames {
+		if s.items = append(s.items, items...); len(s.items) > MaxPatternNames {
 			return nil, errPatternTooLarge
 		}
-		s.ends = append(s.ends, len(s.items))
 		names = append(names, place.identity(""))
 	}
 	s.Name = strings.Join(names, "::")

@@ -2,7 +2,6 @@ package source
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -13,7 +12,6 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
@@ -117,41 +115,34 @@ func (in *Intake) ReuseClasses() error {
 	if in.Opts.ClassesFrom == "" {
 		return nil
 	}
-	names, url, err := ReadClassNames(in.Ctx, in.Stores, in.Opts.ClassesFrom, in.Decoder())
+	place, name, err := in.Stores.File(in.Ctx, strings.TrimRight(in.Opts.ClassesFrom, "/"))
 	if err != nil {
 		return err
 	}
-	if in.Classes.Names != nil && !slices.Equal(in.Classes.Names, names) {
-		return fmt.Errorf("--classes-from %s: its classes are not those of the dataset that is appended to", url)
+	url := place.URL(name)
+	var names []string
+	folder, err := in.Stores.Folder(in.Ctx, in.Opts.ClassesFrom)
+	if err != nil {
+		return err
+	}
+	manifest, err := folder.Manifest(in.Ctx, catalog.PackedSet)
+	if manifest != nil {
+		names = manifest.Classes
+	} else if data, readErr := place.Read(in.Ctx, name, catalog.MaxManifestBytes); readErr == nil {
+		names, err = in.Decoder().List(data)
+	} else {
+		err = cmp.Or(err, fmt.Errorf("neither a packed dataset nor a file of names: %w", readErr))
+	}
+	switch {
+	case err == nil && len(names) == 0:
+		err = errors.New("it names no classes")
+	case err == nil && in.Classes.Names != nil && !slices.Equal(in.Classes.Names, names):
+		err = errors.New("its classes are not those of the dataset that is appended to")
+	}
+	if err != nil {
+		return fmt.Errorf("--classes-from %s: %w", url, err)
 	}
 	in.Classes.set(names)
 	in.Classes.closedBy = url
 	return nil
-}
-
-// ReadClassNames reads what --classes-from names, and says where that is without secrets.
-func ReadClassNames(ctx context.Context, stores *dataset.Stores, location string, decoder text.Decoder) (names []string, url string, err error) {
-	place, name, err := stores.File(ctx, strings.TrimRight(location, "/"))
-	if err != nil {
-		return nil, "", err
-	}
-	folder, err := stores.Folder(ctx, location)
-	if err != nil {
-		return nil, "", err
-	}
-	manifest, err := folder.Manifest(ctx, catalog.PackedSet)
-	if manifest != nil {
-		names = manifest.Classes
-	} else if data, readErr := place.Read(ctx, name, catalog.MaxManifestBytes); readErr == nil {
-		names, err = decoder.List(data)
-	} else {
-		err = cmp.Or(err, fmt.Errorf("neither a packed dataset nor a file of names: %w", readErr))
-	}
-	if err == nil && len(names) == 0 {
-		err = errors.New("it names no classes")
-	}
-	if err != nil {
-		return nil, "", fmt.Errorf("--classes-from %s: %w", place.URL(name), err)
-	}
-	return names, place.URL(name), nil
 }

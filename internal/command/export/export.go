@@ -54,7 +54,7 @@ func (x *exporter) refuseRenumbering(tool string) error {
 	if i := slices.IndexFunc(x.shards, (*dataset.Shard).IsRenumbered); i >= 0 {
 		return fmt.Errorf("%s numbers its classes differently from the shards before it, and %s would read the numbers as they are stored (pack it with --classes-from, or join the datasets with shardctl pack SRC DEST)", x.shards[i].URL(), tool)
 	}
-	return dataset.CheckClasses(x.dataset)
+	return nil
 }
 
 // byFolder groups the shards by where their files go, in the source's order.

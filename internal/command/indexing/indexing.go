@@ -44,7 +44,6 @@ type set struct {
 	place, index dataset.Place
 	lock         *publish.Lock // on index
 	classes      []string
-	namedIn      string // the manifest that classes are from
 	old, entries map[string]catalog.Shard
 	summary      catalog.Summary
 	versions     *dataset.Versions // nil unless the index is kept in the cache
@@ -54,7 +53,6 @@ type set struct {
 type indexer struct {
 	fetcher  *fetch.Fetcher
 	progress func(done, total int64)
-	classes  []string // to give the sets, or nil
 
 	walking sync.Mutex
 
@@ -68,15 +66,9 @@ type indexer struct {
 // Index reads every shard of a source, or else publishes the parts of a pack. The fetcher should have no cache.
 // Calls to progress never overlap.
 func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, progress func(done, total int64)) (Result, error) {
-	return NameClasses(ctx, fetcher, source, nil, progress)
-}
-
-// NameClasses is Index, and records the names that cls counts through. It does not read the shards that have an index
-// beside them, so that naming a large dataset is cheap.
-func NameClasses(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, classes []string, progress func(done, total int64)) (Result, error) {
 	locks := folderLocks{}
 	defer locks.release(ctx)
-	err := locks.acquire(ctx, source, classes != nil, fetcher.Stores().Log)
+	err := locks.acquire(ctx, source, fetcher.Stores().Log)
 	if indexed, ok := errors.AsType[indexedError](err); ok {
 		fetcher.Stores().Log.Warn(fmt.Sprintf("%s cannot be written to and has an index of its own, which is left as it is (shardctl verify checks it; --out DIR makes another)", source.Name))
 		samples, bytes := indexed.Totals()
@@ -87,9 +79,6 @@ func NameClasses(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.So
 	source.IgnoreManifests = true
 	d, err := source.Resolve(ctx)
 	if unfinished, ok := errors.AsType[*dataset.UnfinishedError](err); ok && unfinished.Mark.Parts > 0 && locks[unfinished.Place] != nil {
-		if classes != nil {
-			return Result{}, fmt.Errorf("--classes-from: %w", err)
-		}
 		return joinParts(ctx, locks[unfinished.Place].Lock, unfinished.Mark)
 	}
 	if err != nil {
@@ -99,7 +88,7 @@ func NameClasses(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.So
 	if err != nil {
 		return Result{}, err
 	}
-	x := &indexer{fetcher: fetcher, progress: progress, classes: classes}
+	x := &indexer{fetcher: fetcher, progress: progress}
 	_, x.total = d.Totals()
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(min(max(8, runtime.GOMAXPROCS(0)), 32))
@@ -116,8 +105,7 @@ func NameClasses(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.So
 		err := x.publish(ctx, s)
 		switch kept := s.index.URL(""); {
 		case err == nil && s.versions != nil:
-			err = s.versions.Write(ctx, s.lock.Place, s.name)
-			if !slices.Contains(x.result.KeptIn, kept) {
+			if err = s.versions.Write(ctx, s.lock.Place, s.name); !slices.Contains(x.result.KeptIn, kept) {
 				x.result.KeptIn = append(x.result.KeptIn, kept)
 			}
 		case err == nil && s.index == s.place:
@@ -184,7 +172,7 @@ func findSets(ctx context.Context, d *dataset.Dataset, locks folderLocks) (sets,
 				return nil, nil, err
 			}
 			if manifest != nil {
-				s.classes, s.namedIn = manifest.Classes, s.index.URL(catalog.ManifestName(s.name))
+				s.classes = manifest.Classes
 				for _, entry := range manifest.Shards {
 					s.old[entry.Name] = entry
 				}
@@ -220,8 +208,7 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 	hasColumns := false
 	if old, known := s.old[shard.Name]; known && old.Size == shard.Size {
 		indexed := &dataset.Shard{Shard: old, Place: s.place, Index: s.index}
-		index = x.trustedIndex(ctx, s, indexed, shard.Version)
-		if index == nil {
+		if index = x.keptIndex(ctx, s, indexed, shard.Version); index == nil {
 			index = x.soundIndex(ctx, indexed)
 		}
 		if index != nil {
@@ -262,8 +249,7 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 		x.hasForeignGzip = true
 	}
 	x.progress(x.result.Bytes, x.total)
-	s.entries[entry.Name] = entry
-	if s.versions != nil {
+	if s.entries[entry.Name] = entry; s.versions != nil {
 		s.versions.Add(entry, shard.Version)
 	}
 	return s.summary.Add(&entry, index)
@@ -309,37 +295,8 @@ func (x *indexer) publish(ctx context.Context, s *set) error {
 		manifest.Shards = append(manifest.Shards, s.entries[name])
 	}
 	s.summary.AddTo(manifest)
-	if x.classes != nil {
-		if err := s.checkNames(ctx, manifest, x.classes); err != nil {
-			return fmt.Errorf("--classes-from: %s: %w", s.place.URL(manifest.Shards[0].Name), err)
-		}
-		manifest.Classes = x.classes
-	}
 	if err := s.lock.PutManifest(ctx, s.name, manifest); err != nil || s.name != catalog.PackedSet {
 		return adviseOut(err)
 	}
 	return s.lock.Tidy(ctx)
-}
-
-// checkNames refuses names that would replace others, or that leave a stored number without one.
-func (s *set) checkNames(ctx context.Context, manifest *catalog.Manifest, names []string) error {
-	if manifest.Classes != nil && !slices.Equal(manifest.Classes, names) {
-		return fmt.Errorf("its classes have other names already (to replace them, delete %s first)", s.namedIn)
-	}
-	d := &dataset.Dataset{Indexed: true}
-	for _, entry := range manifest.Shards {
-		d.Shards = append(d.Shards, &dataset.Shard{Shard: entry, Place: s.place, Index: s.index})
-	}
-	all, err := columns.List(ctx, d)
-	if err != nil {
-		return err
-	}
-	i := slices.IndexFunc(all, func(c columns.Stats) bool { return c.ID == columns.ID{Name: dataset.ClassField, Kind: columns.Number} })
-	if i < 0 {
-		return errors.New("no sample of its set has a number in the field cls")
-	}
-	if all[i].Max >= float64(len(names)) {
-		return fmt.Errorf("its set has the class %v, and the names are those of 0 to %d", all[i].Max, len(names)-1)
-	}
-	return nil
 }

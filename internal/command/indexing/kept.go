@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/store"
 )
@@ -38,24 +37,20 @@ func checkUnindexed(ctx context.Context, source *dataset.Source, shards int) err
 	return nil
 }
 
-// loadKept prepares a set whose index is kept in the cache. Its class names are those of its own manifest, if that has any.
+// loadKept prepares a set whose index is kept in the cache. Its class names are those of its own manifest, if it has one.
 func (s *set) loadKept(ctx context.Context) {
 	s.versions = dataset.ReadVersions(ctx, s.place, s.index, s.name)
-	if own, _ := s.place.Manifest(ctx, s.name); own != nil && own.Classes != nil { // one that cannot be read is why the shards are indexed
-		s.classes, s.namedIn = own.Classes, s.place.URL(catalog.ManifestName(s.name))
+	if own, _ := s.place.Manifest(ctx, s.name); own != nil { // one that cannot be read is why the shards are indexed
+		s.classes = own.Classes
 	}
 }
 
-// trustedIndex returns a shard's index without fetching the shard: a kept one if the shard's version is still the same,
-// and any other if the classes are being named.
-func (x *indexer) trustedIndex(ctx context.Context, s *set, indexed *dataset.Shard, version string) []byte {
+// keptIndex returns the kept index of a shard whose version is still the same, without fetching the shard.
+func (x *indexer) keptIndex(ctx context.Context, s *set, indexed *dataset.Shard, version string) []byte {
 	x.mu.Lock()
-	isTrusted := x.classes != nil
-	if s.versions != nil {
-		isTrusted = version != "" && s.versions.Has(indexed.Shard, version)
-	}
+	isSame := s.versions != nil && version != "" && s.versions.Has(indexed.Shard, version)
 	x.mu.Unlock()
-	if !isTrusted {
+	if !isSame {
 		return nil
 	}
 	index, _ := x.fetcher.Index(ctx, indexed) // a damaged one is made again

@@ -24,8 +24,7 @@ type folderLock struct {
 }
 
 // acquire resolves the source only to learn its folders and sets. Their shards may change until they are locked.
-// With mustWrite, a read-only source gets an index in the cache even if it has one of its own.
-func (locks folderLocks) acquire(ctx context.Context, source *dataset.Source, mustWrite bool, log *slog.Logger) error {
+func (locks folderLocks) acquire(ctx context.Context, source *dataset.Source, log *slog.Logger) error {
 	var folders []dataset.Place
 	add := func(place dataset.Place, set string) {
 		if locks[place] == nil {
@@ -59,8 +58,8 @@ func (locks folderLocks) acquire(ctx context.Context, source *dataset.Source, mu
 		opts := publish.LockOptions{Sets: slices.Collect(maps.Keys(held.sets)), Log: log}
 		held.Lock, err = publish.Acquire(ctx, place, opts)
 		if isReadOnly(err) && !source.HasIndexDir() && !isUnfinished {
-			if !mustWrite && checkUnindexedOnce() != nil {
-				return checkUnindexedOnce()
+			if err := checkUnindexedOnce(); err != nil {
+				return err
 			}
 			kept, keepErr := source.Keep(ctx, place)
 			if keepErr != nil {

@@ -42,12 +42,6 @@ func openShards(l location) (source.Source, error) {
 	if err := found.CheckOneSplit(); err != nil {
 		return nil, err
 	}
-	// --classes-from says what numbers without names mean, and --class-column replaces them.
-	if o := in.Opts; o.Packs(dataset.ClassField) && o.ClassesFrom+o.ClassColumn == "" && o.SequenceLength == 0 {
-		if err := dataset.CheckClasses(found.Dataset); err != nil {
-			return nil, err
-		}
-	}
 	s := &shardSource{Intake: in, fetcher: fetcher, shards: *found.Dataset, numbers: map[*dataset.Shard][]int{}}
 	if err := s.mergeClasses(); err != nil {
 		return nil, err
