@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
@@ -71,6 +72,15 @@ func variants(t *testing.T, joined string) []variant {
 		{"collate", Options{Collate: func(samples []Sample) (map[string]Array, error) {
 			return map[string]Array{"rows": {DType: "uint8", Shape: []int{1}, Data: []byte{byte(len(samples))}}}, nil
 		}}, nil},
+		{"transform", Options{External: output.External{Transform: func(s *output.Sample, seed uint64) (map[string]any, error) {
+			values := map[string]any{"draw": int64(seed)}
+			maps.Copy(values, s.Values)
+			return values, nil
+		}}}, nil},
+		{"python-image", Options{External: output.External{Pictures: []output.ExternalPicture{{Name: "theirs", Steps: "resize=8,random-crop=6", Finish: func(pixels output.Array, _ uint64) (map[string]any, error) {
+			return map[string]any{"theirs": Array{DType: "uint8", Shape: pixels.Shape, Data: bytes.Clone(pixels.Data)}}, nil
+		}}}}}, nil},
+		{"video=cached", Options{Video: "clip=1:start=center,random-crop=4", CacheDecoded: true, DecodedMemory: 1 << 20}, nil},
 		{"skip", Options{SkipBad: true, MaxBadShare: 0.5}, nil},
 		{"image=cached", Options{Image: "resize=8,random-crop=6", CacheDecoded: true, DecodedMemory: 1 << 20}, nil},
 		{"cache", Options{CacheDir: t.TempDir(), CacheSize: 1 << 30, CacheShared: true}, nil},

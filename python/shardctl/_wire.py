@@ -12,7 +12,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-_JSON, _ARRAY, _PICKLED = 1, 2, 3  # the types of our extensions
+_JSON, _ARRAY, _PICKLED = 1, 2, 6  # the types of our extensions. The library in Go has taken 3 to 5
 _INLINE_ARRAY_BYTES = 4 << 10
 _ALIGNMENT = 64
 

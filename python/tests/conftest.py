@@ -50,6 +50,7 @@ def isolated(tmp_path_factory):
         patch.setenv("MASTER_ADDR", "127.0.0.1")
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        patch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
         yield patch
 
 

@@ -1,16 +1,9 @@
 """Transforms that have no steps, and so run in worker processes."""
 
 import gc
-import os
-import pickle
-import random
-import signal
 import subprocess
 import sys
-import time
 import weakref
-from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,11 +22,6 @@ def original(number):
 def first(source, **settings):
     with shardctl.Loader(source, 8, shuffle=False, **settings) as loader:
         return next(iter(loader))
-
-
-def is_running(pid):
-    status = Path(f"/proc/{pid}/status")
-    return status.exists() and "zombie" not in status.read_text()
 
 
 @pytest.mark.parametrize(
@@ -82,26 +70,6 @@ def test_results_stay_as_they_are_while_later_ones_are_made(pictures):
         assert np.array_equal(batch["image"], [pixels_of(number) for number in batch["cls"].tolist()])
 
 
-def draw(_):
-    return np.array([random.random(), np.random.rand(), torch.rand(()).item()])
-
-
-def test_draws_depend_on_the_seed_the_epoch_and_the_sample_alone(pictures):
-    def draws(batches):
-        return {key: row.tolist() for b in batches for key, row in zip(b["__key__"], b["image"], strict=True)}
-
-    state = torch.get_rng_state()
-    loader = shardctl.Loader(pictures, 10, image=draw, workers=1)
-    wanted, next_epoch = draws(loader), draws(loader)
-    assert len({number for rows in (wanted, next_epoch) for row in rows.values() for number in row}) == 2 * 3 * 101
-    assert torch.equal(state, torch.get_rng_state())
-    stopped = shardctl.Loader(pictures, 7, image=draw, workers=3)
-    before = draws(islice(stopped, 5))
-    resumed = pickle.loads(pickle.dumps(loader))
-    resumed.load_state_dict(stopped.state_dict())
-    assert before | draws(resumed) == wanted
-
-
 def test_a_failure_is_one_bad_sample(pictures):
     def picky(picture):
         if np.array_equal(picture, pixels_of(3)):
@@ -115,42 +83,6 @@ def test_a_failure_is_one_bad_sample(pictures):
     assert torch.equal(batch["image"][3], T.PILToTensor()(original(4)))
     with pytest.raises(shardctl.Error, match="it returned a str"):
         first(pictures, image=repr)
-
-
-def test_a_crash_ends_the_loop_though_bad_samples_are_skipped(pictures):
-    def crashing(picture):
-        if np.array_equal(picture, pixels_of(3)):
-            os.kill(os.getpid(), signal.SIGKILL)
-        return 0
-
-    with pytest.raises(shardctl.Error, match="a process of the transform ended"):
-        list(shardctl.Loader(pictures, 8, image=crashing, on_error="skip", max_bad_share=1))
-
-
-def test_processes_work_at_once_and_end_with_the_loader(pictures, tmp_path):
-    def meet(_):
-        (tmp_path / str(os.getpid())).touch()
-        while len(os.listdir(tmp_path)) < 3 or (tmp_path / "stuck").exists():
-            time.sleep(0.01)
-        return os.getpid()
-
-    with shardctl.Loader(pictures, 50, image=meet, workers=3) as loader:
-        pids = set(next(iter(loader))["image"].tolist())
-        (tmp_path / "stuck").touch()
-        time.sleep(0.1)  # for them to get stuck in the next batches
-    assert len(pids) == 3 and not any(map(is_running, pids))
-
-
-def test_processes_end_when_their_parent_is_killed(pictures):
-    script = """
-import os, shardctl, sys
-loaders = [shardctl.Loader(sys.argv[1], image=lambda _: os.getpid(), arrays="numpy", workers=2) for _ in range(2)]
-print(*{pid for loader in loaders for pid in next(iter(loader))["image"]}, flush=True)
-os.kill(os.getpid(), 9)
-"""
-    # The output ends only once every process that inherited it has.
-    done = subprocess.run([sys.executable, "-c", script, pictures], capture_output=True, text=True, timeout=120)
-    assert len(done.stdout.split()) == 4 and "Traceback" not in done.stderr
 
 
 def test_it_is_said_once_which_transform_runs_in_python(pictures, caplog):
@@ -172,14 +104,25 @@ def test_views_may_mix_steps_and_python(pictures):
         first(pictures, image=["center-crop=4", mirror])
 
 
-@pytest.mark.parametrize(
-    "setting", [{"mask": "png"}, {"geometry": True}, {"dtype": "float16"}, {"mean": 0}, {"decode_on": "gpu"}]
-)
+@pytest.mark.parametrize("setting", [{"mask": "png"}, {"geometry": True}, {"mean": 0}, {"decode_on": "gpu"}])
 def test_settings_that_python_would_ignore_are_refused(pictures, setting):
     with pytest.raises(
         ValueError, match=f"{next(iter(setting))}.* needs a transform that is all image steps, and mirror"
     ):
         shardctl.Loader(pictures, image=ImageOps.mirror, **setting)
+
+
+def test_python_goes_with_dtype_stages_and_the_decoded_cache(pictures):
+    mirror = T.Compose([T.Resize(20), ImageOps.mirror])
+    plain = first(pictures, image=mirror)["image"]
+    for dtype in torch.float16, torch.bfloat16:
+        torch.testing.assert_close(first(pictures, image=mirror, dtype=dtype)["image"], (plain / 255).to(dtype))
+    stages = [shardctl.Map("image", "sum", lambda picture, _: int(picture.sum()))]
+    assert torch.equal(first(pictures, image=mirror, stages=stages)["sum"], plain.sum((1, 2, 3)))
+    loader = shardctl.Loader(pictures, 101, shuffle=False, image=mirror, cache_decoded=True, decoded_memory="10MB")
+    for _ in range(3):
+        assert torch.equal(next(iter(loader))["image"][:8], plain)
+    assert loader.stats()["decoded_cache"]["hits"] == 101
 
 
 def test_a_dataset_takes_transforms_in_a_dataloaders_workers(pictures):

@@ -99,8 +99,9 @@ def test_a_transforms_boxes_are_always_a_tensor(counting, make):
     assert all(kinds(batch) == kinds(batches[0]) and isinstance(batch["listed"], list) for batch in batches)
     assert [tuple(batch["boxes"].shape) for batch in batches[:3]] == [(2, 2, 4), (2, 3, 4), (2, 0, 4)]
     assert real(batches[:3], "boxes.lengths") == counts
-    with pytest.raises(shardctl.Error, match="'x' was a tensor in earlier batches"):
-        list(shardctl.Loader(counting, 2, shuffle=False, transform=lambda s: {"x": make((1, max(1, s["cls"])))}))
+    loader = shardctl.Loader(counting, 2, shuffle=False, transform=lambda s: {"x": make((1, max(1, s["cls"])))})
+    _, second, *_ = loader
+    assert (second["x"].tolist(), second["x.shapes"].tolist()) == ([[[1, 1, 0]], [[1, 1, 1]]], [[1, 2], [1, 3]])
 
 
 def test_a_filter_sees_a_missing_field(tmp_path):

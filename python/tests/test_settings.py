@@ -30,7 +30,7 @@ def names(options):
 def test_loader_has_every_option_of_the_reader():
     settings = {**defaults(shardctl.Loader), "pad_value": {}}
     options = _reader.reader_options(settings, _pictures.Pictures(settings), _ranks.ALONE, "cpu")
-    assert names(options) == go_fields("reader") - {"decoders", "stages", "collate", "logger"}
+    assert names(options) == go_fields("reader") - {"decoders", "stages", "collate", "external", "logger"}
     assert names(options["S3"]) == go_fields("s3")
 
 

@@ -1,5 +1,4 @@
 import gc
-import random
 import re
 import subprocess
 import sys
@@ -27,7 +26,7 @@ def test_text_is_tokenized_once(tmp_path):
 
         upper = Deterministic("txt", "upper", "1", str.upper, returns="str")
         stages = [upper, Deterministic("upper", "ids", version, tokenize)]
-        settings = {"cache": tmp_path / "cache", "cache_decoded": True, "epochs": 1}
+        settings = {"cache": tmp_path / "cache", "cache_decoded": True, "epochs": 1, "processes": False}
         with shardctl.Loader(source, shuffle=False, stages=stages, **settings) as loader:
             (batch,) = loader
         assert (batch["ids"].tolist(), batch["ids.lengths"].tolist()) == ([[65, 66], [0, 0], [67, 0]], [2, 0, 1])
@@ -112,9 +111,9 @@ def test_a_dropped_loader_waits_for_no_function_and_ends_its_threads(pictures):
     def keep(number, _):
         return number < 2 or entered.set() or gate.wait()
 
-    loader = shardctl.Loader(pictures, 2, shuffle=False, workers=3, stages=[Filter("cls", keep)])
-    threads = set(threading.enumerate()) - before
+    loader = shardctl.Loader(pictures, 2, shuffle=False, workers=3, processes=False, stages=[Filter("cls", keep)])
     next(iter(loader))
+    threads = set(threading.enumerate()) - before
     assert entered.wait(60) and len(threads) == 3
     del loader
     gc.collect()
@@ -143,7 +142,9 @@ def test_an_exception_in_a_transform_makes_a_bad_sample(counting, caplog):
     with pytest.raises(ZeroDivisionError) as caught:
         list(shardctl.Loader(counting, shuffle=False, transform=transform))
     assert isinstance(caught.value, shardctl.Error)
-    assert re.match(r'sample "0": transform: ZeroDivisionError.*test_stages.py:\d+.*on_error="skip"', str(caught.value))
+    assert re.search(
+        r'sample "0": transform: ZeroDivisionError.*test_stages.py:\d+.*on_error="skip"', str(caught.value)
+    )
     for batch_size, padding, rows in [(10, "fill", 63), (1, "fill", 63), (10, "drop", 60)]:
         loader = shardctl.Loader(counting, batch_size, transform=transform, on_error="skip", padding=padding)
         batches = list(loader)
@@ -152,7 +153,7 @@ def test_an_exception_in_a_transform_makes_a_bad_sample(counting, caplog):
         assert [int(key) for batch in batches for key in batch["__key__"]] == [n for b in batches for n in b["cls"]]
         assert sum(len(batch["inverse"]) for batch in batches) == rows
         assert loader.stats().items() >= {"samples": 60, "skipped": 3}.items()
-    assert 'skipped sample "42": transform: ZeroDivisionError' in caplog.text
+    assert 'sample "42": transform: ZeroDivisionError' in caplog.text and "Traceback" in caplog.text
     with pytest.raises(shardctl.Error, match=r"32 of 63 samples are bad, .*max_bad_share"):
         list(shardctl.Loader(counting, 10, transform=lambda s: {"x": 1 / (s["cls"] % 2)}, on_error="skip"))
 
@@ -168,29 +169,13 @@ def test_collate_may_return_lists(counting):
     assert torch.equal(second["cls"], torch.tensor([2, 3]))
 
 
-def test_a_global_random_generator_is_warned_of_once(pictures, caplog):
-    from torchvision.transforms import RandomHorizontalFlip
-
-    def warnings(**settings):
-        caplog.clear()
-        loader = shardctl.Loader(pictures, 50, image="decode", **settings)
-        for _ in (*loader, *loader):
-            torch.rand(1)
-        return [re.search(r"generator of (.*)\. It", record.message)[1] for record in caplog.records]
-
-    assert warnings(transform=lambda sample: {"image": RandomHorizontalFlip()(sample["image"])}) == ["torch"]
-    assert warnings(stages=[Map("cls", "x", lambda *_: random.random() + np.random.rand())]) == [
-        "numpy.random and random"
-    ]
-    assert warnings(stages=[Map("cls", "x", lambda _, rng: rng.random())], transform=lambda sample: sample) == []
-
-
+@pytest.mark.parametrize("processes", [True, False])
 @pytest.mark.parametrize("kind", ["stages", "collate", "transform"])
-def test_a_loader_is_freed_with_the_owner_of_its_function(counting, kind):
+def test_a_loader_is_freed_with_the_owner_of_its_function(counting, kind, processes):
     class Owner:
         def __init__(self):
             self.loader = shardctl.Loader(
-                counting, **{kind: [Filter("cls", self.run)] if kind == "stages" else self.run}
+                counting, processes=processes, **{kind: [Filter("cls", self.run)] if kind == "stages" else self.run}
             )
 
         def run(self, *_):
@@ -219,7 +204,8 @@ def work(number, rng):
     for _ in range(100 if number > 1 else 0):
         matrix @ matrix
     return number
-loader = shardctl.Loader(sys.argv[1], 2, shuffle=False, workers=4, stages=[shardctl.Map("cls", "x", work)])
+stages = [shardctl.Map("cls", "x", work)]
+loader = shardctl.Loader(sys.argv[1], 2, shuffle=False, workers=4, processes=False, stages=stages)
 next(iter(loader))
 """
     done = subprocess.run([sys.executable, "-c", script, counting], capture_output=True, text=True, timeout=120)

@@ -121,10 +121,10 @@ def test_views_geometry_and_repeats(counting, pictures, arrays):
     assert np.array_equal(batch["whole"][3], pixels) and "png" not in batch
     assert np.array_equal(batch["crops"][:, 3], [pixels[:, 10:30, 14:34], pixels[:, 10:30, 33:13:-1]])
     assert batch["crops.geometry"][:, 3].tolist() == [[48, 40, 14, 10, 20, 20, 0], [48, 40, 14, 10, 20, 20, 1]]
-    plain = only_batch(pictures, image={"whole": "decode"}, geometry=True, arrays=arrays)
-    passed = only_batch(pictures, image={"whole": "decode"}, geometry=True, arrays=arrays, transform=lambda s: s)
-    assert passed.keys() == plain.keys() and np.array_equal(passed["whole"], plain["whole"])
-    for settings in ({"image": views, "transform": dict}, {"image": {"a": 224}}, {"image": 224}):
+    passed = only_batch(pictures, image=views, geometry=True, arrays=arrays, transform=dict)
+    assert passed.keys() - batch.keys() == {"whole.shapes", "crops.shapes"}
+    assert all(np.array_equal(passed[name], batch[name]) for name in batch)
+    for settings in ({"image": {"a": 224}}, {"image": 224}):
         with pytest.raises(ValueError, match=r"view|must be steps"):
             shardctl.Loader(pictures, **settings)
     repeated = shardctl.Loader(counting, 16, repeats=3, arrays=arrays)
