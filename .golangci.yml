@@ -113,6 +113,7 @@ linters:
             - github.com/shardctl/shardctl/internal/decode
             - github.com/shardctl/shardctl/internal/dataset
             - github.com/shardctl/shardctl/internal/fetch$
+            - github.com/shardctl/shardctl/internal/stores/memory
             - github.com/shardctl/shardctl/store
             - github.com/shardctl/shardctl/s3
             - github.com/shardctl/shardctl/tarshard
@@ -135,6 +136,7 @@ linters:
           deny: [{pkg: github.com/shardctl/shardctl/, desc: imports point only down}]
           allow:
             - github.com/shardctl/shardctl/internal/output$
+            - github.com/shardctl/shardctl/internal/output/apart
             - github.com/shardctl/shardctl/internal/output/convert
             - github.com/shardctl/shardctl/internal/output/decoded
             - github.com/shardctl/shardctl/internal/gpudecode

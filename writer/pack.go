@@ -9,7 +9,6 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/kinds"
@@ -25,7 +24,7 @@ import (
 func Pack(ctx context.Context, src, dest string, opts Options) (Result, error) {
 	var stores dataset.Stores
 	defer stores.Close()
-	publication, err := newPublication(ctx, &stores, dest, &opts)
+	publication, err := newPublication(ctx, &stores, dest, "", &opts)
 	if err != nil {
 		return Result{}, err
 	}
@@ -59,9 +58,6 @@ func (j *job) list(src string) error {
 	found, err := kinds.Open(in, src)
 	if err != nil {
 		return err
-	}
-	if filter, _ := where.Parse(opts.Where); filter != nil && !in.IsFiltered { // the options were checked
-		found = stages.Where(in, found, filter)
 	}
 	selected := stages.NewSelection(in, found)
 	samples := source.Source(selected)

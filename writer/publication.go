@@ -28,7 +28,7 @@ type shard struct {
 	count   int
 }
 
-func newPublication(ctx context.Context, stores *dataset.Stores, dest string, opts *Options) (*publication, error) {
+func newPublication(ctx context.Context, stores *dataset.Stores, dest, madeBy string, opts *Options) (*publication, error) {
 	if err := opts.complete(); err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func newPublication(ctx context.Context, stores *dataset.Stores, dest string, op
 		return nil, err
 	}
 	opened, err := publish.Open(ctx, place, publish.Options{
-		Append: opts.Append, Overwrite: opts.Overwrite, NoFsync: opts.NoFsync, Part: opts.Part, Parts: opts.Parts, IsClutter: filename.IsClutter,
+		Append: opts.Append, Overwrite: opts.Overwrite, NoFsync: opts.NoFsync, Part: opts.Part, Parts: opts.Parts, MadeBy: madeBy, IsClutter: filename.IsClutter,
 	}, opts.Logger)
 	if err != nil {
 		return nil, err

@@ -39,43 +39,48 @@ type Writer struct {
 	samples, bytes int64
 	fields         map[string]int64
 
-	shard    *shard
-	out      *multipart.Writer
-	encoder  *tarshard.Writer
-	measured *measure.Builder
-	err      error
+	isResumable bool // its shards end only where it is told
+	hasBegun    bool
+	shard       *shard
+	out         *multipart.Writer
+	encoder     *tarshard.Writer
+	measured    *measure.Builder
+	err         error
 }
 
 // Create starts a dataset at dest. Of the options it takes those of shards, Append, RepeatKeys, Overwrite, NoFsync, S3 and
 // Logger. ctx governs all of the writing. Readers see none of the samples before Close has succeeded. Other
 // writers to dest are refused until Close or Abort.
-func Create(ctx context.Context, dest string, opts Options) (_ *Writer, err error) {
+func Create(ctx context.Context, dest string, opts Options) (*Writer, error) {
 	forPack := opts
 	forPack.ShardSize, forPack.ShardSamples, forPack.Compression, forPack.Append, forPack.Overwrite, forPack.NoFsync = 0, 0, "", false, false, false
 	forPack.S3, forPack.Logger, forPack.NoShuffle, forPack.RepeatKeys = s3.Options{}, nil, false, false
 	if !reflect.ValueOf(forPack).IsZero() {
 		return nil, fmt.Errorf("%w: Create takes the options of shards, Append, RepeatKeys, Overwrite, NoFsync, S3 and Logger; the others are for Pack", ErrOptions)
 	}
-	w := &Writer{fields: map[string]int64{}}
+	// Samples cannot be told in advance to be the same, so the plan is unique and nothing is resumed.
+	return start(ctx, dest, "", &opts, func(w *Writer) (err error) {
+		if err := w.publication.Lock(ctx, ""); err != nil {
+			return err
+		}
+		if err := w.publication.Admit(rand.Text(), ""); err != nil {
+			return err
+		}
+		w.knownKeys, err = w.publication.knownKeys(ctx)
+		return err
+	})
+}
+
+func start(ctx context.Context, dest, job string, opts *Options, claim func(*Writer) error) (_ *Writer, err error) {
+	w := &Writer{fields: map[string]int64{}, isResumable: job != ""}
 	w.ctx, w.cancel = context.WithCancel(ctx)
 	w.finishing, w.uploading = errgroup.WithContext(w.ctx)
 	w.finishing.SetLimit(maxFinishing)
-	defer func() {
-		if err != nil {
-			w.Abort()
-		}
-	}()
-	if w.publication, err = newPublication(ctx, &w.stores, dest, &opts); err != nil {
-		return nil, err
+	if w.publication, err = newPublication(ctx, &w.stores, dest, job, opts); err == nil {
+		err = claim(w)
 	}
-	if err = w.publication.Lock(ctx, ""); err != nil {
-		return nil, err
-	}
-	// Samples cannot be told in advance to be the same, so the plan is unique and nothing is resumed.
-	if err = w.publication.Admit(rand.Text(), ""); err != nil {
-		return nil, err
-	}
-	if w.knownKeys, err = w.publication.knownKeys(ctx); err != nil {
+	if err != nil {
+		w.Abort()
 		return nil, err
 	}
 	return w, nil
@@ -115,15 +120,22 @@ func tarSizeOf(sample tarshard.Sample) (size int64) {
 	return size
 }
 
+func (w *Writer) begin() error {
+	if w.hasBegun {
+		return nil
+	}
+	w.hasBegun = true
+	return w.publication.Begin(w.ctx, w.publication.toPublish())
+}
+
 func (w *Writer) store(samples []tarshard.Sample) (err error) {
-	if w.held = nil; w.shard == nil { // not before, so that a program which fails at once destroys nothing
-		if err := w.publication.Begin(w.ctx, nil); err != nil {
-			return err
-		}
+	w.held = nil
+	if err := w.begin(); err != nil { // not before, so that a program which fails at once destroys nothing
+		return err
 	}
 	for _, sample := range samples {
 		size := tarSizeOf(sample)
-		if w.shard == nil || !w.publication.hasRoom(w.shard, size) {
+		if w.out == nil || (!w.isResumable && !w.publication.hasRoom(w.shard, size)) {
 			if err := w.endShard(); err != nil {
 				return err
 			}
@@ -170,10 +182,15 @@ func (w *Writer) fail(err error) error {
 
 // Close finishes the shards and writes the manifest.
 func (w *Writer) Close() (Result, error) {
+	defer w.Abort()
+	return w.publish(nil)
+}
+
+func (w *Writer) publish(classes []string) (Result, error) {
 	if w.err != nil {
 		return Result{}, w.err
 	}
-	if w.samples == 0 {
+	if w.samples == 0 && len(w.publication.shards) == 0 && w.publication.opts.Parts == 0 {
 		return Result{}, w.fail(errors.New("no samples were written"))
 	}
 	err := w.store(w.held)
@@ -183,9 +200,8 @@ func (w *Writer) Close() (Result, error) {
 	if w.fail(err) != nil {
 		return Result{}, w.err
 	}
-	defer w.Abort()
 	if err = w.finishing.Wait(); err == nil {
-		err = w.publication.Publish(w.ctx, w.publication.toPublish(), nil)
+		err = w.publication.Publish(w.ctx, w.publication.toPublish(), classes)
 	}
 	if w.err = err; err != nil {
 		return Result{}, err
@@ -201,7 +217,9 @@ func (w *Writer) Abort() {
 	}
 	_ = w.finishing.Wait() // they were cancelled
 	if w.publication != nil {
-		w.publication.Discard(w.ctx)
+		if !w.isResumable {
+			w.publication.Discard(w.ctx)
+		}
 		w.publication.Close(w.ctx)
 	}
 	w.stores.Close()

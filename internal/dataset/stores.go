@@ -17,6 +17,7 @@ import (
 	"github.com/shardctl/shardctl/internal/stores/azure"
 	"github.com/shardctl/shardctl/internal/stores/gcs"
 	"github.com/shardctl/shardctl/internal/stores/hub"
+	"github.com/shardctl/shardctl/internal/stores/memory"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/store"
 )
@@ -46,6 +47,8 @@ type storeKind struct {
 }
 
 var localFolders = storeKind{splitLocalPath, func(_ context.Context, root string, _ *Stores) (store.Store, error) { return store.Folder(root) }}
+
+var inMemory = storeKind{splitBucketURL, func(_ context.Context, root string, _ *Stores) (store.Store, error) { return memory.Open(root) }}
 
 // Stores opens each store once. It is not safe for concurrent use.
 type Stores struct {
@@ -86,6 +89,8 @@ func (s *Stores) locate(ctx context.Context, location string, isFile bool) (plac
 		return Place{}, "", errors.New("the location is empty")
 	case strings.HasPrefix(location, "pipe:"):
 		return Place{}, "", errors.New("pipe: sources are not run; give the shards' URL itself")
+	case strings.HasPrefix(location, memory.Scheme):
+		kind = inMemory
 	case match != nil:
 		if kind, isRemote = storeKinds[match[1]]; !isRemote {
 			return Place{}, "", fmt.Errorf("%s is not supported; use a folder or %s:// (--endpoint names an S3-compatible service)", match[0], strings.Join(slices.Sorted(maps.Keys(storeKinds)), "://, "))

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"slices"
 
 	"github.com/tinylib/msgp/msgp"
 
@@ -17,6 +18,7 @@ import (
 type loader struct {
 	reader *reader.Reader
 	opts   *reader.Options
+	kept   []string
 	gpu    int // -1 for the host
 
 	isMidEpoch bool // or may be
@@ -99,9 +101,23 @@ func (l *loader) next(ctx context.Context) (any, error) {
 	}
 	l.reply, err = l.wire.pack(l.reply[:0], map[string]any{ // now, while the batch is valid
 		"keys": keys, "valid": len(batch.Valid()), "position": position, "is_last": isLast,
-		"fields": fields, "values": valueColumns(batch, &l.opts.External), "collated": collated, "tensors": loans.lend(batch, l.gpu),
+		"fields": fields, "values": valueColumns(batch, &l.opts.External), "collated": collated, "kept": l.keptFields(batch), "tensors": loans.lend(batch, l.gpu),
 	})
 	return l.reply, err
+}
+
+// keptFields has, for each sample, names and contents in turn.
+func (l *loader) keptFields(batch *reader.Batch) (rows []any) {
+	for row := 0; l.kept != nil && row < len(batch.Samples); row++ {
+		var kept []any
+		for _, field := range batch.Samples[row].Fields {
+			if slices.ContainsFunc(l.kept, func(pattern string) bool { return pattern == "*" || pattern == field.Name }) {
+				kept = append(kept, field.Name, field.Data)
+			}
+		}
+		rows = append(rows, kept)
+	}
+	return rows
 }
 
 // resetWire makes room for arrays like those of the last reply.

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,7 +19,6 @@ import (
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/reader"
-	"github.com/shardctl/shardctl/tarshard"
 	"github.com/shardctl/shardctl/writer"
 )
 
@@ -37,7 +35,9 @@ type request struct {
 		Socket, Address uintptr
 		Size            int
 	}
+	Kept        []string // the fields that come as they are stored too
 	Writer      writer.Options
+	Compute     computeRequest
 	State       json.RawMessage
 	Environment map[string]string
 	Epoch       int
@@ -47,10 +47,12 @@ type request struct {
 // object is a reader or a writer. Its lock keeps a request from overtaking an interrupted one.
 type object struct {
 	sync.Mutex
-	loader     *loader
-	workers    atomic.Pointer[workerPool]
-	writer     *writer.Writer
-	stopWriter context.CancelFunc
+	loader      *loader
+	workers     atomic.Pointer[workerPool]
+	writer      *writer.Writer
+	computation computation
+	writing     context.Context
+	stopWriting context.CancelFunc
 }
 
 var objects sync.Map
@@ -94,13 +96,14 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 		return o.loader.reader.Len(), nil
 	case "stats":
 		return o.loader.reader.Stats(), nil
-	case "create", "write", "commit":
+	case "create", "write", "commit", "compute":
 		return o.write(ctx, &req, payload)
 	case "close":
 		objects.Delete(req.ID)
 		if workers := o.workers.Swap(nil); workers != nil {
 			defer workers.close()
 		}
+		o.computation.close()
 		if o.writer != nil {
 			o.writer.Abort()
 		}
@@ -132,15 +135,21 @@ var isSetting = regexp.MustCompile(`^((AWS|AZURE|GOOGLE|HF|HUGGING_FACE|SHARDCTL
 func (o *object) open(ctx context.Context, req *request) (any, error) {
 	req.Reader.Logger = logger
 	req.Reader.External = output.External{Unstacked: req.Unstacked, CollatesInOrder: req.InProcess}
+	if o.loader != nil { // the same workers go on with another source
+		if err := o.loader.close(); err != nil {
+			return nil, err
+		}
+		o.loader = nil
+	}
 	if len(req.Functions) > 0 {
-		o.workers.Store(newWorkerPool())
+		o.workers.CompareAndSwap(nil, newWorkerPool())
 		connect(o.workers.Load(), req.Functions, &req.Reader)
 	}
 	r, err := reader.Open(ctx, req.Location, req.Reader)
 	if err != nil {
 		return nil, err
 	}
-	o.loader = &loader{reader: r, opts: &req.Reader, gpu: -1}
+	o.loader = &loader{reader: r, opts: &req.Reader, kept: req.Kept, gpu: -1}
 	if number, isCUDA := strings.CutPrefix(r.Device(), "cuda:"); isCUDA {
 		o.loader.gpu, err = strconv.Atoi(number)
 	}
@@ -151,15 +160,16 @@ func (o *object) open(ctx context.Context, req *request) (any, error) {
 
 // write gives the whole dataset up if it is interrupted, as nobody could tell whether the sample is in it.
 func (o *object) write(ctx context.Context, req *request, payload []byte) (_ any, err error) {
-	var writing context.Context
-	if req.Op == "create" {
-		writing, o.stopWriter = context.WithCancel(context.Background())
+	if o.writing == nil {
+		o.writing, o.stopWriting = context.WithCancel(context.Background())
 	}
-	defer context.AfterFunc(ctx, o.stopWriter)()
+	defer context.AfterFunc(ctx, o.stopWriting)()
 	switch req.Op {
+	case "compute":
+		return o.computation.serve(o.writing, req, payload)
 	case "create":
 		req.Writer.Logger = logger
-		o.writer, err = writer.Create(writing, req.Location, req.Writer)
+		o.writer, err = writer.Create(o.writing, req.Location, req.Writer)
 		return nil, err
 	case "commit":
 		return o.writer.Close()
@@ -168,9 +178,5 @@ func (o *object) write(ctx context.Context, req *request, payload []byte) (_ any
 	if err != nil {
 		return nil, err
 	}
-	sample := tarshard.Sample{Key: req.Key}
-	for pair := range slices.Chunk(fields.([]any), 2) {
-		sample.Fields = append(sample.Fields, tarshard.Field{Name: pair[0].(string), Data: pair[1].([]byte)})
-	}
-	return nil, o.writer.Write(sample)
+	return nil, o.writer.Write(sampleOf(req.Key, fields.([]any)))
 }

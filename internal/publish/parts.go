@@ -5,12 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -42,6 +46,51 @@ func (p *Publication) reportPart(ctx context.Context, manifest *catalog.Manifest
 	return p.lock.Put(ctx, reportName(p.opts.Part), data)
 }
 
+// JoinIfLast follows Close. It publishes a pack whose parts have all reported, or waits for another part to do so. With
+// waits it does that for as long as a part is missing too.
+func (p *Publication) JoinIfLast(ctx context.Context, waits bool) error {
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+		files, _, err := p.Place().Files(ctx, catalog.Dir, math.MaxInt)
+		if err != nil {
+			return err
+		}
+		maps.DeleteFunc(files, func(name string, _ store.Object) bool { return !strings.HasSuffix(name, reportEnding) })
+		if isPublished, err := p.isPublished(ctx); isPublished || err != nil {
+			return err
+		}
+		if len(files) == p.opts.Parts {
+			if err := p.join(ctx); !errors.Is(err, ErrLocked) {
+				return err
+			}
+		} else if !waits {
+			return nil
+		}
+		routine.Sleep(ctx, pause/2+rand.N(pause)) // two that try at once may both give way
+	}
+}
+
+func (p *Publication) isPublished(ctx context.Context) (bool, error) {
+	manifest, err := p.Place().Manifest(ctx, catalog.PackedSet)
+	isOurs := manifest != nil && (manifest.MadeBy == p.opts.MadeBy || (manifest.Unfinished != nil && manifest.Unfinished.Plan == p.job))
+	if err != nil || !isOurs {
+		return false, cmp.Or(err, ctx.Err(), fmt.Errorf("%s: another writer has replaced what this one wrote", p.Place().URL("")))
+	}
+	return manifest.Unfinished == nil, ctx.Err()
+}
+
+func (p *Publication) join(ctx context.Context) error {
+	lock, err := Acquire(ctx, p.Place(), LockOptions{Sets: []string{catalog.PackedSet}, NoFsync: p.opts.NoFsync, Log: p.log})
+	if err != nil {
+		return err
+	}
+	defer lock.Release(ctx)
+	if isPublished, err := p.isPublished(ctx); isPublished || err != nil {
+		return err
+	}
+	_, err = lock.JoinParts(ctx, p.partsMark())
+	return err
+}
+
 // JoinParts publishes what the parts of a pack reported as one manifest, and returns that. It reads no shard.
 func (l *Lock) JoinParts(ctx context.Context, mark *catalog.Unfinished) (*catalog.Manifest, error) {
 	place := l.Place
@@ -53,7 +102,7 @@ func (l *Lock) JoinParts(ctx context.Context, mark *catalog.Unfinished) (*catalo
 	if err != nil {
 		return nil, err
 	}
-	whole := &catalog.Manifest{Fields: map[string]int64{}}
+	whole := &catalog.Manifest{Fields: map[string]int64{}, MadeBy: reports[0].MadeBy}
 	for part, report := range reports {
 		if whole.Classes == nil {
 			whole.Classes = report.Classes

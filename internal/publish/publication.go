@@ -43,6 +43,8 @@ type Publication struct {
 type Shard struct {
 	Name    string
 	TarSize int64
+	// Bookmark goes into its receipt.
+	Bookmark string
 	// SaveColumns is called before the shard appears, with the locked destination.
 	SaveColumns func(context.Context, dataset.Place, *catalog.Shard) error
 	// Entry is set once the shard is written. Reused says that an earlier run of the same pack wrote it.
@@ -97,6 +99,9 @@ func (p *Publication) Close(ctx context.Context) {
 		p.lock = nil
 	}
 }
+
+// Found is the destination's manifest, or nil.
+func (p *Publication) Found() *catalog.Manifest { return p.found.manifest }
 
 // IsUnfinished reports whether the destination holds a pack that has begun.
 func (p *Publication) IsUnfinished() bool { return p.found.isUnfinished() }
@@ -205,19 +210,45 @@ func (p *Publication) reuseFinished(ctx context.Context, shards []*Shard) (index
 		entry := receipt.Shards[0]
 		var index []byte
 		s := planned[entry.Name]
-		if s != nil && receipt.Unfinished.Plan == p.plan && found.files[entry.Name].Size == entry.Size {
-			index, _ = found.Read(ctx, entry.IndexName(), entry.IndexSize) // without it, the shard is written again
+		if s != nil {
+			index = p.indexIfFinished(ctx, receipt)
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		indexes = append(indexes, entry.IndexName())
-		if entry.CheckIndex(index) == nil {
+		if index != nil {
 			s.Entry, s.Reused = entry, true
 			return p.summary.Add(&entry, index)
 		}
 		return nil
 	})
 	return indexes, err
+}
+
+// indexIfFinished returns the index of a receipt's shard, if this same pack wrote that and it is whole.
+func (p *Publication) indexIfFinished(ctx context.Context, receipt *catalog.Manifest) []byte {
+	entry := receipt.Shards[0]
+	if receipt.Unfinished.Plan != p.plan || p.found.files[entry.Name].Size != entry.Size {
+		return nil
+	}
+	index, _ := p.found.Read(ctx, entry.IndexName(), entry.IndexSize) // without it, the shard is written again
+	if entry.CheckIndex(index) != nil {
+		return nil
+	}
+	return index
+}
+
+// Bookmarks returns those of the shards that this same pack has finished, up to the first that it has not.
+func (p *Publication) Bookmarks(ctx context.Context, extension string) ([]string, error) {
+	bookmarks := make([]string, len(p.found.receipts)+1)
+	err := inParallel(ctx, len(p.found.receipts), func(ctx context.Context, nth int) error {
+		receipt, err := readReceipt(ctx, p.found.Place, p.storedName(&Shard{Name: p.ShardName(nth, extension)}))
+		if receipt != nil && p.indexIfFinished(ctx, receipt) != nil {
+			bookmarks[nth] = receipt.Unfinished.Bookmark
+		}
+		return err
+	})
+	return bookmarks[:slices.Index(bookmarks, "")], err
 }
 
 // Create starts to upload a shard.
@@ -245,7 +276,7 @@ func (p *Publication) record(ctx context.Context, s *Shard, index []byte) (err e
 	if err != nil {
 		return err
 	}
-	receipt, err := (&catalog.Manifest{Unfinished: &catalog.Unfinished{Plan: p.plan}, Shards: []catalog.Shard{s.Entry}}).Encode()
+	receipt, err := (&catalog.Manifest{Unfinished: &catalog.Unfinished{Plan: p.plan, Bookmark: s.Bookmark}, Shards: []catalog.Shard{s.Entry}}).Encode()
 	if err != nil {
 		return err
 	}
@@ -265,6 +296,7 @@ func (p *Publication) record(ctx context.Context, s *Shard, index []byte) (err e
 func (p *Publication) Publish(ctx context.Context, shards []*Shard, classes []string) error {
 	manifest := p.Base
 	manifest.CopyOf = "" // or the next sync --to would delete what is appended
+	manifest.MadeBy = p.opts.MadeBy
 	for _, s := range shards {
 		manifest.Shards = append(manifest.Shards, s.Entry)
 	}

@@ -51,6 +51,16 @@ func (in *Intake) Open(place dataset.Place, name string) (*Input, error) {
 	return &Input{io.NewSectionReader(unchangedFile{opened, info}, 0, info.Size()), opened, fmt.Sprint(info.ModTime().UnixNano())}, nil
 }
 
+// IdentifyFile writes a file's name, size and version.
+func (in *Intake) IdentifyFile(w io.Writer, place dataset.Place, name string) error {
+	object, err := place.Store.Stat(in.Ctx, place.Path(name))
+	if err != nil {
+		return fmt.Errorf("%s: %w", place.URL(name), err)
+	}
+	_, err = fmt.Fprintln(w, name, object.Size, object.Version)
+	return err
+}
+
 // CopyToScratch makes a stream readable at any offset.
 func (in *Intake) CopyToScratch(r io.Reader, version string) (*Input, error) {
 	const stepBytes = 4 << 20

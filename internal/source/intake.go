@@ -32,9 +32,10 @@ type Intake struct {
 	AddedColumns     *columns.Table // that were added to a source of shards, or nil
 	HasStatedSeconds bool           // some samples do
 
-	WholeDigest *xxhash.Digest // of the entire source, by which parts know that they belong together
-	IsFiltered  bool           // the source has applied Where by itself
-	IsSharedOut bool           // the source gives only this part's samples
+	WholeDigest  *xxhash.Digest // of the entire source, by which parts know that they belong together
+	IndexedBytes int64          // the mean size of a sample if the source is shards with an index, and otherwise 0
+	IsFiltered   bool           // the source has applied Where by itself
+	IsSharedOut  bool           // the source gives only this part's samples
 
 	LeftOut, Skipped int
 	Broken, Guesses  []string

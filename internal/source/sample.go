@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 
@@ -18,6 +19,13 @@ type Source interface {
 	// Each calls visit for every sample, in an order that depends on the input alone, and stops at the first error. It
 	// is called once. visit may change a sample, which is valid until it returns.
 	Each(visit func(*Sample) error) error
+}
+
+// Origin is a Source that reads what the user named.
+type Origin interface {
+	Source
+	// Identify writes what changes when its content does, without reading that.
+	Identify(w io.Writer) error
 }
 
 // Tree is loose files: in a folder, a bucket or an archive.

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from ._boxes import move_boxes
 from ._loader import Loader
 from ._native import Error
+from ._precompute import precompute
 from ._stages import Deterministic, Filter, Map
 from ._translate import steps
 from ._writer import Writer
@@ -12,7 +13,7 @@ from ._writer import Writer
 if TYPE_CHECKING:
     from ._dataset import Dataset as Dataset
 
-__all__ = ["Deterministic", "Error", "Filter", "Loader", "Map", "Writer", "move_boxes", "steps"]
+__all__ = ["Deterministic", "Error", "Filter", "Loader", "Map", "Writer", "move_boxes", "precompute", "steps"]
 
 
 def __getattr__(name: str) -> Any:

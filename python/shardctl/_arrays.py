@@ -44,7 +44,7 @@ class Loan:
 
     def as_numpy(self) -> "np.ndarray[Any, Any]":
         """NumPy's own import of DLPack would make the array read-only."""
-        dtype, shape = np.dtype(self._lent["dtype"]), self._lent["shape"]
+        dtype, shape = _wire.numpy_type(self._lent["dtype"]), self._lent["shape"]
         memory: Any = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(self._lent["address"])
         memory.loan = self
         return np.frombuffer(memory, dtype).reshape(shape)

@@ -44,10 +44,14 @@ class Rows:
         self.keys: list[str] = reply["keys"]
         self.valid: int = reply["valid"]
         self.is_last: bool = reply["is_last"]
+        self.kept: list[list[Any]] = reply["kept"]
         self._columns: dict[str, list[Any]] = reply["values"]
         for field, placed in reply["fields"].items():
             self._columns[field] = placed if isinstance(placed, list) else _copy_fields(placed, len(self.keys))
-        self._collated = {name: self._tensors.pop(name, value) for name, value in (reply["collated"] or {}).items()}
+        self._collated = {  # None stands for a tensor
+            name: self._tensors.pop(name, None) if value is None else value
+            for name, value in (reply["collated"] or {}).items()
+        }
         self._arrays, self._pictures, self._is_transformed = arrays, pictures, is_transformed
 
     def samples(self) -> list[Sample]:

@@ -1,17 +1,33 @@
 """Python values as fields, by their last extension as in webdataset."""
 
+import functools
 import io
 import json
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from . import _wire
 
 _INTEGER = ("cls", "index", "id")
 
 
 def _extension(field: str) -> str:
     return field.rpartition(".")[2]
+
+
+def encode_all(key: str, sample: Mapping[str, Any]) -> list[str | bytes]:
+    """Each field's name, and then its contents."""
+    fields: list[str | bytes] = []
+    for field in sorted(sample):
+        try:
+            if not (field.startswith("__") and field.endswith("__")):
+                fields += field, encode(field, sample[field])
+        except (TypeError, ValueError) as error:
+            raise TypeError(f'sample "{key}": field {field}: {error}') from None
+    return fields
 
 
 def encode(field: str, value: Any) -> bytes:
@@ -23,10 +39,9 @@ def encode(field: str, value: Any) -> bytes:
         return json.dumps(value, ensure_ascii=False, default=_plain).encode()
     if extension in _INTEGER and hasattr(value, "__index__"):
         return str(value.__index__()).encode()
-    if extension == "npy" and hasattr(value, "__array__"):
-        file = io.BytesIO()
-        np.save(file, np.asarray(value), allow_pickle=False)
-        return file.getvalue()
+    if extension == "npy" and (hasattr(value, "__array__") or isinstance(value, int | float)):
+        array = _wire.Array(value if _wire.is_tensor(value) else np.asarray(value))
+        return _npy_header(array.dtype, array.values.dtype, array.values.shape) + array.values.tobytes()
     if (pillow := sys.modules.get("PIL.Image")) and isinstance(value, pillow.Image):
         return _picture(value, pillow.registered_extensions().get(f".{extension.lower()}"))
     if isinstance(value, str) and extension not in (*_INTEGER, "npy"):
@@ -35,6 +50,16 @@ def encode(field: str, value: Any) -> bytes:
         f"a {type(value).__name__} does not go in a field of that name "
         "(an int goes in cls, a dict or list in json, an array in npy, a PIL image in jpg or png, and bytes anywhere)"
     )
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _npy_header(name: str, dtype: "np.dtype[Any]", shape: tuple[int, ...]) -> bytes:
+    if dtype.hasobject:
+        raise TypeError("an array of Python objects cannot be stored")
+    described = "<V2" if name == "bfloat16" else np.lib.format.dtype_to_descr(dtype)  # as NumPy saves that of JAX
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(file, {"descr": described, "fortran_order": False, "shape": shape})
+    return file.getvalue()
 
 
 def _picture(image: Any, format: str | None) -> bytes:

@@ -185,23 +185,9 @@ class Loader(Preparable):
         metrics: str | None = None,
     ) -> None:
         settings = {name: value for name, value in locals().items() if name != "self"}
-        if on_error not in ("fail", "skip"):
-            raise ValueError(f"on_error is {on_error!r}, and must be 'fail' or 'skip'")
-        if min(batch_size, repeats, val_share, max_bad_share) <= 0:
-            raise ValueError("batch_size, repeats, val_share and max_bad_share must be above 0")
-        check_kinds(settings)
-        if batch_budget and not isinstance(batch_size, _Default):
-            raise ValueError("batch_budget takes the place of batch_size, so give one of them")
-        if isinstance(keep_keys, str) or isinstance(drop_keys, str):
-            raise ValueError("keep_keys and drop_keys take lists of keys, and not one string")
+        settings = checked_settings(settings)
         self._given_place = _ranks.given(rank, world_size, group)
         self._agreement = None if self._yields_samples else Agreement(group)  # a Dataset has its own
-        # The reader may be opened again, so nothing here may be an iterator that one opening uses up.
-        sources = [source] if isinstance(source, str | os.PathLike) else source
-        settings |= {"source": "::".join(os.fspath(one) for one in sources), "device": str(device), "group": None}
-        settings["join"] = [join] if isinstance(join, str | os.PathLike) else join
-        for name in ("keep_keys", "drop_keys", "join", "stages"):
-            settings[name] = None if settings[name] is None else list(settings[name])
         self._start(settings)
         if not self._yields_samples:  # a Dataset opens many loaders, and warns by itself
             Pictures(settings).warn_of_python()
@@ -454,6 +440,26 @@ class Loader(Preparable):
 
 _NOT_COPIED = ("_reader", "_usual_keys", "_accelerator", "_is_closed")
 _native.ARGUMENTS.update(inspect.signature(Loader).parameters)
+
+
+def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Takes all of Loader's arguments. A reader may be opened again, so no iterator is left that one would use up."""
+    source, join, on_error = settings["source"], settings["join"], settings["on_error"]
+    if on_error not in ("fail", "skip"):
+        raise ValueError(f"on_error is {on_error!r}, and must be 'fail' or 'skip'")
+    if min(settings[name] for name in ("batch_size", "repeats", "val_share", "max_bad_share")) <= 0:
+        raise ValueError("batch_size, repeats, val_share and max_bad_share must be above 0")
+    check_kinds(settings)
+    if settings["batch_budget"] and not isinstance(settings["batch_size"], _Default):
+        raise ValueError("batch_budget takes the place of batch_size, so give one of them")
+    if isinstance(settings["keep_keys"], str) or isinstance(settings["drop_keys"], str):
+        raise ValueError("keep_keys and drop_keys take lists of keys, and not one string")
+    sources = [source] if isinstance(source, str | os.PathLike) else source
+    settings |= {"source": "::".join(map(os.fspath, sources)), "device": str(settings["device"]), "group": None}
+    settings["join"] = [join] if isinstance(join, str | os.PathLike) else join
+    for name in ("keep_keys", "drop_keys", "join", "stages"):
+        settings[name] = None if settings[name] is None else list(settings[name])
+    return settings
 
 
 def known_length(length: int | None) -> int:

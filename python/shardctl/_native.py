@@ -139,7 +139,7 @@ def new_id() -> int:
 def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
     """Makes a request of the reader or writer with that id. The GIL is free while it waits."""
     go, size = library(), ctypes.c_size_t()
-    if op in ("open", "create", "place", "cores"):
+    if op in ("open", "create", "place", "cores") or "writer" in request:
         request["environment"] = environment()
     task = go.shardctlStart(_encode({"op": op, "id": id, **request}).encode(), payload, len(payload))
     try:

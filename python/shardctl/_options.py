@@ -65,6 +65,7 @@ _VALUES: dict[str, Callable[[Any], Any]] = {
 _FIELDS = {
     "cache": "CacheDir",
     "compress": "Compression",
+    "from_": "From",
     "index": "IndexDir",
     "metrics": "MetricsAddress",
     "on_error": "SkipBad",

@@ -1,7 +1,7 @@
 """One open reader of the Go library. A Loader opens another when its rank or its device changes."""
 
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _agreement, _native, _options
@@ -29,8 +29,8 @@ def reader_options(settings: Mapping[str, Any], pictures: Pictures, place: Place
 
 
 class Reader:
-    def __init__(self, settings: Mapping[str, Any], place: Place, device: str, unstacked: bool) -> None:
-        """With unstacked, each sample's arrays come by themselves, and not in tensors."""
+    def __init__(self, settings: Mapping[str, Any], place: Place, device: str, unstacked: bool, kept: Sequence[str] = ()) -> None:
+        """With unstacked, each sample's arrays come by themselves. The kept fields come as they are stored too."""
         self.place, self.asked_device, self.has_lost_a_worker = place, device, False
         self.arrays = Arrays(settings["arrays"], device, _options.dtype_name(settings["dtype"]))
         self.pictures = pictures = Pictures(settings)
@@ -40,14 +40,20 @@ class Reader:
         self._workers = Workers(self._id)
         self.close = weakref.finalize(self, self._workers.close)
         self.close.atexit = settings["trace"] is not None  # which must be finished. The kernel frees all else
+        self._unstacked, self._kept = unstacked, list(kept) or None
+        self.open(settings)
+
+    def open(self, settings: Mapping[str, Any]) -> None:
+        """May be called again with another source, for the same workers."""
         try:
             opened = self._call(
                 "open",
                 location=settings["source"],
-                reader=reader_options(settings, pictures, place, device),
+                reader=reader_options(settings, self.pictures, self.place, self.asked_device),
                 functions=[function.description for function in self._functions],
                 inprocess=not settings["processes"],
-                unstacked=unstacked,
+                unstacked=self._unstacked,
+                kept=self._kept,
             )
             self.arrays.move_to(opened["device"])
         except BaseException:
@@ -57,7 +63,7 @@ class Reader:
         self.classes: list[str] | None = opened["classes"]
         self.num_samples: int | None = opened["samples"] if opened["samples"] >= 0 else None
         self.steps: int | None = opened["steps"] if opened["steps"] >= 0 else None
-        self._is_planned = settings["batch_budget"] or settings["pack"] or pictures.has_buckets()
+        self._is_planned = settings["batch_budget"] or settings["pack"] or self.pictures.has_buckets()
         self._steps_by_epoch = {opened["position"]["epoch"]: self.steps}
         self.state_keys: list[str] = opened["state_keys"]
         self.order = _agreement.order_of_reader(settings, opened["position"]["state"], self.num_samples is not None)

@@ -42,6 +42,12 @@ def _name_of(dtype: Any) -> str:
     return _names.get(dtype) or _names.setdefault(dtype, dtype.name)
 
 
+def numpy_type(name: str) -> "np.dtype[Any]":
+    if name == "bfloat16" and "ml_dtypes" not in sys.modules:
+        raise TypeError("NumPy has no bfloat16: use torch, or import JAX or ml_dtypes first")
+    return np.dtype(name)
+
+
 def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
@@ -111,10 +117,11 @@ def _extension(kind: int, data: bytes) -> Any:
     if kind == _PICKLED:
         return pickle.loads(data)  # which one of this loader's own workers has made
     name, shape, _, content = msgpack.unpackb(data)
-    dtype = "int16" if name == "bfloat16" else name
+    as_tensor = name == "bfloat16" and "torch" in sys.modules
+    dtype = "int16" if as_tensor else numpy_type(name)
     if isinstance(content, int):
         array = np.empty(shape, dtype)
         ctypes.memmove(array.ctypes.data, content, array.nbytes)
     else:
         array = np.ndarray(shape, dtype, bytearray(content))
-    return _tensor_of(array, name) if name == "bfloat16" else array[()]  # a single number is not left an array
+    return _tensor_of(array, name) if as_tensor else array[()]  # a single number is not left an array

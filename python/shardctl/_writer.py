@@ -66,14 +66,7 @@ class Writer:
         if self._appends and "__key__" not in sample:
             raise ValueError('a sample needs a "__key__" when appending, as its number would repeat an earlier key')
         key = str(sample.get("__key__", f"{self._count:09d}"))
-        fields: list[str | bytes] = []  # each name, and then its contents
-        for field in sorted(sample):
-            try:
-                if not (field.startswith("__") and field.endswith("__")):
-                    fields += field, _fields.encode(field, sample[field])
-            except (TypeError, ValueError) as error:
-                raise TypeError(f'sample "{key}": field {field}: {error}') from None
-        _native.call("write", self._id, _wire.pack(fields), key=key)
+        _native.call("write", self._id, _wire.pack(_fields.encode_all(key, sample)), key=key)
         self._count += 1
 
     def close(self) -> None:

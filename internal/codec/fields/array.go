@@ -10,7 +10,7 @@ var le = binary.LittleEndian
 
 // Array is an array of numbers, in this machine's byte order and with its last dimension contiguous.
 type Array struct {
-	DType string // NumPy's name: bool, int8 to int64, uint8 to uint64, float16 to float64, complex64 or complex128
+	DType string // NumPy's name: bool, int8 to int64, uint8 to uint64, float16 to float64, bfloat16, complex64 or complex128
 	Shape []int  // empty for a single number
 	Data  []byte // where it lies within the field's own bytes, it may not be aligned for its type
 }
@@ -26,6 +26,7 @@ var dtypes = map[string]dtype{
 	"i1": {"int8", 1, 1}, "i2": {"int16", 2, 2}, "i4": {"int32", 4, 4}, "i8": {"int64", 8, 8},
 	"u1": {"uint8", 1, 1}, "u2": {"uint16", 2, 2}, "u4": {"uint32", 4, 4}, "u8": {"uint64", 8, 8},
 	"f2": {"float16", 2, 2}, "f4": {"float32", 4, 4}, "f8": {"float64", 8, 8},
+	"V2": {"bfloat16", 2, 2}, // NumPy lacks it, and saves that of JAX and ml_dtypes so
 	"c8": {"complex64", 8, 4}, "c16": {"complex128", 16, 8},
 }
 
@@ -33,9 +34,6 @@ var nativeIsBig = binary.NativeEndian.Uint16([]byte{0, 1}) == 1
 
 // ItemSize is the number of bytes in an element of that DType, or 0 if there is no such type.
 func ItemSize(name string) int {
-	if name == "bfloat16" { // which NumPy lacks
-		return 2
-	}
 	for _, t := range dtypes {
 		if t.name == name {
 			return t.size

@@ -14,6 +14,9 @@ import (
 func NPYHeader(dtype string, shape []int) []byte {
 	const version, alignment = "\x01\x00", 64
 	order, kind := '<', dtype[:1] // b, i, u, f or c, as NumPy's names and codes begin alike
+	if dtype == "bfloat16" {
+		kind = "V"
+	}
 	if ItemSize(dtype) == 1 {
 		order = '|'
 	}

@@ -87,7 +87,7 @@ func decode(kind Kind, data []byte, reserve Reserve) (any, error) {
 	case MessagePack:
 		return parseMessagePack(data, reserve)
 	case NPY:
-		return parseNPY(data)
+		return ParseNPY(data)
 	case NPZ:
 		return parseNPZ(data, reserve)
 	case Ten:

@@ -26,7 +26,8 @@ var (
 	shapeEntry   = regexp.MustCompile(`['"]shape['"]\s*:\s*\(([^)]*)\)`)
 )
 
-func parseNPY(data []byte) (Array, error) {
+// ParseNPY reads a .npy file.
+func ParseNPY(data []byte) (Array, error) {
 	rest, isNPY := bytes.CutPrefix(data, []byte(npyMagic))
 	if !isNPY || len(rest) < 6 {
 		return Array{}, errors.New("not a NumPy file: it lacks the header")
@@ -95,7 +96,7 @@ func parseNPZ(data []byte, reserve Reserve) (map[string]Array, error) {
 		}
 		content, err := unzip(data, member)
 		if err == nil {
-			arrays[name], err = parseNPY(content)
+			arrays[name], err = ParseNPY(content)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("array %.80q: %w", name, err)

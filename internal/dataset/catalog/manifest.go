@@ -55,6 +55,8 @@ type Manifest struct {
 	Unfinished *Unfinished `json:"unfinished,omitempty"`
 	// CopyOf is the source of a folder that "sync --to" made. Only a copy of that source may replace it.
 	CopyOf string `json:"copy_of,omitempty"`
+	// MadeBy names the source and the function of a dataset that was computed, so that the same work is not done twice.
+	MadeBy string `json:"made_by,omitempty"`
 	// Replaces lists the files of the dataset that an overwrite has yet to delete, while the shards have staged names.
 	Replaces []string `json:"replaces,omitempty"`
 	// Fields counts the samples that have each field.
@@ -73,6 +75,8 @@ type Unfinished struct {
 	Files []string `json:"files,omitempty"`
 	// Parts is the number of packs that share the source, if there are such.
 	Parts int `json:"parts,omitempty"`
+	// Bookmark, in a receipt, is where the program that made the shard goes on from.
+	Bookmark string `json:"bookmark,omitempty"`
 }
 
 // Shard is a manifest's entry for one shard.

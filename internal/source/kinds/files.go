@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -27,7 +28,7 @@ type fileSource struct {
 	classOf   map[string]int // by folder; nil unless folders are classes
 }
 
-func openFiles(in *source.Intake, found *listing) (_ source.Source, err error) {
+func openFiles(in *source.Intake, found *listing) (_ source.Origin, err error) {
 	opts := in.Opts
 	if opts.Labels == "" && opts.NamesColumns() {
 		return nil, fmt.Errorf("%w: a column or the format of a table is named, but there is no table (pass --labels FILE)", source.ErrOptions)
@@ -219,6 +220,13 @@ func (s *fileSource) Each(visit func(*source.Sample) error) error {
 	}
 	if unclassed.Count > 0 {
 		s.Warn("--classes: left out %s in no class's folder, such as %v", unclassed.Counted("file that is", "files that are"), &unclassed)
+	}
+	return nil
+}
+
+func (s *fileSource) Identify(w io.Writer) error {
+	for _, f := range s.Files {
+		fmt.Fprintln(w, f.File)
 	}
 	return nil
 }

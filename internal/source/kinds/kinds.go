@@ -1,5 +1,5 @@
 // Package kinds opens what pack reads: folders, buckets, archives, tables and shards. A new kind of source is a file
-// with a source.Source, and a line in the table kinds.
+// with a source.Origin, and a line in the table kinds.
 package kinds
 
 import (
@@ -19,7 +19,7 @@ import (
 // kinds are the sources that pack reads. The first that fits is opened.
 var kinds = []struct {
 	fits func(location) bool
-	open func(location) (source.Source, error)
+	open func(location) (source.Origin, error)
 }{
 	{func(l location) bool { return l.Opts.From == source.Shards || l.Opts.IndexDir != "" }, openShards},
 	{looksLikeRows, openRows},
@@ -29,7 +29,7 @@ var kinds = []struct {
 }
 
 // Open tells what kind of source src is, and opens it. What fits no other kind is a folder.
-func Open(in *source.Intake, src string) (_ source.Source, err error) {
+func Open(in *source.Intake, src string) (_ source.Origin, err error) {
 	l := location{Intake: in, given: src}
 	if l.expanded, err = in.Stores.Expand(in.Ctx, src, dataset.CheckOneSplit); err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func isSeveralOthers(l location) bool {
 	return len(l.expanded) > 1 && (l.Opts.From != "" || table.Ending(l.base) == "zip")
 }
 
-func refuseSeveral(location) (source.Source, error) {
+func refuseSeveral(location) (source.Origin, error) {
 	return nil, fmt.Errorf("%w: only shards and tables can be named several at a time (add more folders or archives with --append)", source.ErrOptions)
 }
 
@@ -76,7 +76,7 @@ func looksLikeShards(l location) bool {
 	return len(l.expanded) > 1 || (!l.isFile && strings.HasPrefix(l.Name, "http"))
 }
 
-func openArchive(l location) (source.Source, error) {
+func openArchive(l location) (source.Origin, error) {
 	in, name := l.Intake, l.base
 	content, err := in.Open(l.place, name)
 	if err != nil {
@@ -103,7 +103,7 @@ func openArchive(l location) (source.Source, error) {
 }
 
 // openFolder lists a folder, and reads it as tables, shards or loose files.
-func openFolder(l location) (source.Source, error) {
+func openFolder(l location) (source.Origin, error) {
 	in, folder := l.Intake, l.expanded[0]
 	place, err := in.Stores.Folder(in.Ctx, folder)
 	if err != nil {

@@ -3,6 +3,7 @@ package kinds
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"net/http"
 	"path"
 	"regexp"
@@ -21,7 +22,7 @@ import (
 // rowSource makes a sample of each row of some tables.
 type rowSource struct {
 	*source.Intake
-	tables []tableFile
+	all, tables []tableFile // the second are this part's
 }
 
 type tableFile struct {
@@ -32,7 +33,7 @@ type tableFile struct {
 
 var notInField = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[^\pL\pN_-]+`) })
 
-func openRows(l location) (source.Source, error) {
+func openRows(l location) (source.Origin, error) {
 	in, locations := l.Intake, l.expanded
 	if o := in.Opts; o.Classes || o.SeparatePictures || o.Labels+o.LabelsRoot+o.Stem != "" {
 		return nil, fmt.Errorf("%w: %s holds rows, which take no --classes, --labels, --stem or --separate-pictures (see --class-column)", source.ErrOptions, in.Name)
@@ -61,10 +62,20 @@ func openRows(l location) (source.Source, error) {
 	for i, url := range urls {
 		s.tables[i].stem, _ = filename.CutLast(compressed.TrimEnding(url[len(common):]))
 	}
+	s.all = s.tables
 	if in.Opts.ClassColumn == "" { // or every part has to see every class
 		s.tables = source.ShareOf(in, s.tables, func(t tableFile) (string, int64) { return t.stem, 0 })
 	}
 	return s, nil
+}
+
+func (s *rowSource) Identify(w io.Writer) error {
+	for _, t := range s.all {
+		if err := s.IdentifyFile(w, t.place, t.name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *rowSource) Each(visit func(*source.Sample) error) error {

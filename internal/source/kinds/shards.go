@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -23,9 +24,10 @@ type shardSource struct {
 	kept    map[*dataset.Shard][]int32 // nil for all samples
 	numbers map[*dataset.Shard][]int   // each class's new number, where any changes
 	labels  map[string]labels.Label    // by key
+	version string                     // of all shards, and not only this part's
 }
 
-func openShards(l location) (source.Source, error) {
+func openShards(l location) (source.Origin, error) {
 	in := l.Intake
 	if o := in.Opts; o.Classes || o.SeparatePictures || (o.NamesColumns() && o.Labels == "") || o.Stem != "" {
 		return nil, fmt.Errorf("%w: %s holds shards, which take no --classes, --stem or --separate-pictures, and columns only with --labels", source.ErrOptions, in.Name)
@@ -42,7 +44,10 @@ func openShards(l location) (source.Source, error) {
 	if err := found.CheckOneSplit(); err != nil {
 		return nil, err
 	}
-	s := &shardSource{Intake: in, fetcher: fetcher, shards: *found.Dataset, numbers: map[*dataset.Shard][]int{}}
+	s := &shardSource{Intake: in, fetcher: fetcher, shards: *found.Dataset, numbers: map[*dataset.Shard][]int{}, version: found.Version()}
+	if samples, bytes := found.Totals(); found.Indexed {
+		in.IndexedBytes = 1 + bytes/max(1, samples)
+	}
 	if err := s.mergeClasses(); err != nil {
 		return nil, err
 	}
@@ -56,6 +61,11 @@ func openShards(l location) (source.Source, error) {
 		s.shards.Shards = source.ShareOf(in, s.shards.Shards, func(shard *dataset.Shard) (string, int64) { return shard.Name, shard.Size })
 	}
 	return s, s.gatherAddedColumns()
+}
+
+func (s *shardSource) Identify(w io.Writer) error {
+	_, err := io.WriteString(w, s.version)
+	return err
 }
 
 // joinLabels is for shards whose labels lie outside them, as NeMo's do.

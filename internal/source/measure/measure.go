@@ -64,7 +64,7 @@ type field struct {
 	isSound    bool
 	rank       int
 	bytes      *columns.Column
-	class      *columns.Column
+	number     *columns.Column // of a field that is one
 	dimensions [len(dimensions)]*columns.Column
 	members    map[columns.ID]*columns.Column
 }
@@ -137,12 +137,10 @@ func (b *Builder) Field(name string, size int64, data []byte) {
 	switch {
 	case name == dataset.ClassField:
 		if class, err := fields.ParseInteger(data); err == nil {
-			b.set(&f.class, "", name, float64(class))
+			b.set(&f.number, "", name, float64(class))
 		}
 	case f.kind == fields.NPY:
-		if rows, ok := fields.Length(data); ok {
-			b.setDimension(f, length, float64(rows))
-		}
+		b.array(f, data)
 	case f.isVideo:
 		b.video(f, data)
 	case f.isSound:
@@ -152,9 +150,35 @@ func (b *Builder) Field(name string, size int64, data []byte) {
 	}
 }
 
+func (b *Builder) array(f *field, data []byte) {
+	array, err := fields.ParseNPY(data)
+	if err != nil {
+		return
+	}
+	if len(array.Shape) > 0 {
+		b.setDimension(f, length, float64(array.Shape[0]))
+	}
+	if number, isNumber := array.Number(); isNumber {
+		b.setNumber(f, number)
+	}
+}
+
+// setNumber makes a column of a field that is a single number, such as a score.
+func (b *Builder) setNumber(f *field, number float64) {
+	if math.IsNaN(number) || math.IsInf(number, 0) {
+		return
+	}
+	if b.set(&f.number, "", f.name, number); f.number != nil {
+		f.number.IsWhole, f.number.IsRounded = false, f.number.IsRounded || math.Abs(number) >= 1<<53
+	}
+}
+
 func (b *Builder) jsonMembers(f *field, data []byte) {
 	data, _ = text.Unicode(data)
 	if data = bytes.TrimSpace(data); len(data) < 2 || data[0] != '{' || data[len(data)-1] != '}' {
+		if number, err := strconv.ParseFloat(string(data[:min(len(data), 64)]), 64); err == nil && len(data) < 64 {
+			b.setNumber(f, number)
+		}
 		return
 	}
 	if f.members == nil {

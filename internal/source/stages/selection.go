@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/dataset/keylist"
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/source"
 )
 
@@ -17,8 +18,11 @@ type Selection struct {
 	fields     fieldCounter
 }
 
-// NewSelection applies the lists of keys and fields, and --part, to a source.
+// NewSelection applies --where, the lists of keys and fields, and --part to a source.
 func NewSelection(in *source.Intake, from source.Source) *Selection {
+	if filter, _ := where.Parse(in.Opts.Where); filter != nil && !in.IsFiltered { // the options were checked
+		from = Where(in, from, filter)
+	}
 	return &Selection{Intake: in, from: from, fields: fieldCounter{numbers: map[string]int32{}}, keep: keylist.New(in.Opts.KeepKeys), drop: keylist.New(in.Opts.DropKeys)}
 }
 

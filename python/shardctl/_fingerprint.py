@@ -1,0 +1,91 @@
+"""Tells one version of a function from another, so that their results are never mixed."""
+
+import functools
+import hashlib
+import re
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _wire
+
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_OF_ONE_RANK = re.compile(r"(?i)(^|_)(rank|device|gpu|pid)(_?id)?$")
+_UNSTABLE = re.compile(r" at 0x[0-9a-f]+|cuda:\d+")
+_WEIGHTS_SEEN = 16  # of each tensor, which tells checkpoints apart
+
+
+def fingerprint(*values: Any) -> str:
+    """A hash of the user's code, and of the values and models that it refers to."""
+    digest = hashlib.sha256()
+    for part in _parts(values, {}):
+        digest.update(part.encode(errors="backslashreplace") + b"\0")
+    return digest.hexdigest()[:12]
+
+
+def _is_installed(value: Any) -> bool:
+    name = getattr(value, "__module__", None) or ""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return name.startswith("shardctl") or (file.startswith(_INSTALLED) if file else name != "__main__")
+
+
+def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str]:
+    if value is None or isinstance(value, str | bytes | int | float):
+        yield repr(value)
+    elif isinstance(value, set | frozenset):
+        yield from sorted(map(fingerprint, value))
+    elif id(value) not in seen:
+        seen[id(value)] = value  # which keeps its id from being used again
+        yield type(value).__qualname__
+        for member in _members(value):
+            yield from _parts(member, seen)
+
+
+def _members(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    if type(value) is dict:
+        return [entry for entry in value.items() if not _OF_ONE_RANK.search(str(entry[0]))]
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    if isinstance(value, types.ModuleType):
+        return [value.__name__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, np.ndarray):
+        return [value.shape, value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest()]
+    if _wire.is_tensor(value):
+        return [str(value.shape), None if value.is_meta else str(value.detach().flatten()[:_WEIGHTS_SEEN].tolist())]
+    if isinstance(value, types.FunctionType | type):
+        return [value.__qualname__, getattr(value, "__wrapped__", None)] if _is_installed(value) else _code_of(value)
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module):
+        return [type(value), repr(value), dict(value.state_dict())]
+    if hasattr(type(value), "fingerprint"):
+        return [value.fingerprint]
+    if _is_installed(type(value)):
+        is_data = isinstance(value, Mapping) and type(value).__module__ != "os"  # the environment differs by run
+        return [dict(value)] if is_data else [] if isinstance(value, Mapping) else [_UNSTABLE.sub("", repr(value))]
+    return [type(value), dict(getattr(value, "__dict__", {}))]
+
+
+def _code_of(value: Any) -> list[Any]:
+    if isinstance(value, type):
+        own = {name: member for name, member in vars(value).items() if callable(member) or name[:1] != "_"}
+        return [value.__bases__, own]
+    cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+    used = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+    used |= {name: value.__globals__[name] for name in _names_in(value.__code__) if name in value.__globals__}
+    return [value.__code__, value.__defaults__, value.__kwdefaults__, used]
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _names_in(inner)
