@@ -62,7 +62,7 @@ func (p *lossPolicy) apply(batch *pipeline.Batch, stats *Stats) error {
 	if isLast && bad > 0 {
 		p.opts.Logger.Warn(fmt.Sprintf("epoch %d: skipped %s of %d", batch.Start.Epoch, english.Plural(int(bad), "bad sample", ""), seen))
 	}
-	if lost := seen - stats.Samples; float64(lost) > mostPadding*float64(counted) && p.opts.Padding != PaddingDrop && batch.Gaps == supply.GapsFilled && !p.hasWarned {
+	if lost := seen - stats.Samples; float64(lost) > mostPadding*float64(counted) && p.opts.Padding != PaddingDrop && batch.Gaps < supply.GapsClosed && !p.hasWarned {
 		p.hasWarned = true
 		p.opts.Logger.Warn(fmt.Sprintf("%d%% of the rows are padding: copies of other samples, in the place of filtered or skipped ones. Leave them out of the loss, or leave those samples out beforehand with --where or --drop-keys", 100*lost/seen))
 	}

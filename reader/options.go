@@ -41,6 +41,12 @@ type Options struct {
 	// TooLong says what becomes of a document that is longer than a row. One field is split by default; several need this
 	// setting, if there is such a document.
 	TooLong TooLong
+	// BatchBy names a column that has one value in each batch. Besides the dataset's own there are "source", a dataset's
+	// place in "a::b", and "FIELD.shape" for an array.
+	BatchBy string
+	// Balance, such as "cls" or "cls:power=0.5", repeats the rare values of a column and thins the common ones. A value's
+	// share then goes as its count to the power of 1 - power, and the epoch keeps its length.
+	Balance string
 
 	// Seed decides the order and the augmentation.
 	Seed uint64
@@ -54,7 +60,8 @@ type Options struct {
 	Redeal bool
 	// Repeats delivers each sample so many times in an epoch, close together and each with its own augmentation.
 	Repeats int
-	// Weights mixes the parts of a source "a::b" in these proportions, in place of joining them.
+	// Weights mixes the parts of a source "a::b" in these proportions, in place of joining them. With Pack or BatchBudget
+	// they are shares of tokens or of the budget's column, and otherwise of samples.
 	Weights []float64
 
 	// KeepKeys, unless nil, narrows the dataset to the samples with these keys. DropKeys leaves samples out.

@@ -160,7 +160,7 @@ func TestAStateOfAnotherOrderIsRefused(t *testing.T) {
 		check.ErrorContains(t, open(t, source, opts).Restore(state), want)
 	}
 	for want, text := range map[string]string{
-		"not a saved state": "{", "no format": "{}", "upgrade": `{"format":3}`, "limit": strings.Repeat(" ", 1<<20),
+		"not a saved state": "{", "no format": "{}", "upgrade": `{"format":4}`, "limit": strings.Repeat(" ", 1<<20),
 		"no sample 30": strings.Replace(string(state), `"offset":0`, `"offset":30`, 1),
 	} {
 		check.ErrorContains(t, open(t, source, Options{}).Restore([]byte(text)), want)

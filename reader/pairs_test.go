@@ -46,6 +46,8 @@ func variants(t *testing.T, joined string) []variant {
 		{"pack", Options{Pack: map[string]int{"npy": 6}}, nil},
 		{"pack=two", Options{Pack: map[string]int{"npy": 6, "labels.npy": 6}, PackFirst: "npy", TooLong: TooLongTruncate}, nil},
 		{"pack=drop", Options{Pack: map[string]int{"npy": 6}, TooLong: TooLongDrop}, func(n int) bool { return n%9 < 6 }},
+		{"batch-by", Options{BatchBy: "source"}, nil},
+		{"balance", Options{Balance: "txt.bytes:power=0.5"}, nil}, // all have the same, so each comes once
 		{"no-shuffle", Options{NoShuffle: true}, nil},
 		{"order", Options{Seed: 3, Lanes: 2, Window: 2, Redeal: true}, nil},
 		{"repeats", Options{Repeats: 2}, nil},
@@ -80,7 +82,7 @@ func variants(t *testing.T, joined string) []variant {
 		{"python-image", Options{External: output.External{Pictures: []output.ExternalPicture{{Name: "theirs", Steps: "resize=8,random-crop=6", Finish: func(pixels output.Array, _ uint64) (map[string]any, error) {
 			return map[string]any{"theirs": Array{DType: "uint8", Shape: pixels.Shape, Data: bytes.Clone(pixels.Data)}}, nil
 		}}}}}, nil},
-		{"video=cached", Options{Video: "clip=1:start=center,random-crop=4", CacheDecoded: true, DecodedMemory: 1 << 20}, nil},
+		{"video=cached", Options{Video: "clip=1:start=center,resize=8,random-crop=4", CacheDecoded: true, DecodedMemory: 1 << 20}, nil},
 		{"skip", Options{SkipBad: true, MaxBadShare: 0.5}, nil},
 		{"image=cached", Options{Image: "resize=8,random-crop=6", CacheDecoded: true, DecodedMemory: 1 << 20}, nil},
 		{"cache", Options{CacheDir: t.TempDir(), CacheSize: 1 << 30, CacheShared: true}, nil},
@@ -96,6 +98,7 @@ var refusedPairs = map[[2]string]string{
 	{"tail=pad", "padding"}:   "adds the padding that --padding drop leaves out",
 	{"tail", "budget"}:        "batches have no fixed size",
 	{"budget", "pack"}:        "rows are decided in one way",
+	{"balance", "weights"}:    "both set the shares",
 	{"no-shuffle", "weights"}: "without shuffling",
 }
 
@@ -187,15 +190,20 @@ func checkPair(t *testing.T, source string, opts Options, has func(int) bool) {
 	opts.BatchSize, opts.WorldSize = cmp.Or(opts.BatchSize, 3), 2
 	counts, stepCounts, total := map[string]int{}, map[int]bool{}, int64(0)
 	var states []string
+	var isEndless bool
 	for opts.Rank = range 2 {
 		r := open(t, source, opts)
 		steps := readPass(t, r, 1)
 		state, err := r.State()
 		check.NoError(t, err)
-		rest := readPass(t, r, -1)
+		limit := -1
+		if isEndless = opts.Weights != nil && r.source.EpochSteps > 0 && r.batchSamples > 0; isEndless { // a planned mix has no passes
+			limit = 2
+		}
+		rest := readPass(t, r, limit)
 		check.NoError(t, r.Restore(state))
-		check.Equal(t, readPass(t, r, -1), rest)
-		if r.at.Data.Epoch == 1 { // or else the first step was the whole pass
+		check.Equal(t, readPass(t, r, limit), rest)
+		if r.at.Data.Epoch == 1 || isEndless { // or else the first step was the whole pass
 			steps = append(steps, rest...)
 		}
 		for _, step := range steps {
@@ -214,6 +222,7 @@ func checkPair(t *testing.T, source string, opts Options, has func(int) bool) {
 		switch isUneven := opts.Weights != nil; { // a mix whose sources differ in size goes through them at its own pace
 		case !has(n):
 			check.Equal(t, counts[key], 0)
+		case isEndless:
 		case isUneven:
 			check.True(t, counts[key] <= 2*repeats, "%s comes %d times", key, counts[key])
 		case opts.Tail == TailDrop || opts.Split != "":
@@ -222,7 +231,7 @@ func checkPair(t *testing.T, source string, opts Options, has func(int) bool) {
 			check.Equal(t, counts[key], repeats)
 		}
 	}
-	check.True(t, int64(delivered) == total || (opts.Tail == TailDrop && delivered > 0), "%d samples of %d", delivered, total)
+	check.True(t, int64(delivered) == total || ((opts.Tail == TailDrop || isEndless) && delivered > 0), "%d samples of %d", delivered, total)
 }
 
 func TestAnySettingWorksWithAnyOther(t *testing.T) {

@@ -1,13 +1,14 @@
 package reader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/supply/planned"
@@ -17,14 +18,19 @@ const maxRowTokens = 1 << 23
 
 // batchPlan returns how batches are planned from a column, or nil if they are not.
 func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
-	plan, rules := &planned.Plan{SkipsBad: o.SkipBad}, len(o.BatchBudget)+min(1, len(o.Pack))
+	plan, rules := &planned.Plan{SkipsBad: o.SkipBad, BatchBy: o.BatchBy}, len(o.BatchBudget)+min(1, len(o.Pack))
 	for _, each := range media {
 		bucketer, ok := each.(output.Bucketer)
-		if !ok {
+		if !ok || bucketer.Bucketed() == nil {
 			continue
 		}
-		if sizes, field := bucketer.Bucketed(); plan.Buckets == nil && sizes != nil {
-			plan.Buckets, plan.Picture = sizes, field
+		var sizes [][2]int
+		bucketed := bucketer.Bucketed()
+		for _, shape := range bucketed.Buckets() {
+			sizes = append(sizes, [2]int{shape.Width, shape.Height})
+		}
+		if plan.Buckets == nil && sizes != nil {
+			plan.Buckets, plan.Picture, plan.KeepsToNearest = sizes, bucketed.Field, bucketed.ListsBuckets()
 		} else if sizes != nil && !slices.Equal(sizes, plan.Buckets) {
 			return nil, errors.New("a batch has one bucket, so its pictures and its videos must give the step bucket the same size")
 		}
@@ -44,11 +50,11 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 			return nil, fmt.Errorf("batches have no fixed size with --batch-budget, so it does not go with --tail %s", o.Tail)
 		}
 	}
-	if err := o.planPacking(plan); err != nil {
+	if err := cmp.Or(o.planPacking(plan), o.planBalance(plan)); err != nil {
 		return nil, err
 	}
 	switch {
-	case rules == 0 && plan.Buckets == nil:
+	case rules == 0 && plan.Buckets == nil && o.BatchBy+o.Balance == "":
 		return nil, nil
 	case rules > 1:
 		return nil, errors.New("a batch's rows are decided in one way: give one --batch-budget, or --pack")
@@ -81,15 +87,17 @@ func (o *Options) planPacking(plan *planned.Plan) error {
 	return nil
 }
 
-// where is Options.Where, without the documents that are dropped for their length.
-func (o *Options) where() (*where.Filter, error) {
-	filter, err := where.Parse(o.Where)
-	if err != nil || o.TooLong != TooLongDrop {
-		return filter, err
+func (o *Options) planBalance(plan *planned.Plan) (err error) {
+	column, power, hasPower := strings.Cut(o.Balance, ":power=")
+	if plan.Balance, plan.Power = column, 1; hasPower {
+		plan.Power, err = strconv.ParseFloat(power, 64)
 	}
-	fits := fmt.Sprintf("not ($env[%q] > %d)", o.PackFirst+".length", o.Pack[o.PackFirst])
-	if filter != nil {
-		fits = fmt.Sprintf("(%s) and %s", o.Where, fits)
+	switch {
+	case o.Balance == "":
+	case err != nil || column == "" || !(plan.Power >= 0 && plan.Power <= 1):
+		return errors.New("--balance needs a column, and may have a power from 0 to 1, such as cls:power=0.5")
+	case len(o.Weights) > 1:
+		return errors.New("--weights and --balance both set the shares of the samples, so give one of them")
 	}
-	return where.Parse(fits)
+	return nil
 }

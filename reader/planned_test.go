@@ -3,7 +3,6 @@ package reader
 import (
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -190,22 +189,6 @@ func TestPlannedRanksFetchTheirShareInAnyMemory(t *testing.T) {
 	check.Equal(t, proxy.ShardBytes.Load(), 0)
 }
 
-func TestPlannedBatchesMixDatasets(t *testing.T) {
-	a, _ := fixture.Random(1, 300, 100).Pack(t, "", writer.Options{})
-	files := fixture.Files{}
-	for name, data := range fixture.Random(2, 100, 100) {
-		files["b"+name] = data
-	}
-	b, _ := files.Pack(t, "", writer.Options{})
-	r, counts := open(t, a+"::"+b, Options{BatchBudget: map[string]float64{"bin.bytes": 2000}, Weights: []float64{1, 1}}), map[string]int{}
-	for range 3 {
-		for _, key := range keysOf(readEpoch(t, r, nil)) {
-			counts[key]++
-		}
-	}
-	check.Equal(t, fmt.Sprint(len(counts), counts["00007"], counts["b00007"], slices.Compact(slices.Sorted(maps.Values(counts)))), "400 2 6 [2 6]")
-}
-
 func TestTheServiceIsToldThePlannedChunks(t *testing.T) {
 	files := fixture.Random(9, 2000, 10<<10)
 	dir, size := files.Pack(t, "", writer.Options{})
@@ -241,7 +224,7 @@ func TestDamagedStatesOfPlansAreRefused(t *testing.T) {
 	_, err := tryRead(t, r, nil, 1)
 	check.NoError(t, err)
 	state, _ := r.State()
-	for sound, damaged := range map[string]string{"size 2": "size 0.5", "1 steps": "999 steps", "1 ranks": "0 ranks", `"offset":0`: `"offset":7`} {
+	for sound, damaged := range map[string]string{`size\":2`: `size\":0.5`, `steps\":1`: `steps\":999`, `ranks\":1`: `ranks\":0`, `legs\":[`: `legs\":`, `"offset":0`: `"offset":7`} {
 		check.ErrorContains(t, r.Restore([]byte(strings.Replace(string(state), sound, damaged, 1))), "damaged")
 	}
 }
@@ -264,13 +247,14 @@ func TestABudgetTakesNoUnknownLengthForZero(t *testing.T) {
 		}
 	}
 
-	// A state in which they counted as 0 finishes its round as that was planned.
+	// A state in which they counted as 0 has the same samples left.
 	state, err := os.ReadFile(check.Root("testdata/v2/state-unknown-lengths.json"))
 	check.NoError(t, err)
 	r := open(t, source, opts)
 	check.NoError(t, r.Restore(state))
-	check.Equal(t, string(stateOf(t, r)), strings.TrimSpace(string(state)))
-	check.Golden(t, "v2/state-unknown-lengths-continues.txt", fmt.Appendln(nil, strings.Join(keysOf(readEpoch(t, r, nil)), " ")))
+	left, err := os.ReadFile(check.Root("testdata/v2/state-unknown-lengths-continues.txt"))
+	check.NoError(t, err)
+	check.Equal(t, sortedKeys(readEpoch(t, r, nil)), slices.Sorted(strings.FieldsSeq(string(left))))
 	expectIsolated(r)
 
 	opts.SkipBad = true

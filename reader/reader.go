@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -81,10 +82,28 @@ func (r *Reader) Len() int64 { return r.supply.Len() }
 
 // Steps is the number of batches left in the current epoch, which is the same on every rank. It is -1 for shards
 // without an index, unless Options.EpochSteps is set.
-func (r *Reader) Steps() int { return r.supply.Steps(r.at) }
+func (r *Reader) Steps() int {
+	left, _, _ := r.CountSteps(context.Background()) // Epoch reports a failure
+	return left
+}
 
-// StepsPerEpoch is Steps at the start of an epoch.
-func (r *Reader) StepsPerEpoch() int { return r.supply.Steps(r.supply.StartOf(r.at.Epoch)) }
+// StepsPerEpoch is Steps at the start of an epoch, and is the same for every epoch.
+func (r *Reader) StepsPerEpoch() int {
+	_, perEpoch, _ := r.CountSteps(context.Background())
+	return perEpoch
+}
+
+// CountSteps returns Steps and StepsPerEpoch, which are -1 after an error. Planned batches are counted from all of their
+// columns, which takes minutes for a billion samples; the cache keeps the result.
+func (r *Reader) CountSteps(ctx context.Context) (left, perEpoch int, err error) {
+	if perEpoch, err = r.supply.Steps(ctx, supply.Position{}, math.MaxInt); err == nil {
+		left, err = r.supply.Steps(ctx, r.at, math.MaxInt)
+	}
+	if err != nil {
+		return -1, -1, err
+	}
+	return left, perEpoch, nil
+}
 
 // Device is where the tensors go: "cpu" or "cuda:N".
 func (r *Reader) Device() string { return r.pipeline.Pool.Device.Name() }
@@ -117,7 +136,12 @@ func (r *Reader) moveTo(at supply.Position) {
 
 // State returns the position as a small JSON object, which is the same on every rank. It counts the batches that
 // Epoch has yielded, the current one included.
-func (r *Reader) State() ([]byte, error) { return r.supply.Save(r.at).Encode() }
+func (r *Reader) State() ([]byte, error) {
+	if err := r.at.Round.Err; err != nil {
+		return nil, err
+	}
+	return r.supply.Save(r.at).Encode()
+}
 
 // Restore moves to a position that State returned, and refuses one from another dataset or order. With an index, the
 // batch size and the world size may have changed. Without one they may not, and the reader gets to the position by
@@ -142,7 +166,7 @@ func (r *Reader) Restore(data []byte) error {
 // comes again until SetEpoch or Restore moves the reader.
 func (r *Reader) Epoch(ctx context.Context) iter.Seq2[*Batch, error] {
 	return func(yield func(*Batch, error) bool) {
-		if r.Steps() == 0 { // restored into a tail that is dropped
+		if steps, err := r.supply.Steps(ctx, r.at, 1); steps == 0 && err == nil { // restored into a tail that is dropped
 			r.SetEpoch(int(r.at.Epoch) + 1)
 			return
 		}
@@ -268,6 +292,7 @@ func (r *Reader) report(batch *pipeline.Batch) {
 func (r *Reader) Stats() Stats {
 	s, t, tuner := r.stats, r.pipeline.Meters.Traffic(int64(r.stats.Epoch)), r.pipeline.Tuner
 	s.NetworkBytes, s.Requests, s.Retries, s.CacheHits, s.CacheMisses, s.Fetch.Busy = t.Bytes, t.Requests, t.Retries, t.CacheHits, t.CacheMisses, t.Busy
+	s.describeUsage()
 	s.Workers, s.Connections, s.ReadAhead = tuner.Workers, tuner.Connections, tuner.ReadAhead
 	return s
 }

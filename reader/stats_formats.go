@@ -13,6 +13,7 @@ func (s Stats) MarshalJSON() ([]byte, error) {
 		WaitShare: s.Waited.Seconds() / max(1, s.Elapsed).Seconds(), SteadyWaitShare: s.WaitShare(), NetworkBytes: s.NetworkBytes, Skipped: s.Skipped,
 		Filtered: s.Filtered, Requests: s.Requests, Retries: s.Retries, CacheHits: s.CacheHits, CacheMisses: s.CacheMisses,
 		DecodedHits: s.DecodedHits, DecodedMisses: s.DecodedMisses, UploadedBytes: s.UploadedBytes,
+		Shares: s.Shares, Fill: s.Fill, Truncated: s.Truncated, Dropped: s.Dropped, DroppedTokens: s.DroppedTokens,
 		Workers: s.Workers, Connections: s.Connections, ReadAhead: s.ReadAhead,
 		Fetch: lineOfStage(s.Fetch), Decode: lineOfStage(s.Decode), Upload: lineOfStage(s.Upload),
 	})
@@ -39,6 +40,12 @@ type epochLine struct {
 	Workers         int     `json:"workers"`
 	Connections     int     `json:"connections"`
 	ReadAhead       int64   `json:"read_ahead"`
+
+	Shares        []float64 `json:"shares,omitempty"`
+	Fill          float64   `json:"fill,omitempty"`
+	Truncated     int64     `json:"truncated"`
+	Dropped       int64     `json:"dropped"`
+	DroppedTokens int64     `json:"dropped_tokens"`
 
 	Fetch  stageLine `json:"fetch"`
 	Decode stageLine `json:"decode"`

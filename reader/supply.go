@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/plan/order"
@@ -51,8 +52,11 @@ func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *out
 func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 	o := &p.opts
 	subset := indexed.Subset{Weights: o.Weights, KeepKeys: o.KeepKeys, DropKeys: o.DropKeys}
-	if subset.Where, err = o.where(); err != nil {
+	if subset.Where, err = where.Parse(o.Where); err != nil {
 		return fmt.Errorf("%w: %w", ErrOptions, err)
+	}
+	if o.TooLong == TooLongDrop {
+		subset.Longest, subset.Lengths = o.Pack[o.PackFirst], o.PackFirst+".length"
 	}
 	if o.Split != "" {
 		subset.Split = &order.Split{Seed: o.SplitSeed, ValShare: o.ValShare, IsTrain: o.Split == SplitTrain, ByKey: o.SplitBy != SplitByPosition}
@@ -77,7 +81,7 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 			p.supply, err = p.joins, p.joins.Wrap(ctx, p.supply, p.indexed.Ordered())
 		}
 	case outputs.plan != nil || len(o.Join) > 0:
-		err = fmt.Errorf("buckets, --batch-budget, --pack and --join need an exact order: %w", ErrNoIndex)
+		err = fmt.Errorf("buckets, --batch-budget, --pack, --batch-by, --balance and --join need an exact order: %w", ErrNoIndex)
 	case subset.IsAll():
 		p.supply, err = streamed.New(&p.source)
 	default:

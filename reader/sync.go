@@ -31,7 +31,10 @@ func (r *Reader) Sync(ctx context.Context, opts SyncOptions) (total Synced, err 
 	if opts.Progress == nil {
 		opts.Progress = func(int64, int64) {}
 	}
-	share := r.supply.Share(max(1, opts.Ranks))
+	share, err := r.supply.Share(ctx, max(1, opts.Ranks))
+	if err != nil {
+		return total, err
+	}
 	for source, d := range slices.Concat(r.source.Datasets, r.source.Joined) {
 		staged, err := r.source.Fetcher.Stage(ctx, d, func(shard, chunk int) bool {
 			return share == nil || source >= len(r.source.Datasets) || share[order.ChunkID{Source: source, Shard: shard, Chunk: chunk}]

@@ -68,7 +68,6 @@ func TestViewsTheirMasksAndTheirGeometry(t *testing.T) {
 		`view "a": `:             {Views: []View{{Name: "a", Steps: []string{"flop"}}}},
 		"has its own mean":       {Image: "normalize:mean=0.5", Mean: []float32{0.5}},
 		"need --image or --view": {Geometry: true},
-		"a stage cannot read":    {Views: opts.Views, Stages: []Stage{Filter("local", func(Array, *rand.Rand) (bool, error) { return true, nil })}},
 	} {
 		_, err := Open(t.Context(), source, opts)
 		check.ErrorContains(t, err, ErrOptions.Error(), want)

@@ -133,7 +133,10 @@ func (l *readLoop) saveState() error {
 }
 
 func (l *readLoop) epoch(ctx context.Context) error {
-	bar, total, before := &progress{label: fmt.Sprint("epoch ", l.reader.CurrentEpoch())}, int64(l.reader.Steps()), l.taken
+	counting, cancel := context.WithTimeout(ctx, time.Second) // the bar is not worth planning a huge epoch for
+	defer cancel()
+	total, _, _ := l.reader.CountSteps(counting)
+	bar, before := &progress{label: fmt.Sprint("epoch ", l.reader.CurrentEpoch())}, l.taken
 	defer bar.clear()
 	for batch, err := range l.reader.Epoch(ctx) {
 		if err == nil {
@@ -143,7 +146,7 @@ func (l *readLoop) epoch(ctx context.Context) error {
 			return err
 		}
 		if l.taken++; !l.keys {
-			bar.update(int64(l.taken-before), total)
+			bar.update(int64(l.taken-before), int64(total))
 		}
 		if l.taken == l.steps {
 			break

@@ -40,7 +40,7 @@ func TestEverySettingOfTheReaderHasAFlag(t *testing.T) {
 			}
 		}
 	}
-	check.Equal(t, slices.Sorted(maps.Keys(unset)), []string{"Collate", "Decoders", "Logger", "Stages"}) // which take Go values
+	check.Equal(t, slices.Sorted(maps.Keys(unset)), []string{"Collate", "Decoders", "External", "Logger", "Stages"}) // which take Go values
 }
 
 func TestReadSavesItsStateWhenItsTerminalOrPipeIsGone(t *testing.T) {

@@ -41,6 +41,8 @@ func readerFlags(opts *reader.Options) []cli.Flag {
 		}),
 		repeatedFlag("pack", "fill rows with the tokens of whole documents, as `FIELD=N` such as npy=4096; --batch counts rows, and the flag repeats", func(text string) error { return addPacked(text, opts) }),
 		textFlag("too-long", "`split`, truncate or drop a document that is longer than a row", (*string)(&opts.TooLong)),
+		textFlag("batch-by", "give each batch one value of `COLUMN`, which may be source or FIELD.shape", &opts.BatchBy),
+		textFlag("balance", "repeat rare values of a column and thin common ones, as `COLUMN[:power=1]`", &opts.Balance),
 		seedFlag("seed", "`N` decides the order and the augmentation", &opts.Seed),
 		switchFlag("no-shuffle", "read in stored order", &opts.NoShuffle),
 		countFlag("lanes", "read `N` places in the data at once, over all ranks", "64", &opts.Lanes),

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -21,6 +22,7 @@ type Source struct {
 	stores  *Stores
 	log     *slog.Logger
 	items   []string
+	ends    []int           // of the items of each part of "a::b"
 	index   *Place          // where manifests lie, if not beside the shards
 	keeping map[Place]Place // the folders whose indexes are being written to the cache, and where
 }
@@ -43,7 +45,7 @@ func Parse(ctx context.Context, stores *Stores, text, indexDir string) (*Source,
 		if s.items = append(s.items, items...); len(s.items) > MaxPatternNames {
 			return nil, errPatternTooLarge
 		}
-		names = append(names, place.identity(""))
+		names, s.ends = append(names, place.identity("")), append(s.ends, len(s.items))
 	}
 	s.Name = strings.Join(names, "::")
 	if indexDir != "" {
@@ -54,6 +56,12 @@ func Parse(ctx context.Context, stores *Stores, text, indexDir string) (*Source,
 		s.index = &place
 	}
 	return s, nil
+}
+
+// PartOf returns the place in "a::b" of the part that names a shard, and the number of parts.
+func (s *Source) PartOf(shard *Shard) (place, count int) {
+	place, _ = slices.BinarySearch(s.ends, shard.Item+1)
+	return place, len(s.ends)
 }
 
 func (s *Source) indexPlace(shards Place) Place {

@@ -33,14 +33,6 @@ func ParseSteps(text string) (*Steps, error) {
 	return newSteps(list), nil
 }
 
-// BucketSizes returns the widths and heights that the step bucket chooses from, or nil.
-func (s *Steps) BucketSizes() (sizes [][2]int) {
-	for _, shape := range s.Buckets() {
-		sizes = append(sizes, [2]int{shape.Width, shape.Height})
-	}
-	return sizes
-}
-
 func newSteps(list *steps.List) *Steps {
 	fixed, rest := list.Split()
 	return &Steps{list, "image", fixed, rest, list.Buckets() != nil}

@@ -2,6 +2,8 @@ package fetch
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -23,6 +25,7 @@ const (
 	pageEntry    = "t" // the member tables of some chunks
 	chunkEntry   = "c" // a chunk as it is stored, or after a dash the selected members of one
 	streamEntry  = "b" // 1 MiB of a shard without an index, and its checksum
+	resultEntry  = "n" // the numbers that Once has worked out, and their checksum
 	versionEntry = "e" // empty: e0-HASH for a version of the store's that has the shard's content, and e1 once there is any
 )
 
@@ -119,5 +122,36 @@ func (f *Fetcher) fillEntry(ctx context.Context, shard *dataset.Shard, key local
 			return err
 		}
 		f.getter.spool.forget(indexFile(shard)) // only an index can fail here, as a stream's checksum is made from what came
+	}
+}
+
+// Once returns the result of some work from the cache, where the first of a machine's processes to ask puts it. The
+// description must cover all that it depends on, and the result has so many bytes.
+func (f *Fetcher) Once(ctx context.Context, shard *dataset.Shard, description string, size int, work func() ([]byte, error)) ([]byte, error) {
+	if f.cache == nil {
+		return work()
+	}
+	key := localcache.Key{Group: shard.ID(), Name: fmt.Sprintf("%s0-%.12x", resultEntry, sha256.Sum256([]byte(description)))}
+	for {
+		if file, _ := f.cache.Get(key); file != nil {
+			data := make([]byte, size+crcBytes)
+			_, err := file.ReadAt(data, 0)
+			if errors.Join(err, file.Close()) == nil && binary.LittleEndian.Uint32(data[size:]) == catalog.Checksum(0, data[:size]) {
+				return data[:size], nil
+			}
+			f.cache.Remove(key)
+			return work()
+		}
+		claim, err := f.cache.WithContext(ctx).Claim(key, int64(size+crcBytes))
+		if errors.Is(err, localcache.ErrBusy) && ctx.Err() == nil {
+			_ = f.cache.Wait(ctx, key) // the work may take longer than it waits
+			continue
+		}
+		defer claim.Abandon()
+		data, err := work()
+		if err == nil {
+			commit(claim, binary.LittleEndian.AppendUint32(data, catalog.Checksum(0, data)))
+		}
+		return data, err
 	}
 }

@@ -36,6 +36,8 @@ type Want struct {
 	Samples []int32
 	// Exact asks that adjacent samples be fetched by themselves, even where they are most of the chunk.
 	Exact bool
+	// SkipsGaps asks the same of samples that lie apart, since the others are fetched at another time or by another rank.
+	SkipsGaps bool
 	// After, unless nil, is a part of the same chunk, ForCache, that was started earlier and must be done first.
 	After *Part
 }

@@ -46,6 +46,9 @@ func totalSize(ranges []byteRange) (size int64) {
 // isWorthSelecting reports whether to take only these ranges of the chunk.
 func (w Want) isWorthSelecting(ranges []byteRange, chunk catalog.Chunk) bool {
 	areAdjacent := len(w.Samples) > 0 && int(w.Samples[len(w.Samples)-1]-w.Samples[0]) == len(w.Samples)-1
+	if w.SkipsGaps && totalSize(ranges) <= chunk.TarSize-minSkip {
+		return true
+	}
 	return (w.Exact && areAdjacent && len(w.Samples) < w.Shard.SamplesIn(w.Chunk)) || totalSize(ranges) <= min(chunk.TarSize/2, chunk.TarSize-minSkip)
 }
 

@@ -57,6 +57,8 @@ type object struct {
 
 var objects sync.Map
 
+const mostCountedAtOnce = 1 << 22
+
 func serve(ctx context.Context, message, payload []byte) (any, error) {
 	var req request
 	decoder := json.NewDecoder(bytes.NewReader(message))
@@ -91,7 +93,8 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 	case "move":
 		return o.loader.move(req.State, req.Epoch)
 	case "steps":
-		return o.loader.reader.StepsPerEpoch(), nil
+		_, steps, err := o.loader.reader.CountSteps(ctx)
+		return steps, err
 	case "samples":
 		return o.loader.reader.Len(), nil
 	case "stats":
@@ -153,8 +156,14 @@ func (o *object) open(ctx context.Context, req *request) (any, error) {
 	if number, isCUDA := strings.CutPrefix(r.Device(), "cuda:"); isCUDA {
 		o.loader.gpu, err = strconv.Atoi(number)
 	}
+	counting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if r.Len() > mostCountedAtOnce { // then only steps that need no planning are counted now
+		cancel()
+	}
+	_, steps, _ := r.CountSteps(counting)
 	return map[string]any{
-		"samples": r.Len(), "steps": r.StepsPerEpoch(), "classes": r.Classes(), "device": r.Device(), "position": o.loader.position(), "state_keys": supply.StateKeys(),
+		"samples": r.Len(), "steps": steps, "classes": r.Classes(), "device": r.Device(), "position": o.loader.position(), "state_keys": supply.StateKeys(),
 	}, err
 }
 

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -31,8 +32,8 @@ type Media interface {
 
 // Bucketer is an Output whose steps may crop to the shape that a batch was planned for.
 type Bucketer interface {
-	// Bucketed returns the widths and heights to choose from, or nil, and the field that the steps name.
-	Bucketed() (sizes [][2]int, field string)
+	// Bucketed returns steps that may have the step bucket, or nil.
+	Bucketed() *decode.Steps
 }
 
 // Filler is an Output at work on one batch. Any function may be nil.

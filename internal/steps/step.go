@@ -56,7 +56,8 @@ type step struct {
 	members  []step // of a step that governs those after it
 
 	size           Shape
-	isOneNumber    bool // the size was 224, and not 224x224
+	shapes         []Shape // of buckets
+	isOneNumber    bool    // the size was 224, and not 224x224
 	side, rounding int
 	longest        int
 	scale, ratio   interval

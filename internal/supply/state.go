@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	latestFormat  = 2
+	// PlannedFormat is that of a state of planned batches, and the latest.
+	PlannedFormat = 3
 	maxStateBytes = 64 << 10
 	maxEpoch      = 1 << 30
 )
@@ -48,8 +49,9 @@ type Additions struct {
 	// Joined identifies the content of the joined datasets.
 	Joined string `json:"joined,omitempty"`
 	// Plan names the rule of planned batches, and has a hash of each column that it uses. Offset is then the start of a
-	// round, and Taken lists the steps that were taken of that.
+	// round, and Round says how far that has come. Format 2 had Taken for that.
 	Plan  string `json:"plan,omitempty"`
+	Round string `json:"round,omitempty"`
 	Taken string `json:"taken,omitempty"`
 
 	// The order of shards without an index depends on these too.
@@ -84,8 +86,13 @@ func StateKeys() (keys []string) {
 
 // Encode returns the state as JSON.
 func (s State) Encode() ([]byte, error) {
-	if s.Format = 1; s.Additions != (Additions{}) || len(s.Mixes) > 0 {
+	switch {
+	case s.Plan != "":
+		s.Format = PlannedFormat
+	case s.Additions != (Additions{}) || len(s.Mixes) > 0:
 		s.Format = 2
+	default:
+		s.Format = 1
 	}
 	return json.Marshal(s)
 }
@@ -98,8 +105,8 @@ func ParseState(data []byte) (State, error) {
 	s := State{Epoch: -1, Offset: -1}
 	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &s)
 	switch {
-	case s.Format > latestFormat:
-		return s, fmt.Errorf("the state has format %d, and this release reads up to %d (upgrade shardctl)", s.Format, latestFormat)
+	case s.Format > PlannedFormat:
+		return s, fmt.Errorf("the state has format %d, and this release reads up to %d (upgrade shardctl)", s.Format, PlannedFormat)
 	case err != nil:
 		return s, fmt.Errorf("not a saved state: %w", err)
 	case s.Format < 1:

@@ -18,12 +18,12 @@ import (
 // ErrNoIndex means that the shards need "shardctl index" for what was asked.
 var ErrNoIndex = errors.New("the shards have no index (run shardctl index)")
 
-// Supply gives one rank's steps. Only Hint may be called while Run is running.
+// Supply gives one rank's steps. Restore and Fit must not be called while Run is running.
 type Supply interface {
 	// Len is the number of samples in one pass through the data, over all ranks, or -1 if that is unknown.
 	Len() int64
-	// Steps is the number of steps left in a position's epoch, or -1 if that is unknown.
-	Steps(at Position) int
+	// Steps is the number of steps left in a position's epoch, or -1 if that is unknown. It may stop counting at most.
+	Steps(ctx context.Context, at Position, most int) (int, error)
 	// StartOf is the position at which an epoch begins.
 	StartOf(epoch int64) Position
 	// SeeksSlowly reports whether going on to a later epoch costs less than starting there.
@@ -37,7 +37,7 @@ type Supply interface {
 	Save(at Position) State
 	Restore(saved State) (Position, error)
 	// Share returns the chunks that so many ranks, from this one on, will ever read. nil means all.
-	Share(ranks int) map[order.ChunkID]bool
+	Share(ctx context.Context, ranks int) (map[order.ChunkID]bool, error)
 	// Hint tells a prefetch service what will be read from a position on. It is nil while there is nothing to tell.
 	Hint(at Position) *hint.Plan
 }
@@ -104,6 +104,14 @@ func (c *Config) Resolved() (datasets []*dataset.Dataset) {
 	return datasets
 }
 
+// PartOf returns the place of a shard's dataset in "a::b", mixed or not, and the number of those datasets.
+func (c *Config) PartOf(source int, shard *dataset.Shard) (place, count int) {
+	if len(c.Datasets) > 1 {
+		return source, len(c.Datasets)
+	}
+	return c.Datasets[0].Source.PartOf(shard)
+}
+
 // Position is a place in a run: between two steps.
 type Position struct {
 	// Epoch is the epoch of the next step, and Step its number there.
@@ -121,9 +129,13 @@ type Place struct {
 
 // Round is how far a round of planned batches has come.
 type Round struct {
-	// Earlier lists the steps that were taken with other world sizes or batch sizes, and Steps counts those taken since.
+	// Earlier says what was taken with other settings, and Steps counts those taken since. Columns is a hash of what
+	// those were planned from.
 	Earlier string
 	Steps   int
+	Columns uint64
+	// Err says that the place could not be found.
+	Err error
 }
 
 // Step is what one rank's batch is made of. Whoever has it must Release its items.
@@ -145,7 +157,27 @@ type Step struct {
 	OfAllRanks func() map[SampleID]bool
 	// Packed, unless nil, says where the items' tokens go.
 	Packed *Packed
+	Usage  Usage
 	Err    error
+}
+
+// Usage tells what a step holds, and what was left out up to it. It counts what limits a batch: tokens, the budget's
+// column, or samples.
+type Usage struct {
+	BySource []float64
+	// Room is what a full step holds, where steps are planned.
+	Room                                     float64
+	Truncated, DroppedSamples, DroppedTokens int64
+}
+
+// Add adds up two steps.
+func (u *Usage) Add(other Usage) {
+	sums := make([]float64, max(len(u.BySource), len(other.BySource))) // a copy of u may still have the old ones
+	copy(sums, u.BySource)
+	for source, used := range other.BySource {
+		sums[source] += used
+	}
+	*u = Usage{sums, u.Room + other.Room, u.Truncated + other.Truncated, u.DroppedSamples + other.DroppedSamples, u.DroppedTokens + other.DroppedTokens}
 }
 
 // Gaps says what becomes of the rows of bad and filtered samples.
@@ -153,9 +185,10 @@ type Gaps int
 
 // The kinds of gaps.
 const (
-	GapsFilled       Gaps = iota // with padding, since the step has a fixed number of rows
-	GapsClosed                   // down to one row, since a sample of another step might not fit
-	GapsClosedToNone             // even if no sample is left, since the rows that a model takes are not samples
+	GapsFilled           Gaps = iota // with padding, since the step has a fixed number of rows
+	GapsFilledFromWithin             // with copies of its own samples, since those of other steps differ in a column
+	GapsClosed                       // down to one row, since a sample of another step might not fit
+	GapsClosedToNone                 // even if no sample is left, since the rows that a model takes are not samples
 )
 
 // Packed is a step whose rows each hold several items.

@@ -98,6 +98,7 @@ def order_of_reader(settings: Mapping[str, Any], state: Mapping[str, Any], is_in
         "epoch_steps": state.get("epoch_steps"),
         "batch_size": int(settings["batch_size"]),
         "batch_budget": dict(settings["batch_budget"] or {}),
+        "pack": dict(settings["pack"] or {}),
         'tail="drop"': settings["tail"] == "drop",
     }
 
@@ -105,7 +106,7 @@ def order_of_reader(settings: Mapping[str, Any], state: Mapping[str, Any], is_in
 def order_of_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Is for a Dataset, which opens its source only in the workers."""
     names = ["seed"] if settings["shuffle"] else []
-    names += ["shuffle", "lanes", "window", "redeal", "repeats", "epoch_steps", "where"]
+    names += ["shuffle", "lanes", "window", "redeal", "repeats", "epoch_steps", "where", "balance"]
     names += ["split", "val_share", "split_seed", "split_by"]
     order = {name: settings[name] for name in names}
     order["weights"] = None if settings["weights"] is None else list(settings["weights"])

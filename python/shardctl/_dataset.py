@@ -25,7 +25,7 @@ from ._state import State
 
 _STEP = 16  # samples that each worker takes at a time
 BATCH_SETTINGS = {"batch_size", "tail", "padding", "pad_value", "transform", "collate", "device", "arrays"}
-BATCH_SETTINGS |= {"batch_budget", "pack", "too_long", "decode_on", "gpu_decode_memory"}
+BATCH_SETTINGS |= {"batch_budget", "pack", "too_long", "batch_by", "decode_on", "gpu_decode_memory"}
 _MEDIA_SETTINGS = ("image", "audio", "video", "geometry", "mask", "dtype", "channels_first", "mean", "std")
 
 

@@ -45,6 +45,8 @@ class Loader(Preparable):
         pack: Such as {"npy": 4096}: fills rows of that many tokens with the field's documents. batch_size counts rows.
             Several fields lie side by side, and the first has ".positions" and ".segments".
         too_long: What becomes of a document longer than a row. One field is split by default; several need this.
+        batch_by: A column that has one value in each batch, such as "source" or "latent.npy.shape".
+        balance: Such as "cls" or "cls:power=0.5": repeats the column's rare values, and thins the common ones.
         seed: Decides the order and the augmentation.
         shuffle: False reads in stored order.
         tail: An epoch's last samples are shared out among the ranks, left out, or padded to whole batches.
@@ -57,7 +59,7 @@ class Loader(Preparable):
         window: How far samples are shuffled within a lane, in blocks of about 4 MiB. The default is 1.
         redeal: Gives each rank other data in each epoch, at the price of fetching it.
         repeats: Delivers each sample so many times in an epoch, each time with its own augmentation.
-        weights: Mixes the sources in these proportions, in place of joining them.
+        weights: Mixes the sources in these proportions, in place of joining them. With pack they count tokens.
         keep_keys: Reads only the samples with these keys.
         drop_keys: Leaves out the samples with these keys.
         where: Reads only the samples whose columns pass a test, such as "width >= 512".
@@ -123,6 +125,8 @@ class Loader(Preparable):
         batch_budget: Mapping[str, float] | None = None,
         pack: Mapping[str, int] | None = None,
         too_long: Literal["split", "truncate", "drop"] | None = None,
+        batch_by: str | None = None,
+        balance: str | None = None,
         seed: int = 0,
         shuffle: bool = True,
         tail: Literal["keep", "drop", "pad"] = "keep",
@@ -236,7 +240,7 @@ class Loader(Preparable):
             self._moves += 1
         elif not self._is_restored:
             self._position = reader.move(epoch=self._position["epoch"])
-        if self._told_length not in (None, reader.steps):
+        if self._told_length is not None and self._told_length != reader.steps:
             _native.log.warning(
                 f"len(loader) was {self._told_length} and is now {reader.steps}, as this has become rank {place.rank} "
                 f"of {place.world_size}: work out schedules once the process group exists"
@@ -295,14 +299,10 @@ class Loader(Preparable):
         return _SampleCount(self.num_samples)
 
     def __len__(self) -> int:
-        """The number of batches in a whole epoch, which is the same on every rank.
-
-        With buckets, batch_budget or pack it is that of the current epoch, and may differ a little from the others'
-        unless epoch_steps fixes it.
-        """
+        """The number of batches in a whole epoch, which is the same on every rank and in every epoch."""
         reader = self._any_reader() if self._is_closed else self._current_reader()
         self._told_length = reader.steps
-        return known_length(reader.steps_in(self.epoch))
+        return known_length(reader.steps)
 
     def stats(self) -> dict[str, Any]:
         """Figures of the latest epoch so far, under the names that `shardctl read --json` prints."""
@@ -394,7 +394,7 @@ class Loader(Preparable):
         self._settings["device"] = reader.device  # torch's current device is each thread's own, so ask only once
         if self._unfinished_epoch is not None:
             self._begin(self._unfinished_epoch + (not self._repeats_epoch))
-        trainers_epoch = None if reader.steps else _callers.epoch_that_lightning_reads_ahead()
+        trainers_epoch = None if reader.has_length else _callers.epoch_that_lightning_reads_ahead()
         self._consumer_reads_ahead = trainers_epoch is not None
         if trainers_epoch is not None and (trainers_epoch > self.epoch or self._next_iteration_is_empty):
             self._begin(max(trainers_epoch, self._position["epoch"]))

@@ -37,6 +37,7 @@ def _numbers(values: float | Sequence[float]) -> list[float]:
 _KINDS: dict[str, tuple[type, str]] = {
     "audio": (str, 'steps such as "mono,resample=16000"'),
     "where": (str, 'a test of columns, such as "width >= 512"'),
+    "balance": (str, 'a column, such as "cls" or "cls:power=0.5"'),
     "batch_budget": (Mapping, 'a dict such as {"seconds": 300}'),
     "pack": (Mapping, 'a dict such as {"npy": 4096}'),
 }

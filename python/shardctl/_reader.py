@@ -62,9 +62,8 @@ class Reader:
         self.device: str = opened["device"]
         self.classes: list[str] | None = opened["classes"]
         self.num_samples: int | None = opened["samples"] if opened["samples"] >= 0 else None
-        self.steps: int | None = opened["steps"] if opened["steps"] >= 0 else None
-        self._is_planned = settings["batch_budget"] or settings["pack"] or self.pictures.has_buckets()
-        self._steps_by_epoch = {opened["position"]["epoch"]: self.steps}
+        self._steps: int | None = opened["steps"] if opened["steps"] >= 0 else None
+        self.has_length = self._steps is not None or self.num_samples is not None
         self.state_keys: list[str] = opened["state_keys"]
         self.order = _agreement.order_of_reader(settings, opened["position"]["state"], self.num_samples is not None)
         self.position: Position | None = opened["position"]  # None after a call that failed or was interrupted
@@ -77,29 +76,27 @@ class Reader:
     def stats(self) -> dict[str, Any]:
         return dict(self._call("stats"))
 
-    def steps_in(self, epoch: int) -> int | None:
-        """Where batches are planned, each epoch has a number of its own."""
-        if self._is_planned and self.close.alive and epoch not in self._steps_by_epoch:
-            if not self.position or self.position["epoch"] != epoch:
-                self.move(epoch=epoch)  # a loop that is under way returns to its own position
-            self._steps_by_epoch[epoch] = self._call("steps")
-        return self._steps_by_epoch.get(epoch, self.steps)
+    @property
+    def steps(self) -> int | None:
+        """Those of an epoch. A large plan is counted only if somebody asks."""
+        if self._steps is None and self.has_length:
+            self._steps = self._call("steps")
+        return self._steps
 
     def move(self, **to: Any) -> Position:
         """Moves to the start of epoch=, or to state=."""
         self.position = None
         position: Position = self._call("move", **to)
         if "state" in to and self.num_samples is not None:
-            self._recount(position["epoch"])
+            self._recount()
         self.position = position
         return position
 
-    def _recount(self, epoch: int) -> None:
+    def _recount(self) -> None:
         """A state keeps the split that it was saved with, which may have other samples."""
         samples = self._call("samples")
         if samples != self.num_samples:
-            self.num_samples, self.steps = samples, self._call("steps")
-            self._steps_by_epoch = {epoch: self.steps}
+            self.num_samples, self._steps = samples, None
 
     def return_to(self, position: Position) -> None:
         if self.position != position:

@@ -2,8 +2,11 @@ package columns
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math"
+	"path"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -108,4 +111,25 @@ func CheckUnchanged(ctx context.Context, datasets ...*dataset.Dataset) error {
 		group.Go(func() error { return statAdded(ctx, shard) })
 	}
 	return group.Wait()
+}
+
+// Version changes whenever any of the datasets' columns does. It lists their files, and reads none.
+func Version(ctx context.Context, datasets ...*dataset.Dataset) (string, error) {
+	hash, isListed := sha256.New(), map[dataset.Place]bool{}
+	for _, d := range datasets {
+		for _, shard := range d.Shards {
+			for _, name := range []string{shard.ColumnsName(), shard.AddedColumnsName()} {
+				if isListed[shard.Index] {
+					break
+				}
+				files, _, err := shard.Index.Files(ctx, path.Dir(name), math.MaxInt)
+				if err != nil {
+					return "", err
+				}
+				fmt.Fprintln(hash, files) // in order of name
+			}
+			isListed[shard.Index] = true
+		}
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)), nil
 }

@@ -39,11 +39,7 @@ const samplesAtOnce = 1 << 20
 
 // Each opens the columns of every shard, and calls visit for several at once.
 func Each(ctx context.Context, d *dataset.Dataset, visit func(number int, shard *Shard) error) error {
-	joined, err := newJoinedColumns(ctx, d)
-	if err != nil {
-		return err
-	}
-	return eachWith(ctx, d, joined, visit)
+	return eachWith(ctx, d, newJoinedColumns(ctx, d), visit)
 }
 
 func eachWith(ctx context.Context, d *dataset.Dataset, joined *joinedColumns, visit func(number int, shard *Shard) error) error {

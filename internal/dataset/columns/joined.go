@@ -13,19 +13,19 @@ import (
 // joinedColumns gives a dataset the columns that none of its shards has, from the datasets that are joined to it.
 type joinedColumns struct {
 	joins []dataset.Join
-	stats [][]Stats // of the dataset itself, and then of each joined one
+	stats func() ([][]Stats, error) // of the dataset itself, and then of each joined one
 
 	mu    sync.Mutex
 	whole map[ID]wholeColumn
 }
 
 // newJoinedColumns returns nil for a dataset without joins.
-func newJoinedColumns(ctx context.Context, d *dataset.Dataset) (*joinedColumns, error) {
+func newJoinedColumns(ctx context.Context, d *dataset.Dataset) *joinedColumns {
 	if len(d.Joins) == 0 {
-		return nil, nil
+		return nil
 	}
-	stats, err := listWithJoins(ctx, d)
-	return &joinedColumns{joins: d.Joins, stats: stats, whole: map[ID]wholeColumn{}}, err
+	stats := sync.OnceValues(func() ([][]Stats, error) { return listWithJoins(ctx, d) })
+	return &joinedColumns{joins: d.Joins, stats: stats, whole: map[ID]wholeColumn{}}
 }
 
 // wholeColumn is a joined dataset's column, shard by shard.
@@ -35,16 +35,20 @@ type wholeColumn struct {
 }
 
 // joinFor returns the last joined dataset that has a column, or nil.
-func (j *joinedColumns) joinFor(id ID) *dataset.Join {
-	if j == nil || slices.ContainsFunc(j.stats[0], func(c Stats) bool { return c.Name == id.Name }) {
-		return nil
+func (j *joinedColumns) joinFor(id ID) (*dataset.Join, error) {
+	if j == nil {
+		return nil, nil
+	}
+	stats, err := j.stats()
+	if err != nil || slices.ContainsFunc(stats[0], func(c Stats) bool { return c.Name == id.Name }) {
+		return nil, err
 	}
 	for i := len(j.joins); i > 0; i-- {
-		if slices.ContainsFunc(j.stats[i], func(c Stats) bool { return c.ID == id }) {
-			return &j.joins[i-1]
+		if slices.ContainsFunc(stats[i], func(c Stats) bool { return c.ID == id }) {
+			return &j.joins[i-1], nil
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // listWithJoins lists the columns of a dataset itself, and then of each joined one.
@@ -63,9 +67,9 @@ func listWithJoins(ctx context.Context, d *dataset.Dataset) ([][]Stats, error) {
 
 // read returns nil unless a joined dataset gives the column.
 func (j *joinedColumns) read(ctx context.Context, shard *dataset.Shard, id ID) (_ *Column, err error) {
-	join := j.joinFor(id)
+	join, err := j.joinFor(id)
 	if join == nil {
-		return nil, nil
+		return nil, err
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -10,6 +10,9 @@ import (
 // Key is the column of the samples' keys.
 const Key = "key"
 
+// ShapeEnding follows a field's name in that of the column of its shapes, such as "4x64x64".
+const ShapeEnding = ".shape"
+
 // Kind is the type of a column's values.
 type Kind string
 

@@ -100,11 +100,8 @@ func New(c Config) (output.Media, error) {
 }
 
 // Bucketed implements output.Bucketer.
-func (o *Output) Bucketed() (sizes [][2]int, field string) {
-	if o.bucketed == nil {
-		return nil, ""
-	}
-	return o.bucketed.BucketSizes(), o.bucketed.Field
+func (o *Output) Bucketed() *decode.Steps {
+	return o.bucketed
 }
 
 // Tensors implements output.Media.

@@ -78,8 +78,8 @@ func New(c Config) (output.Media, error) {
 func (o *Output) Tensors() []string { return []string{Name} }
 
 // Bucketed implements output.Bucketer.
-func (o *Output) Bucketed() (sizes [][2]int, field string) {
-	return o.steps.BucketSizes(), o.steps.Field
+func (o *Output) Bucketed() *decode.Steps {
+	return o.steps
 }
 
 // Cost implements output.Output. No video has been opened yet, so FFmpeg's own frames are guessed from the files' size, up

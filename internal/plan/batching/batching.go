@@ -1,43 +1,74 @@
-// Package batching plans batches from one number about each sample: its aspect ratio or its length. It does no I/O.
+// Package batching plans batches from a few numbers about each sample, such as its length or its shape. It does no I/O.
 //
-// An epoch is cut into rounds, which do not depend on the number of ranks. The ranks share a round's samples out by
-// their cost, each cuts its share into batches, and all then take as many steps as the one that needs the most. Every
-// rank works all of that out for itself, so none has to ask another. docs/batches.md describes it.
+// The ranks share a round's samples out by their cost, and each cuts its share into batches. What that leaves over is
+// pooled, so that all take the same, least number of steps. Every rank works this out for itself, and none has to ask
+// another. Later passes keep each rank's samples and its number of steps, and only group them anew. docs/batches.md
+// describes it.
 //
-// Saved states resume into these plans, so they must never change for the same input: a golden file pins them.
+// Saved states resume into these plans, so they must never change for the same input: golden files pin them.
 package batching
 
 import (
-	"maps"
+	"math"
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/plan/order"
-	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
-
-// groupBlocks is the fewest blocks whose samples are mixed, where a rank has that many in a round.
-const groupBlocks = 32
 
 // Item is a sample or, where documents are packed, some of its tokens.
 type Item struct {
 	Block int32 // in the round's Blocks
 	Place int32 // in the block's shard
-	// Start is the item's first token, and Value its length or its ratio of width to height.
-	Start int32
-	Value float32
-	// Copy counts a sample's repeats.
-	Copy int16
-	kind int16 // see Planner.Kinds
-	id   int32 // its number in the round
+	// Start is the item's first token, Value its length, and Whole that of its sample. A length that is unknown is infinite.
+	Start        int32
+	Value, Whole float32
+	// Copy counts the times that the sample comes in a pass.
+	Copy int32
+	// Kind is the same throughout a batch. It counts through the buckets, and then through the values of a column.
+	Kind int32
+}
+
+// Rules are what stays the same throughout a run.
+type Rules struct {
+	// IsBudget makes a layout's size a bound on rows times the longest length.
+	IsBudget bool
+	// Truncates keeps only the start of a document that is longer than a row.
+	Truncates bool
+	// Buckets has each bucket's ratio of width to height. With MovesPictures, one may go to the next to fill a batch.
+	Buckets       Buckets
+	MovesPictures bool
+	NoShuffle     bool
+	Repeats       int
+}
+
+// Layout is how a round is shared out.
+type Layout struct {
+	World int `json:"ranks"`
+	// Size is the rows in a batch, or else its budget. RowTokens, unless 0, is the length of the rows that are packed.
+	Size      float64    `json:"size"`
+	RowTokens int        `json:"row,omitempty"`
+	Tail      order.Tail `json:"tail,omitempty"`
+}
+
+// Round is the samples whose batches are planned at once.
+type Round struct {
+	*Rules
+	Blocks []order.Block
+	Items  []Item
+	// Sources is more than 1 in a mix. Each rank then gets all in the round's proportions, and keeps to them throughout.
+	Sources int
+	// GroupSamples is about how many samples a rank holds at once, to form batches of.
+	GroupSamples int
 }
 
 // Batch is one rank's step. It has no items where the rank has run out.
 type Batch struct {
-	Items []Item
+	Items []int32 // in the round's Items
 	// RowEnds, where documents are packed, says how many of the items lie in the rows up to each.
 	RowEnds []int
-	// Bucket is the number of the pictures' shape.
-	Bucket int
+	Kind    int32
+	// Group is the same for the batches that are formed of the same blocks.
+	Group int
 }
 
 // Rows is the length of the batch's tensors.
@@ -48,271 +79,106 @@ func (b *Batch) Rows() int {
 	return len(b.Items)
 }
 
+func (b *Batch) packedRows() (rows [][]int32) {
+	start := 0
+	for _, end := range b.RowEnds {
+		rows, start = append(rows, b.Items[start:end]), end
+	}
+	return rows
+}
+
+func (b Batch) withRows(rows [][]int32) Batch {
+	b.Items, b.RowEnds = slices.Concat(rows...), make([]int, len(rows))
+	end := 0
+	for i, row := range rows {
+		end += len(row)
+		b.RowEnds[i] = end
+	}
+	return b
+}
+
 // halves splits a batch of several rows.
 func (b *Batch) halves() (first, second Batch) {
-	first, second = *b, *b
-	cut := len(b.Items) / 2
-	if rows := len(b.RowEnds) / 2; b.RowEnds != nil {
-		cut = b.RowEnds[rows-1]
-		first.RowEnds, second.RowEnds = b.RowEnds[:rows], slices.Clone(b.RowEnds[rows:])
-		for i := range second.RowEnds {
-			second.RowEnds[i] -= cut
-		}
+	if rows := b.packedRows(); rows != nil {
+		return b.withRows(rows[:len(rows)/2]), b.withRows(rows[len(rows)/2:])
 	}
-	first.Items, second.Items = b.Items[:cut], b.Items[cut:]
+	first, second = *b, *b
+	first.Items, second.Items = b.Items[:len(b.Items)/2], b.Items[len(b.Items)/2:]
 	return first, second
 }
 
-// Rule is one way to form batches.
-type Rule interface {
-	// groupSamples is the number of samples that it takes to form good batches. A round has that many for each lane.
-	groupSamples() int
-	// appendItems turns a sample into items. Its Value is the column's, and NaN where that has none.
-	appendItems(items []Item, sample Item) []Item
-	// cost is the work that an item is for its rank.
-	cost(item Item) float64
-	// cut forms batches of a size, and may reorder the items. rest is left for the next group, unless this is the last.
-	cut(items []Item, size float64, isLast bool, rng *seeded.Rand) (batches []Batch, rest []Item)
-}
-
-// Layout is how a round is shared out.
-type Layout struct {
-	World int
-	// Size is the rows in a batch, or else its budget.
-	Size float64
-	// DropsShort leaves out the batches that have fewer rows.
-	DropsShort bool
-}
-
-// Taken is steps that all ranks have taken of a round.
-type Taken struct {
-	Layout
-	Steps int
-}
-
-// Planner plans rounds. It is for one goroutine.
-type Planner struct {
-	Order  *order.Order
-	Config order.Config
-	Rule   Rule
-	// Values holds the column: by source, shard and place.
-	Values [][][]float32
-	// Kinds, unless nil, has a number for each sample likewise. The samples of a batch share it, as the batch's Bucket.
-	Kinds [][][]int16
-
-	rounds *order.Rounds
-}
-
-// Rounds is the order that the rounds are cut from.
-func (p *Planner) Rounds() *order.Rounds {
-	if p.rounds == nil {
-		p.rounds = p.Order.Rounds()
-	}
-	return p.rounds
-}
-
-// WithRule returns a planner for the same goroutine that cuts batches by another rule.
-func (p *Planner) WithRule(rule Rule) *Planner {
-	other := *p
-	other.Rule, other.rounds = rule, p.Rounds()
-	return &other
-}
-
-// For returns a planner of another order, which may serve another goroutine.
-func (p *Planner) For(o *order.Order) *Planner {
-	return &Planner{Order: o, Config: p.Config, Rule: p.Rule, Values: p.Values, Kinds: p.Kinds}
-}
-
-// GroupSamples is about how many samples a rank holds at once, to form batches of.
-func (p *Planner) GroupSamples() int { return p.Rule.groupSamples() * max(1, p.Config.Window) }
-
-// RoundSamples is the length of a round. An epoch's last takes the remainder too.
-func (p *Planner) RoundSamples() int64 { return int64(p.GroupSamples()) * int64(p.Order.Lanes()) }
-
-// RoundEnd is the offset at which the round that begins at a position ends.
-func (p *Planner) RoundEnd(at order.Position) int64 {
-	if length := p.Rounds().Len(at); at.Offset+2*p.RoundSamples() > length {
-		return length
-	}
-	return at.Offset + p.RoundSamples()
-}
-
-// NextRound is where the round after that one begins.
-func (p *Planner) NextRound(at order.Position) order.Position {
-	if end := p.RoundEnd(at); end < p.Rounds().Len(at) {
-		return order.Position{Epoch: at.Epoch, Offset: end}
-	}
-	return order.Position{Epoch: at.Epoch + 1}
-}
-
-// PreviousRound is where the round before that one begins.
-func (p *Planner) PreviousRound(at order.Position) order.Position {
-	if at.Offset > 0 {
-		return order.Position{Epoch: at.Epoch, Offset: at.Offset - p.RoundSamples()}
-	}
-	previous := order.Position{Epoch: at.Epoch - 1}
-	for p.NextRound(previous) != at {
-		previous = p.NextRound(previous)
-	}
-	return previous
-}
-
-// LanesOf bounds the lanes that some ranks take samples from, in a round of which nothing was taken before.
-func (p *Planner) LanesOf(fromRank, toRank, world int) (from, to int) {
-	lanes := p.Rounds().Lanes()
-	return max(0, fromRank*lanes/world-1), min(lanes, (toRank*lanes+world-1)/world+1)
-}
-
-// Round is the plan of one round, or of what is left of it.
-type Round struct {
-	Blocks []order.Block
-	// Batches has the same number of steps for each rank.
-	Batches [][]Batch
-}
-
-// Plan plans the round that begins at a position, without the items that earlier layouts have taken of it.
-func (p *Planner) Plan(at order.Position, earlier []Taken, layout Layout) Round {
-	var round Round
-	var items []Item
-	laneStarts := []int{0}
-	for _, lane := range p.Rounds().Blocks(at.Epoch, at.Offset, p.RoundEnd(at)) {
-		for _, block := range lane {
-			values := p.Values[block.Source][block.Shard]
-			for _, place := range block.Samples {
-				sample := Item{Block: int32(len(round.Blocks)), Place: place, Value: values[place]}
-				if p.Kinds != nil {
-					sample.kind = p.Kinds[block.Source][block.Shard][place]
-				}
-				for sample.Copy = range int16(max(1, p.Config.Repeats)) {
-					items = p.Rule.appendItems(items, sample)
-				}
-			}
-			round.Blocks = append(round.Blocks, block)
-		}
-		laneStarts = append(laneStarts, len(items))
-	}
-	isTaken := make([]bool, len(items))
-	for i := range items {
-		items[i].id = int32(i)
-	}
-	for _, taken := range earlier {
-		for _, batches := range p.share(at, items, laneStarts, taken.Layout) {
-			for _, batch := range batches[:min(taken.Steps, len(batches))] {
-				for _, item := range batch.Items {
-					isTaken[item.id] = true
-				}
+// splitUntil gives a rank so many steps. It splits its largest batches, and adds empty ones once it cannot.
+func splitUntil(batches []Batch, steps int) []Batch {
+	for len(batches) < steps {
+		largest := -1
+		for i := range batches {
+			if rows := batches[i].Rows(); rows > 1 && (largest < 0 || rows >= batches[largest].Rows()) {
+				largest = i
 			}
 		}
-		// The rest may lie anywhere among the lanes, so a rank can no longer keep to its own.
-		items, laneStarts = slices.DeleteFunc(items, func(item Item) bool { return isTaken[item.id] }), nil
-	}
-	round.Batches = p.share(at, items, laneStarts, layout)
-	return round
-}
-
-// share gives each rank the same cost, as one range of the items. They lie lane after lane, so that range is about the
-// same lanes in every round.
-func (p *Planner) share(at order.Position, items []Item, laneStarts []int, layout Layout) [][]Batch {
-	var total, sum float64
-	for _, item := range items {
-		total += p.Rule.cost(item)
-	}
-	batches, start, end := make([][]Batch, layout.World), 0, 0
-	for rank := range batches {
-		least, most := 0, len(items)
-		if rank == layout.World-1 {
-			least = most
-		} else if laneStarts != nil {
-			from, _ := p.LanesOf(rank+1, rank+2, layout.World)
-			_, to := p.LanesOf(rank, rank+1, layout.World)
-			least, most = laneStarts[from], laneStarts[to]
+		if largest < 0 {
+			return append(batches, make([]Batch, steps-len(batches))...)
 		}
-		// The conversions keep arm64 from fusing steps, which would round differently.
-		due := float64(total*float64(rank+1)) / float64(layout.World)
-		for ; end < least || (end < most && sum+float64(p.Rule.cost(items[end])/2) <= due); end++ {
-			sum += p.Rule.cost(items[end])
-		}
-		batches[rank] = p.batch(items[start:end], layout, seeded.New(p.Config.Seed, uint64(at.Epoch), uint64(at.Offset), uint64(rank)))
-		start = end
-	}
-	equalize(batches, layout)
-	return batches
-}
-
-// batch cuts a rank's items into batches, a group of whole blocks at a time, so that memory need hold only one group.
-func (p *Planner) batch(items []Item, layout Layout, rng *seeded.Rand) (batches []Batch) {
-	var blocks [][]Item
-	for start, end := 0, 1; start < len(items); end++ {
-		if end == len(items) || items[end].Block != items[start].Block {
-			blocks, start = append(blocks, items[start:end]), end
-		}
-	}
-	if !p.Config.NoShuffle {
-		seeded.Shuffle(rng, blocks)
-	}
-	groups := max(1, min(len(items)/p.GroupSamples(), len(blocks)/groupBlocks))
-	var rest []Item
-	for n := range groups {
-		group := slices.Concat(slices.Concat(blocks[n*len(blocks)/groups:(n+1)*len(blocks)/groups]...), rest)
-		if !p.Config.NoShuffle {
-			seeded.Shuffle(rng, group)
-		}
-		var made []Batch
-		made, rest = p.cut(group, layout.Size, n == groups-1, rng)
-		batches = append(batches, made...)
+		first, second := batches[largest].halves()
+		batches = slices.Replace(batches, largest, largest+1, first, second)
 	}
 	return batches
 }
 
-// cut is the rule's, for each kind of sample by itself.
-func (p *Planner) cut(items []Item, size float64, isLast bool, rng *seeded.Rand) (batches []Batch, rest []Item) {
-	if p.Kinds == nil {
-		return p.Rule.cut(items, size, isLast, rng)
+// Cost is what an item counts for in a rank's work and in a mix: its length, where batches are limited by that.
+func (r *Rules) Cost(item *Item, layout Layout) float64 {
+	switch {
+	case layout.RowTokens > 0 && r.Truncates:
+		return min(float64(item.Value), float64(layout.RowTokens))
+	case layout.RowTokens == 0 && !r.IsBudget:
+		return 1
+	case math.IsInf(float64(item.Value), 0):
+		return layout.Size
 	}
-	byKind := map[int16][]Item{}
-	for _, item := range items {
-		byKind[item.kind] = append(byKind[item.kind], item)
-	}
-	for _, kind := range slices.Sorted(maps.Keys(byKind)) {
-		made, left := p.Rule.cut(byKind[kind], size, isLast, rng)
-		for i := range made {
-			made[i].Bucket = int(kind)
-		}
-		batches, rest = append(batches, made...), append(rest, left...)
-	}
-	seeded.Shuffle(rng, batches)
-	return batches, rest
+	return float64(item.Value)
 }
 
-// equalize gives all ranks the same number of steps. One that has too few splits its largest batches, or else gets empty ones.
-func equalize(ranks [][]Batch, layout Layout) {
-	count := func(a, b []Batch) int { return len(a) - len(b) }
-	if layout.DropsShort {
-		for rank, batches := range ranks {
-			ranks[rank] = slices.DeleteFunc(batches, func(b Batch) bool { return float64(b.Rows()) < layout.Size })
-		}
-		steps := len(slices.MinFunc(ranks, count))
-		for rank := range ranks {
-			ranks[rank] = ranks[rank][:steps]
-		}
-		return
+// Room is the cost that a full batch has.
+func (l Layout) Room() float64 { return l.Size * float64(max(1, l.RowTokens)) }
+
+// spans cuts documents into items that fit a row. What another row length has left of a document is joined first.
+func (r *Round) spans(rowTokens int) []Item {
+	if rowTokens == 0 {
+		return r.Items
 	}
-	steps := len(slices.MaxFunc(ranks, count))
-	for rank, batches := range ranks {
-		for len(batches) < steps {
-			largest := -1
-			for i := range batches {
-				if rows := batches[i].Rows(); rows > 1 && (largest < 0 || rows >= batches[largest].Rows()) {
-					largest = i
-				}
-			}
-			if largest < 0 {
-				batches = append(batches, make([]Batch, steps-len(batches))...)
+	spans, row := make([]Item, 0, len(r.Items)+len(r.Items)/16), float32(rowTokens)
+	for rest := r.Items; len(rest) > 0; {
+		span := rest[0]
+		for rest = rest[1:]; len(rest) > 0 && rest[0].follows(&span); rest = rest[1:] {
+			span.Value += rest[0].Value
+		}
+		if r.Truncates {
+			span.Value = min(span.Whole, row)
+		}
+		for left := span.Value; ; left, span.Start = left-row, span.Start+int32(rowTokens) {
+			span.Value = min(left, row)
+			if spans = append(spans, span); left <= row {
 				break
 			}
-			first, second := batches[largest].halves()
-			batches = slices.Replace(batches, largest, largest+1, first, second)
 		}
-		ranks[rank] = batches
 	}
+	return spans
+}
+
+func (i *Item) follows(other *Item) bool {
+	return i.Start > 0 && i.Start == other.Start+int32(other.Value) && i.Block == other.Block && i.Place == other.Place && i.Copy == other.Copy
+}
+
+// Buckets has each bucket's ratio of width to height.
+type Buckets []float32
+
+// For returns the bucket that crops the least from a picture with that ratio.
+func (b Buckets) For(ratio float32) (best int) {
+	kept := func(bucket int) float32 { return min(ratio/b[bucket], b[bucket]/ratio) }
+	for bucket := range b {
+		if kept(bucket) > kept(best) {
+			best = bucket
+		}
+	}
+	return best
 }

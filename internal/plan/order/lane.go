@@ -12,6 +12,8 @@ type ChunkVisit struct {
 	Source, Shard, Chunk int
 	// Samples are places within the chunk, in ascending order.
 	Samples []int32
+	// Share, unless nil, is all that the rank takes of the chunk in each pass, where it does that in several visits.
+	Share []int32
 	// Previous and Next link the visits of a block, which lie one after another in the shard and are begun at about
 	// the same time.
 	Previous, Next *ChunkVisit

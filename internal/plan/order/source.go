@@ -24,6 +24,7 @@ const (
 	forWindow
 	forSplit
 	forSplitByKey
+	forSections
 )
 
 // sampleRange is samples from..to of a shard, counted among those that take part.

@@ -65,6 +65,7 @@ type field struct {
 	rank       int
 	bytes      *columns.Column
 	number     *columns.Column // of a field that is one
+	shape      *columns.Column
 	dimensions [len(dimensions)]*columns.Column
 	members    map[columns.ID]*columns.Column
 }
@@ -157,10 +158,24 @@ func (b *Builder) array(f *field, data []byte) {
 	}
 	if len(array.Shape) > 0 {
 		b.setDimension(f, length, float64(array.Shape[0]))
+		b.setShape(f, array.Shape)
 	}
 	if number, isNumber := array.Number(); isNumber {
 		b.setNumber(f, number)
 	}
+}
+
+func (b *Builder) setShape(f *field, shape []int) {
+	if f.shape == nil {
+		if f.shape = b.Column(columns.ID{Name: f.name + columns.ShapeEnding, Kind: columns.Text}); f.shape == nil {
+			return
+		}
+	}
+	text := strconv.Itoa(shape[0])
+	for _, size := range shape[1:] {
+		text += "x" + strconv.Itoa(size)
+	}
+	f.shape.Set(b.Samples, 0, text)
 }
 
 // setNumber makes a column of a field that is a single number, such as a score.

@@ -47,7 +47,7 @@ func New(ctx context.Context, config *supply.Config, subset Subset) (*Supply, er
 	}
 	s := &Supply{Config: config, asked: subset, subset: subset}
 	s.Plan = plain{s}
-	sources, err := subset.sources(ctx, config)
+	sources, err := s.subset.sources(ctx, config)
 	if err == nil {
 		err = s.setOrder(sources)
 	}
@@ -93,6 +93,9 @@ func (s *Supply) globalBatch() int64 { return int64(s.Layout.Batch) * int64(s.La
 // Ordered is the order of the selected samples.
 func (s *Supply) Ordered() *order.Order { return s.order }
 
+// Weights are those of a mix.
+func (s *Supply) Weights() []float64 { return s.subset.Weights }
+
 // IsSplitByPosition reports whether there is such a split.
 func (s *Supply) IsSplitByPosition() bool { return s.subset.Split != nil && !s.subset.Split.ByKey }
 
@@ -103,14 +106,16 @@ func (s *Supply) Len() int64 { return s.order.Len() }
 func (s *Supply) SeeksSlowly() bool { return false }
 
 // Share implements supply.Supply.
-func (s *Supply) Share(ranks int) map[order.ChunkID]bool { return s.order.Share(s.Layout, ranks) }
+func (s *Supply) Share(_ context.Context, ranks int) (map[order.ChunkID]bool, error) {
+	return s.order.Share(s.Layout, ranks), nil
+}
 
 // Steps implements supply.Supply.
-func (s *Supply) Steps(at supply.Position) int {
+func (s *Supply) Steps(ctx context.Context, at supply.Position, most int) (int, error) {
 	if s.EpochSteps > 0 {
-		return s.EpochSteps - int(at.Step)
+		return s.EpochSteps - int(at.Step), nil
 	}
-	return s.Plan.Count(at.Place)
+	return s.Plan.Count(ctx, at.Place, most)
 }
 
 // StartOf implements supply.Supply.
@@ -119,7 +124,7 @@ func (s *Supply) StartOf(epoch int64) supply.Position {
 		return supply.Position{Epoch: epoch, Place: supply.Place{Data: order.Position{Epoch: epoch}}}
 	}
 	steps := (epoch-s.anchor.Epoch)*int64(s.EpochSteps) - s.anchor.Step
-	return supply.Position{Epoch: epoch, Place: s.Plan.Advance(s.anchor.Place, steps)}
+	return supply.Position{Epoch: epoch, Place: s.Plan.Advance(s.anchor.Place, steps, epoch*int64(s.EpochSteps))}
 }
 
 // after is the position that follows the step which begins at start and ends at a place.
@@ -141,6 +146,7 @@ func (s *Supply) Save(at supply.Position) supply.State {
 		s.state.Lanes, s.state.Window, s.state.Redeal = s.Order.Lanes, s.Order.Window, s.Order.Redeal
 	}
 	state := s.state
+	state.EpochSteps = s.EpochSteps
 	if state.Mixes = s.mixes; len(s.Datasets) > 1 {
 		state.Weights = s.subset.Weights
 	}
@@ -166,7 +172,7 @@ func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
 // positionOf returns where a state stands, as far as that needs no plan.
 func (s *Supply) positionOf(saved supply.State) supply.Position {
 	at := supply.Position{Epoch: saved.Epoch, Step: saved.Step}
-	at.Data, at.Round.Earlier = order.Position{Epoch: saved.Pass, Offset: saved.Offset}, saved.Taken
+	at.Data = order.Position{Epoch: saved.Pass, Offset: saved.Offset}
 	if s.EpochSteps == 0 {
 		at.Data.Epoch = saved.Epoch
 	} else if at.Step >= int64(s.EpochSteps) { // the epochs were made shorter

@@ -36,7 +36,7 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 			l.close(visit)
 		}
 	}()
-	next, sawPassBegin := s.Plan.Walk(at.Place), false
+	next, sawPassBegin := s.Plan.Walk(flow.Context(), at.Place), false
 	for ok := true; ok; {
 		if l.fetching == nil || at.Step == 0 {
 			if l.fetching, ok = flow.AwaitEpoch(at.Epoch); !ok {
@@ -55,9 +55,12 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 		if pass := step.Start.Data.Epoch; s.EpochSteps == 0 && pass > at.Epoch { // the rest of a restored pass is dropped
 			at = s.StartOf(pass)
 		}
-		sawPassBegin = sawPassBegin || step.Start.Place == supply.Place{Data: order.Position{Epoch: step.Start.Data.Epoch}}
+		sawPassBegin = sawPassBegin || (step.Start.Data.Offset == 0 && step.Start.Round.Steps == 0)
 		step.CompletesPass = sawPassBegin && step.End.Data.Epoch > step.Start.Data.Epoch
 		step.Start, step.End = at, s.after(at, step.End.Place)
+		if at.Step == 0 && s.Layout.Rank == 0 {
+			step.Usage.Add(s.subset.tooLong)
+		}
 		if step.Items, ok = l.items(planned.Refs); !ok {
 			supply.Release(step.Items)
 			return
@@ -120,13 +123,17 @@ func (l *loader) want(visit *order.ChunkVisit) fetch.Want {
 		want.Purpose = fetch.ForCache
 		return want
 	}
-	if want.Shard.Compression != catalog.None || len(visit.Samples) == want.Shard.SamplesIn(visit.Chunk) {
+	samples, willCache := visit.Samples, l.Fetcher.WillCache(want.Shard)
+	if visit.Share != nil && willCache { // so that later passes find it there, however they group the samples
+		samples = visit.Share
+	}
+	if want.Shard.Compression != catalog.None || len(samples) == want.Shard.SamplesIn(visit.Chunk) {
 		return want
 	}
 	// The rest of the chunk is another lane's. A rank with a cache takes it now, if it is going to need that too.
-	want.Exact = (l.Layout.World > 1 && l.Plan.KeepsToLanes()) || !l.Fetcher.WillCache(want.Shard)
+	want.Exact = (l.Layout.World > 1 && l.Plan.KeepsToLanes()) || !willCache
 	if want.Exact || l.selection != "" {
-		want.Samples = visit.Samples
+		want.Samples, want.SkipsGaps = samples, visit.Share != nil
 	}
 	return want
 }

@@ -1,24 +1,25 @@
 package indexed
 
 import (
+	"context"
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 )
 
-// Plan cuts the passes through the data into one rank's steps. It does no I/O, and knows nothing of epochs.
+// Plan cuts the passes through the data into one rank's steps. It knows nothing of epochs.
 type Plan interface {
 	// Walk returns a function that gives the steps from a place on, without end. It may run beside the other methods.
-	Walk(from supply.Place) func() Step
-	// Count is the number of steps from a place to the end of its pass.
-	Count(from supply.Place) int
-	// Advance returns the place so many steps after another or, for a negative number, before it.
-	Advance(from supply.Place, steps int64) supply.Place
+	Walk(ctx context.Context, from supply.Place) func() Step
+	// Count is the number of steps from a place to the end of its pass. It may stop counting at most.
+	Count(ctx context.Context, from supply.Place, most int) (int, error)
+	// Advance returns the place so many steps after another or, for a negative number, before it. A plan that cannot
+	// go back goes sinceStart steps from the start of the run.
+	Advance(from supply.Place, steps, sinceStart int64) supply.Place
 	// KeepsToLanes reports whether a rank reads the same samples in every pass, and not only about the same.
 	KeepsToLanes() bool
-	// EndMix returns the mixes of a saved run whose weights are about to change. The last has the weights that it was
-	// saved with, unless those had yet to take effect.
+	// EndMix returns the mixes of a saved run whose weights are about to change.
 	EndMix(o *order.Order, earlier []order.Mix, weights []float64, at supply.Place) ([]order.Mix, error)
 }
 
@@ -35,7 +36,7 @@ type Step struct {
 // plain is the Plan of batches that take the samples as they come.
 type plain struct{ *Supply }
 
-func (p plain) Walk(from supply.Place) func() Step {
+func (p plain) Walk(_ context.Context, from supply.Place) func() Step {
 	walker := p.order.Walk(from.Data, p.Layout)
 	return func() Step {
 		walked := walker.Next()
@@ -43,6 +44,12 @@ func (p plain) Walk(from supply.Place) func() Step {
 		step.Start.Data, step.End.Data, step.Padding = walked.Start, walked.End, walked.Padding
 		if start := walked.Start; p.Layout.World > 1 {
 			step.OfAllRanks = func() map[supply.SampleID]bool { return p.ofAllRanks(start) }
+		}
+		if len(p.Datasets) > 1 {
+			step.Usage.BySource = make([]float64, len(p.Datasets))
+			for _, ref := range step.Refs {
+				step.Usage.BySource[ref.Visit.Source]++
+			}
 		}
 		if len(step.Refs) == 0 {
 			step.Refs, step.IsFiller = []order.Ref{walked.Filler}, true
@@ -63,9 +70,11 @@ func (p plain) ofAllRanks(start order.Position) map[supply.SampleID]bool {
 
 func (plain) KeepsToLanes() bool { return true }
 
-func (p plain) Count(from supply.Place) int { return int(p.order.Steps(from.Data.Offset, p.Layout)) }
+func (p plain) Count(_ context.Context, from supply.Place, _ int) (int, error) {
+	return int(p.order.Steps(from.Data.Offset, p.Layout)), nil
+}
 
-func (p plain) Advance(from supply.Place, steps int64) supply.Place {
+func (p plain) Advance(from supply.Place, steps, _ int64) supply.Place {
 	return supply.Place{Data: p.order.Advance(from.Data, steps, p.Layout)}
 }
 

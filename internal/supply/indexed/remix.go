@@ -67,9 +67,9 @@ func (s *Supply) selectAs(saved supply.State) error {
 
 // follow is Adopt for the samples that are selected now.
 func (s *Supply) follow(saved supply.State) (err error) {
+	var weights []float64
 	mixes, isChanged := saved.Mixes, false
 	if refusal := saved.CheckAgainst(s.Save(supply.Position{})); refusal != nil {
-		var weights []float64
 		if weights, isChanged = s.weightsOf(saved); !isChanged {
 			return refusal
 		}
@@ -82,7 +82,7 @@ func (s *Supply) follow(saved supply.State) (err error) {
 		return err
 	}
 	if s.order, s.mixes = after, mixes; isChanged {
-		s.Log.Warn(fmt.Sprintf("the state was saved with the weights %v, and the run goes on with %v: each dataset goes on from where it was", mixes[len(mixes)-1].Weights, s.subset.Weights))
+		s.Log.Warn(fmt.Sprintf("the state was saved with the weights %v, and the run goes on with %v: each dataset goes on from where it was", weights, s.subset.Weights))
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
 	"github.com/shardctl/shardctl/internal/dataset/keylist"
 	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
@@ -23,6 +24,10 @@ type Subset struct {
 	KeepKeys, DropKeys []string
 	// Where is nil for all samples.
 	Where *where.Filter
+	// Longest, unless 0, leaves out the documents with more tokens in the column Lengths. tooLong counts them.
+	Longest int
+	Lengths string
+	tooLong supply.Usage
 	// Split is nil for both sides.
 	Split *order.Split
 	// FollowsSavedSplit says that the way to split was not chosen, so a state that is split by position decides it.
@@ -83,12 +88,41 @@ func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.So
 			sources[i].Weight = s.Weights[i]
 		}
 	}
+	if err := s.dropLong(ctx, datasets, sources); err != nil {
+		return nil, err
+	}
 	if !s.firstRules {
 		for _, warning := range slices.Concat(keep.Warnings("--keep-keys"), drop.Warnings("--drop-keys")) {
 			config.Log.Warn(warning)
 		}
 	}
 	return sources, nil
+}
+
+func (s *Subset) dropLong(ctx context.Context, datasets []*dataset.Dataset, sources []order.Source) error {
+	s.tooLong = supply.Usage{}
+	for i := 0; i < len(datasets) && s.Longest > 0; i++ {
+		isAnyLeft := false
+		if _, err := columns.Numbers(ctx, datasets[i], s.Lengths, func(number int, lengths []float64) {
+			shard, kept := &sources[i].Shards[number], []int32{}
+			for place, length := range lengths {
+				switch {
+				case !shard.Has(int32(place)):
+				case length > float64(s.Longest):
+					s.tooLong.DroppedSamples, s.tooLong.DroppedTokens = s.tooLong.DroppedSamples+1, s.tooLong.DroppedTokens+int64(length)
+				default:
+					kept, isAnyLeft = append(kept, int32(place)), true
+				}
+			}
+			shard.Keep = kept
+		}); err != nil {
+			return err
+		}
+		if !isAnyLeft {
+			return fmt.Errorf("--too-long drop leaves no document, since all have more than %d tokens", s.Longest)
+		}
+	}
+	return nil
 }
 
 func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, passing where.Kept, isListed func(fetch.Listed) bool) ([]order.Shard, error) {

@@ -1,9 +1,10 @@
 package planned
 
 import (
+	"context"
 	"slices"
+	"sync"
 
-	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/plan/batching"
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
@@ -16,113 +17,136 @@ const hintedBlocks = 256
 // walker goes through a rank's batches, round after round.
 type walker struct {
 	*Supply
-	planner *batching.Planner // its own
-	at      supply.Place
+	ctx context.Context
+	at  supply.Place
 
-	round   batching.Round
-	batches []batching.Batch // that are left of it
-	blocks  []blockUse
-	byNeed  []order.Block // those that have not been begun
-	refs    []order.Ref
-}
+	*round
+	batches  []batching.Batch // that are left of it
+	allRanks func() [][]batching.Batch
+	shares   map[order.ChunkID][]int32 // the rank's samples, where those are the same in every pass
+	dropped  supply.Usage
+	isBegun  []bool        // by block
+	byNeed   []order.Block // those that have not been begun
 
-// blockUse has a block's chunks, from its first on.
-type blockUse struct {
-	chunks  []chunkUse
-	isBegun bool
+	visits map[order.ChunkID]*chunkUse // of the current group
+	refs   []order.Ref
 }
 
 type chunkUse struct {
 	order.ChunkVisit
-	left int // the items yet to come
+	block int32
+	left  int // the items yet to come
 }
 
 // Walk implements indexed.Plan.
-func (s *Supply) Walk(from supply.Place) func() indexed.Step {
-	return (&walker{Supply: s, planner: s.planner.For(s.Ordered()), at: from}).next
+func (s *Supply) Walk(ctx context.Context, from supply.Place) func() indexed.Step {
+	return (&walker{Supply: s, ctx: ctx, at: from}).next
 }
 
 func (w *walker) next() (step indexed.Step) {
-	if step.Err = w.unknown.refusal; step.Err != nil { // not on opening, which comes before a state is restored
-		return step
-	}
-	for step.Revisits = len(w.batches) == 0; len(w.batches) == 0; {
-		if w.beginRound(); len(w.batches) > 0 {
+	for len(w.batches) == 0 {
+		if step.Err = w.beginRound(); step.Err != nil {
+			return step
+		}
+		if len(w.batches) > 0 {
 			break
 		}
-		if w.at.Round.Earlier == "" {
+		if p, _ := parseProgress(w.at.Round.Earlier); p.Legs == nil && p.Format2 == nil && (w.isMix() || w.streams[0].Sections() == 1) {
 			step.Err = w.noBatch()
 			return step
 		}
-		w.at = nextRound(w.planner, w.at) // all that a resume left of the round is dropped
+		w.at = w.round.next // all that is left of the round is dropped
 	}
-	round, number, batch := w.round, w.at.Round.Steps, &w.batches[0]
+	if step.Revisits = len(w.visits) == 0; step.Revisits {
+		w.beginGroup()
+	}
+	r, allRanks, number, batch := w.round, w.allRanks, w.at.Round.Steps, &w.batches[0]
 	step.Start.Place = w.at
-	step.OfAllRanks = func() map[supply.SampleID]bool { return w.ofAllRanks(round, number) }
+	step.OfAllRanks = func() map[supply.SampleID]bool { return w.ofAllRanks(r, allRanks(), number) }
 	w.describe(&step.Step, batch)
 	w.refer(&step, batch)
-	if w.batches, w.at.Round.Steps = w.batches[1:], number+1; len(w.batches) == 0 {
-		w.at = nextRound(w.planner, w.at)
+	if w.batches, w.at.Round.Steps, w.at.Round.Columns = w.batches[1:], number+1, r.hash; len(w.batches) == 0 {
+		w.at = r.next
+		step.Usage.Add(w.dropped)
 	}
 	step.End.Place = w.at
 	return step
 }
 
-func (s *Supply) ofAllRanks(round batching.Round, step int) map[supply.SampleID]bool {
+func (s *Supply) ofAllRanks(r *round, ranks [][]batching.Batch, step int) map[supply.SampleID]bool {
 	samples := map[supply.SampleID]bool{}
-	for _, batches := range round.Batches {
-		for _, item := range batches[step].Items {
-			samples[supply.SampleID{Shard: s.shardOf(round.Blocks[item.Block]), Place: int64(item.Place)}] = true
+	for _, batches := range ranks {
+		for _, id := range batches[step].Items {
+			item := &r.Items[id]
+			samples[supply.SampleID{Shard: s.table.shardOf(&r.blocks[item.Block]), Place: int64(item.Place)}] = true
 		}
 	}
 	return samples
 }
 
-func (s *Supply) shardOf(block order.Block) *dataset.Shard {
-	return s.Datasets[block.Source].Shards[block.Shard]
-}
-
-// locate returns an item's chunk, and its place there.
-func (w *walker) locate(item batching.Item) (*chunkUse, int32) {
-	block := w.round.Blocks[item.Block]
-	size := int32(w.shardOf(block).ChunkSamples)
-	return &w.blocks[item.Block].chunks[item.Place/size-block.Samples[0]/size], item.Place % size
-}
-
-// beginRound makes a visit of each chunk that the rank needs in the round.
-func (w *walker) beginRound() {
-	w.round = w.planRound(w.planner, w.at)
-	w.batches, w.blocks, w.byNeed = w.round.Batches[w.Layout.Rank][w.at.Round.Steps:], make([]blockUse, len(w.round.Blocks)), nil
-	for _, batch := range w.batches {
-		for _, item := range batch.Items {
-			if block := w.round.Blocks[item.Block]; w.blocks[item.Block].chunks == nil {
-				w.blocks[item.Block].chunks, w.byNeed = w.chunksOf(block), append(w.byNeed, block)
+func (w *walker) beginRound() (err error) {
+	if w.at.Round.Err != nil {
+		return w.at.Round.Err
+	}
+	r, err := w.roundAt(w.ctx, w.at)
+	if err != nil {
+		return err
+	}
+	if err := w.checkUnknown(r); err != nil { // not on opening, which comes before a state is restored
+		return err
+	}
+	all, rank := r.Batches(w.Supply.Layout.Rank, r.seed), w.Supply.Layout.Rank
+	w.round, w.batches, w.allRanks = r, all[w.at.Round.Steps:], sync.OnceValue(func() [][]batching.Batch { return r.All(r.seed) })
+	w.shares, w.dropped, w.isBegun, w.byNeed = map[order.ChunkID][]int32{}, supply.Usage{}, make([]bool, len(r.blocks)), nil
+	isDelivered := make([]bool, len(r.Items))
+	for number, batch := range all {
+		for _, id := range batch.Items {
+			isDelivered[id] = true
+			if block := r.Items[id].Block; number >= w.at.Round.Steps && !w.isBegun[block] {
+				w.isBegun[block], w.byNeed = true, append(w.byNeed, r.blocks[block])
 			}
-			use, sample := w.locate(item)
-			use.Samples, use.left = append(use.Samples, sample), use.left+1
 		}
 	}
-	for _, block := range w.blocks {
-		var previous *order.ChunkVisit
-		for i := range block.chunks {
-			if visit := &block.chunks[i].ChunkVisit; len(visit.Samples) > 0 {
-				slices.Sort(visit.Samples)
-				if visit.Samples, visit.Previous = slices.Compact(visit.Samples), previous; previous != nil {
-					previous.Next = visit
-				}
-				previous = visit
-			}
+	clear(w.isBegun)
+	for _, id := range r.Owned(rank, 1) {
+		item, chunk := &r.Items[id], r.chunkOf(id)
+		if w.KeepsToLanes() {
+			w.shares[chunk] = append(w.shares[chunk], item.Place%r.blocks[item.Block].ChunkSamples)
+		}
+		if !isDelivered[id] {
+			w.dropped.Add(w.lossOf(item, 0))
 		}
 	}
 	w.announce()
+	return nil
 }
 
-func (s *Supply) chunksOf(block order.Block) (chunks []chunkUse) {
-	size := int32(s.shardOf(block).ChunkSamples)
-	for chunk := block.Samples[0] / size; chunk <= block.Samples[len(block.Samples)-1]/size; chunk++ {
-		chunks = append(chunks, chunkUse{ChunkVisit: order.ChunkVisit{Source: block.Source, Shard: block.Shard, Chunk: int(chunk)}})
+// beginGroup makes a visit of each chunk that the next batches of one group need. A sample that waits for a later group
+// is fetched again then, so that it does not keep its chunk in memory.
+func (w *walker) beginGroup() {
+	w.visits = map[order.ChunkID]*chunkUse{}
+	for _, batch := range w.batches {
+		if batch.Group != w.batches[0].Group {
+			break
+		}
+		for _, id := range batch.Items {
+			item, chunk := &w.Items[id], w.chunkOf(id)
+			use := w.visits[chunk]
+			if use == nil {
+				use = &chunkUse{ChunkVisit: order.ChunkVisit{Source: chunk.Source, Shard: chunk.Shard, Chunk: chunk.Chunk}, block: item.Block}
+				w.visits[chunk] = use
+			}
+			use.Samples, use.left = append(use.Samples, item.Place%w.blocks[item.Block].ChunkSamples), use.left+1
+		}
 	}
-	return chunks
+	for chunk, use := range w.visits {
+		use.Samples = slices.Compact(slices.Sorted(slices.Values(use.Samples)))
+		use.Share = slices.Compact(slices.Sorted(slices.Values(w.shares[chunk])))
+		chunk.Chunk++
+		if next := w.visits[chunk]; next != nil && next.block == use.block {
+			use.Next, next.Previous = &next.ChunkVisit, &use.ChunkVisit
+		}
+	}
 }
 
 func (w *walker) announce() { w.upcoming.Store(new(w.byNeed[:min(hintedBlocks, len(w.byNeed))])) }
@@ -136,31 +160,65 @@ func (w *walker) refer(step *indexed.Step, batch *batching.Batch) {
 		return
 	}
 	w.refs = w.refs[:0]
-	for _, item := range batch.Items {
-		use, sample := w.locate(item)
-		w.refs = append(w.refs, order.Ref{Visit: &use.ChunkVisit, Sample: sample, Pass: w.round.Blocks[item.Block].Pass, Copy: int32(item.Copy)})
+	for _, id := range batch.Items {
+		item, chunk := &w.Items[id], w.chunkOf(id)
+		use, block := w.visits[chunk], &w.blocks[item.Block]
+		w.refs = append(w.refs, order.Ref{Visit: &use.ChunkVisit, Sample: item.Place % block.ChunkSamples, Pass: block.Pass, Copy: item.Copy})
 		if use.left--; use.left == 0 {
 			step.Closed = append(step.Closed, &use.ChunkVisit)
+			delete(w.visits, chunk)
 		}
-		if block := &w.blocks[item.Block]; !block.isBegun {
-			block.isBegun, w.byNeed = true, w.byNeed[1:]
+		if !w.isBegun[item.Block] {
+			w.isBegun[item.Block], w.byNeed = true, w.byNeed[1:]
 			w.announce()
 		}
 	}
 	step.Refs = w.refs
 }
 
-// describe says how a step's rows are laid out.
+// lossOf counts what is lost of an item of which so many tokens are delivered.
+func (w *walker) lossOf(item *batching.Item, delivered float32) (loss supply.Usage) {
+	if delivered == 0 && item.Start == 0 {
+		loss.DroppedSamples = 1
+	}
+	if w.plan.Truncates {
+		loss.DroppedTokens = int64(item.Whole - delivered)
+	} else if w.plan.RowTokens > 0 {
+		loss.DroppedTokens = int64(item.Value - delivered)
+	}
+	if delivered > 0 && loss.DroppedTokens > 0 {
+		loss.Truncated = 1
+	}
+	return loss
+}
+
+// describe says how a step's rows are laid out, and what they hold.
 func (w *walker) describe(step *supply.Step, batch *batching.Batch) {
+	layout := w.Supply.Layout
+	step.Usage.Room = w.layout.Room()
+	for _, id := range batch.Items {
+		item := &w.Items[id]
+		block := &w.blocks[item.Block]
+		part, parts := w.PartOf(block.Source, w.table.shardOf(block))
+		if step.Usage.BySource == nil {
+			step.Usage.BySource = make([]float64, parts)
+		}
+		step.Usage.BySource[part] += w.rules.Cost(item, w.layout)
+		if w.plan.Truncates && item.Whole > item.Value {
+			step.Usage.Add(w.lossOf(item, item.Value))
+		}
+	}
 	if w.plan.Buckets != nil {
-		step.Bucket = w.plan.Buckets[batch.Bucket]
+		step.Bucket = w.plan.Buckets[int(batch.Kind)%len(w.plan.Buckets)]
 	}
 	if w.plan.Budget > 0 {
 		step.Gaps = supply.GapsClosed
+	} else if w.plan.BatchBy != "" {
+		step.Gaps = supply.GapsFilledFromWithin
 	}
 	rows := batch.Rows()
-	if w.Layout.Tail == order.Pad {
-		rows = w.Layout.Batch
+	if layout.Tail != order.Keep {
+		rows = layout.Batch
 	}
 	if w.plan.RowTokens == 0 {
 		step.Padding = rows - len(batch.Items)
@@ -168,89 +226,11 @@ func (w *walker) describe(step *supply.Step, batch *batching.Batch) {
 	}
 	step.Packed, step.Gaps = &supply.Packed{Rows: max(1, rows)}, supply.GapsClosedToNone
 	row := 0
-	for i, item := range batch.Items {
+	for i, id := range batch.Items {
 		if i == batch.RowEnds[row] {
 			row++
 		}
-		block := w.round.Blocks[item.Block]
-		total := item.Value
-		if whole := w.planner.Values[block.Source][block.Shard][item.Place]; whole > 0 {
-			total = whole
-		}
-		step.Packed.Tokens = append(step.Packed.Tokens, supply.Tokens{Row: row, Start: int(item.Start), Count: int(item.Value), Total: int(total)})
+		item := &w.Items[id]
+		step.Packed.Tokens = append(step.Packed.Tokens, supply.Tokens{Row: row, Start: int(item.Start), Count: int(item.Value), Total: int(item.Whole)})
 	}
-}
-
-// nextRound is the start of the round after a place's.
-func nextRound(planner *batching.Planner, at supply.Place) supply.Place {
-	return supply.Place{Data: planner.NextRound(at.Data)}
-}
-
-func (s *Supply) planRound(planner *batching.Planner, at supply.Place) batching.Round {
-	earlier, _ := parseTaken(at.Round.Earlier) // Restore has checked it
-	return planner.WithRule(s.ruleAt(at)).Plan(at.Data, earlier, s.layout)
-}
-
-func (s *Supply) stepsOfRound(at supply.Place) int {
-	const mostCounted = 1 << 16
-	at.Round.Steps = 0
-	if _, isKnown := s.counted[at]; !isKnown {
-		if len(s.counted) == mostCounted {
-			clear(s.counted)
-		}
-		s.counted[at] = len(s.planRound(s.planner, at).Batches[0])
-	}
-	return s.counted[at]
-}
-
-// KeepsToLanes implements indexed.Plan. The ranks share each round out anew.
-func (*Supply) KeepsToLanes() bool { return false }
-
-// Count implements indexed.Plan. It plans the rest of the pass, which takes about half a second for a million samples.
-func (s *Supply) Count(at supply.Place) (steps int) {
-	for pass := at.Data.Epoch; at.Data.Epoch == pass; at = nextRound(s.planner, at) {
-		steps += s.stepsOfRound(at) - at.Round.Steps
-	}
-	return steps
-}
-
-// Advance implements indexed.Plan. It plans the rounds on the way.
-func (s *Supply) Advance(at supply.Place, steps int64) supply.Place {
-	steps += int64(at.Round.Steps)
-	if steps < 0 { // to before a resume, so the steps that other layouts took count too
-		earlier, _ := parseTaken(at.Round.Earlier)
-		for _, taken := range earlier {
-			steps += int64(taken.Steps)
-		}
-		at.Round.Earlier = ""
-	}
-	for steps < 0 && at.Data != (order.Position{}) {
-		at = supply.Place{Data: s.planner.PreviousRound(at.Data)}
-		steps += int64(s.stepsOfRound(at))
-	}
-	for steps > 0 && steps >= int64(s.stepsOfRound(at)) {
-		if s.stepsOfRound(at) == 0 && at.Round.Earlier == "" {
-			return at // for the walk to report
-		}
-		steps -= int64(s.stepsOfRound(at))
-		at = nextRound(s.planner, at)
-	}
-	at.Round.Steps = int(max(0, steps))
-	return at
-}
-
-// EndMix implements indexed.Plan. A round that was begun is finished with the weights that it was planned with.
-func (s *Supply) EndMix(o *order.Order, earlier []order.Mix, weights []float64, at supply.Place) ([]order.Mix, error) {
-	if current := slices.IndexFunc(earlier, func(mix order.Mix) bool { return at.Data.IsBefore(mix.Until()) }); current >= 0 {
-		earlier, weights = earlier[:current], earlier[current].Weights
-	}
-	until := at.Data
-	if at.Round.Earlier != "" {
-		before, err := o.WithWeights(weights)
-		if err != nil {
-			return nil, err
-		}
-		until = s.planner.For(before).NextRound(until)
-	}
-	return append(slices.Clone(earlier), order.Mix{Weights: weights, Epoch: until.Epoch, Offset: until.Offset}), nil
 }

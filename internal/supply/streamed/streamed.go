@@ -41,7 +41,11 @@ func New(config *supply.Config) (*Supply, error) {
 func (s *Supply) Len() int64 { return -1 }
 
 // Steps implements supply.Supply.
-func (s *Supply) Steps(at supply.Position) int {
+func (s *Supply) Steps(_ context.Context, at supply.Position, _ int) (int, error) {
+	return s.steps(at), nil
+}
+
+func (s *Supply) steps(at supply.Position) int {
 	if s.EpochSteps == 0 {
 		return -1
 	}
@@ -55,7 +59,7 @@ func (s *Supply) StartOf(epoch int64) supply.Position { return supply.Position{E
 func (s *Supply) SeeksSlowly() bool { return s.EpochSteps > 0 }
 
 // Share implements supply.Supply.
-func (s *Supply) Share(int) map[order.ChunkID]bool { return nil }
+func (s *Supply) Share(context.Context, int) (map[order.ChunkID]bool, error) { return nil, nil }
 
 // Fit implements supply.Supply.
 func (s *Supply) Fit(budget *tuning.Budget) error {
@@ -211,7 +215,7 @@ func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
 	switch {
 	case describe(saved) != describe(current):
 		return at, fmt.Errorf("the state was saved with %s, and this run has %s; these cannot change, because %w", describe(saved), describe(current), supply.ErrNoIndex)
-	case saved.Memory < 0 || saved.Memory > mostMemory || s.Steps(at) == 0 || (s.EpochSteps > 0 && at.Step > int64(s.EpochSteps)):
+	case saved.Memory < 0 || saved.Memory > mostMemory || s.steps(at) == 0 || (s.EpochSteps > 0 && at.Step > int64(s.EpochSteps)):
 		return at, saved.Damaged()
 	case saved.Memory/2 > s.budget.Chunks:
 		return at, s.budget.TooSmall(s.budget.Memory-s.budget.Chunks+saved.Memory/2, "the shuffle buffer that the state was saved with", "begin a new run")
