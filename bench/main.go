@@ -37,7 +37,7 @@ var measurements = map[string]func(*bench) error{}
 var order = []string{
 	"recipe-open_clip", "recipe-timm", "recipe-dinov2", "recipe-lambda", "recipe-function", "accuracy",
 	"decode", "cached", "audio", "video", "video-memory", "small", "raw", "serial", "where", "buckets", "padding", "packing", "join",
-	"far", "network", "stalls", "first", "store-hub", "store-gcs", "store-azure", "start-up", "text", "tuning", "steps", "scale", "budget", "billion",
+	"far", "network", "stalls", "first", "store-hub", "store-gcs", "store-azure", "start-up", "text", "tuning", "steps", "scale", "budget", "billion", "planned-scale",
 }
 
 type bench struct {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,8 +9,10 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/tarshard"
@@ -38,6 +41,35 @@ func writeScored(dir string, samples, size int) error {
 	return err
 }
 
+// serveCopies makes up a dataset of many shards from the first one in a folder.
+func serveCopies(dir string, shards int) (*httptest.Server, error) {
+	data, err := os.ReadFile(dir + "/" + catalog.ManifestName(catalog.PackedSet))
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := catalog.ParseManifest(data)
+	if err != nil {
+		return nil, err
+	}
+	manifest.Shards = slices.Repeat(manifest.Shards[:1], shards)
+	for i := range manifest.Shards {
+		manifest.Shards[i].Name = fmt.Sprintf("shard-%06d.tar", i)
+	}
+	if data, err = manifest.Encode(); err != nil {
+		return nil, err
+	}
+	return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch name := r.URL.Path; {
+		case strings.HasSuffix(name, ".json"):
+			http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(data))
+		case strings.HasSuffix(name, ".tar"):
+			http.ServeFile(w, r, dir+"/shard-000000.tar")
+		default:
+			http.ServeFile(w, r, dir+name)
+		}
+	})), nil
+}
+
 // whereAtScale reads a first batch from many shards, which a server makes up from one real shard.
 func (b *bench) whereAtScale() error {
 	const samples = 100_000
@@ -45,35 +77,12 @@ func (b *bench) whereAtScale() error {
 	if err := writeScored(dir, samples, 100); err != nil {
 		return err
 	}
-	data, err := os.ReadFile(dir + "/" + catalog.ManifestName(catalog.PackedSet))
-	if err != nil {
-		return err
-	}
-	manifest, err := catalog.ParseManifest(data)
-	if err != nil {
-		return err
-	}
-	entry := manifest.Shards[0]
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch name := r.URL.Path; {
-		case strings.HasSuffix(name, ".json"):
-			http.ServeFile(w, r, dir+"/many.json")
-		case strings.HasSuffix(name, ".tar"):
-			http.ServeFile(w, r, dir+"/shard-000000.tar")
-		default:
-			http.ServeFile(w, r, dir+name)
-		}
-	}))
-	defer server.Close()
 	for _, times := range []int{1, 10} {
-		for len(manifest.Shards) < 100*times {
-			entry.Name = fmt.Sprintf("shard-%06d.tar", len(manifest.Shards))
-			manifest.Shards = append(manifest.Shards, entry)
-		}
-		data, err := manifest.Encode()
-		if err = errors.Join(err, os.WriteFile(dir+"/many.json", data, 0o666)); err != nil {
+		server, err := serveCopies(dir, 100*times)
+		if err != nil {
 			return err
 		}
+		defer server.Close()
 		result, err := shardctl("read", server.URL, "--where", "json.side >= 512 and json.score > 0.3", "--cache", "off", "--steps", "1", "--json")
 		if err != nil {
 			return err

@@ -7,10 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/supply/joined"
 	"github.com/shardctl/shardctl/internal/supply/planned"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
@@ -231,5 +233,28 @@ func TestALaterEpochOfAPlanFetchesNothing(t *testing.T) {
 			readEpochs(t, open(t, source, Options{BatchBy: "npy.shape", BatchSize: 16, WorldSize: 4, Rank: 1, CacheDir: cache}), 3)
 			check.Equal(t, proxy.ShardBytes.Load(), 0)
 		}
+	}
+}
+
+func TestAJoinInTheSameOrderReadsNoIndexToMatch(t *testing.T) {
+	before := joined.LeastUnlisted
+	joined.LeastUnlisted = 1
+	t.Cleanup(func() { joined.LeastUnlisted = before })
+	source := written(t, "", "", 1200, func(n int) []tarshard.Field { return []tarshard.Field{{Name: "txt", Data: fmt.Append(nil, n)}} })
+	tokens := written(t, "", "", 1200, func(n int) []tarshard.Field { return arrayOf(1, 1+n%9) })
+	for _, keepsOrder := range []bool{true, false} {
+		resharded := t.TempDir()
+		_, err := writer.Pack(t.Context(), tokens, resharded, writer.Options{ShardSamples: 170, NoShuffle: keepsOrder})
+		check.NoError(t, err)
+		r := open(t, source, Options{Join: []string{resharded}, BatchBy: "npy.length", Decode: true})
+		check.Equal(t, r.source.Datasets[0].Joins[0].Matches == nil, keepsOrder)
+		for batch, err := range r.Epoch(t.Context()) {
+			check.NoError(t, err)
+			for _, sample := range batch.Samples {
+				n, _ := strconv.Atoi(sample.Values["txt"].(string))
+				check.Equal(t, batch.Tensors["npy"].Shape[1], 1+n%9)
+			}
+		}
+		check.Equal(t, r.Stats().Samples, 1200)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -111,6 +112,15 @@ func (r *Reader) Device() string { return r.pipeline.Pool.Device.Name() }
 // Classes are the names that the field cls counts through, where the dataset was packed with them. Joined or mixed
 // datasets share one list.
 func (r *Reader) Classes() []string { return r.described()[0].Classes }
+
+// Fields counts the samples that have each field, for each dataset of a mix or else for all. The counts are 0 where only
+// some of a dataset's shards are read, and there are none without an index.
+func (r *Reader) Fields() (counts []map[string]int64) {
+	for _, d := range r.described() {
+		counts = append(counts, maps.Clone(d.Fields))
+	}
+	return counts
+}
 
 // CurrentEpoch is the epoch that the next batch belongs to, counted from 0.
 func (r *Reader) CurrentEpoch() int { return int(r.at.Epoch) }

@@ -70,9 +70,13 @@ func TestStoredDatasetsStayReadable(t *testing.T) {
 	for _, compression := range []tarshard.Compression{tarshard.None, tarshard.Gzip, tarshard.Zstd} {
 		packed, _ := files.Pack(t, "", writer.Options{ShardSamples: 14, Classes: true, Compression: compression})
 		// A newer compressor may give other bytes, but the plain format may not change.
-		if compression == tarshard.None || os.Getenv("SHARDCTL_NEW_GOLDEN") != "" {
+		if compression == tarshard.None {
 			for name, data := range fixture.Read(t, packed) {
-				if !strings.HasSuffix(name, ".parquet") { // columns came later, and have a golden file of their own
+				switch {
+				case strings.HasSuffix(name, ".parquet"): // columns came later, and have a golden file of their own
+				case strings.HasSuffix(name, ".json"): // it has gained a member, which other releases pass over
+					check.Golden(t, "v1/manifest-with-keys.json", data)
+				default:
 					check.Golden(t, "v1/"+string(compression)+"/"+name, data)
 				}
 			}

@@ -71,6 +71,9 @@ func TestPartsAreRetriedAndNeverMixed(t *testing.T) {
 	report, err := catalog.ParseManifest(fixture.Read(t, dest)[".shardctl/000000.part"])
 	check.NoError(t, err)
 	report.Unfinished.Plan = "any" // no part of the format: it changes with each new option
+	for i := range report.Shards {
+		report.Shards[i].Keys = "" // which came later
+	}
 	stored, err := report.Encode()
 	check.NoError(t, err)
 	check.Golden(t, "v1/part.json", stored)

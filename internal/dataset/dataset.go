@@ -28,8 +28,18 @@ type Dataset struct {
 // Join is a dataset whose samples are matched with another's by key.
 type Join struct {
 	*Dataset
-	// Matches has, for each sample of the other's shards, the position of its match. That is negative for none.
-	Matches map[*Shard][]int64
+	// Starts has the position of each of the other's shards. Matches has, by position, that of each sample's match, which
+	// is negative for none. It is nil where both have the same keys in the same order.
+	Starts  map[*Shard]int64
+	Matches []int64
+}
+
+// Match returns the position of the match of the other's sample at a position.
+func (j *Join) Match(position int64) int64 {
+	if j.Matches == nil {
+		return position
+	}
+	return j.Matches[position]
 }
 
 // Shard is one shard, and where it and its index lie.

@@ -93,8 +93,8 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 	case "move":
 		return o.loader.move(req.State, req.Epoch)
 	case "steps":
-		_, steps, err := o.loader.reader.CountSteps(ctx)
-		return steps, err
+		left, perEpoch, err := o.loader.reader.CountSteps(ctx)
+		return []int{left, perEpoch}, err
 	case "samples":
 		return o.loader.reader.Len(), nil
 	case "stats":
@@ -163,7 +163,7 @@ func (o *object) open(ctx context.Context, req *request) (any, error) {
 	}
 	_, steps, _ := r.CountSteps(counting)
 	return map[string]any{
-		"samples": r.Len(), "steps": steps, "classes": r.Classes(), "device": r.Device(), "position": o.loader.position(), "state_keys": supply.StateKeys(),
+		"samples": r.Len(), "steps": steps, "classes": r.Classes(), "fields": r.Fields(), "device": r.Device(), "position": o.loader.position(), "state_keys": supply.StateKeys(),
 	}, err
 }
 

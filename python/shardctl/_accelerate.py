@@ -53,7 +53,7 @@ class Preparable:
         if accelerator.split_batches:
             raise ValueError("a Loader's batch_size is that of one rank: divide it, and leave split_batches off")
         is_first = self._accelerator is None  # a prepared DataLoader has the length of one rank too
-        self._accelerator, self._accelerators_place = accelerator, _place_under(accelerator)
+        self._accelerator, self._accelerators_place = accelerator, place_under(accelerator)
         has_told = self._join(accelerator.even_batches and self._accelerators_place.world_size > 1)
         self._has_told_own_length |= has_told and is_first
         accelerator.gather_for_metrics = functools.partial(_gather_for_metrics, accelerator)
@@ -80,20 +80,20 @@ class Preparable:
         with contextlib.ExitStack() as stack:
             if self._accelerator:
                 self._check_schedulers()
-                self._accelerators_place = _place_under(self._accelerator)  # DeepSpeed's mesh comes with the model
+                self._accelerators_place = place_under(self._accelerator)  # DeepSpeed's mesh comes with the model
                 self._accelerator.gradient_state._add_dataloader(self)
                 stack.callback(self._accelerator.gradient_state._remove_dataloader, self)
             yield
 
-    def _for_accelerator(self, batch: dict[str, Any], valid: int, is_last: bool) -> Any:
+    def _for_accelerator(self, batch: dict[str, Any]) -> Any:
         accelerator = self._accelerator
-        self._rows_and_valid, self.end_of_dataloader = (len(batch["__key__"]), valid), is_last
         if not accelerator.device_placement or accelerator.device.type == "cpu":
             return batch
-        return sys.modules["accelerate.utils"].send_to_device(batch, accelerator.device, accelerator.non_blocking)
+        batch.update(sys.modules["accelerate.utils"].send_to_device(batch, accelerator.device, accelerator.non_blocking))
+        return batch
 
 
-def _place_under(accelerator: Any) -> Place:
+def place_under(accelerator: Any) -> Place:
     """Ranks that share one copy of the model lie next to each other, and take the same batches."""
     mesh = accelerator._prepare_device_mesh() if hasattr(accelerator, "_prepare_device_mesh") else None
     sharing = math.prod(mesh[name].size() for name in ("tp", "cp") if mesh and name in mesh.mesh_dim_names)
@@ -105,6 +105,11 @@ def _gather_for_metrics(accelerator: Any, input_data: Any, use_gather_object: bo
     loader = accelerator.gradient_state.active_dataloader
     if not isinstance(loader, Preparable):
         return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
+    return gather_valid(accelerator, loader, input_data, use_gather_object)
+
+
+def gather_valid(accelerator: Any, loader: Preparable, input_data: Any, use_gather_object: bool = False) -> Any:
+    """Gathers from all ranks the rows that belong to samples of the loader's latest batch."""
     torch, utils = sys.modules["torch"], sys.modules["accelerate.utils"]
     rows, valid = loader._rows_and_valid
 
@@ -142,7 +147,8 @@ def refuse_new_dataloader() -> None:
     if any(function == "skip_first_batches" for _, function in _callers.methods_of("accelerate.data_loader")):
         raise Error(
             "accelerate.skip_first_batches takes only a DataLoader: call the accelerator's method of that name. A "
-            "Loader resumes from its saved position, which accelerator.load_state or load_state_dict restores"
+            "Loader resumes from its saved position, which accelerator.load_state or load_state_dict restores. In a "
+            "Hugging Face Trainer, shardctl.hf.TrainerMixin does that"
         )
 
 

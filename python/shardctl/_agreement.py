@@ -8,13 +8,16 @@ import hashlib
 import json
 import os
 import sys
+import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from . import _callers, _ranks
-from ._native import Error
+from ._native import Error, log
 from ._ranks import Place
+
+_PATIENCE_SECONDS = 5  # for a rank that is late
 
 _made_at: Counter[str] = Counter()
 _inherited_group: Any = None  # a forked process must not talk on its parent's connection to the store
@@ -37,6 +40,10 @@ def _is_inherited(group: Any) -> bool:
     return group is _inherited_group or sys.modules["torch"].utils.data.get_worker_info() is not None
 
 
+def _store() -> Any:
+    return sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+
+
 class Agreement:
     """One loader's side of the comparison. Its counterparts are those that the same calls made on the other ranks."""
 
@@ -46,6 +53,8 @@ class Agreement:
         self._name = [calls, _made_at[calls], _ranks.members(group)]
         self._published: tuple[int, str] | None = None  # in which process group, and under which key
         self._difference: str | None = None
+        self._begun_under: str | None = None  # the key at which this rank has been counted
+        self._has_company = False
 
     def compare(self, place: Place, order: Mapping[str, Any]) -> None:
         """Shows the other ranks the settings that decide the order, and learns of any difference so far."""
@@ -56,7 +65,7 @@ class Agreement:
         is_ambiguous = self._name[2] is None and place.world_size != group.size()
         scope = [place.world_size, is_ambiguous and order.get("source"), os.environ.get("TORCHELASTIC_RESTART_COUNT")]
         key = "shardctl/" + hashlib.sha256(json.dumps([self._name, scope]).encode()).hexdigest()
-        store = sys.modules["torch.distributed"].distributed_c10d._get_default_store()
+        store = _store()
         with contextlib.suppress(RuntimeError):  # the rank that keeps the store may have ended
             if self._published != (id(group), key):
                 own = json.dumps([group.rank(), order], default=float)
@@ -71,6 +80,30 @@ class Agreement:
         self.compare(place, order)
         if self._difference:
             raise Error(self._difference)
+
+    def _shared_key(self) -> str | None:
+        group = _default_group()
+        is_current = self._published and self._published[0] == id(group) and not _is_inherited(group)
+        return f"{self._published[1]}/begun" if self._published and is_current else None
+
+    def note_beginning(self) -> None:
+        if (key := self._shared_key()) and key != self._begun_under:
+            with contextlib.suppress(RuntimeError):
+                self._has_company, self._begun_under = _store().add(key, 1) > 1, key
+
+    def warn_if_alone(self) -> None:
+        """Follows an epoch. A script that validates on one rank would otherwise score only that rank's share."""
+        if self._has_company or not (key := self._shared_key()):
+            return
+        self._has_company, deadline = True, time.monotonic() + _PATIENCE_SECONDS
+        with contextlib.suppress(RuntimeError):
+            while _store().add(key, 0) < 2:
+                if time.monotonic() > deadline:
+                    return log.warning(
+                        "this rank has ended an epoch that no other rank has begun, so it has seen only its share of "
+                        "the samples: a loader that one rank reads alone, as for validation, needs world_size=1"
+                    )
+                time.sleep(0.01)
 
 
 def _describe(first_rank: int, first: Mapping[str, Any], rank: int, own: Mapping[str, Any]) -> str | None:

@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 from . import _callers, _native, _ranks, _state
 from ._accelerate import Preparable, refuse_new_dataloader
@@ -23,7 +23,7 @@ class _Default(int):
     """A number that the caller did not give."""
 
 
-_DEFAULT_BATCH_SIZE = _Default(64)
+DEFAULT_BATCH_SIZE = _Default(64)
 
 
 class Loader(Preparable):
@@ -52,7 +52,7 @@ class Loader(Preparable):
         tail: An epoch's last samples are shared out among the ranks, left out, or padded to whole batches.
         padding: A filtered or skipped sample gives way to one of a later step, marked in "__padding__", or is dropped.
         pad_value: What short arrays are padded with: a dict with a number for each tensor, or one for all but sound.
-        rank: This process's number. By default it comes from torch.distributed, or else from torchrun or Slurm.
+        rank: This process's number. By default it comes from torch.distributed or JAX, or else from torchrun or Slurm.
         world_size: The number of ranks, which is found likewise.
         group: The process group, or the device mesh's dimension, whose ranks take different batches.
         lanes: The places in the data that all ranks together read at once. The default is 64.
@@ -120,7 +120,7 @@ class Loader(Preparable):
     def __init__(
         self,
         source: Location | Sequence[Location],
-        batch_size: int = _DEFAULT_BATCH_SIZE,
+        batch_size: int = DEFAULT_BATCH_SIZE,
         *,
         batch_budget: Mapping[str, float] | None = None,
         pack: Mapping[str, int] | None = None,
@@ -225,7 +225,7 @@ class Loader(Preparable):
     # The rank and the device.
 
     def _place(self) -> Place:
-        return self._given_place or self._accelerators_place or _ranks.in_process_group() or _ranks.in_environment()
+        return self._given_place or self._accelerators_place or _ranks.in_job() or _ranks.in_environment()
 
     def _device(self) -> str:
         device: str = self._settings["device"]
@@ -377,13 +377,27 @@ class Loader(Preparable):
         """Yields an epoch. Leaving the loop early gives the rest of it up, as with a DataLoader."""
         with self._as_active_dataloader():
             self._check_agreement()
+            if self._agreement:
+                self._agreement.note_beginning()
             for batch, reader in self._iterate(self._batches):
                 padding = reader.arrays.padding(len(batch.keys), batch.valid)
                 result = {**batch.values, "__key__": batch.keys, "__padding__": padding}
-                if self._accelerator:
-                    result = self._for_accelerator(result, batch.valid, batch.position["epoch"] > self.epoch)
-                yield result
+                result, self.end_of_dataloader = self._finished(result, batch.valid), batch.position["epoch"] > self.epoch
+                yield self._for_accelerator(result) if self._accelerator else result
             self._check_agreement()  # the first rank to arrive may not have known
+            if self._agreement:
+                self._agreement.warn_if_alone()
+
+    def __getitems__(self, _: object) -> NoReturn:
+        """Is what a DataLoader calls, when this is given to it as a dataset."""
+        raise TypeError(
+            "a Loader takes the place of a DataLoader, and cannot be its dataset. In a Hugging Face Trainer, use "
+            "shardctl.hf.Loader with shardctl.hf.TrainerMixin: class Trainer(shardctl.hf.TrainerMixin, transformers.Trainer)"
+        )
+
+    def _finished(self, batch: dict[str, Any], valid: int) -> dict[str, Any]:
+        self._rows_and_valid = len(batch["__key__"]), valid
+        return batch
 
     def _batches(self, epoch: Iterator[Rows], reader: Reader) -> Iterator[Batch]:
         return self._usual_keys.complete(map(Rows.batch, epoch), reader.arrays)

@@ -61,6 +61,7 @@ _VALUES: dict[str, Callable[[Any], Any]] = {
     "on_error": lambda on_error: on_error == "skip",
     "pack": dict,
     "pad_value": float,
+    "repeats": lambda repeats: int(repeats) if repeats == int(repeats) else repeats,  # timm's is a float
     "shuffle": lambda shuffle: not shuffle,
 }
 _FIELDS = {

@@ -72,12 +72,12 @@ def precompute(
         raise ValueError(f"precompute gives its function each sample once, and takes no {refused[0]}")
     sources = [source] if isinstance(source, str | os.PathLike) else source
     keep = [name.lower() for name in ([keep] if isinstance(keep, str) else keep)]
-    place = _ranks.given(rank, world_size, group) or _ranks.in_process_group() or _ranks.in_environment()
+    place = _ranks.given(rank, world_size, group) or _ranks.in_job() or _ranks.in_environment()
     job = _Job("::".join(map(os.fspath, sources)), function, batch_size, keep, place, settings)
     try:
         if job.begin(os.fspath(dest), version or fingerprint(function)):
             job.run(progress and place.rank == 0)
-            job.finish(waits=rank is None or _ranks.in_process_group() is not None)
+            job.finish(waits=rank is None or _ranks.in_job() is not None)
     finally:
         job.close()
 

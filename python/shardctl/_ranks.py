@@ -1,8 +1,11 @@
 """This process's place in a distributed job, and its GPU. Frameworks often settle both after the loader is made."""
 
 import os
+import re
 import sys
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from . import _native
 
@@ -13,6 +16,7 @@ class Place(NamedTuple):
 
 
 ALONE = Place(0, 1)
+_DATA_DIMENSION = re.compile(r"(dp_?|ddp|fsdp|data)?(replicate|shard)?(?<=.)")
 
 
 def given(rank: int | None, world_size: int | None, group: Any) -> Place | None:
@@ -23,7 +27,7 @@ def given(rank: int | None, world_size: int | None, group: Any) -> Place | None:
         return _in_group(group)
     if rank is None and world_size is None:
         return None
-    job = in_process_group()
+    job = in_job()
     if job and world_size in (None, job.world_size):
         return Place(job.rank if rank is None else rank, job.world_size)
     if rank is None and world_size == 1:
@@ -35,9 +39,12 @@ def given(rank: int | None, world_size: int | None, group: Any) -> Place | None:
 
 def _in_group(group: Any) -> Place:
     if hasattr(group, "get_local_rank"):  # a DeviceMesh
-        if group.ndim != 1:
-            raise ValueError(f'group is a mesh of {group.ndim} dimensions: give its data dimension, such as mesh["dp"]')
-        return Place(group.get_local_rank(), group.size())
+        if group.ndim > 1 and not all(map(_DATA_DIMENSION.fullmatch, group.mesh_dim_names or [""])):
+            raise ValueError(
+                f"group is a mesh of {group.ndim} dimensions: give those whose ranks take different batches, such as "
+                'mesh["dp"] or mesh["dp_replicate", "dp_shard"] (flatten several that are named otherwise)'
+            )
+        return Place(int(np.ravel_multi_index(group.get_coordinate(), group.shape)), group.size())
     if not hasattr(group, "rank"):  # new_group gives the ranks outside it a number
         raise ValueError(f"group is {group!r}, and must be a process group or a device mesh that holds this rank")
     return Place(group.rank(), group.size())
@@ -47,7 +54,8 @@ def members(group: Any) -> list[int] | None:
     """The ranks of the job that are in a group which `given` has accepted."""
     if group is None:
         return None
-    group = group.get_group() if hasattr(group, "get_local_rank") else group
+    if hasattr(group, "get_local_rank"):
+        return list(group.mesh.flatten().tolist())
     return list(sys.modules["torch.distributed"].get_process_group_ranks(group))
 
 
@@ -56,6 +64,14 @@ def in_process_group() -> Place | None:
     if distributed and distributed.is_available() and distributed.is_initialized():
         return Place(distributed.get_rank(), distributed.get_world_size())
     return None
+
+
+def in_job() -> Place | None:
+    """This process's place by torch.distributed or by JAX, once either has been set up."""
+    jax = sys.modules.get("jax")
+    if not in_process_group() and jax and jax.distributed.is_initialized():
+        return Place(jax.process_index(), jax.process_count())
+    return in_process_group()
 
 
 def in_environment() -> Place:

@@ -61,6 +61,7 @@ class Reader:
             raise
         self.device: str = opened["device"]
         self.classes: list[str] | None = opened["classes"]
+        self.fields: list[dict[str, int] | None] = opened["fields"]
         self.num_samples: int | None = opened["samples"] if opened["samples"] >= 0 else None
         self._steps: int | None = opened["steps"] if opened["steps"] >= 0 else None
         self.has_length = self._steps is not None or self.num_samples is not None
@@ -80,8 +81,12 @@ class Reader:
     def steps(self) -> int | None:
         """Those of an epoch. A large plan is counted only if somebody asks."""
         if self._steps is None and self.has_length:
-            self._steps = self._call("steps")
+            self._steps = self._call("steps")[1]
         return self._steps
+
+    def steps_left(self, position: Position) -> int:
+        self.return_to(position)
+        return int(self._call("steps")[0])
 
     def move(self, **to: Any) -> Position:
         """Moves to the start of epoch=, or to state=."""

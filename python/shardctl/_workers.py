@@ -157,6 +157,7 @@ def _run_process(functions: Functions, connection: socket.socket, memory: mmap.m
 
 
 def _prepare_libraries() -> None:
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the other cores have workers of their own
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     if opencv := sys.modules.get("cv2"):

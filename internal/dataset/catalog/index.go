@@ -96,7 +96,11 @@ func Describe(name string, index []byte) (Shard, error) {
 		return Shard{}, errIndex
 	}
 	shard.Digest = digest(index[:shard.HeadSize()])
-	return shard, shard.Validate()
+	if err := shard.Validate(); err != nil {
+		return Shard{}, err
+	}
+	shard.Keys, err = hashKeys(&shard, index)
+	return shard, err
 }
 
 func digest(head []byte) string {
@@ -135,7 +139,7 @@ func (s *Shard) ParseHead(head []byte) ([]Chunk, error) {
 	if err != nil {
 		return nil, err
 	}
-	described.Name, described.IndexSize, described.Digest = s.Name, s.IndexSize, s.Digest
+	described.Name, described.IndexSize, described.Digest, described.Keys = s.Name, s.IndexSize, s.Digest, s.Keys
 	if described != *s {
 		return nil, errors.New("the manifest and the index disagree about the shard")
 	}

@@ -90,6 +90,8 @@ type Shard struct {
 	IndexSize    int64       `json:"index_size"`
 	// Digest is the SHA-256 of the index's head, which holds the checksums of the shard and of the tables.
 	Digest string `json:"digest"`
+	// Keys, unless empty, is a hash of the keys in their order. See HashOfKeys.
+	Keys string `json:"keys,omitempty"`
 }
 
 // Chunks is the number of chunks. A shard without samples has one, for the end-of-archive mark.

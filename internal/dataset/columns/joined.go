@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 
@@ -28,7 +29,7 @@ func newJoinedColumns(ctx context.Context, d *dataset.Dataset) *joinedColumns {
 	return &joinedColumns{joins: d.Joins, stats: stats, whole: map[ID]wholeColumn{}}
 }
 
-// wholeColumn is a joined dataset's column, shard by shard.
+// wholeColumn is a joined dataset's column in the shards that are needed.
 type wholeColumn struct {
 	shards []*Column
 	starts []int64
@@ -73,15 +74,20 @@ func (j *joinedColumns) read(ctx context.Context, shard *dataset.Shard, id ID) (
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	start := join.Starts[shard]
 	whole, isRead := j.whole[id]
-	if !isRead {
-		if whole, err = readWhole(ctx, join.Dataset, id); err != nil {
-			return nil, err
-		}
-		j.whole[id] = whole
+	if join.Matches == nil {
+		whole, err = readBetween(ctx, join.Dataset, id, start, start+shard.Samples)
+	} else if !isRead {
+		whole, err = readBetween(ctx, join.Dataset, id, 0, math.MaxInt64)
 	}
+	if err != nil {
+		return nil, err
+	}
+	j.whole[id] = whole
 	c := &Column{ID: id}
-	for place, position := range join.Matches[shard] {
+	for place := range int(shard.Samples) {
+		position := join.Match(start + int64(place))
 		if position < 0 {
 			continue
 		}
@@ -96,11 +102,16 @@ func (j *joinedColumns) read(ctx context.Context, shard *dataset.Shard, id ID) (
 	return c, nil
 }
 
-func readWhole(ctx context.Context, d *dataset.Dataset, id ID) (wholeColumn, error) {
-	whole, start := wholeColumn{shards: make([]*Column, len(d.Shards))}, int64(0)
-	for _, shard := range d.Shards {
-		whole.starts, start = append(whole.starts, start), start+shard.Samples
+func readBetween(ctx context.Context, all *dataset.Dataset, id ID, from, to int64) (whole wholeColumn, _ error) {
+	d, start := new(*all), int64(0)
+	d.Shards = nil
+	for _, shard := range all.Shards {
+		if start < to && start+shard.Samples > from {
+			d.Shards, whole.starts = append(d.Shards, shard), append(whole.starts, start)
+		}
+		start += shard.Samples
 	}
+	whole.shards = make([]*Column, len(d.Shards))
 	err := Each(ctx, d, func(number int, shard *Shard) (err error) {
 		whole.shards[number], _, err = shard.Read(id)
 		return err

@@ -42,7 +42,7 @@ func (j *Joins) newCopy(ctx context.Context, s *source) (*alignedCopy, error) {
 		sizes = append(sizes, recordSize(sample.Sample, j.config.Fetcher.Fields()))
 	}
 	c := &alignedCopy{original: s.original, starts: slices.Repeat([]int64{-1}, len(sizes)), discard: func() {}}
-	for _, position := range s.positions {
+	for _, position := range s.join.Matches {
 		if position >= 0 && c.starts[position] < 0 {
 			c.starts[position], c.size = c.size, c.size+sizes[position]
 		}

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -41,9 +42,8 @@ type source struct {
 	original fetch.Dataset
 	ends     []int64      // of its shards
 	copied   *alignedCopy // nil if it is read in place
-	// positions has, for each of the supply's samples, that of its match in the original, or else missing or repeated.
-	positions           []int64
-	matches             map[*dataset.Shard][]int64 // the same, shard by shard
+	// join has, for each of the supply's samples, the position of its match in the original, or else missing or repeated.
+	join                dataset.Join
 	isMissing, isRepeat error
 
 	// heldChunks is how many are kept loaded. With bySample they lie in the cache, and samples are read one by one.
@@ -76,23 +76,29 @@ func Open(ctx context.Context, config *supply.Config, options Options) (*Joins, 
 }
 
 func (j *Joins) match(ctx context.Context) error {
-	seed := maphash.MakeSeed()
-	own, err := hashKeys(ctx, j.config.Fetcher, seed, j.config.Datasets...)
-	if err != nil {
-		return err
-	}
-	for _, s := range j.sources {
-		others, err := hashKeys(ctx, j.config.Fetcher, seed, s.original)
-		if err != nil {
-			return err
+	seed, starts, samples := maphash.MakeSeed(), map[*dataset.Shard]int64{}, int64(0)
+	for _, d := range j.config.Datasets {
+		for _, shard := range d.Shards {
+			starts[shard], samples = samples, samples+shard.Samples
 		}
-		s.positions, s.matches = match(own, others), map[*dataset.Shard][]int64{}
-		rest := s.positions
-		for _, d := range j.config.Datasets {
-			for _, shard := range d.Shards {
-				s.matches[shard], rest = rest[:shard.Samples], rest[shard.Samples:]
+	}
+	ownKeys := sync.OnceValues(func() ([]uint64, error) { return hashKeys(ctx, j.config.Fetcher, seed, j.config.Datasets...) })
+	for _, s := range j.sources {
+		s.join = dataset.Join{Dataset: s.original.Dataset, Starts: starts}
+		sum := hashOfAll(s.original)
+		if samples < LeastUnlisted || samples != s.ends[len(s.ends)-1] || sum == 0 || sum != hashOfAll(j.config.Datasets...) {
+			own, err := ownKeys()
+			if err != nil {
+				return err
 			}
-			d.Joins = append(d.Joins, dataset.Join{Dataset: s.original.Dataset, Matches: s.matches})
+			others, err := hashKeys(ctx, j.config.Fetcher, seed, s.original)
+			if err != nil {
+				return err
+			}
+			s.join.Matches = match(own, others)
+		}
+		for _, d := range j.config.Datasets {
+			d.Joins = append(d.Joins, s.join)
 		}
 	}
 	return nil
@@ -120,7 +126,7 @@ func (j *Joins) Wrap(ctx context.Context, inner supply.Supply, selected *order.O
 		if err := j.checkMatches(ctx, s); err != nil {
 			return err
 		}
-		if !isAligned(s.positions) {
+		if !isAligned(s.join.Matches) {
 			if s.copied, err = j.openCopy(ctx, s); err != nil {
 				return err
 			}
@@ -131,10 +137,13 @@ func (j *Joins) Wrap(ctx context.Context, inner supply.Supply, selected *order.O
 
 // checkMatches refuses, or warns of, the samples that take part and have no single match.
 func (j *Joins) checkMatches(ctx context.Context, s *source) error {
+	if s.join.Matches == nil {
+		return nil
+	}
 	counts, example := map[int64]int{}, ""
 	for i, d := range j.config.Datasets {
 		for n, shard := range d.Shards {
-			for place, position := range s.matches[shard] {
+			for place, position := range s.join.Matches[s.join.Starts[shard]:][:shard.Samples] {
 				if position >= 0 || !j.order.Shards(i)[n].Has(int32(place)) {
 					continue
 				}
@@ -212,9 +221,9 @@ func (j *Joins) Run(flow supply.Flow, from supply.Position) {
 // AddTo gives the sample at a position in stored order its joined fields.
 func (j *Joins) AddTo(ctx context.Context, position int64, sample *tarshard.Sample) error {
 	for _, s := range j.sources {
-		match := supply.Match{Fault: s.faultAt(s.positions[position])}
+		match := supply.Match{Fault: s.faultAt(s.join.Match(position))}
 		if match.Fault == nil {
-			shard, chunk, place := s.locate(s.positions[position])
+			shard, chunk, place := s.locate(s.join.Match(position))
 			match.Shard, match.Read = shard, func() (tarshard.Sample, error) {
 				return j.config.Fetcher.Sample(ctx, shard, shard.SampleNumber(chunk, place))
 			}

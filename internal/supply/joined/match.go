@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
 )
 
@@ -15,6 +16,22 @@ const (
 	missing  = -1
 	repeated = -2
 )
+
+// LeastUnlisted is the size from which datasets whose manifests show the same keys in the same order are matched by
+// position, without a look at their indexes. Below it, listing them is quick, and finds keys that repeat. Tests lower it.
+var LeastUnlisted int64 = 1 << 18
+
+func hashOfAll(datasets ...fetch.Dataset) uint64 {
+	return catalog.HashOfKeys(func(yield func(*catalog.Shard) bool) {
+		for _, d := range datasets {
+			for _, shard := range d.Shards {
+				if !yield(&shard.Shard) {
+					return
+				}
+			}
+		}
+	})
+}
 
 // hashKeys returns a hash of each key, in stored order. Each sample's key is compared again when it is read, so a
 // collision cannot join the wrong fields.

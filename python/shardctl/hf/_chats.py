@@ -1,0 +1,61 @@
+"""Chats as datasets store them, and the parts of their text that a model is to learn."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Message = dict[str, Any]
+
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+_GENERATION_TAG = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
+
+
+def messages_of(chat: Any) -> list[Message]:
+    """Takes roles and contents, ShareGPT's turns, or FineVision's pairs of a question and an answer."""
+    chat = json.loads(chat) if isinstance(chat, str) and chat.lstrip().startswith("[") else chat
+    if not chat or not isinstance(chat, list) or not all(isinstance(turn, dict) for turn in chat):
+        raise ValueError(f"a chat must be a list of messages, and this is {chat!r:.80}")
+    messages = []
+    for turn in chat:
+        if "role" in turn:
+            messages.append(_without_nulls(turn))
+        elif "from" in turn:
+            messages.append({"role": _SHAREGPT_ROLES.get(turn["from"], turn["from"]), "content": turn["value"]})
+        elif {"user", "assistant"} <= turn.keys():
+            messages += [{"role": role, "content": turn[role]} for role in ("user", "assistant")]
+        else:
+            raise ValueError(f"a message needs a role and a content, and this is {turn!r:.80}")
+    return messages
+
+
+def _without_nulls(message: Message) -> Message:
+    """Parquet gives each message the members that any has, and templates ask whether a member is there."""
+    message = {name: value for name, value in message.items() if value is not None or name == "content"}
+    if isinstance(parts := message.get("content"), list):
+        message["content"] = [_without_nulls(part) if isinstance(part, dict) else part for part in parts]
+    return message
+
+
+def has_generation_tags(template: str) -> bool:
+    return bool(_GENERATION_TAG.search(template))
+
+
+def answer_spans(
+    messages: list[Message], text: str, render: Callable[[list[Message], bool], str], eos: str
+) -> Iterator[tuple[int, int]]:
+    """Finds the assistant's turns in a chat's text, from where the text of each shorter chat ends."""
+    for number, message in enumerate(messages):
+        if message["role"] != "assistant":
+            continue
+        through = text if number == len(messages) - 1 else render(messages[: number + 1], False)
+        if not text.startswith(through):
+            through = through.removesuffix(eos)  # with which some templates end a whole chat
+        before = render(messages[:number], True) if number else through[: through.rfind(message["content"].strip())]
+        if not (text.startswith(through) and through.startswith(before) and len(before) < len(through)):
+            raise ValueError(
+                f"the assistant's turn, message {number + 1}, cannot be found: the chat template has no "
+                "{% generation %} tags, and writes the start of a chat differently once more follows. Give Tokenize a "
+                "chat_template= with those tags, such as one of TRL's, or store the chat as a prompt and a completion"
+            )
+        yield len(before), len(through)
