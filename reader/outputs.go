@@ -135,7 +135,7 @@ func newOutputs(o *Options) (_ *outputs, err error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.Pack)) {
 		out.list = append(out.list, &packed.Output{Field: name, First: o.PackFirst, RowTokens: o.Pack[name], PadValue: o.padValues().Of(name)})
-		if !out.fields.Decoders.Has(name) && transform == nil {
+		if !out.fields.Decoders.Has(name) && transform == nil && len(o.Stages) == 0 {
 			out.fields.Except = append(out.fields.Except, name)
 		}
 	}
