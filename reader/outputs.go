@@ -246,7 +246,7 @@ func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 			if o.Audio != "" && fields.KindOf(name) == fields.WAV { // other samples may have their sound in another format
 				continue
 			}
-			if o.Fields == nil && o.Decode && o.stacksValues() && o.External.Transform == nil && len(o.Pack) == 0 && count > 0 && fields.KindOf(name).IsNumeric() && !out.fields.Decoders.Has(name) {
+			if o.Fields == nil && count > 0 && out.isStackedAsStored(name) {
 				required = append(required, name)
 			}
 		}
@@ -266,4 +266,11 @@ func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 		}
 	}
 	return atOnce
+}
+
+// isStackedAsStored reports whether a field becomes a tensor, and no function could make up for a sample that lacks it.
+func (out *outputs) isStackedAsStored(field string) bool {
+	o := out.opts
+	isMade := o.External.Transform != nil || slices.ContainsFunc(o.Stages, func(s Stage) bool { return s.stage.To == field })
+	return o.Decode && o.stacksValues() && len(o.Pack) == 0 && !isMade && fields.KindOf(field).IsNumeric() && !out.fields.Decoders.Has(field)
 }
