@@ -60,6 +60,7 @@ func columnsCommand() *cli.Command {
 			textFlag("key-column", "the `COLUMN` that has a row's key or file name (default: found by its usual names)", &table.KeyColumn),
 			textFlag("repeated-rows", "take the `first` of the rows that name one sample (default: refuse rows that differ)", &table.RepeatedRows),
 			textFlag("labels-root", "the `DIR` that the table's paths have before a sample's key", &table.LabelsRoot),
+			textFlag("temp-dir", "the `DIR` that holds the keys and the rows while they are matched (default: $TMPDIR or /tmp)", &table.TempDir),
 		}, tableFlags(&table.Header, &table.Delimiter, &table.Quotes, &table.Encoding)...)...)...)
 	const usage = "measure, add and list the columns that --where and planned batches use"
 	return command("columns", "SRC", usage, "columns s3://bucket/train --from scores.parquet", append(flags, sourceFlags(&config.S3, &config.IndexDir)...), func(c *cli.Context) error {

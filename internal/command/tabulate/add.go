@@ -41,16 +41,19 @@ func Add(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts *sou
 	if err != nil {
 		return Added{}, err
 	}
-	samples, err := labels.SamplesOf(ctx, fetcher, d.Dataset)
-	if err != nil {
+	var added Added
+	rows, inRows := newShardRows(in, d.Shards), members{}
+	if err := labels.JoinShards(in, tables, fetcher, d.Dataset, func(number int, key, row string) error {
+		if row != "" {
+			added.Samples++
+			inRows.note(row)
+		}
+		return rows.add(number, key, row)
+	}); err != nil {
 		return Added{}, err
 	}
-	rows, err := labels.Join(in, tables, samples, false)
-	if err != nil {
-		return Added{}, err
-	}
-	added := Added{Guesses: in.Guesses}
-	ids, err := columnsToAdd(in, d.Dataset, rows)
+	added.Guesses = in.Guesses
+	ids, err := columnsToAdd(in, d.Dataset, inRows)
 	if err != nil {
 		return added, err
 	}
@@ -58,20 +61,22 @@ func Add(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, opts *sou
 		added.Columns = append(added.Columns, id.Name)
 	}
 	added.Columns = slices.Compact(slices.Sorted(slices.Values(added.Columns)))
-	byPlace, start := map[dataset.Place][]shardRows{}, 0
-	for _, shard := range d.Shards {
-		byPlace[shard.Index] = append(byPlace[shard.Index], shardRows{shard, rows[start:][:shard.Samples], samples, start})
-		start += int(shard.Samples)
-	}
-	if err := addTo(in, byPlace, added.Columns, ids); err != nil {
-		return added, adviseOut(err)
-	}
-	for _, row := range rows {
-		if row.JSON != "" {
-			added.Samples++
+	return added, adviseOut(addTo(in, rows, added.Columns, ids))
+}
+
+// members are those that any row has. Lists and objects have no kind.
+type members map[columns.ID]bool
+
+func (m members) note(row string) {
+	for name, member := range gjson.Parse(row).ForEach {
+		value, isValue := measure.ValueOf(member)
+		if !isValue {
+			value.Kind = ""
+		}
+		if id := (columns.ID{Name: name.Str, Kind: value.Kind}); (isValue || member.Type == gjson.JSON) && !m[id] && len(m) < 16*columns.MaxColumns {
+			m[columns.ID{Name: strings.Clone(id.Name), Kind: id.Kind}] = true
 		}
 	}
-	return added, nil
 }
 
 // findTables takes a file, a pattern, or a folder's Parquet and JSON Lines files.
@@ -94,7 +99,7 @@ func findTables(in *source.Intake) (tables []string, err error) {
 }
 
 // columnsToAdd leaves out the lists and objects, and the names that measured columns have.
-func columnsToAdd(in *source.Intake, d *dataset.Dataset, rows []labels.Label) (map[columns.ID]bool, error) {
+func columnsToAdd(in *source.Intake, d *dataset.Dataset, inRows members) (map[columns.ID]bool, error) {
 	var mu sync.Mutex
 	isMeasured := map[string]bool{}
 	if err := columns.Each(in.Ctx, d, func(_ int, shard *columns.Shard) error {
@@ -108,15 +113,14 @@ func columnsToAdd(in *source.Intake, d *dataset.Dataset, rows []labels.Label) (m
 		return nil, err
 	}
 	added, taken, nested := map[columns.ID]bool{}, map[string]bool{}, map[string]bool{}
-	for _, row := range rows {
-		for name, member := range gjson.Parse(row.JSON).ForEach {
-			if value, isValue := measure.ValueOf(member); isMeasured[name.Str] {
-				taken[name.Str] = true
-			} else if isValue {
-				added[columns.ID{Name: name.Str, Kind: value.Kind}] = true
-			} else if member.Type == gjson.JSON {
-				nested[name.Str] = true
-			}
+	for id := range inRows {
+		switch {
+		case isMeasured[id.Name]:
+			taken[id.Name] = true
+		case id.Kind == "":
+			nested[id.Name] = true
+		default:
+			added[id] = true
 		}
 	}
 	if len(taken) > 0 {
@@ -134,27 +138,22 @@ func columnsToAdd(in *source.Intake, d *dataset.Dataset, rows []labels.Label) (m
 	return added, nil
 }
 
-// shardRows is a shard with its samples' rows. Its samples begin at start among all.
-type shardRows struct {
-	*dataset.Shard
-	rows  []labels.Label
-	all   filename.Groups
-	start int
-}
-
 // addTo marks all the folders while it writes to any, so that no reader mixes new values with old ones.
-func addTo(in *source.Intake, byPlace map[dataset.Place][]shardRows, names []string, ids map[columns.ID]bool) error {
+func addTo(in *source.Intake, rows *shardRows, names []string, ids map[columns.ID]bool) error {
 	ctx, locks := in.Ctx, map[dataset.Place]*publish.Lock{}
 	defer func() {
 		for _, lock := range locks {
 			lock.Release(ctx)
 		}
 	}()
-	for place, shards := range byPlace {
-		sets := map[string]bool{}
-		for _, shard := range shards {
-			sets[catalog.SetOf(shard.Name)] = true
+	setsByPlace := map[dataset.Place]map[string]bool{}
+	for _, shard := range rows.shards {
+		if setsByPlace[shard.Index] == nil {
+			setsByPlace[shard.Index] = map[string]bool{}
 		}
+		setsByPlace[shard.Index][catalog.SetOf(shard.Name)] = true
+	}
+	for place, sets := range setsByPlace {
 		lock, err := publish.Acquire(ctx, place, publish.LockOptions{Sets: slices.Collect(maps.Keys(sets)), Log: in.Opts.Logger})
 		if err != nil {
 			return err
@@ -173,13 +172,12 @@ func addTo(in *source.Intake, byPlace map[dataset.Place][]shardRows, names []str
 			return err
 		}
 	}
-	shards := slices.Concat(slices.Collect(maps.Values(byPlace))...)
-	err := inParallel(ctx, len(shards), func(ctx context.Context, i int) error {
-		data, err := shards[i].encode(ctx, names, ids)
+	err := rows.each(ctx, func(ctx context.Context, shard *dataset.Shard, own []keyedRow) error {
+		data, err := encode(ctx, shard, own, names, ids)
 		if err != nil {
 			return err
 		}
-		return locks[shards[i].Index].Put(ctx, shards[i].AddedColumnsName(), data)
+		return locks[shard.Index].Put(ctx, shard.AddedColumnsName(), data)
 	})
 	for _, lock := range locks {
 		if err == nil {
@@ -191,12 +189,12 @@ func addTo(in *source.Intake, byPlace map[dataset.Place][]shardRows, names []str
 
 // encode returns the shard's file of added columns, with the named ones replaced. It has even those without a value
 // here, by which readers know that the table was added to this shard too.
-func (s shardRows) encode(ctx context.Context, names []string, ids map[columns.ID]bool) ([]byte, error) {
-	old, err := columns.Open(ctx, s.Shard, s.AddedColumnsName())
+func encode(ctx context.Context, s *dataset.Shard, rows []keyedRow, names []string, ids map[columns.ID]bool) ([]byte, error) {
+	old, err := columns.Open(ctx, s, s.AddedColumnsName())
 	if err != nil {
 		return nil, err
 	}
-	t := columns.Table{Samples: len(s.rows)}
+	t := columns.Table{Samples: len(rows)}
 	for _, c := range old.Stats() {
 		if c.Name != columns.Key && !slices.Contains(names, c.Name) {
 			kept, err := old.Read(c.ID)
@@ -212,9 +210,9 @@ func (s shardRows) encode(ctx context.Context, names []string, ids map[columns.I
 			return nil, fmt.Errorf("%s would have more than the limit of %d added columns", s.URL(), columns.MaxColumns)
 		}
 	}
-	for place, row := range s.rows {
-		keys.Set(place, 0, s.all.At(s.start + place)[0].Key)
-		for name, member := range gjson.Parse(row.JSON).ForEach {
+	for place, row := range rows {
+		keys.Set(place, 0, row.key)
+		for name, member := range gjson.Parse(row.json).ForEach {
 			value, isValue := measure.ValueOf(member)
 			if id := (columns.ID{Name: name.Str, Kind: value.Kind}); isValue && ids[id] {
 				t.Column(id).SetValue(place, value)

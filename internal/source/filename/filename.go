@@ -30,7 +30,7 @@ type Groups struct {
 }
 
 // Count is the number of samples.
-func (g Groups) Count() int { return len(g.starts) - 1 }
+func (g Groups) Count() int { return max(0, len(g.starts)-1) }
 
 // At returns a sample's files.
 func (g Groups) At(sample int) []File { return g.Files[g.starts[sample]:g.starts[sample+1]] }

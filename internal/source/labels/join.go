@@ -18,34 +18,15 @@ import (
 )
 
 // Join returns each sample's label, which is empty where it has no row. The first table shows which column is the key.
-func Join(in *source.Intake, tables []string, samples filename.Groups, isArchive bool) (labels []Label, err error) {
-	opts := in.Opts
-	keyColumns := usualKeyColumns
-	if opts.KeyColumn != "" {
-		keyColumns = []string{opts.KeyColumn}
-	}
-	roots := []string{cmp.Or(opts.LabelsRoot, in.Name)}
-	if isArchive && opts.LabelsRoot == "" { // it is extracted into a folder of its name, or where it lies
-		stem, _ := filename.CutLast(compressed.TrimEnding(in.Name))
-		roots = []string{stem, path.Dir(stem)}
-	}
-	j := &joiner{Intake: in, finder: newFinder(samples, roots, opts.LabelsRoot != ""), labels: make([]Label, samples.Count())}
-	j.key = keyColumn{finder: j.finder, given: opts.KeyColumn, candidates: map[string]*candidate{}, labels: append([]string{opts.ClassColumn, opts.CaptionColumn}, labelColumns...)}
-	var url string
-	for i, location := range tables {
-		place, name, err := in.Stores.File(in.Ctx, location)
-		if err != nil {
-			return nil, err
-		}
-		if url = place.URL(name); len(tables) > 1 {
-			url, j.table = place.URL(""), name+", "
-		}
-		if err := ReadTable(in, place, name, keyColumns, func(t *table.Table) error { return j.addTable(t, i == 0) }); err != nil {
-			return nil, err
-		}
+func Join(in *source.Intake, tables []string, samples filename.Groups, isArchive bool) ([]Label, error) {
+	j := newJoiner(in, isArchive)
+	j.use(samples)
+	url, err := j.eachTable(tables, func(t *table.Table) error { return j.key.choose(t, j.Ctx.Err) }, j.add)
+	if err != nil {
+		return nil, err
 	}
 	if err = j.key.checkRivals(); err == nil {
-		err = cmp.Or(j.addConverted(), j.report(url))
+		err = cmp.Or(j.settle(), j.report(url))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", url, err)
@@ -53,19 +34,60 @@ func Join(in *source.Intake, tables []string, samples filename.Groups, isArchive
 	return j.labels, nil
 }
 
-func (j *joiner) addTable(t *table.Table, isFirst bool) (err error) {
-	if isFirst {
-		if err := j.key.choose(t, j.Ctx.Err); err != nil {
-			return err
+func newJoiner(in *source.Intake, isArchive bool) *joiner {
+	opts := in.Opts
+	j := &joiner{Intake: in, roots: []string{cmp.Or(opts.LabelsRoot, in.Name)}}
+	if isArchive && opts.LabelsRoot == "" { // it is extracted into a folder of its name, or where it lies
+		stem, _ := filename.CutLast(compressed.TrimEnding(in.Name))
+		j.roots = []string{stem, path.Dir(stem)}
+	}
+	j.key = keyColumn{given: opts.KeyColumn, candidates: map[string]*candidate{}, labels: append([]string{opts.ClassColumn, opts.CaptionColumn}, labelColumns...)}
+	return j
+}
+
+// use makes these the samples that rows are given to.
+func (j *joiner) use(samples filename.Groups) {
+	j.finder, j.labels, j.converted = newFinder(samples, j.roots, j.Opts.LabelsRoot != ""), make([]Label, samples.Count()), nil
+	j.key.finder = j.finder
+}
+
+// eachTable shows begin the first table, and add every row. It returns the address that stands for all tables in messages.
+func (j *joiner) eachTable(tables []string, begin func(*table.Table) error, add func(table.Row) error) (url string, _ error) {
+	keyColumns := usualKeyColumns
+	if j.Opts.KeyColumn != "" {
+		keyColumns = []string{j.Opts.KeyColumn}
+	}
+	for i, location := range tables {
+		place, name, err := j.Stores.File(j.Ctx, location)
+		if err != nil {
+			return "", err
+		}
+		prefix := ""
+		if url = place.URL(name); len(tables) > 1 {
+			url, prefix = place.URL(""), name+", "
+		}
+		if err := ReadTable(j.Intake, place, name, keyColumns, func(t *table.Table) error {
+			if i == 0 {
+				if err := begin(t); err != nil {
+					return err
+				}
+			}
+			return j.eachRow(t, prefix, add)
+		}); err != nil {
+			return "", err
 		}
 	}
+	return url, nil
+}
+
+func (j *joiner) eachRow(t *table.Table, prefix string, add func(table.Row) error) (err error) {
 	if j.Columns, err = ColumnsOf(j.Intake, t, false); err != nil {
 		return err
 	}
 	if err := t.Rows(func(row table.Row) error {
 		named := row
-		named.Place.Unit = j.table + row.Place.Unit
-		return AtRow(row, j.add(named))
+		named.Place.Unit = prefix + row.Place.Unit
+		return AtRow(row, add(named))
 	}); err != nil {
 		return err
 	}
@@ -79,12 +101,12 @@ type joiner struct {
 	finder *finder
 	key    keyColumn
 	labels []Label
-	table  string // begins the places of rows, if there are several tables
+	roots  []string // as for the finder
 
 	converted []matchedRow // wait until every row that names its file exactly has been seen
 	folder    match        // of the first row that has folders before its file's path
 
-	withoutFile, elsewhere, byStem, repeated source.Tally
+	withoutFile, withoutRow, elsewhere, byStem, repeated source.Tally
 }
 
 type matchedRow struct {
@@ -94,36 +116,47 @@ type matchedRow struct {
 	label  Label
 }
 
-func (j *joiner) add(row table.Row) error {
-	name, at := "", row.Index(j.key.name)
-	if at >= 0 {
-		name = row.Cells[at].AsTyped()
+func (j *joiner) nameIn(row table.Row) string {
+	if at := row.Index(j.key.name); at >= 0 {
+		return row.Cells[at].AsTyped()
 	}
-	m := j.finder.find(name)
-	j.key.observe(row, m.sample)
-	if at >= 0 && !table.SameName(j.key.name, j.class) && !table.SameName(j.key.name, j.caption) {
+	return ""
+}
+
+func (j *joiner) labelOf(row table.Row) (Label, error) {
+	if at := row.Index(j.key.name); at >= 0 && !table.SameName(j.key.name, j.class) && !table.SameName(j.key.name, j.caption) {
 		row.Cells = slices.Concat(row.Cells[:at], row.Cells[at+1:])
 	}
 	if i := slices.IndexFunc(row.Cells, func(c table.Cell) bool { return c.File != nil }); i >= 0 {
-		return fmt.Errorf("the column %q holds files, which JSON cannot (pack the table alone)", row.Cells[i].Column)
+		return Label{}, fmt.Errorf("the column %q holds files, which JSON cannot (pack the table alone)", row.Cells[i].Column)
 	}
-	read, err := j.Label(row, false)
+	return j.Label(row, false)
+}
+
+func (j *joiner) add(row table.Row) error {
+	name := j.nameIn(row)
+	m := j.finder.find(name)
+	j.key.observe(row, m.sample)
+	read, err := j.labelOf(row)
+	if err == nil && m.sample != noSample && m.fit != contradicts && (j.Opts.RepeatedRows != source.ListRows || j.class+j.caption != "") {
+		read.seconds, err = j.statedSeconds(row, name)
+	}
 	if err != nil {
 		return err
 	}
-	if m.sample != noSample && m.fit != contradicts && (j.Opts.RepeatedRows != source.ListRows || j.class+j.caption != "") {
-		if read.seconds, err = j.statedSeconds(row, name); err != nil {
-			return err
-		}
-	}
+	return j.place(m, name, row.Place, read)
+}
+
+// place gives a row to the sample that its name has matched, or counts it as one without a sample.
+func (j *joiner) place(m match, name string, at table.Place, read Label) (err error) {
 	if m.sample != noSample && j.folder.folder == "" {
 		j.folder = m
 	}
-	switch matched := (matchedRow{name, row.Place, m.sample, read}); {
+	switch matched := (matchedRow{name, at, m.sample, read}); {
 	case m.fit == contradicts:
-		j.elsewhere.Add("%q (%v)", name, row.Place)
+		j.elsewhere.Add("%q (%v)", name, at)
 	case m.sample == noSample:
-		j.withoutFile.Add("%q (%v)", name, row.Place)
+		j.withoutFile.Add("%q (%v)", name, at)
 	case m.other != noSample:
 		return fmt.Errorf("%q may be %s or %s (give its folder too)", name, j.finder.At(m.sample)[0].Path, j.finder.At(m.other)[0].Path)
 	case m.folder != "" && m.folder != j.folder.folder && (m.fit == mayBeMoved || j.folder.fit == mayBeMoved):
@@ -182,8 +215,8 @@ func (j *joiner) assign(row matchedRow) error {
 	return nil
 }
 
-// addConverted lets a row for a.png label a.jpg, unless a.jpg has a row of its own.
-func (j *joiner) addConverted() error {
+// settle follows the last row. It lets a row for a.png label a.jpg, unless a.jpg has a row of its own.
+func (j *joiner) settle() error {
 	j.converted = slices.DeleteFunc(j.converted, func(row matchedRow) bool {
 		isTaken := j.labels[row.sample].JSON != ""
 		if isTaken {
@@ -195,6 +228,11 @@ func (j *joiner) addConverted() error {
 		j.byStem.Add("%q for %s", row.name, j.finder.At(row.sample)[0].Path)
 		if err := j.assign(row); err != nil {
 			return fmt.Errorf("%v: %w", row.place, err)
+		}
+	}
+	for i, l := range j.labels {
+		if l.JSON == "" {
+			j.withoutRow.Add("%q", j.finder.At(i)[0].Path)
 		}
 	}
 	return nil
@@ -210,12 +248,6 @@ func (j *joiner) report(url string) error {
 	if j.byStem.Count > 0 {
 		j.Guess("%s matched by stem, as the file has another ending, such as %v", j.byStem.Counted("row is", "rows are"), &j.byStem)
 	}
-	var withoutRow source.Tally
-	for i, l := range j.labels {
-		if l.JSON == "" {
-			withoutRow.Add("%q", j.finder.At(i)[0].Path)
-		}
-	}
 	var faults []string
 	for _, trouble := range []struct {
 		*source.Tally
@@ -224,7 +256,7 @@ func (j *joiner) report(url string) error {
 	}{
 		{&j.withoutFile, "row has", "rows have", "no file", true},
 		{&j.elsewhere, "row names", "rows name", "another folder than the source (see --labels-root)", true},
-		{&withoutRow, "file has", "files have", "no row", true},
+		{&j.withoutRow, "file has", "files have", "no row", true},
 		{&j.repeated, "row is", "rows are", "repeated, and only the first is used", false},
 	} {
 		text := fmt.Sprintf("%s %s, such as %v", trouble.Counted(trouble.one, trouble.many), trouble.what, trouble.Tally)
