@@ -89,7 +89,9 @@ class Preparable:
         accelerator = self._accelerator
         if not accelerator.device_placement or accelerator.device.type == "cpu":
             return batch
-        batch.update(sys.modules["accelerate.utils"].send_to_device(batch, accelerator.device, accelerator.non_blocking))
+        batch.update(
+            sys.modules["accelerate.utils"].send_to_device(batch, accelerator.device, accelerator.non_blocking)
+        )
         return batch
 
 

@@ -41,7 +41,8 @@ def encode(field: str, value: Any) -> bytes:
         return str(value.__index__()).encode()
     if extension == "npy" and (hasattr(value, "__array__") or isinstance(value, int | float)):
         array = _wire.Array(value if _wire.is_tensor(value) else np.asarray(value))
-        return _npy_header(array.dtype, array.values.dtype, array.values.shape) + array.values.tobytes()
+        values: bytes = array.values.tobytes()
+        return _npy_header(array.dtype, array.values.dtype, array.values.shape) + values
     if (pillow := sys.modules.get("PIL.Image")) and isinstance(value, pillow.Image):
         return _picture(value, pillow.registered_extensions().get(f".{extension.lower()}"))
     if isinstance(value, str) and extension not in (*_INTEGER, "npy"):

@@ -382,7 +382,10 @@ class Loader(Preparable):
             for batch, reader in self._iterate(self._batches):
                 padding = reader.arrays.padding(len(batch.keys), batch.valid)
                 result = {**batch.values, "__key__": batch.keys, "__padding__": padding}
-                result, self.end_of_dataloader = self._finished(result, batch.valid), batch.position["epoch"] > self.epoch
+                result, self.end_of_dataloader = (
+                    self._finished(result, batch.valid),
+                    batch.position["epoch"] > self.epoch,
+                )
                 yield self._for_accelerator(result) if self._accelerator else result
             self._check_agreement()  # the first rank to arrive may not have known
             if self._agreement:
@@ -392,7 +395,7 @@ class Loader(Preparable):
         """Is what a DataLoader calls, when this is given to it as a dataset."""
         raise TypeError(
             "a Loader takes the place of a DataLoader, and cannot be its dataset. In a Hugging Face Trainer, use "
-            "shardctl.hf.Loader with shardctl.hf.TrainerMixin: class Trainer(shardctl.hf.TrainerMixin, transformers.Trainer)"
+            "shardctl.hf.Loader, and class Trainer(shardctl.hf.TrainerMixin, transformers.Trainer)"
         )
 
     def _finished(self, batch: dict[str, Any], valid: int) -> dict[str, Any]:

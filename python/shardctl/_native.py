@@ -60,7 +60,8 @@ def _error_of(reply: dict[str, Any]) -> Exception:
 
 
 def _subclasses(base: type) -> list[type]:
-    return [base, *(each for derived in type.__subclasses__(base) for each in _subclasses(derived))]
+    derived: list[type] = type.__subclasses__(base)
+    return [base, *(each for own in derived for each in _subclasses(own))]
 
 
 def environment() -> dict[str, str]:

@@ -68,12 +68,13 @@ def precompute(
         **settings: Those of a Loader, such as image and workers; those of a Writer; and key_column, caption_column,
             labels, classes, stem, from_, encoding, header and delimiter, as for `shardctl pack`.
     """
-    if refused := [name for name in settings if name in _REFUSED or (name in ("transform", "collate") and not batch_size)]:
+    if refused := [
+        name for name in settings if name in _REFUSED or (name in ("transform", "collate") and not batch_size)
+    ]:
         raise ValueError(f"precompute gives its function each sample once, and takes no {refused[0]}")
-    sources = [source] if isinstance(source, str | os.PathLike) else source
     keep = [name.lower() for name in ([keep] if isinstance(keep, str) else keep)]
     place = _ranks.given(rank, world_size, group) or _ranks.in_job() or _ranks.in_environment()
-    job = _Job("::".join(map(os.fspath, sources)), function, batch_size, keep, place, settings)
+    job = _Job(source, function, batch_size, keep, place, settings)
     try:
         if job.begin(os.fspath(dest), version or fingerprint(function)):
             job.run(progress and place.rank == 0)
@@ -85,7 +86,7 @@ def precompute(
 class _Job:
     def __init__(
         self,
-        source: str,
+        source: Location | Sequence[Location],
         function: Callable[[Any], Any],
         batch_size: int | None,
         keep: list[str],
@@ -171,7 +172,9 @@ class _Job:
     def _write(self, rows: Rows, bookmark: dict[str, Any], resumed: Mapping[str, Any]) -> None:
         done = resumed.get("rows", 0)
         if done and rows.keys[done - 1 : done] != [resumed["key"]]:
-            raise _native.Error("other samples are bad than before the job was stopped: delete its shards to begin anew")
+            raise _native.Error(
+                "other samples are bad than before the job was stopped: delete its shards to begin anew"
+            )
         if rows.valid <= done:
             return
         values, keys = rows.batch().values, rows.keys[: rows.valid]
@@ -214,7 +217,9 @@ def _packed(key: str, result: Any) -> bytes:
             own = str(each.get("__key__", key))
             samples.append((f"{key}_{number}" if own == key else own, each))
     else:
-        raise TypeError(f"the function returned a {type(result).__name__}, and must return a dict, None or a list of dicts")
+        raise TypeError(
+            f"the function returned a {type(result).__name__}, and must return a dict, None or a list of dicts"
+        )
     return _wire.pack([[own, *_fields.encode_all(own, fields)] for own, fields in samples])
 
 

@@ -29,7 +29,9 @@ def reader_options(settings: Mapping[str, Any], pictures: Pictures, place: Place
 
 
 class Reader:
-    def __init__(self, settings: Mapping[str, Any], place: Place, device: str, unstacked: bool, kept: Sequence[str] = ()) -> None:
+    def __init__(
+        self, settings: Mapping[str, Any], place: Place, device: str, unstacked: bool, kept: Sequence[str] = ()
+    ) -> None:
         """With unstacked, each sample's arrays come by themselves. The kept fields come as they are stored too."""
         self.place, self.asked_device, self.has_lost_a_worker = place, device, False
         self.arrays = Arrays(settings["arrays"], device, _options.dtype_name(settings["dtype"]))

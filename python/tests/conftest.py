@@ -37,7 +37,9 @@ _OUTER_ENVIRONMENT = dict(os.environ)
 def tokenizer_folder(tmp_path_factory):
     """SmolLM2's tokenizer, whose template has no generation tags. It is all that tests fetch from elsewhere."""
     folder = tmp_path_factory.mktemp("tokenizer")
-    script = "import sys, transformers; transformers.AutoTokenizer.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[2])"
+    script = (
+        "import sys, transformers; transformers.AutoTokenizer.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[2])"
+    )
     command = [sys.executable, "-c", script, "HuggingFaceTB/SmolLM2-135M-Instruct", folder]
     if subprocess.run(command, env={**_OUTER_ENVIRONMENT, "HF_HUB_DISABLE_TELEMETRY": "1"}).returncode:
         missing("the tokenizer of SmolLM2")

@@ -17,14 +17,15 @@ MEAN = pytest.approx(31)
 
 def test_plain_pytorch(counting, tmp_path):
     got = on_ranks(2, "with_spawn.py", tmp_path, counting)
-    for name in ("sent", "early", "spawned worker", "whole group"):
+    for name in ("sent", "early", "spawned worker", "whole group", "(1, 2, 1)", "(2, 1, 1)"):
         assert sorted(flat(got[name])) == ALL, name
     assert got["lengths"] == 2 * [[8, 4]]
     assert sorted(flat(first for first, _ in got["workers"])) == ALL
     assert all(first == again for first, again in got["workers"])
     assert got["workers' length"] == got["workers' batches"] == [8, 8]
-    for name in ("tensor parallel", "own group"):
+    for name in ("tensor parallel", "own group", "(1, 1, 2)"):
         assert got[name][0] == got[name][1] and sorted(got[name][0]) == ALL, name
+    assert got["warnings"] == [[0, 0, 1], [0]]
     for of_mesh, of_outsider in got["refusals"]:
         assert 'mesh["dp"]' in of_mesh and "holds this rank" in of_outsider
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import transformers
 from PIL import Image
 
 GUIDES = Path(__file__).parents[2] / "docs/guides"
@@ -123,10 +124,13 @@ def test_video():
     assert (names["clips"].shape, sorted(names["labels"].tolist())) == ((4, 16, 3, 224, 224), [0, 0, 1, 1])
 
 
-def test_language():
-    lengths = range(100, 400, 30)
-    Path("corpus.txt").write_text("".join("a" * (length - 1) + "\n" for length in lengths))
-    names = run_opening("language")
-    assert names["tokens"].shape[1] == 1024 and names["has_target"].sum() == sum(lengths) - len(lengths)
-    is_token = names["segments"] > 0
-    assert (names["may_attend"].sum(2) == names["positions"] + 1)[is_token].all()
+def test_language(tokenizer_folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_folder)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    for part in tokenizer, transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(tokenizer), **sizes)):
+        part.save_pretrained("base-model")
+    chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+    Path("chats.jsonl").write_text(20 * (json.dumps({"messages": chat}) + "\n"))
+    first = run_opening("language")
+    assert first["trainer"].state.global_step == 2 * len(first["loader"]) == 2
+    assert run_opening("language")["loader"].epoch == 2

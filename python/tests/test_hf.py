@@ -125,7 +125,10 @@ def test_a_batchs_loss_is_the_sum_of_its_documents(tokenizer, chats, tmp_path, k
             labels = torch.tensor(sample.get("labels.npy", sample["input_ids.npy"])).long()[None]
             alone += model(input_ids=ids, labels=labels).loss.item() * (labels[:, 1:] != -100).sum().item()
         for settings in {"pack": 160}, {"pack": 160, "tail": "pad"}, {"tail": "pad"}:
-            loaders = [Loader(source, 3, processor=tokenizer, where="length < 75", rank=rank, world_size=5, **settings) for rank in range(5)]
+            loaders = [
+                Loader(source, 3, processor=tokenizer, where="length < 75", rank=rank, world_size=5, **settings)
+                for rank in range(5)
+            ]
             totals, keys = zip(*(total_loss(model, loader) for loader in loaders), strict=True)
             assert sum(totals) == pytest.approx(alone, rel=1e-5)
             assert sorted(flat(keys)) == sorted(sample["__key__"] for sample in samples)
@@ -134,7 +137,9 @@ def test_a_batchs_loss_is_the_sum_of_its_documents(tokenizer, chats, tmp_path, k
 def test_packed_batches_have_flash_attentions_borders(chats):
     with pytest.raises(shardctl.Error, match="too_long"):
         Loader(chats, 2, pack=64)
-    loader = Loader(chats, 2, pack=64, too_long="truncate", stages=[shardctl.Filter("json", lambda row, _: row["n"] % 5)])
+    loader = Loader(
+        chats, 2, pack=64, too_long="truncate", stages=[shardctl.Filter("json", lambda row, _: row["n"] % 5)]
+    )
     for batch in loader:
         borders = batch["cu_seq_lens_q"]
         assert borders.dtype == torch.int32 and borders.diff().max() == batch["max_length_k"]
@@ -146,7 +151,7 @@ def test_packed_batches_have_flash_attentions_borders(chats):
 
 def test_a_trainer_without_the_mixin_is_told(chats, tmp_path):
     args = transformers.TrainingArguments(tmp_path, use_cpu=True)
-    with pytest.raises(TypeError, match="shardctl.hf.TrainerMixin"):
+    with pytest.raises(TypeError, match="TrainerMixin"):
         transformers.Trainer(tiny_model("llama"), args, train_dataset=Loader(chats, 2)).train()
 
 
@@ -156,10 +161,15 @@ def runs(chats, tokenizer_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trainer")
     two = on_ranks(2, "with_trainer.py", folder, chats, tokenizer_folder, "whole", launcher=torchrun(2))
     one = on_ranks(1, "with_trainer.py", folder, chats, tokenizer_folder, "whole", "other")
-    return {2: two | on_ranks(2, "with_trainer.py", folder, chats, tokenizer_folder, "other", launcher=torchrun(2)), 1: one}
+    return {
+        2: two | on_ranks(2, "with_trainer.py", folder, chats, tokenizer_folder, "other", launcher=torchrun(2)),
+        1: one,
+    }
 
 
-each_run = pytest.mark.parametrize(("ranks", "kind"), [(ranks, kind) for ranks in (1, 2) for kind in ("Trainer", "SFT")])
+each_run = pytest.mark.parametrize(
+    ("ranks", "kind"), [(ranks, kind) for ranks in (1, 2) for kind in ("Trainer", "SFT")]
+)
 
 
 def keys_by_epoch(ranks, start=0, stop=None):
@@ -178,7 +188,9 @@ def test_a_trainer_resumes_into_the_same_losses(runs, ranks, kind):
         if name.startswith(f"{kind} from "):
             update = int(name.split()[-1])
             assert resumed[0]["losses"] == whole[0]["losses"]
-            assert [rank["steps"] for rank in resumed] == [[s for s in r["steps"] if s["update"] >= update] for r in whole]
+            assert [rank["steps"] for rank in resumed] == [
+                [s for s in r["steps"] if s["update"] >= update] for r in whole
+            ]
     assert sum(name.startswith(f"{kind} from ") for name in runs[ranks]) == 3
     assert len(runs[ranks][f"{kind} max_steps"][0]["losses"]) == len(whole[0]["losses"]) + 2
 
@@ -194,4 +206,6 @@ def test_a_trainer_resumes_on_another_number_of_ranks(runs, ranks, kind):
 def test_evaluation_counts_each_sample_once(runs, ranks, kind):
     for result in runs[ranks][f"{kind} evaluation"]:
         assert result["padded"]["eval_rows"] == 45
-        assert [result[name]["eval_loss"] for name in ("padded", "packed")] == pytest.approx([result["alone"]] * 2, rel=1e-5)
+        assert [result[name]["eval_loss"] for name in ("padded", "packed")] == pytest.approx(
+            [result["alone"]] * 2, rel=1e-5
+        )

@@ -122,7 +122,7 @@ def test_another_source_or_function_is_refused(tmp_path):
     source.write_text('{"n": 1}\n')
     for _ in range(2):
         shardctl.precompute(source, dest, scaling(2, model))
-    refusal = pytest.raises(shardctl.Error, match="another source, function or settings.*pass overwrite")
+    refusal = pytest.raises(shardctl.Error, match=r"another source, function or settings.*pass overwrite")
     for other in scaling(3, model), scaling(2, torch.nn.Linear(1, 1)):
         with refusal as caught:
             shardctl.precompute(source, dest, other)

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import open_clip
 import pytest
 import torch
 from conftest import write
@@ -53,25 +52,6 @@ def run(shapes, monkeypatch, capsys, caplog):
     return run
 
 
-def test_timm(run):
-    names, _ = run("timm_classifier.py", "--model=test_resnet --size=32 --batch=6 --epochs=5")
-    held_out = names["val"].num_samples
-    assert held_out and (len(names["train"]), names["right"]) == (3 * (20 - held_out) // 6, held_out)
-
-
-def test_open_clip(run, tmp_path):
-    layers = {"layers": 1, "width": 64}
-    config = {
-        "embed_dim": 16,
-        "vision_cfg": {"image_size": 32, "patch_size": 16, **layers},
-        "text_cfg": {"heads": 2, **layers},
-    }
-    (tmp_path / "tiny.json").write_text(json.dumps(config))
-    open_clip.add_model_config(tmp_path / "tiny.json")
-    _, losses = run("open_clip_pairs.py", "--model=tiny --batch=20 --epochs=6")
-    assert losses[-1] < losses[0]
-
-
 def test_dino(run):
     names, _ = run("dino_views.py", "--model=shufflenet_v2_x0_5 --sizes 32 16 --batch=10 --epochs=1")
     assert (names["batch"]["global"].shape, names["batch"]["local"].shape) == ((2, 10, 3, 32, 32), (8, 10, 3, 16, 16))
@@ -110,6 +90,15 @@ def test_diffusion(run, tmp_path):
             assert ((width, height), target) == (picture.size, list(image.shape[1:]))
             crop = (resized[:, ::-1] if geometry[6] else resized)[top:, left:][: target[0], : target[1]]
             assert np.abs(image.permute(1, 2, 0).numpy() - crop.astype(int)).max() <= 1
+
+
+def test_diffusion_on_latents(run, tmp_path):
+    sizes = [(40, 90), (64, 64), (100, 50)] * 8
+    source = write(tmp_path / "pairs", ({"jpg": Image.new("RGB", size), "txt": "black"} for size in sizes))
+    for _ in range(2):  # the second run finds the latents
+        names, losses = run("diffusion_latents.py", f"{tmp_path}/latents --side=32 --batch=4 --epochs=5", source)
+        assert (len(names["loader"]), len(names["shapes"]), names["batch"]["txt"]) == (6, 3, 4 * ["black"])
+        assert names["batch"]["latent.npy"].dtype == torch.bfloat16 and losses[-1] < losses[0]
 
 
 def test_language_model(run, tmp_path):

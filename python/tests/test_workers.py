@@ -150,7 +150,9 @@ def test_large_arrays_need_no_room_in_dev_shm(counting):
         return {"x": np.full(1 << 20, sample["cls"]), "mapped": Path("/proc/self/maps").read_text().count("/dev/shm")}
 
     before = Path("/proc/self/maps").read_text().count("/dev/shm")
-    batches = [(batch["x"][:, -1].sum(), batch["mapped"].max()) for batch in shardctl.Loader(counting, 2, transform=large)]
+    batches = [
+        (batch["x"][:, -1].sum(), batch["mapped"].max()) for batch in shardctl.Loader(counting, 2, transform=large)
+    ]
     assert sum(total for total, _ in batches) == sum(range(63)) and max(mapped for _, mapped in batches) <= before
 
 

@@ -15,13 +15,19 @@ _FUNCTIONS = ("stages", "transform", "decoders")
 
 
 class Batch(dict[str, Any]):
-    """A model's keyword arguments. sample_keys lists the samples, or with pack= the documents that begin in it."""
+    """A model's keyword arguments.
+
+    Attributes:
+        sample_keys: The samples, or with pack= the documents that begin in it.
+        is_padding: A NumPy array in the shape of input_ids.
+    """
 
     sample_keys: Sequence[str] = ()
+    is_padding: Any = None
 
 
 class Loader(_loader.Loader):
-    """Yields batches for model(**batch), from samples with input_ids.npy and perhaps labels.npy, as Tokenize writes them.
+    """Yields batches for model(**batch), from the input_ids.npy and perhaps labels.npy that Tokenize writes.
 
     Example:
         loader = shardctl.hf.Loader("chats", 2, processor=tokenizer, pack=4096, too_long="truncate")
@@ -48,7 +54,9 @@ class Loader(_loader.Loader):
             raise ValueError("pack is the number of tokens in a row, such as 4096")
         if settings.get("collate"):
             raise ValueError("collate takes the place of this loader's batches, so use it with shardctl.Loader")
-        self._target_device = str(settings.pop("device", "cpu"))  # the host works out the borders, so nothing waits for a GPU
+        self._target_device = str(
+            settings.pop("device", "cpu")
+        )  # the host works out the borders, so nothing waits for a GPU
         has_some, has_all = _has_labels(source, {name: settings[name] for name in _TO_FIND_FIELDS if name in settings})
         names = [IDS, LABELS] if has_some else [IDS]
         if has_some and not has_all:
@@ -58,7 +66,9 @@ class Loader(_loader.Loader):
         special = [getattr(tokenizer_of(processor), name, None) for name in ("pad_token_id", "eos_token_id")]
         pad_id = settings.pop("pad_value", next((id for id in special if id is not None), 0))
         padding = dict(zip(names, (pad_id, IGNORED), strict=False))
-        super().__init__(source, batch_size, pack=dict.fromkeys(names, pack) if pack else None, pad_value=padding, **settings)
+        super().__init__(
+            source, batch_size, pack=dict.fromkeys(names, pack) if pack else None, pad_value=padding, **settings
+        )
 
     @property
     def device(self) -> str:
@@ -73,17 +83,22 @@ class Loader(_loader.Loader):
         if self._settings["pack"]:
             segments = np.asarray(batch[f"{IDS}.segments"])
             arguments = _packed(ids, labels, np.asarray(batch[f"{IDS}.positions"]), segments)
+            is_padding = segments == 0
             self._rows_and_valid = len(ids), int(np.flatnonzero(segments[:, 0]).max(initial=-1)) + 1
         else:
             arguments = _padded(ids, labels, np.asarray(batch[f"{IDS}.lengths"]), valid)
+            is_padding = arguments["attention_mask"] == 0
+            is_padding[valid:] = True
             self._rows_and_valid = len(ids), valid
         if arguments["labels"].max(initial=IGNORED) == IGNORED:  # the mean of no losses would be NaN
             arguments["num_items_in_batch"] = 1
         arrays, device = self._any_reader().arrays, self.device
         result = Batch({name: arrays.adopt(value) for name, value in arguments.items()})
         if device != "cpu":
-            result.update({name: value.to(device, non_blocking=True) for name, value in result.items() if hasattr(value, "to")})
-        result.sample_keys = batch["__key__"][:valid]
+            result.update(
+                {name: value.to(device, non_blocking=True) for name, value in result.items() if hasattr(value, "to")}
+            )
+        result.sample_keys, result.is_padding = batch["__key__"][:valid], is_padding
         return result
 
 

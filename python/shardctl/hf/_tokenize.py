@@ -27,7 +27,7 @@ def tokenizer_of(processor: Any) -> Any:
 
 
 class Tokenize:
-    """A function for precompute that turns each row into input_ids.npy, and a chat or a completion also into labels.npy.
+    """A function for precompute that turns a row into input_ids.npy, and a chat or a completion into labels.npy too.
 
     It takes the rows that TRL does: "text", "messages", "prompt" and "completion", ShareGPT's "conversations", or ready
     "input_ids"; and FineVision's "texts". A sample without a row needs the field txt. Other columns and files are kept.
@@ -106,14 +106,20 @@ class Tokenize:
         return ids, None
 
     def _templating(self, row: dict[str, Any], messages: list[_chats.Message]) -> Callable[..., Any]:
-        parts = [part for message in messages if isinstance(message.get("content"), list) for part in message["content"]]
-        if (self._sees_pictures and (row.get("images") or row.get("image"))) or any(p.get("type") != "text" for p in parts):
+        parts = [
+            part for message in messages if isinstance(message.get("content"), list) for part in message["content"]
+        ]
+        if (self._sees_pictures and (row.get("images") or row.get("image"))) or any(
+            p.get("type") != "text" for p in parts
+        ):
             raise ValueError("the chat has pictures or other media, and Tokenize takes only text")
         tools, options = (row.pop(name, None) for name in _TEMPLATE_COLUMNS)
         tools, options = (json.loads(each) if isinstance(each, str) and each else each for each in (tools, options))
         template = self._tokenizer.get_chat_template(self._template, tools or None)
         options = {name: value for name, value in (options or {}).items() if value is not None}
-        return functools.partial(self._tokenizer.apply_chat_template, chat_template=template, tools=tools or None, **options)
+        return functools.partial(
+            self._tokenizer.apply_chat_template, chat_template=template, tools=tools or None, **options
+        )
 
     def _completion(self, prompt: Any, completion: Any, row: dict[str, Any]) -> Tokens:
         if isinstance(prompt, str) and isinstance(completion, str):
@@ -123,7 +129,7 @@ class Tokenize:
             apply = self._templating(row, prompt + completion)
             start = apply(prompt, add_generation_prompt=True, return_dict=False)
             ids = apply(prompt + completion, return_dict=False)
-        shared = len(os.path.commonprefix([start, ids]))  # type: ignore[type-var]
+        shared = len(os.path.commonprefix([start, ids]))  # noqa: RUF071 (lists of ids, and no paths)
         return ids, [IGNORED] * shared + ids[shared:]
 
     def _conversation(self, chat: Any, row: dict[str, Any]) -> Tokens:
@@ -143,7 +149,9 @@ class Tokenize:
     def _add_end_tokens(self, ids: list[int], mask: Any) -> None:
         """Some templates close their tags before the end token, and the model would never learn to stop."""
         for end in np.flatnonzero(mask[:-1] & ~mask[1:]) + 1:
-            if ids[end] in self._special and not any(mask[at] and ids[at] in self._special for at in (end - 1, end - 2)):
+            if ids[end] in self._special and not any(
+                mask[at] and ids[at] in self._special for at in (end - 1, end - 2)
+            ):
                 mask[end] = True
 
     def _by_prefixes(self, messages: list[_chats.Message], apply: Callable[..., Any]) -> tuple[list[int], Any]:

@@ -42,7 +42,9 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             row: dict[str, Any] = {"input_ids": [0], "labels": [0]}
             if getattr(given.arguments.get("args"), "assistant_only_loss", False):
                 row["messages"] = [{"role": "user", "content": ""}]
-            given.arguments["train_dataset"] = self._stand_in = importlib.import_module("datasets").Dataset.from_list([row])
+            given.arguments["train_dataset"] = self._stand_in = importlib.import_module("datasets").Dataset.from_list(
+                [row]
+            )
         super().__init__(*given.args, **given.kwargs)
         if isinstance(loader, _loader.Loader):
             self.train_dataset = self._placed(loader)
@@ -150,7 +152,9 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             output.metrics[name] = loss / labels if labels else math.nan
         return output
 
-    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None) -> Any:
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
         if self._eval_sums is None:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         labels = (inputs["labels"][:, 1:] != IGNORED).sum()

@@ -1,8 +1,10 @@
 """Plain PyTorch: loaders that are made before the process group, and sent to the ranks that mp.spawn starts."""
 
 import json
+import logging
 import os
 import sys
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import torch.distributed as dist
@@ -24,6 +26,17 @@ def refusal(make):
         return str(error)
 
 
+def warnings_of_validating_alone(rank, source):
+    logging.getLogger("shardctl").addHandler(log := BufferingHandler(100))
+    together, alone, shared = (shardctl.Loader(source, 8, world_size=size) for size in (None, 1, None))
+    counts = []
+    for loader in [together, alone, shared][: 1 if rank else 3]:
+        numbers(loader)
+        counts.append(sum("world_size=1" in record.getMessage() for record in log.buffer))
+    dist.barrier()
+    return counts
+
+
 def run(rank, folder, source, sent_loader, sent_dataset):
     workers = DataLoader(sent_dataset, 4, num_workers=2, persistent_workers=True, multiprocessing_context="fork")
     dist.init_process_group("gloo", rank=rank, world_size=2)
@@ -38,6 +51,10 @@ def run(rank, folder, source, sent_loader, sent_dataset):
     results["tensor parallel"] = numbers(shardctl.Loader(source, 8, group=mesh["dp"]))
     results["own group"] = numbers(shardctl.Loader(source, 8, group=alone[rank]))
     results["whole group"] = numbers(shardctl.Loader(source, 8, group=dist.group.WORLD))
+    for shape in (1, 2, 1), (2, 1, 1), (1, 1, 2):
+        hybrid = init_device_mesh("cpu", shape, mesh_dim_names=("dp_replicate", "dp_shard", "tp"))
+        results[str(shape)] = numbers(shardctl.Loader(source, 8, group=hybrid["dp_replicate", "dp_shard"]))
+    results["warnings"] = warnings_of_validating_alone(rank, source)
     results["refusals"] = [refusal(lambda g=g: shardctl.Loader(source, group=g)) for g in (mesh, alone[1 - rank])]
 
     dist.destroy_process_group()

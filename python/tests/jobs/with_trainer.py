@@ -17,7 +17,7 @@ rank, ranks, results = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD
 
 def new_trainer(kind, name, compute_metrics=None, **more):
     class Trainer(shardctl.hf.TrainerMixin, trl.SFTTrainer if kind == "SFT" else transformers.Trainer):
-        steps = []
+        steps = []  # noqa: RUF012
 
         def training_step(self, model, inputs, *args):
             step = {"update": self.state.global_step, "epoch": self.train_dataset.epoch, "keys": inputs.sample_keys}
@@ -26,11 +26,15 @@ def new_trainer(kind, name, compute_metrics=None, **more):
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.5, **sizes))
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.5, **sizes)
+    )
     settings = {"use_cpu": True, "num_train_epochs": 2, "gradient_accumulation_steps": 3, "learning_rate": 0.01}
     settings |= {"logging_steps": 1, "save_steps": 1, "disable_tqdm": True, "bf16": False, **more}
     args = (trl.SFTConfig if kind == "SFT" else transformers.TrainingArguments)(str(folder / name), **settings)
-    loader = shardctl.hf.Loader(source, 2 if kind == "Trainer" else 1, processor=tokenizer, pack=200 if kind == "SFT" else None)
+    loader = shardctl.hf.Loader(
+        source, 2 if kind == "Trainer" else 1, processor=tokenizer, pack=200 if kind == "SFT" else None
+    )
     val = shardctl.hf.Loader(source, 4, processor=tokenizer)
     metrics = {"compute_metrics": compute_metrics, "preprocess_logits_for_metrics": lambda logits, _: logits[..., 0]}
     return Trainer(model, args, train_dataset=loader, eval_dataset=val, processing_class=tokenizer, **metrics)
@@ -59,7 +63,13 @@ for kind in "Trainer", "SFT":
         updates = train(kind, "whole")
         for update in 1, updates // 2, updates // 2 + 1:
             train(kind, f"from {update}", f"{kind} whole on {ranks}/checkpoint-{update}", save_strategy="no")
-        train(kind, "max_steps", f"{kind} whole on {ranks}/checkpoint-{updates - 1}", max_steps=updates + 2, save_strategy="no")
+        train(
+            kind,
+            "max_steps",
+            f"{kind} whole on {ranks}/checkpoint-{updates - 1}",
+            max_steps=updates + 2,
+            save_strategy="no",
+        )
         evaluate(kind)
     if "other" in sys.argv:
         train(kind, "other", f"{kind} whole on {3 - ranks}/checkpoint-2", save_strategy="no")
