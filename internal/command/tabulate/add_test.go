@@ -65,7 +65,7 @@ func TestALargeDatasetRefusesWhatASmallOneWould(t *testing.T) {
 		{"file,path\né.1.jpg,é.2.jpg\n", "", "two columns may name the files"},
 		{"file,n\nstranger,1\n", "", "no row names any"},
 		{"file,n\nstranger,1\n", "file", "no row names any"},
-		{"file,n\né_1,1\n", "nmae", `no column "nmae"`},
+		{"file,n\né_1,1\n", "other", `no column "other"`},
 	} {
 		for _, atOnce := range []int{samples, 100} {
 			_, _, _, err := add(t, atOnce, bad.table, bad.keyColumn)

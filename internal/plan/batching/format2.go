@@ -107,7 +107,7 @@ func (o *oldCutter) oldGroup(ids []int32, rng *seeded.Rand) (batches []Batch) {
 	if !o.NoShuffle {
 		seeded.Shuffle(rng, blocks)
 	}
-	groups := max(1, min(len(ids)/o.Round.GroupSamples, len(blocks)/groupBlocks))
+	groups := max(1, min(len(ids)/o.GroupSamples, len(blocks)/groupBlocks))
 	var rest []int32
 	for n := range groups {
 		group := slices.Concat(slices.Concat(blocks[n*len(blocks)/groups:(n+1)*len(blocks)/groups]...), rest)
