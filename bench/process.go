@@ -23,7 +23,8 @@ type epoch struct {
 	Seconds      float64
 	FirstBatch   float64 `json:"first_batch_s"`
 	NetworkBytes int64   `json:"network_bytes"`
-	CPU          float64 `json:"cpu_s"` // from programs that leave their imports out
+	CPU          float64 `json:"cpu_s"`      // from programs that leave their imports out
+	LoopCPU      float64 `json:"loop_cpu_s"` // that of the training loop's thread
 	Padding      float64 // a share, from lhotse_padding.py
 }
 

@@ -48,7 +48,7 @@ func (b *bench) start() (stop func(), err error) {
 	}
 	env := map[string]string{
 		"AWS_REGION": "us-east-1", "AWS_DEFAULT_REGION": "us-east-1", "AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
-		"LITDATA_DISABLE_VERSION_CHECK": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OTEL_SDK_DISABLED": "true", "DO_NOT_TRACK": "1",
+		"LITDATA_DISABLE_VERSION_CHECK": "1", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OTEL_SDK_DISABLED": "true", "DO_NOT_TRACK": "1", "NO_ALBUMENTATIONS_UPDATE": "1",
 		"SHARDCTL_CACHE": b.path("default-cache"),
 	}
 	for name, value := range map[string]string{"HTTP_PROXY": outside.URL, "HTTPS_PROXY": outside.URL, "NO_PROXY": "127.0.0.1,localhost"} {

@@ -68,8 +68,7 @@ func NewBatch(ctx context.Context, env *Env, step supply.Step) *Batch {
 // Single returns a batch of one loaded row, which shares its sample and takes its tensors from another pool. Free it with
 // ReleaseTensors.
 func (b *Batch) Single(row int, pool *Pool) *Batch {
-	step := b.Step
-	step.Items = []supply.Item{b.Items[row]}
+	step := supply.Step{Start: b.Start, Items: []supply.Item{b.Items[row]}, Bucket: b.Bucket} // Err may be being set
 	return &Batch{
 		Env: &Env{Pool: pool, Budget: b.Budget}, Step: step, Samples: b.Samples[row : row+1], Faults: make([]error, 1), Charge: b.Charge,
 		ctx: b.ctx, unreadable: b.unreadable, preread: 1,

@@ -8,6 +8,7 @@ import (
 	"math"
 	"path"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -68,8 +69,13 @@ func (f *File) version() string {
 	return f.content.version
 }
 
+// addedVersions guards each shard's AddedVersion, as a join lists columns while others are read.
+var addedVersions sync.Mutex
+
 // noteAddedVersion refuses a shard's added columns if they are not the ones that were seen first.
 func noteAddedVersion(shard *dataset.Shard, version string) error {
+	addedVersions.Lock()
+	defer addedVersions.Unlock()
 	if shard.AddedVersion != "" && shard.AddedVersion != version {
 		return errReplaced(shard.Index)
 	}
@@ -95,6 +101,7 @@ func statAdded(ctx context.Context, shard *dataset.Shard) error {
 // either still has its mark there, or has by now replaced every file, so the marks are looked at first.
 func CheckUnchanged(ctx context.Context, datasets ...*dataset.Dataset) error {
 	var read []*dataset.Shard
+	addedVersions.Lock()
 	for _, d := range datasets {
 		for _, shard := range d.Shards {
 			if shard.AddedVersion != "" {
@@ -102,6 +109,7 @@ func CheckUnchanged(ctx context.Context, datasets ...*dataset.Dataset) error {
 			}
 		}
 	}
+	addedVersions.Unlock()
 	if err := checkNoneAdding(ctx, read); err != nil {
 		return err
 	}
