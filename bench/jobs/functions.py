@@ -13,24 +13,27 @@ import shardctl
 
 
 class Albumentations(Job):
+    """shardctl crops and flips by itself, and Albumentations does the rest."""
+
     @functools.cached_property
     def augment(self) -> Any:
         import albumentations as A
         import cv2
 
         cv2.setNumThreads(0)
-        colors = [A.ColorJitter(), A.GaussianBlur(p=0.2), A.CoarseDropout()]
-        return A.Compose([A.RandomResizedCrop((224, 224)), A.HorizontalFlip(), A.Affine(rotate=(-15, 15)), *colors])
+        own = [A.Affine(rotate=(-15, 15)), A.ColorJitter(), A.GaussianBlur(p=0.2), A.CoarseDropout()]
+        return A.Compose([A.RandomResizedCrop((224, 224)), A.HorizontalFlip(), *own]), A.Compose(own)
 
     def shardctl(self, _: int) -> Iterator[int]:
-        augment = self.augment
-        loader = shardctl.Loader(self.photos, 64, image=lambda picture: augment(image=np.asarray(picture))["image"])
+        after_crop = self.augment[1]
+        stages = [shardctl.Map("image", "image", lambda pixels, _: after_crop(image=pixels)["image"])]
+        loader = shardctl.Loader(self.photos, 64, image="random-resized-crop=224,flip", stages=stages)
         return sizes(loader, lambda batch: len(batch["image"]))
 
     def dataloader(self, workers: int) -> Iterator[int]:
         import cv2
 
-        augment = self.augment
+        augment = self.augment[0]
 
         def decode(sample: Sample) -> Sample:
             pixels = cv2.imdecode(np.frombuffer(sample["jpg"], np.uint8), cv2.IMREAD_COLOR_RGB)

@@ -31,7 +31,7 @@ def data_loader(
     shards: Path, batch: int, workers: int, function: Callable[[Sample], Any], collate: Any = None
 ) -> Iterable[Any]:
     paths = sorted(map(str, shards.glob("*.tar")))
-    samples = webdataset.WebDataset(paths, shardshuffle=False).repeat().map(function)
+    samples = webdataset.WebDataset(paths, shardshuffle=len(paths)).repeat().shuffle(1000).map(function)
     return torch.utils.data.DataLoader(samples, batch, num_workers=workers, collate_fn=collate)
 
 

@@ -16,7 +16,7 @@ from job import Job, sizes, texts
 
 import shardctl
 
-DOCUMENTS, FILES, ROWS, ROW_TOKENS = 20_000, 4, 8, 4096
+DOCUMENTS, FILES, ROWS, ROW_TOKENS = 8000, 4, 8, 4096
 
 
 class Tokenizing(Job):
@@ -79,7 +79,7 @@ class Packing(Job):
                 writer.write({"input_ids.npy": document["input_ids"]})
         for name in "DATA_OPTIMIZER_CACHE_FOLDER", "DATA_OPTIMIZER_DATA_CACHE_FOLDER":
             os.environ[name] = str(self.folder / name)
-        litdata.optimize(documents_of, range(FILES), str(self.folder / "litdata"), chunk_bytes="16MB", num_workers=1)
+        litdata.optimize(documents_of, [*range(FILES)], str(self.folder / "litdata"), chunk_bytes="16MB", num_workers=1)
         rows = [datasets.Dataset.from_list(list(documents_of(part))) for part in range(FILES)]
         packed = trl.data_utils.pack_dataset(datasets.concatenate_datasets(rows), ROW_TOKENS)
         packed.save_to_disk(self.folder / "trl")

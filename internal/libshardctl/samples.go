@@ -36,7 +36,7 @@ func values(sample *reader.Sample) iter.Seq2[string, any] {
 			case map[string]any, []any: // neither comes from a function of Python's
 				if data, has := sample.Field(name); has && fields.KindOf(name) == fields.JSON {
 					if text, err := fields.Inflate(name, data); err == nil && utf8.Valid(text) {
-						value = document{bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))}
+						value = fields.JSONText{Text: bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))}
 					}
 				}
 			}

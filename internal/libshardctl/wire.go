@@ -52,9 +52,6 @@ func (w *wire) packArray(b []byte, array output.Array) (msgp.Raw, error) {
 	return msgp.AppendExtension(b, &msgp.RawExtension{Type: arrayExtension, Data: list})
 }
 
-// document is JSON that Python is to parse.
-type document struct{ text []byte }
-
 // pack appends a value. What MessagePack has no type for, such as a struct, goes as JSON.
 func (w *wire) pack(b []byte, value any) (_ msgp.Raw, err error) {
 	switch value := value.(type) {
@@ -64,8 +61,8 @@ func (w *wire) pack(b []byte, value any) (_ msgp.Raw, err error) {
 		return append(b, value...), nil
 	case time.Time:
 		return msgp.AppendTimeExt(b, value), nil
-	case document:
-		return msgp.AppendExtension(b, &msgp.RawExtension{Type: jsonExtension, Data: value.text})
+	case fields.JSONText:
+		return msgp.AppendExtension(b, &msgp.RawExtension{Type: jsonExtension, Data: value.Text})
 	case reader.Array:
 		return w.packArray(b, output.Array(value))
 	case output.LaidOut:
@@ -76,7 +73,7 @@ func (w *wire) pack(b []byte, value any) (_ msgp.Raw, err error) {
 				return packed, nil
 			}
 		}
-		return w.pack(b, document{[]byte(value)}) // it may be an integer of any size, or NaN
+		return w.pack(b, fields.JSONText{Text: []byte(value)}) // it may be an integer of any size, or NaN
 	case [][]byte:
 		b = msgp.AppendArrayHeader(b, uint32(len(value)))
 		for _, data := range value {
@@ -95,7 +92,9 @@ func (w *wire) pack(b []byte, value any) (_ msgp.Raw, err error) {
 		return b, err
 	case map[string]any:
 		b = msgp.AppendMapHeader(b, uint32(len(value)))
-		for _, key := range slices.Sorted(maps.Keys(value)) {
+		keys := slices.AppendSeq(make([]string, 0, len(value)), maps.Keys(value))
+		slices.Sort(keys)
+		for _, key := range keys {
 			if b, err = w.pack(msgp.AppendString(b, key), value[key]); err != nil {
 				break
 			}
@@ -106,7 +105,7 @@ func (w *wire) pack(b []byte, value any) (_ msgp.Raw, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return w.pack(b, document{text})
+	return w.pack(b, fields.JSONText{Text: text})
 }
 
 // unpack reads a value that Python has sent. The result shares no memory with it.
@@ -135,7 +134,7 @@ func (w *wire) resolve(value any) (_ any, err error) {
 	case *msgp.RawExtension:
 		switch value.Type {
 		case jsonExtension:
-			return document{value.Data}, nil
+			return fields.JSONText{Text: value.Data}, nil
 		case arrayExtension:
 			return w.unpackArray(value.Data)
 		}

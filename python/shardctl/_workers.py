@@ -21,6 +21,7 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import msgpack
@@ -147,8 +148,9 @@ def _run_process(functions: Functions, connection: socket.socket, memory: mmap.m
         fcntl.fcntl(watched, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
         if os.getppid() == _native.owner():
-            _prepare_libraries()
-            _serve(lambda: functions, connection, memory, True)
+            # A new thread has its own part of the C heap. The parent's is fragmented, which slows a tokenizer by an eighth.
+            with ThreadPoolExecutor(1, initializer=_prepare_libraries) as thread:
+                thread.submit(_serve, lambda: functions, connection, memory, True).result()
         status = 0
     except Exception:
         traceback.print_exc()

@@ -29,6 +29,8 @@ type Output struct {
 	FilterSeesClass bool
 	// HidesJSON says that the field json was not asked for, and is only fetched for a packed sequence's length.
 	HidesJSON bool
+	// LeavesJSON gives plain JSON as a fields.JSONText, for a caller who parses it.
+	LeavesJSON bool
 }
 
 // Cost implements output.Output. The values are accounted for as they are made.
@@ -74,7 +76,14 @@ func (o *Output) parse(w *output.Worker, b *output.Batch, row int, withClass boo
 		set := func(name string, value any, stacks bool) {
 			b.Set(row, name, value, stacks && (isAskedFor || !o.KeepsApart))
 		}
-		if err := o.Decoders.Parse(field.Name, field.Data, b.Items[row].Seed, reserve, set); err != nil {
+		var err error
+		if o.LeavesJSON && !isAskedFor && field.Name == "json" && fields.IsPlainJSON(field.Data) {
+			err = reserve(int64(len(field.Data)))
+			set(field.Name, fields.JSONText{Text: bytes.Clone(field.Data)}, false)
+		} else {
+			err = o.Decoders.Parse(field.Name, field.Data, b.Items[row].Seed, reserve, set)
+		}
+		if err != nil {
 			return output.InField(field.Name, err)
 		}
 		if field.Name == "npy" && !o.KeepsApart && b.Arrays != nil && len(b.Arrays[row]) > 0 {
