@@ -71,8 +71,7 @@ linters:
             - github.com/shardctl/shardctl/localcache
             - github.com/shardctl/shardctl/tarshard
             - github.com/shardctl/shardctl/internal/sys
-            - github.com/shardctl/shardctl/internal/fetch/httpx
-            - github.com/shardctl/shardctl/internal/stores/paged
+            - github.com/shardctl/shardctl/internal/stores
             - github.com/shardctl/shardctl/internal/dataset/catalog
         dataset:
           list-mode: lax
@@ -85,7 +84,9 @@ linters:
             - github.com/shardctl/shardctl/internal/sys
             - github.com/shardctl/shardctl/internal/codec/libdeflate
             - github.com/shardctl/shardctl/internal/codec/text
-            - github.com/shardctl/shardctl/internal/stores
+            - github.com/shardctl/shardctl/internal/stores$
+            - github.com/shardctl/shardctl/internal/stores/httpx
+            - github.com/shardctl/shardctl/internal/stores/retry
             - github.com/shardctl/shardctl/store
             - github.com/shardctl/shardctl/s3
             - github.com/shardctl/shardctl/localcache
@@ -100,6 +101,8 @@ linters:
             - github.com/shardctl/shardctl/internal/plan
             - github.com/shardctl/shardctl/internal/dataset
             - github.com/shardctl/shardctl/internal/fetch
+            - github.com/shardctl/shardctl/internal/stores/httpx
+            - github.com/shardctl/shardctl/internal/stores/retry
             - github.com/shardctl/shardctl/store
             - github.com/shardctl/shardctl/s3
         source:
@@ -127,7 +130,6 @@ linters:
             - github.com/shardctl/shardctl/internal/plan
             - github.com/shardctl/shardctl/internal/dataset
             - github.com/shardctl/shardctl/internal/fetch
-            - github.com/shardctl/shardctl/hint
             - github.com/shardctl/shardctl/localcache
             - github.com/shardctl/shardctl/tarshard
         output:
@@ -159,7 +161,7 @@ linters:
             - github.com/shardctl/shardctl/internal/sys
             - github.com/shardctl/shardctl/internal/supply$
             - github.com/shardctl/shardctl/internal/output$
-            - github.com/shardctl/shardctl/internal/fetch/retry
+            - github.com/shardctl/shardctl/internal/stores/retry
             - github.com/shardctl/shardctl/gpuupload
         fronts:
           list-mode: lax

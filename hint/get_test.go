@@ -17,7 +17,7 @@ import (
 
 	"github.com/shardctl/shardctl/hint"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/faultproxy"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"

@@ -11,7 +11,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/fetch/httpx"
+	"github.com/shardctl/shardctl/internal/stores/httpx"
 )
 
 // Message says what a client will read: either keys or a plan. It replaces that client's last one.

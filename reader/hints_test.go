@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/hint"
+	"github.com/shardctl/shardctl/internal/announce"
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/testkit/check"
@@ -20,7 +21,7 @@ import (
 	"github.com/shardctl/shardctl/writer"
 )
 
-func init() { supply.AnnounceEvery = 20 * time.Millisecond }
+func init() { announce.Every = 20 * time.Millisecond }
 
 const (
 	missedPieces = `pieces_total{from="store"}`
@@ -63,7 +64,7 @@ func TestTheServiceReplaysWhatTheReaderReads(t *testing.T) {
 			r := open(t, strings.ReplaceAll(c.source, "U", s.URL), c.opts)
 			at := supply.Position{Epoch: c.at.Epoch, Step: c.at.Offset / 30, Place: supply.Place{Data: c.at}}
 			r.moveTo(at)
-			check.NoError(t, hint.Send(t.Context(), s.URL, hint.Message{ClientID: "early", Plan: r.supply.Hint(at)}))
+			check.NoError(t, hint.Send(t.Context(), s.URL, hint.Message{ClientID: "early", Plan: announce.Plan(r.supply.Outlook(at))}))
 			s.AwaitIdle()
 			prefetched, _ := s.Metric("prefetched_bytes_total"), readEpoch(t, r, nil)
 			check.Equal(t, s.Metric(missedPieces), 0)
@@ -113,7 +114,7 @@ func TestThePlanOfShardsWithoutAnIndexIsTheirOrder(t *testing.T) {
 	r := open(t, front+"/shard-{000000..000011}.tar", Options{CacheDir: CacheOff, Memory: 8 << 20, Seed: 5, Epochs: 3})
 	r.SetEpoch(2)
 	readEpoch(t, r, nil)
-	check.Equal(t, r.supply.Hint(supply.Position{Epoch: 2}).Datasets[0].Shards, asked)
+	check.Equal(t, announce.Plan(r.supply.Outlook(supply.Position{Epoch: 2})).Datasets[0].Shards, asked)
 }
 
 func TestOtherServersAreToldNothing(t *testing.T) {
@@ -132,7 +133,7 @@ func TestOtherServersAreToldNothing(t *testing.T) {
 		})
 		r := open(t, front, Options{CacheDir: CacheOff})
 		readEpoch(t, r, files)
-		r.source.Announce(t.Context(), r.supply, nil) // returns at once
+		announce.Run(t.Context(), &r.source, r.supply, nil) // returns at once
 	}
 }
 

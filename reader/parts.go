@@ -11,11 +11,12 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/announce"
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/fetch/retry"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/pipeline"
 	"github.com/shardctl/shardctl/internal/pipeline/metrics"
+	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/supply/indexed"
 	"github.com/shardctl/shardctl/internal/supply/joined"
@@ -64,7 +65,9 @@ func (p *parts) open(ctx context.Context, source string) error {
 	budget := tuning.NewBudget(o.Memory, host)
 	p.pipeline = pipeline.Config{
 		Env: output.Env{Pool: &output.Pool{Device: device}, Budget: &budget}, Outputs: outputs.list,
-		Announce:  func(ctx context.Context, planned func() supply.Position) { p.source.Announce(ctx, p.supply, planned) },
+		Announce: func(ctx context.Context, planned func() supply.Position) {
+			announce.Run(ctx, &p.source, p.supply, planned)
+		},
 		LosesRows: o.SkipBad || outputs.stages.HasFilter(), DropsPadding: o.Padding == PaddingDrop, Epochs: o.Epochs, Host: host, Log: o.Logger, Started: o.External.Started,
 		Tuner: tuning.New(tuning.Settings{Workers: o.Workers, Connections: o.Connections, ReadAhead: o.ReadAhead}, host.CoresPerRank(), host.Ranks),
 	}

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/pipeline"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/faultproxy"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
@@ -25,38 +25,36 @@ func sleeping(pause time.Duration) []Stage {
 	return []Stage{Filter("cls", func([]byte, *rand.Rand) (bool, error) { time.Sleep(pause); return true, nil })}
 }
 
+// The clock of synctest moves only while every goroutine sleeps, so the machine's speed plays no part.
 func TestTheSlowStageIsNamedOnce(t *testing.T) {
-	defer func(length time.Duration) { pipeline.SpanLength = length }(pipeline.SpanLength)
-	pipeline.SpanLength = 100 * time.Millisecond
-	_, proxy := s3server.Fake(t)
-	source, _ := fixture.Random(1, 120, 60<<10).Pack(t, "s3://datasets/d", writer.Options{})
-	for _, c := range []struct {
-		opts Options
-		link faultproxy.Link
-		step time.Duration
-		want string
-	}{
-		{Options{}, faultproxy.Link{Rate: 6e6}, time.Millisecond, "fetching over the network"},
-		{Options{Stages: sleeping(8 * time.Millisecond), Workers: 1}, faultproxy.Link{}, time.Millisecond, "decoding, on 1 workers"},
-		{Options{}, faultproxy.Link{}, 60 * time.Millisecond, ""},
-	} {
-		log := &fixture.Log{}
-		proxy.Set(c.link)
-		c.opts.BatchSize, c.opts.CacheDir, c.opts.Lanes, c.opts.Epochs, c.opts.Logger = 4, CacheOff, 1, 1, log.Logger()
-		c.opts.Connections, c.opts.NoShuffle = 1, true
-		r, waited := open(t, source, c.opts), time.Duration(0)
-		for batch, err := range r.Epoch(t.Context()) {
-			check.NoError(t, err)
-			waited += batch.Waited
-			time.Sleep(c.step)
-		}
-		s := r.Stats()
-		check.Equal(t, log.Count("the slow stage is "+c.want), min(1, len(c.want)))
-		check.True(t, waited <= s.Waited && s.Fetch.Waited+s.Decode.Waited+s.Upload.Waited <= waited, "the waits do not add up: %v in %+v", waited, s)
-		check.True(t, (s.WaitShare() > 0.5) == (c.want != ""), "%s: %+v", c.want, s)
-		check.True(t, c.opts.Stages == nil || s.Decode.Busy >= 120*8*time.Millisecond, "%+v", s)
-		check.True(t, c.want != "" || s.Decode.Blocked > s.Elapsed/2, "%+v", s)
+	const samples, pause = 120, 80 * time.Millisecond
+	source, _ := fixture.Random(1, samples, 1<<10).Pack(t, "", writer.Options{})
+	for step, want := range map[time.Duration]int{10 * time.Millisecond: 1, 8 * pause: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			log := &fixture.Log{}
+			r := open(t, source, Options{BatchSize: 4, Stages: sleeping(pause), Workers: 1, Epochs: 1, Logger: log.Logger()})
+			waited := time.Duration(0)
+			for batch, err := range r.Epoch(t.Context()) {
+				check.NoError(t, err)
+				waited += batch.Waited
+				time.Sleep(step)
+			}
+			s := r.Stats()
+			check.Equal(t, log.Count("the slow stage is decoding, on 1 workers"), want)
+			check.Equal(t, []time.Duration{s.Waited, s.Decode.Waited, s.Decode.Busy}, []time.Duration{waited, waited, samples * pause})
+			check.True(t, (s.WaitShare() > 0.5) == (want == 1) && (want == 1 || s.Decode.Blocked > s.Elapsed/2), "%+v", s)
+		})
 	}
+}
+
+func TestAWaitForTheNetworkCountsAsFetching(t *testing.T) {
+	_, proxy := s3server.Fake(t)
+	source, _ := fixture.Random(1, 8, 60<<10).Pack(t, "s3://datasets/d", writer.Options{})
+	proxy.Set(faultproxy.Link{Rate: 2e6})
+	r := open(t, source, Options{BatchSize: 4, CacheDir: CacheOff})
+	readEpoch(t, r, nil)
+	s := r.Stats()
+	check.True(t, s.Fetch.Waited > 0 && s.Fetch.Waited+s.Decode.Waited+s.Upload.Waited <= s.Waited, "%+v", s)
 }
 
 func TestReadAheadAndWorkersSetByHandHold(t *testing.T) {

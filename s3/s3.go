@@ -14,7 +14,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
-	"github.com/shardctl/shardctl/internal/fetch/httpx"
+	"github.com/shardctl/shardctl/internal/stores/httpx"
 	"github.com/shardctl/shardctl/store"
 )
 

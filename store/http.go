@@ -12,7 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/shardctl/shardctl/internal/fetch/httpx"
+	"github.com/shardctl/shardctl/internal/stores/httpx"
 )
 
 // HTTP returns a read-only store under an http or https URL. The URL's user and query go with each request and are

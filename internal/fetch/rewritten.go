@@ -12,7 +12,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/sys/crc32c"
 	"github.com/shardctl/shardctl/localcache"
 )

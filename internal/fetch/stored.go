@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 

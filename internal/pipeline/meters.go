@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/stores/retry"
 )
 
 // Meters count each epoch's traffic, also where it is fetched during the epoch before.

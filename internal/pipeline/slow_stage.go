@@ -10,12 +10,10 @@ const (
 	tolerableWait = 0.1
 	slowSpans     = 2
 	spanSteps     = 4
+	spanLength    = 1500 * time.Millisecond
 	// leastStep tells a training loop from one that does nothing with its batches, and so always waits.
 	leastStep = 500 * time.Microsecond
 )
-
-// SpanLength is how long the loop is watched at a time. Tests shorten it.
-var SpanLength = 1500 * time.Millisecond
 
 // WaitWatch looks for lasting waits.
 type WaitWatch struct {
@@ -33,7 +31,8 @@ func (w *WaitWatch) Observe(t *Times, step time.Duration, workers int, isRemote 
 	w.stepping += step
 	w.fetch, w.decode, w.upload = w.fetch+t.WaitedForFetch, w.decode+t.WaitedForDecode, w.upload+t.WaitedForUpload
 	waited, slow := w.fetch+w.decode+w.upload, 0
-	if w.steps++; waited+w.stepping < SpanLength || w.steps < spanSteps {
+	w.steps++
+	if waited+w.stepping < spanLength || w.steps < spanSteps {
 		return ""
 	}
 	share := waited.Seconds() / (waited + w.stepping).Seconds()

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/fetch/retry"
+	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/emulators"
 	"github.com/shardctl/shardctl/internal/testkit/faultproxy"

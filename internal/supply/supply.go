@@ -7,7 +7,6 @@ import (
 	"errors"
 	"log/slog"
 
-	"github.com/shardctl/shardctl/hint"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/plan/order"
@@ -38,8 +37,31 @@ type Supply interface {
 	Restore(saved State) (Position, error)
 	// Share returns the chunks that so many ranks, from this one on, will ever read. nil means all.
 	Share(ctx context.Context, ranks int) (map[order.ChunkID]bool, error)
-	// Hint tells a prefetch service what will be read from a position on. It is nil while there is nothing to tell.
-	Hint(at Position) *hint.Plan
+	// Outlook says what will be read from a position on. It is nil while that cannot be told.
+	Outlook(at Position) *Outlook
+}
+
+// Outlook is an order that another process can replay from a position, or else the Blocks that come next.
+type Outlook struct {
+	From    order.Position
+	Order   order.Config
+	Layout  order.Layout
+	Passes  int // unless 0, where the run ends
+	Sources []Source
+	Blocks  []Block
+}
+
+// Source is one dataset of an Outlook. Keep, unless nil, has a bit for each sample of each shard.
+type Source struct {
+	Shards []*dataset.Shard
+	Weight float64
+	Keep   [][]byte
+}
+
+// Block is a shard's chunks from From up to To.
+type Block struct {
+	Shard    *dataset.Shard
+	From, To int
 }
 
 // Flow is the pipeline as a Supply sees it. The methods that wait report false once the pipeline is stopped.

@@ -137,7 +137,7 @@ func (c *sampleCache) Get(number int, file decode.File, origin decode.Origin, si
 	switch isFound = len(pixels) == size; {
 	case !k.hasOrigin:
 		k.entry = hashed
-	case isFound: // the first release named every entry so
+	case isFound: // an older cache names every entry so, and is migrated here
 		pixels = append(k.scratch[:0], pixels...)
 		if k.entry.Store(appendOrigin(pixels, origin)) {
 			hashed.Remove()

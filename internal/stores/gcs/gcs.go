@@ -12,7 +12,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/fetch/httpx"
+	"github.com/shardctl/shardctl/internal/stores/httpx"
 	"github.com/shardctl/shardctl/internal/stores/paged"
 	"github.com/shardctl/shardctl/store"
 )

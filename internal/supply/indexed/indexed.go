@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/hint"
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
@@ -184,34 +183,27 @@ func (s *Supply) positionOf(saved supply.State) supply.Position {
 // Anchor has epochs of a fixed length counted from a restored position.
 func (s *Supply) Anchor(at supply.Position) { s.anchor = at }
 
-// Hint implements supply.Supply.
-func (s *Supply) Hint(at supply.Position) *hint.Plan {
+// Outlook implements supply.Supply.
+func (s *Supply) Outlook(at supply.Position) *supply.Outlook {
 	if len(s.mixes) > 0 {
-		return nil // the service knows one mix only
+		return nil // it describes one mix only
 	}
-	o, l := s.Order, s.Layout
-	plan := &hint.Plan{
-		Seed: o.Seed, Epoch: at.Data.Epoch, Offset: at.Data.Offset, Rank: l.Rank, WorldSize: l.World, BatchSize: l.Batch,
-		Tail: l.Tail.String(), NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal,
-	}
-	if o.Repeats > 1 {
-		plan.Repeats = o.Repeats
-	}
+	outlook := &supply.Outlook{From: at.Data, Order: s.Order, Layout: s.Layout}
 	if s.Epochs > 0 {
 		end := s.StartOf(int64(s.Epochs)).Data
-		plan.Epochs = int(end.Epoch + min(end.Offset, 1))
+		outlook.Passes = int(end.Epoch + min(end.Offset, 1))
 	}
 	for i, d := range s.Datasets {
-		described := hint.Dataset{Shards: supply.ServedNames(d.Shards)}
+		source := supply.Source{Shards: d.Shards}
 		if len(s.subset.Weights) > 0 {
-			described.Weight = s.subset.Weights[i]
+			source.Weight = s.subset.Weights[i]
 		}
 		if s.selection != "" {
 			for _, shard := range s.order.Shards(i) {
-				described.Keep = append(described.Keep, shard.KeepBits())
+				source.Keep = append(source.Keep, shard.KeepBits())
 			}
 		}
-		plan.Datasets = append(plan.Datasets, described)
+		outlook.Sources = append(outlook.Sources, source)
 	}
-	return plan
+	return outlook
 }

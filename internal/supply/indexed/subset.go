@@ -33,7 +33,7 @@ type Subset struct {
 	// FollowsSavedSplit says that the way to split was not chosen, so a state that is split by position decides it.
 	FollowsSavedSplit bool
 
-	// firstRules selects as the first release did, for the states that it saved.
+	// firstRules selects by the rules under which states of version 1 were saved.
 	firstRules bool
 }
 

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/shardctl/shardctl/hint"
 	"github.com/shardctl/shardctl/internal/plan/batching"
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
@@ -188,17 +187,16 @@ func (s *Supply) Share(ctx context.Context, ranks int) (map[order.ChunkID]bool, 
 	return chunks, nil
 }
 
-// Hint implements supply.Supply. The service cannot replay these plans, so it is told the blocks that come next.
-func (s *Supply) Hint(at supply.Position) *hint.Plan {
-	plan := &hint.Plan{Epoch: at.Data.Epoch, Offset: at.Data.Offset}
-	if upcoming := s.upcoming.Load(); upcoming != nil {
-		for _, block := range *upcoming {
-			shards, size := s.Datasets[block.Source].Shards[block.Shard:][:1], block.ChunkSamples
-			plan.Chunks = append(plan.Chunks, hint.Chunks{Shard: supply.ServedNames(shards)[0], From: int(block.Samples[0] / size), To: int(block.Samples[len(block.Samples)-1]/size) + 1})
-		}
-	}
-	if plan.Chunks == nil {
+// Outlook implements supply.Supply. No other process can replay these plans, so it names the blocks that come next.
+func (s *Supply) Outlook(at supply.Position) *supply.Outlook {
+	upcoming := s.upcoming.Load()
+	if upcoming == nil || len(*upcoming) == 0 {
 		return nil
 	}
-	return plan
+	outlook := &supply.Outlook{From: at.Data}
+	for _, block := range *upcoming {
+		first, last := block.Samples[0]/block.ChunkSamples, block.Samples[len(block.Samples)-1]/block.ChunkSamples
+		outlook.Blocks = append(outlook.Blocks, supply.Block{Shard: s.Datasets[block.Source].Shards[block.Shard], From: int(first), To: int(last) + 1})
+	}
+	return outlook
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/hint"
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
@@ -224,13 +223,13 @@ func (s *Supply) Restore(saved supply.State) (supply.Position, error) {
 	return at, nil
 }
 
-// Hint implements supply.Supply.
-func (s *Supply) Hint(at supply.Position) *hint.Plan {
+// Outlook implements supply.Supply.
+func (s *Supply) Outlook(at supply.Position) *supply.Outlook {
 	pass := at.Epoch
 	if s.EpochSteps > 0 {
 		pass = at.Data.Epoch
 	} else if s.Epochs > 0 {
 		pass = min(pass, int64(s.Epochs)-1)
 	}
-	return &hint.Plan{Epoch: pass, Lanes: openShards, Datasets: []hint.Dataset{{Shards: supply.ServedNames(newPass(s.Config, s.budget, pass).shards)}}}
+	return &supply.Outlook{From: order.Position{Epoch: pass}, Order: order.Config{Lanes: openShards}, Sources: []supply.Source{{Shards: newPass(s.Config, s.budget, pass).shards}}}
 }

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/fetch/httpx"
+	"github.com/shardctl/shardctl/internal/stores/httpx"
 	"github.com/shardctl/shardctl/store"
 )
 

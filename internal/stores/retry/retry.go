@@ -14,7 +14,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/shardctl/shardctl/internal/fetch/httpx"
+	"github.com/shardctl/shardctl/internal/stores/httpx"
 	"github.com/shardctl/shardctl/store"
 )
 
