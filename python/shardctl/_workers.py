@@ -11,7 +11,6 @@ import fcntl
 import gc
 import mmap
 import os
-import random
 import signal
 import socket
 import sys
@@ -25,9 +24,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import msgpack
-import numpy as np
 
-from . import _native, _wire
+from . import _native, _seeding, _wire
 from ._functions import Function
 
 _MOST_WORKERS = 64
@@ -164,41 +162,38 @@ def _prepare_libraries() -> None:
         torch.set_num_threads(1)
     if opencv := sys.modules.get("cv2"):
         opencv.setNumThreads(0)
-    if albumentations := sys.modules.get("albumentations"):
-        # Each of its objects has generators of its own, which would repeat their numbers in every process.
-        generator = np.random.Generator(np.random.mtrand._rand._bit_generator)
-        for base in albumentations.BasicTransform, albumentations.BaseCompose:
-            base.random_generator = property(lambda _: generator, lambda *_: None)
-            base.py_random = property(lambda _: random, lambda *_: None)
-
-
-def _seed_globals(seed: int, function: Function) -> None:
-    """Each call has its own seed, so a run repeats and resumes exactly whichever process takes it."""
-    random.seed(seed)
-    # torch takes the low half, and would draw the same bits as NumPy. Saved states expect that of pictures.
-    np.random.seed(seed % 2**32 if function.description["Kind"] == "picture" else seed >> 32)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+    _seeding.share_with_albumentations()
 
 
 def _serve(
     find: Callable[[], Functions | None], connection: socket.socket, memory: mmap.mmap, is_process: bool
 ) -> None:
     """Answers groups of calls until the reader is closed."""
-    outbox = _wire.Outbox(memory)
+    outbox, seeder = _wire.Outbox(memory), _seeding.Seeder() if is_process else None
     with contextlib.suppress(ConnectionError), connection, connection.makefile("rb") as messages:
         while (header := messages.read(_HEADER_BYTES)) and (functions := find()):
-            calls = _wire.unpack(messages.read(int.from_bytes(header, "little")))
-            outbox.clear()
-            replies = [msgpack.Packer().pack_array_header(len(calls))]
-            for number, seed, argument in calls:
-                if is_process:
-                    _seed_globals(seed, functions[number])
-                replies.append(_answer(functions[number], argument, seed, outbox))
-            del functions, calls, argument
+            replies = _answer_group(functions, messages.read(int.from_bytes(header, "little")), outbox, seeder)
+            del functions
             if is_process:
                 _flush()
+            replies.insert(0, msgpack.Packer().pack_array_header(len(replies)))
             connection.sendall(b"".join([sum(map(len, replies)).to_bytes(_HEADER_BYTES, "little"), *replies]))
+
+
+def _answer_group(
+    functions: Functions, message: bytes, outbox: _wire.Outbox, seeder: _seeding.Seeder | None
+) -> list[bytes]:
+    calls = _wire.unpack(message)
+    outbox.clear()
+    if seeder is None:
+        return [_answer(functions[number], argument, seed, outbox) for number, seed, argument in calls]
+    seeder.begin_group(len(calls))
+    replies = []
+    for number, seed, argument in calls:
+        seeder.before_call(seed, functions[number].description["Kind"] == "picture")
+        replies.append(_answer(functions[number], argument, seed, outbox))
+        seeder.after_call()
+    return _answer_group(functions, message, outbox, seeder) if seeder.must_repeat_group() else replies
 
 
 def _answer(function: Function, argument: Any, seed: int, outbox: _wire.Outbox) -> bytes:

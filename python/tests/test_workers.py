@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import write
+from conftest import flat, write
 from PIL import Image
 
 import shardctl
@@ -168,3 +168,16 @@ def test_a_transform_goes_before_collate(counting):
 
     loader = shardctl.Loader(counting, 63, transform=lambda s: {"double": 2 * s["cls"]}, collate=collate)
     assert [(batch.keys(), batch["x"]) for batch in loader] == [({"x", "__key__", "__padding__"}, 63 * 62)]
+
+
+def test_a_function_that_seldom_draws_is_seeded_too(tmp_path):
+    source = write(tmp_path, ({"json": [number]} for number in range(6000)))
+    for draw in random.random, np.random.random, lambda: torch.rand(1).item(), lambda: float(torch.initial_seed()):
+
+        def transform(sample, draw=draw):
+            number = sample["json"].pop()  # so a second call needs a new argument
+            return {"drawn": draw() if number > 4000 and number % 100 == 0 else 0.0}
+
+        loaders = (shardctl.Loader(source, 500, transform=transform, shuffle=False, workers=n) for n in (1, 2))
+        first, second = (flat(batch["drawn"].tolist() for batch in loader) for loader in loaders)
+        assert first == second and len(set(first)) == 20
