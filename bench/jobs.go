@@ -22,6 +22,10 @@ func init() {
 		{name: "functions.Albumentations", title: "Photos through Albumentations", unit: "photos/s", peers: []string{dataLoader}, target: 1.3, hasWorkers: true},
 		{name: "functions.Captions", title: "Captions through open_clip's tokenizer", unit: "samples/s", peers: []string{dataLoader}, target: 1.3, hasWorkers: true},
 		{name: "functions.Trivial", title: "Small JSON through a trivial function", unit: "samples/s", peers: []string{dataLoader}, target: 2, hasWorkers: true},
+		{name: "pictures.ViT", title: "Photos through ViT's processor", unit: "photos/s", peers: []string{dataLoader}, target: 4},
+		{name: "pictures.NaFlex", title: "Photos through SigLIP2's NaFlex processor", unit: "photos/s", peers: []string{dataLoader}, target: 4},
+		{name: "pictures.Qwen", title: "Conversations with a photo, for Qwen2-VL", unit: "samples/s", peers: []string{dataLoader}, target: 4},
+		{name: "pictures.Jitter", title: "Large-scale jitter at 1,024 pixels", unit: "photos/s", peers: []string{dataLoader}, target: 5},
 		{name: "tokens.Tokenizing", title: "Parquet to stored tokens", unit: "documents/s", peers: []string{"datasets"}, target: 1.5, floor: "the tokenizer alone"},
 		{name: "tokens.Packing", title: "Packed batches of 8 rows of 4,096", unit: "tokens/s", peers: []string{"LitData", "LitData's threads", "Zephon", "TRL"}, target: 2},
 	} {

@@ -117,10 +117,12 @@ func (b *bench) plannedAtScale() error {
 	}
 	dir := b.path("documents")
 	for _, millions := range []int{2, 20} {
-		if _, _, err := writeArrays(dir, dataset{samples: millions * 1_000_000}.size(), 100, 0.7, 1e6); err != nil {
+		lengths, _, err := writeArrays(dir, dataset{samples: millions * 1_000_000}.size(), 100, 0.7, 1e6)
+		if err != nil {
 			return err
 		}
-		if err := errors.Join(firstBatches(fmt.Sprint(millions, " million documents"), dir, dir), os.RemoveAll(dir)); err != nil {
+		size, samples := fmt.Sprint(millions, " million documents"), len(lengths)
+		if err := errors.Join(firstBatches(size, dir, dir), b.addColumn(size, dir, samples), os.RemoveAll(dir)); err != nil {
 			return err
 		}
 	}
@@ -133,6 +135,23 @@ func (b *bench) plannedAtScale() error {
 	}
 	defer server.Close()
 	return firstBatches("a billion documents", server.URL, server.URL)
+}
+
+// addColumn takes a table whose rows are in another order than the samples.
+func (b *bench) addColumn(size, dir string, samples int) error {
+	var rows []byte
+	for _, n := range rand.Perm(samples) {
+		rows = fmt.Appendf(rows, "{\"key\":\"%d\",\"score\":%d}\n", n, n%100)
+	}
+	table := b.path("scores.jsonl")
+	if err := os.WriteFile(table, rows, 0o666); err != nil {
+		return err
+	}
+	result, err := shardctl("columns", dir, "--from", table, "--json")
+	if err == nil {
+		b.report("`columns --from` for "+size, "1 GB", result.peakMiB < 950, "%.1f s, %d MiB", result.seconds, result.peakMiB)
+	}
+	return err
 }
 
 // budgetPadding lets an array's length stand for a clip's, in hundredths of a second: the plan sees only the numbers.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -54,6 +55,9 @@ func measure(program string, args ...string) (result outcome, err error) {
 	cmd := exec.Command(program, args...)
 	cmd.Stderr = &stderr
 	output, err := cmd.StdoutPipe()
+	// A child's peak begins at its parent's, so that is set back to what the benchmark still holds.
+	debug.FreeOSMemory()
+	err = errors.Join(err, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
 	began := time.Now()
 	if err = errors.Join(err, cmd.Start()); err != nil {
 		return result, err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -121,7 +122,8 @@ func (b *bench) save(name string) error {
 	return os.WriteFile(b.resultFile(name), encoded, 0o666)
 }
 
-// publish writes the latest result of each measurement to the work folder and, if all are there in full, to the docs.
+// publish writes the latest result of each measurement to the work folder. The docs get the tables that were measured in
+// full on their own kind of machine, and otherwise nothing until all were.
 func (b *bench) publish(names []string) error {
 	var all result
 	var lacking []string
@@ -139,23 +141,32 @@ func (b *bench) publish(names []string) error {
 	if err != nil {
 		return err
 	}
-	text = generated.ReplaceAllFunc(text, func(old []byte) []byte {
-		subject := string(generated.FindSubmatch(old)[1])
-		var part result
-		for name := range strings.FieldsSeq(subject) {
-			part.add(results[name])
-		}
-		others := map[string]string{"machine": "The figures were measured on " + machine() + ".\n", "feeding": all.Costs.feeding()}
-		return fmt.Appendf(nil, "<!-- figures: %s -->\n%s<!-- end -->", subject, cmp.Or(others[subject], part.markdown()))
-	})
+	rewritten := func(isWanted func(subjects []string) bool) []byte {
+		return generated.ReplaceAllFunc(text, func(old []byte) []byte {
+			subject := string(generated.FindSubmatch(old)[1])
+			if !isWanted(strings.Fields(subject)) {
+				return old
+			}
+			var part result
+			for name := range strings.FieldsSeq(subject) {
+				part.add(results[name])
+			}
+			others := map[string]string{"machine": "The figures were measured on " + machine() + ".\n", "feeding": all.Costs.feeding()}
+			return fmt.Appendf(nil, "<!-- figures: %s -->\n%s<!-- end -->", subject, cmp.Or(others[subject], part.markdown()))
+		})
+	}
 	write := func(dir string) error {
-		return errors.Join(os.WriteFile(filepath.Join(dir, filepath.Base(page)), text, 0o666), os.WriteFile(filepath.Join(dir, chartFile), chart(all.Comparisons, machine()), 0o666))
+		whole := rewritten(func([]string) bool { return true })
+		return errors.Join(os.WriteFile(filepath.Join(dir, filepath.Base(page)), whole, 0o666), os.WriteFile(filepath.Join(dir, chartFile), chart(all.Comparisons, machine()), 0o666))
 	}
-	if err := write(b.kept); err != nil || lacking != nil {
-		log.Printf("\nThe report is in %s. %s is left as it is, for want of a full run of %v.", b.kept, page, lacking)
-		return err
+	if lacking == nil {
+		return errors.Join(write(b.kept), write(filepath.Dir(page)))
 	}
-	return write(filepath.Dir(page))
+	log.Printf("\nThe report is in %s. %s keeps its figures of %v.", b.kept, page, lacking)
+	isLacking := func(name string) bool { return !slices.Contains(names, name) || slices.Contains(lacking, name) }
+	return errors.Join(write(b.kept), os.WriteFile(page, rewritten(func(subjects []string) bool {
+		return bytes.Contains(text, []byte(machine()+".")) && !slices.ContainsFunc(subjects, isLacking)
+	}), 0o666))
 }
 
 func (r result) markdown() string {

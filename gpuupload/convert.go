@@ -130,3 +130,17 @@ func overwrite[T uint8 | uint16 | uint32](c *converter, dst []byte, box Erasure)
 		}
 	}
 }
+
+// Convert does on the host, for all the Rows in src, what a PictureBuffer does on their way to a device. The Pictures must
+// pass Check.
+func (p Pictures) Convert(dst, src []byte, erasures ...Erasure) {
+	p.Erasures = len(erasures)
+	c := newConverter(p)
+	for row := range p.Rows {
+		result := rowOf(dst, row, p.ResultRowBytes())
+		c.convert(result, rowOf(src, row, p.RowBytes()), false)
+		for _, box := range erasures {
+			c.erase(result, box)
+		}
+	}
+}

@@ -36,9 +36,9 @@ type outputs struct {
 	plan    *planned.Plan // nil unless batches are planned from a column
 }
 
-// media are the outputs that decode one kind of data. Each function returns nil if the options do not ask for it.
-var media = []func(o *Options, earlier []output.Output) (output.Media, error){
-	func(o *Options, _ []output.Output) (output.Media, error) {
+// media are the outputs that decode one kind of data. Each function returns none if the options do not ask for it.
+var media = []func(o *Options, earlier []output.Output) ([]output.Media, error){
+	func(o *Options, _ []output.Output) ([]output.Media, error) {
 		var views []picture.View
 		for _, view := range o.Views {
 			views = append(views, picture.View(view))
@@ -49,21 +49,28 @@ var media = []func(o *Options, earlier []output.Output) (output.Media, error){
 			OnHost: o.Device == "" || o.Device == "cpu", Log: o.Logger,
 		})
 	},
-	func(o *Options, _ []output.Output) (output.Media, error) {
-		return video.New(video.Config{
+	func(o *Options, _ []output.Output) ([]output.Media, error) {
+		return ifAny(video.New(video.Config{
 			Steps: o.Video, Geometry: o.Geometry, Options: o.conversion(), HasPictures: o.Image != "" || len(o.Views) > 0,
 			IsSeen: o.stageReads(video.Name), OnHost: o.Device == "" || o.Device == "cpu",
-		})
+		}))
 	},
-	func(o *Options, earlier []output.Output) (output.Media, error) {
+	func(o *Options, earlier []output.Output) ([]output.Media, error) {
 		config := audio.Config{Steps: o.Audio}
 		for _, each := range earlier {
 			if clips, isVideo := each.(*video.Output); isVideo {
 				config.Clip, config.ClipIsRandom = clips.LastClip, clips.IsRandom()
 			}
 		}
-		return audio.New(config)
+		return ifAny(audio.New(config))
 	},
+}
+
+func ifAny(one output.Media, err error) ([]output.Media, error) {
+	if one == nil {
+		return nil, err
+	}
+	return []output.Media{one}, err
 }
 
 func (o *Options) conversion() convert.Options {
@@ -157,16 +164,18 @@ func (out *outputs) addMakers() (err error) {
 		inputs.Values = []string{"audio", "audio.rate"}
 	}
 	for _, create := range media {
-		if decoder, err := create(o, out.media); err != nil {
+		decoders, err := create(o, out.media)
+		if err != nil {
 			return err
-		} else if decoder != nil {
+		}
+		for _, decoder := range decoders {
 			out.media, inputs.Tensors = append(out.media, decoder), append(inputs.Tensors, decoder.Tensors()...)
 		}
 	}
 	out.list = slices.Clone(out.media)
 	var afterStages []output.Output // whose filters may spare the work
 	for number, each := range o.External.Pictures {
-		decoder, err := picture.New(picture.Config{
+		decoders, err := picture.New(picture.Config{
 			Views: []picture.View{{Name: each.Name, Steps: []string{each.Steps}}}, IsSeen: func(string) bool { return true },
 			NeedsBytes: o.mayReadStored, OnHost: true, Log: o.Logger,
 		})
@@ -174,8 +183,8 @@ func (out *outputs) addMakers() (err error) {
 			return err
 		}
 		// Saved states expect the draws of this stream.
-		finished := out.setApart(&apart.Output{Outputs: []output.Output{decoder}, Finish: each.Finish, Stream: uint64(len(o.Stages) + 2*number)})
-		out.media = append(out.media, decoder)
+		finished := out.setApart(&apart.Output{Outputs: []output.Output{decoders[0]}, Finish: each.Finish, Stream: uint64(len(o.Stages) + 2*number)})
+		out.media = append(out.media, decoders[0])
 		if o.stageReads(each.Name) {
 			out.list, inputs.Values = append(out.list, finished), append(inputs.Values, each.Name)
 		} else {

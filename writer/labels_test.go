@@ -82,7 +82,7 @@ func TestAmbiguousLabelsAreRefused(t *testing.T) {
 		"file,z\n2.jpg,x":                  `no column "y"`,
 		"file,y\n3.jpg,x":                  `"a/3" has a field json already`,
 		`[{"file":"2.jpg","y":["a","b"]}]`: "not one name or number",
-		`{"images":[{"id":1}],"annotations":[{"id":2}]}`: "several tables",
+		`{"images":[{"id":1}],"annotations":[{"id":2}]}`: "annotation 1 has the image_id",
 	} {
 		expectRefusal(t, source, writer.Options{Labels: saved(t, "labels.txt", []byte(text)), ClassColumn: "y"}, want)
 	}

@@ -30,7 +30,8 @@ class Tokenizing(Job):
         tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
         tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
         tokenizer.train_from_iterator(documents[::4], tokenizers.trainers.BpeTrainer(vocab_size=32_000))
-        transformers.TokenizersBackend(tokenizer_object=tokenizer, eos_token="<eos>").save_pretrained(self.folder)
+        wrapper: Any = transformers.TokenizersBackend
+        wrapper(tokenizer_object=tokenizer, eos_token="<eos>").save_pretrained(self.folder)
 
     def tokenizer(self) -> Any:
         return transformers.TokenizersBackend.from_pretrained(self.folder)

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"encoding/base64"
 	"fmt"
+	"image/color"
+	"image/png"
 	"os"
 	"path/filepath"
 	"slices"
@@ -95,4 +98,24 @@ func TestViewShowsASubsetAndItsHistograms(t *testing.T) {
 	html, err := os.ReadFile(page)
 	check.NoError(t, err)
 	check.True(t, strings.Contains(string(html), `d="M0 1V0.000h.9V1ZM1 1V0.000h.9V1ZM2 1V0.000h.9V1ZM39 1V0.000h.9V1Z"`), "the bars are not at 0, 1, 2 and 39")
+}
+
+func TestViewShowsConversationsPairsAndBoxes(t *testing.T) {
+	packed, _ := fixture.Files{
+		"a.10.jpg": pictures.JPEG(0, 60, 40), "a.9.jpg": pictures.JPEG(1, 30, 20),
+		"a.json": []byte(`{"conversations": [{"from": "human", "value": "<image><b>Why?"}, {"from": "gpt", "value": "So."}], "annotations": [{"bbox": [5, 4, 10, 8]}]}`),
+	}.Pack(t, "", writer.Options{Stem: writer.FirstDot})
+	page := filepath.Join(t.TempDir(), "page.html")
+	shardctl(t, "view", packed, "--out", page, "--image", "from=9.jpg+10.jpg,scale-jitter=24:scale=1,flip")
+	seen := browser.Open(t, page, ".turn", ".bad")
+	check.Equal(t, seen.Texts[".turn"], []string{"<image><b>Why?", "So."})
+	check.Equal(t, seen.Pictures, [][2]int{{30, 20}, {24, 16}, {24, 16}, {24, 16}, {24, 16}, {60, 40}})
+
+	html, err := os.ReadFile(page)
+	check.NoError(t, err)
+	_, first, _ := strings.Cut(strings.ReplaceAll(string(html), "&#43;", "+"), "data:image/png;base64,")
+	shown, err := png.Decode(base64.NewDecoder(base64.StdEncoding, strings.NewReader(first[:strings.IndexByte(first, '"')])))
+	check.NoError(t, err)
+	isGreen := func(x, y int) bool { return color.RGBAModel.Convert(shown.At(x, y)) == color.RGBA{0, 255, 0, 255} }
+	check.Equal(t, []bool{isGreen(5, 4), isGreen(15, 12), isGreen(10, 8), isGreen(16, 12)}, []bool{true, true, false, false})
 }

@@ -25,6 +25,12 @@ func adjustColors(pixels []byte, channels int, op *steps.Op, v vectors) {
 		if channels == rgb {
 			turnHue(pixels, byte(int(op.Amount*255)), v)
 		}
+	case steps.Permute:
+		order := int(op.Amount)
+		for p := pixels; channels == rgb && len(p) >= rgb; p = p[rgb:] {
+			old := [4]byte{p[0], p[1], p[2]}
+			p[0], p[1], p[2] = old[order&3], old[order>>2&3], old[order>>4&3]
+		}
 	case steps.AutoContrast:
 		mapByHistogram(pixels, channels, stretchLevels)
 	case steps.Equalize:

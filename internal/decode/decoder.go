@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"image"
@@ -88,9 +89,8 @@ func (d *Decoder) PlanViews(rows []Row, seed uint64, cache Cache) (field string,
 }
 
 func (d *Decoder) seed(seed uint64) {
-	d.drawings[0].Rand = *seeded.New(seed)
-	for view := 1; view < len(d.drawings); view++ {
-		d.drawings[view].Rand = *seeded.New(seed, uint64(view))
+	for view := range d.drawings {
+		d.drawings[view].Rand = d.views.random(view, seed)
 	}
 }
 
@@ -100,7 +100,13 @@ func (d *Decoder) decodeGroups(rows []Row, cache Cache, makePictures func(group 
 		file := rows[group[0]].Picture
 		header, err := d.views.steps[group[0]].headerOf(file)
 		for i := 0; i < len(group) && err == nil; i++ {
-			err = d.draw(group[i], header.Origin, &rows[group[i]])
+			frame, partner, err := d.views.frameOf(group[i], rows, header.Origin)
+			if err == nil {
+				err = d.draw(group[i], header.Origin, frame, &rows[group[i]])
+			}
+			if err != nil {
+				return cmp.Or(partner, file.Name), err
+			}
 		}
 		if err == nil {
 			err = makePictures(group, rows, header, cache)
@@ -115,25 +121,32 @@ func (d *Decoder) decodeGroups(rows []Row, cache Cache, makePictures func(group 
 	return "", nil
 }
 
-func (d *Decoder) draw(view int, origin Origin, row *Row) error {
+func (d *Decoder) draw(view int, origin Origin, frame Shape, row *Row) error {
 	s, drawn := d.views.steps[view], &d.drawings[view]
-	if err := s.checkShape(origin, row.Shape); err != nil {
+	drawn.Bucket, row.upright, row.frame = row.Shape, Shape(origin.Upright()), frame
+	if err := s.draw(drawn, origin, frame); err != nil {
 		return err
 	}
-	row.upright = Shape(origin.Upright())
-	drawn.Reset(row.upright)
-	drawn.origin, drawn.Bucket = origin, row.Shape
-	if s.fixed != nil {
-		s.fixed.Draw(&drawn.Drawing)
+	if drawn.Shape != row.Shape {
+		return OtherShapeError{s.Kind, drawn.Shape, row.Shape}
 	}
-	drawn.fixed = len(drawn.Ops)
-	s.rest.Draw(&drawn.Drawing)
 	drawn.end, row.ops, row.Erasures = len(drawn.Ops), drawn.Ops, drawn.Erasures
 	row.OwesFlip = row.LeavesFlip && drawn.end > drawn.fixed && drawn.Ops[drawn.end-1].Kind == steps.Flip
 	if row.OwesFlip {
 		drawn.end--
 	}
 	return nil
+}
+
+// OtherShapeError is the fault of a sound picture that only has another size than its batch.
+type OtherShapeError struct {
+	kind      string
+	got, want Shape
+}
+
+func (e OtherShapeError) Error() string {
+	cure := map[string]string{"image": " or pad=largest"}[e.kind]
+	return fmt.Sprintf("the %s comes out as %v and others in its batch as %v; end the %[1]s steps with a crop, such as center-crop=224%[4]s", e.kind, e.got, e.want, cure)
 }
 
 // keptFor returns the result that a view goes on from, or nil if it goes straight from the file.
@@ -322,8 +335,10 @@ func (d *Decoder) decodeMasks(group []int, rows []Row, origin Origin) (field str
 	if mask.Orientation == 0 && mask.Shape == origin.Shape {
 		mask.Orientation = origin.Orientation
 	}
-	if mask.Upright() != origin.Upright() {
-		return file.Name, fmt.Errorf("the mask is %v and its picture is %v", mask.Upright(), origin.Upright())
+	for _, view := range group {
+		if shape := Shape(mask.Upright()); shape != rows[view].upright && shape != rows[view].frame {
+			return file.Name, fmt.Errorf("the mask is %v and its picture is %v", mask.Upright(), origin.Upright())
+		}
 	}
 	values, err := d.files.DecodeMask(file.Data, mask)
 	if err != nil {
@@ -331,7 +346,11 @@ func (d *Decoder) decodeMasks(group []int, rows []Row, origin Origin) (field str
 	}
 	for _, view := range group {
 		if row := &rows[view]; row.MaskPixels != nil {
-			d.masks.run(row.MaskPixels, values, mask.Origin, row.ops, d.views.steps[view].MaskFill)
+			ops := row.ops
+			if mask.Upright() != origin.Upright() { // it is that of the pair's largest picture
+				ops = ops[1:]
+			}
+			d.masks.run(row.MaskPixels, values, mask.Origin, ops, d.views.steps[view].MaskFill)
 		}
 	}
 	return "", nil

@@ -1,10 +1,13 @@
 package decode
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"strings"
+	"sync"
 
 	"github.com/shardctl/shardctl/internal/codec/picture"
 )
@@ -47,4 +50,12 @@ func Identity() string {
 		}
 	}
 	return strings.Join(parts, ", ")
+}
+
+var digits = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[0-9]+`) })
+
+// ComparePictureNames puts 9.jpg before 10.jpg. Python's hf/_vision.py has the same order.
+func ComparePictureNames(a, b string) int {
+	widened := func(number string) string { return strings.Repeat("0", max(0, 20-len(number))) + number }
+	return cmp.Or(strings.Compare(digits().ReplaceAllStringFunc(a, widened), digits().ReplaceAllStringFunc(b, widened)), strings.Compare(a, b))
 }

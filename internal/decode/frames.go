@@ -9,7 +9,7 @@ import (
 // and LeavesFlip, and sets what DecodeViews would but for the pixels.
 func (d *Decoder) BeginClip(origin Origin, row *Row, random *seeded.Rand) error {
 	d.drawings[0].Rand = *random
-	return d.draw(0, origin, row)
+	return d.draw(0, origin, Shape(origin.Upright()), row)
 }
 
 // RenderFrame runs those operations on a whole frame in RGB, which it may overwrite.

@@ -97,14 +97,21 @@ func FillOf(op *steps.Op, channels int) steps.Color {
 // pad is a crop that reaches outside the picture.
 func pad(dst, src []byte, op *steps.Op, channels int) {
 	box, fill := op.Box, FillOf(op, channels)
+	paint := func(pixels []byte) (count int) {
+		for done := copy(pixels, fill[:channels]); done < len(pixels); done *= 2 {
+			copy(pixels[done:], pixels[:done])
+		}
+		return len(pixels) / channels
+	}
 	for y := range box.Height {
 		out, row := dst[y*box.Width*channels:][:box.Width*channels], op.Padding.Source(box.Y+y, op.From.Height)
 		in := src[max(row, 0)*op.From.Width*channels:][:op.From.Width*channels]
 		for x := 0; x < box.Width; {
 			switch column := op.Padding.Source(box.X+x, op.From.Width); {
-			case row < 0 || column < 0:
-				copy(out[x*channels:], fill[:channels])
-				x++
+			case row < 0 || (column < 0 && box.X+x > 0):
+				x += paint(out[x*channels:])
+			case column < 0:
+				x += paint(out[:min(-box.X, box.Width)*channels])
 			case column == box.X+x:
 				x += copy(out[x*channels:], in[column*channels:]) / channels
 			default:

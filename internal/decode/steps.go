@@ -4,9 +4,11 @@ package decode
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/steps"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // Shape is the size of a decoded picture.
@@ -76,7 +78,7 @@ func (s *Steps) OriginOf(data []byte) (Origin, error) {
 	return header.Origin, err
 }
 
-// ShapeFor tells what shape a picture comes out in.
+// ShapeFor tells what shape a picture comes out in, or the largest where that depends on the draws.
 func (s *Steps) ShapeFor(origin Origin) (Shape, error) {
 	if err := picture.CheckSize(origin.Shape); err != nil {
 		return Shape{}, err
@@ -93,12 +95,44 @@ func (s *Steps) ShapeOf(data []byte) (Shape, error) {
 	return s.ShapeFor(origin)
 }
 
-func (s *Steps) checkShape(origin Origin, want Shape) error {
-	got, err := s.ShapeFor(origin)
-	if err == nil && got != want && !s.hasBucket {
-		return fmt.Errorf("the %s comes out as %v and others in its batch as %v; end the %[1]s steps with a crop, such as center-crop=224", s.Kind, got, want)
+// Members returns steps for each field of from=a+b, which must stay together in Views, or else the steps themselves.
+func (s *Steps) Members() (members []*Steps) {
+	for _, list := range s.List.Members() {
+		members = append(members, newSteps(list))
 	}
-	return err
+	return members
+}
+
+// Member is the place of the steps among their Members.
+func (s *Steps) Member() int { return max(0, slices.Index(s.Paired, s.Field)) }
+
+// DrawnShape is ShapeFor, with the draws that a decoder would make.
+func (s *Steps) DrawnShape(origin Origin, random seeded.Rand) (Shape, error) {
+	if !s.DrawsShape() {
+		return s.ShapeFor(origin)
+	}
+	drawn := drawing{Drawing: steps.Drawing{Rand: random}}
+	err := s.draw(&drawn, origin, Shape(origin.Upright()))
+	return drawn.Shape, err
+}
+
+// draw begins by scaling the picture to the frame, which is the size of the largest of a pair.
+func (s *Steps) draw(drawn *drawing, origin Origin, frame Shape) error {
+	if err := picture.CheckSize(origin.Shape); err != nil {
+		return err
+	}
+	drawn.Reset(Shape(origin.Upright()))
+	drawn.origin, drawn.fixed = origin, 0
+	if frame != drawn.Shape {
+		drawn.Resize(frame, steps.Bicubic)
+	}
+	if s.fixed != nil {
+		if err := s.fixed.Draw(&drawn.Drawing); err != nil {
+			return err
+		}
+		drawn.fixed = len(drawn.Ops)
+	}
+	return s.rest.Draw(&drawn.Drawing)
 }
 
 func (s *Steps) headerOf(file File) (picture.Header, error) {

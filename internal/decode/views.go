@@ -1,9 +1,13 @@
 package decode
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/codec/picture"
 	"github.com/shardctl/shardctl/internal/steps"
+	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
 // Views is all the lists of steps that run on each sample. It never changes, so goroutines may share it.
@@ -53,6 +57,55 @@ func (v *Views) Kept() []*Steps { return v.kept }
 
 // KeptOf is the place in Kept of the result that a view begins with, or -1.
 func (v *Views) KeptOf(view int) int { return v.keptOf[view] }
+
+// random gives the members of a pair the same draws.
+func (v *Views) random(view int, seed uint64) seeded.Rand {
+	view -= v.steps[view].Member()
+	if view > 0 {
+		return *seeded.New(seed, uint64(view))
+	}
+	return *seeded.New(seed)
+}
+
+// frameOf is the size of the largest picture of a view's pair, or else its own. An error comes with the field at fault.
+func (v *Views) frameOf(view int, rows []Row, own Origin) (frame Shape, field string, err error) {
+	s, upright := v.steps[view], Shape(own.Upright())
+	frame = upright
+	for member := range s.Paired {
+		file := rows[view-s.Member()+member].Picture
+		header, err := s.headerOf(file)
+		if err != nil {
+			return frame, file.Name, err
+		}
+		other := Shape(header.Upright())
+		if !haveOneRatio(upright, other) {
+			return frame, file.Name, fmt.Errorf("it is %v and %s is %v, so the two cannot line up", other, s.Field, upright)
+		}
+		if member == 0 || other.Width*other.Height > frame.Width*frame.Height {
+			frame = other
+		}
+	}
+	return frame, "", nil
+}
+
+// haveOneRatio allows for a pixel of rounding in each side of the smaller picture.
+func haveOneRatio(a, b Shape) bool {
+	difference := a.Width*b.Height - a.Height*b.Width
+	return max(difference, -difference) <= max(a.Width+a.Height, b.Width+b.Height)
+}
+
+// ShapeOf is the shape that DecodeViews would give a view, if its batch has no bucket. It reads the rows' Picture.
+func (v *Views) ShapeOf(view int, rows []Row, seed uint64) (shape Shape, field string, err error) {
+	s, file := v.steps[view], rows[view].Picture
+	header, err := s.headerOf(file)
+	if err == nil {
+		shape, field, err = v.frameOf(view, rows, header.Origin)
+	}
+	if err == nil {
+		shape, err = s.DrawnShape(Origin{Shape: picture.Shape(shape)}, v.random(view, seed))
+	}
+	return shape, cmp.Or(field, file.Name), err
+}
 
 // Cache keeps the results of Views.Kept for the sample that is being decoded.
 type Cache interface {
@@ -104,8 +157,8 @@ type Row struct {
 	// Plan is set by PlanViews.
 	Plan Plan
 
-	upright Shape
-	ops     []steps.Op
+	upright, frame Shape
+	ops            []steps.Op
 }
 
 // Geometry tells where the decoded view came from.

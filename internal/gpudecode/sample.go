@@ -187,7 +187,7 @@ func (s *Sample) filter(across, down task, in picture, inStride int, out picture
 // adjustments are the tasks that each operation in place consists of.
 var adjustments = map[steps.Kind][]taskKind{
 	steps.Brightness: {brightness}, steps.Contrast: {sumGreys, contrast}, steps.Saturation: {saturation}, steps.Hue: {hue},
-	steps.Posterize: {posterize}, steps.Solarize: {solarize}, steps.SolarizeAdd: {solarizeAdd},
+	steps.Posterize: {posterize}, steps.Solarize: {solarize}, steps.SolarizeAdd: {solarizeAdd}, steps.Permute: {permute},
 	steps.AutoContrast: {countLevels, stretchTable, lookUp}, steps.Equalize: {countLevels, equalizeTable, lookUp},
 }
 

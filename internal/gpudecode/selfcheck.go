@@ -20,7 +20,7 @@ const (
 var checkedSteps = []string{
 	"resize=48x40", "resize=48x40:filter=bicubic", "resize=48x40:filter=lanczos", "resize=48x40:filter=nearest", "resize=30,pad=48x40:fill=336699",
 	"center-crop=48x40,rotate=20:filter=bicubic,shear-x=0.2:filter=nearest", "center-crop=48x40,blur=1.5,sharpness=2",
-	"center-crop=48x40,brightness=1.2,contrast=0.6,saturation=1.5,hue=0.2,auto-contrast", "center-crop=48x40,equalize,solarize-add=30,solarize=200,posterize=4",
+	"center-crop=48x40,brightness=1.2,contrast=0.6,saturation=1.5,hue=0.2,auto-contrast", "center-crop=48x40,equalize,solarize-add=30,solarize=200,posterize=4,photometric-distort=0/0/0/0:each=1",
 }
 
 // checkedJPEG has smooth waves of each colour, in other directions.

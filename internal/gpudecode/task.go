@@ -32,6 +32,7 @@ const (
 	stretchTable
 	equalizeTable
 	lookUp
+	permute
 )
 
 // address is a place in the device's memory. Until its sample has been given room there, it may count from the start of

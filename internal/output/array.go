@@ -37,6 +37,7 @@ const (
 	NoLengths  Layout = 1 << iota // the first axis is no length, so without PadsAll all must have one shape
 	PadsAll                       // they may differ in any axis, and NAME.shapes has all of those
 	ViewsFirst                    // the first axis counts views, and comes before that of the samples
+	Joined                        // the samples' arrays are concatenated along their first axis
 )
 
 // LaidOut is a value that has a Layout.

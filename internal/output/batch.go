@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/supply"
@@ -37,6 +38,8 @@ type Batch struct {
 	// Arrays, unless nil, collects each item's values that are numbers.
 	Arrays  [][]NamedArray
 	Tensors []*Tensor
+	// Pending stands for the tensors of pictures that are added only once the batch is arranged.
+	Pending map[string]HostRows
 	// Damage is that of a chunk, even where every sample that this batch takes of it is sound.
 	Damage error
 	// Starved is how long the batch waited for bytes, and Arrived is when the last of those came.
@@ -180,13 +183,13 @@ func Require(sample *Sample, fields []string) error {
 	return nil
 }
 
-// Peek yields the sound samples one by one as they arrive, for a Begin that must see one. If their bytes cannot be had
+// Peek yields the sound samples and their rows, one by one as they arrive, for a Begin that must see one. If their bytes cannot be had
 // it just ends, and Await reports that.
-func (b *Batch) Peek() iter.Seq[*Sample] {
-	return func(yield func(*Sample) bool) {
+func (b *Batch) Peek() iter.Seq2[int, *Sample] {
+	return func(yield func(int, *Sample) bool) {
 		for row := 0; row < len(b.Items) && b.Await(row) == nil; row++ {
 			b.Load(row, row+1)
-			if b.preread = max(b.preread, row+1); b.Faults[row] == nil && !yield(&b.Samples[row]) {
+			if b.preread = max(b.preread, row+1); b.Faults[row] == nil && !yield(row, &b.Samples[row]) {
 				return
 			}
 		}
@@ -250,6 +253,23 @@ func (b *Batch) Add(t *Tensor) (err error) {
 	return nil
 }
 
+// AddShaped adds a tensor that need not have a row for each sample. Row(0) is all of it.
+func (b *Batch) AddShaped(name, dtype string, shape ...int) (*Tensor, error) {
+	t := &Tensor{Name: name, DType: dtype, RowShape: shape, RowBytes: fields.ItemSize(dtype), OwnRows: 1, IsWhole: true}
+	for _, length := range shape {
+		t.RowBytes *= length
+	}
+	return t, b.Add(t)
+}
+
+// HostRows are those of a tensor of pictures.
+func (b *Batch) HostRows(name string) HostRows {
+	if pending, isPending := b.Pending[name]; isPending {
+		return pending
+	}
+	return b.Tensor(name)
+}
+
 // Tensor returns the tensor of that name, or nil.
 func (b *Batch) Tensor(name string) *Tensor {
 	if i := slices.IndexFunc(b.Tensors, func(t *Tensor) bool { return t.Name == name }); i >= 0 {
@@ -278,18 +298,17 @@ func (b *Batch) AddWhole(name string, array Array) (err error) {
 	if earlier := b.Tensor(name); earlier != nil {
 		earlier.Name = ""
 	}
-	t := &Tensor{Name: name, DType: array.DType, RowShape: array.Shape, RowBytes: len(array.Data)}
+	var t *Tensor
 	if err = CheckArray(array); err == nil {
-		t.Buffer, err = b.Pool.get(t.RowBytes, true)
+		t, err = b.AddShaped(name, array.DType, array.Shape...)
 	}
 	if err == nil {
 		copy(t.Row(0), array.Data)
-		err = errors.Join(b.Add(t), t.Upload(1))
+		err = t.Upload(1)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	t.Shape = array.Shape
 	return nil
 }
 

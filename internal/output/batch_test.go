@@ -42,7 +42,7 @@ func TestRowsAndViewsFollowTheirSamples(t *testing.T) {
 		{"--", 0, true, "", ""},
 	} {
 		b, tensor := batchOf(t, c.letters)
-		b.Arrange(c.valid, c.dropsPadding)
+		b.Arrange(c.valid, c.dropsPadding, Fillers{}.Moved)
 		check.NoError(t, b.Upload())
 		keys := ""
 		for _, sample := range b.Samples {

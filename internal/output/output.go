@@ -45,10 +45,12 @@ type Filler struct {
 	// Check follows the last Row, and may find more bad samples. If their rows are then filled with other samples, it
 	// runs again. Its error fails the batch.
 	Check func() error
-	// Moved is told when a good sample takes the row of a bad one, between two calls of Check.
+	// Moved is told when a good sample takes another row: between two calls of Check, or before Arranged.
 	Moved func(to, from int)
 	// Finish runs once, after the last Check. Its error fails the batch.
 	Finish func() error
+	// Arranged follows when the batch's samples, with their padding, are in their last rows. Its error fails the batch.
+	Arranged func() error
 }
 
 // Fillers are those of a list of outputs.
@@ -76,6 +78,25 @@ func (fillers Fillers) Fill(w *Worker, row int) (err error) {
 	for _, filler := range fillers {
 		if err == nil && filler.Seal != nil {
 			err = filler.Seal(w, row)
+		}
+	}
+	return err
+}
+
+// Moved tells each filler.
+func (fillers Fillers) Moved(to, from int) {
+	for _, filler := range fillers {
+		if filler.Moved != nil {
+			filler.Moved(to, from)
+		}
+	}
+}
+
+// Arranged runs that of each filler, up to the first error.
+func (fillers Fillers) Arranged() (err error) {
+	for _, filler := range fillers {
+		if err == nil && filler.Arranged != nil {
+			err = filler.Arranged()
 		}
 	}
 	return err

@@ -16,8 +16,7 @@ func (b *Batch) CloseGaps(moved func(to, from int)) (good int) {
 			continue
 		}
 		if items[good] = b.Items[row]; good != row {
-			b.copyRow(good, row)
-			moved(good, row)
+			b.copyRow(good, row, moved)
 		}
 		if b.Arrays != nil {
 			b.Arrays[good] = b.Arrays[row]
@@ -46,10 +45,10 @@ func (b *Batch) IsDelivered(row int) bool { return b.Faults[row] == nil && !b.It
 
 // Arrange moves the good samples to the front, in their order. The first so many are valid, and the others padding. It
 // fills the batch up with copies of them, or else drops all the padding. With no good sample, the rows are blank.
-func (b *Batch) Arrange(valid int, dropsPadding bool) (good int) {
+func (b *Batch) Arrange(valid int, dropsPadding bool, moved func(to, from int)) (good int) {
 	for row := range b.Faults {
 		if b.IsDelivered(row) {
-			b.copyRow(good, row)
+			b.copyRow(good, row, moved)
 			good++
 		}
 	}
@@ -59,7 +58,7 @@ func (b *Batch) Arrange(valid int, dropsPadding bool) (good int) {
 	}
 	for row := good; row < rows; row++ {
 		if good > 0 {
-			b.copyRow(row, row%good)
+			b.copyRow(row, row%good, moved)
 		} else {
 			b.clearRow(row)
 		}
@@ -73,10 +72,11 @@ func (b *Batch) Arrange(valid int, dropsPadding bool) (good int) {
 	return good
 }
 
-func (b *Batch) copyRow(to, from int) {
+func (b *Batch) copyRow(to, from int, moved func(to, from int)) {
 	if to == from {
 		return
 	}
+	moved(to, from)
 	samples := b.Samples
 	samples[to] = samples[from]
 	samples[to].Fields, samples[to].Values = slices.Clone(samples[from].Fields), maps.Clone(samples[from].Values)

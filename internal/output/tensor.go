@@ -18,6 +18,8 @@ type Tensor struct {
 	Buffer *Buffer
 	// OwnRows, unless 0, is the number of rows of a tensor whose rows are not samples. Arrange leaves it alone.
 	OwnRows int
+	// IsWhole says that RowShape is the shape of the whole tensor, as for AddShaped.
+	IsWhole bool
 	// IsFixed says that every batch has the same RowShape, so that a buffer needs no room to spare.
 	IsFixed bool
 	// HostRow, for a tensor that stages may read, describes a row before any conversion. Its Data is nil.
@@ -35,6 +37,12 @@ type Tensor struct {
 // Row is the host memory of a sample's row.
 func (t *Tensor) Row(row int) []byte {
 	return t.Buffer.Host()[row*t.RowBytes:][:t.RowBytes:t.RowBytes]
+}
+
+// HostRows let a stage read and change each sample's pictures, before any conversion.
+type HostRows interface {
+	HostRowOf(row int) Array
+	SetHostRow(row int, pixels Array)
 }
 
 // HostRowOf is a sample's row before any conversion. With Views it has a first axis for them, and is a copy.
@@ -93,6 +101,9 @@ func (t *Tensor) Upload(rows int) (err error) {
 	t.Shape = append([]int{rows}, t.RowShape...)
 	if t.Views > 0 {
 		t.Shape = append([]int{t.Views}, t.Shape...)
+	}
+	if t.IsWhole {
+		t.Shape = t.RowShape
 	}
 	for place := rows; rows < t.rows && place < t.Views*rows; place++ { // close the gaps that dropped rows leave
 		t.move(place, t.Place(place/rows, place%rows))

@@ -90,8 +90,12 @@ func (p *Pipeline) finish(b *Batch) error {
 		}
 	}
 	b.countFaults()
-	if b.good = b.Arrange(valid, dropsPadding); b.IsFiller {
+	b.good = b.Arrange(valid, dropsPadding, b.fillers.Moved)
+	if b.IsFiller {
 		b.Damage = nil
+	}
+	if err := b.fillers.Arranged(); err != nil {
+		return err
 	}
 	return b.Upload()
 }

@@ -40,7 +40,7 @@ func (p *Pipeline) borrow(b *Batch) error {
 	}
 	candidates, stop := iter.Pull(p.candidates(b, keys))
 	defer stop()
-	from := b.CloseGaps(b.moved)
+	from := b.CloseGaps(b.fillers.Moved)
 	if b.IsFiller { // its one sample may be in any rank's batch
 		from = 0
 	}
@@ -60,15 +60,7 @@ func (p *Pipeline) borrow(b *Batch) error {
 		if err := b.check(p.ctx); err != nil {
 			return err
 		}
-		from = b.CloseGaps(b.moved)
-	}
-}
-
-func (b *Batch) moved(to, from int) {
-	for _, filler := range b.fillers {
-		if filler.Moved != nil {
-			filler.Moved(to, from)
-		}
+		from = b.CloseGaps(b.fillers.Moved)
 	}
 }
 

@@ -31,6 +31,7 @@ type Intake struct {
 
 	AddedColumns     *columns.Table // that were added to a source of shards, or nil
 	HasStatedSeconds bool           // some samples do
+	HasLists         bool           // so samples differ in their number of files
 
 	WholeDigest  *xxhash.Digest // of the entire source, by which parts know that they belong together
 	IndexedBytes int64          // the mean size of a sample if the source is shards with an index, and otherwise 0

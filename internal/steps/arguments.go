@@ -178,3 +178,22 @@ func parseSize(s *step, text string) error {
 }
 
 var size = argument{"", "224", parseSize}
+
+func checkFields(_ *step, text string) error {
+	fields := strings.Split(text, "+")
+	isRepeated := len(slices.Compact(slices.Sorted(slices.Values(fields)))) < len(fields)
+	if slices.Contains(fields, "") || isRepeated || (len(fields) > 1 && slices.Contains(fields, "*")) {
+		return errors.New("needs the name of a field, different names with + between them, or *")
+	}
+	return nil
+}
+
+func setFields(s *step, to *Settings) {
+	fields := strings.Split(s.word, "+")
+	to.Field, to.Paired, to.TakesAll = fields[0], nil, s.word == "*"
+	if to.TakesAll {
+		to.Field = ""
+	} else if len(fields) > 1 {
+		to.Paired = fields
+	}
+}

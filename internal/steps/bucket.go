@@ -80,7 +80,7 @@ func drawBucket(s *step, d *Drawing) {
 	frame := *s
 	frame.size, frame.rounding = cmp.Or(d.Bucket, s.size), roundDown+1
 	covering := frame.fit(d.Shape, frame.size, true)
-	d.add(Op{Kind: Resize, Box: Box{Shape: d.Shape}, To: covering, Filter: d.filter(s)})
+	d.Resize(covering, d.filter(s))
 	if s.side == centerCrop {
 		drawCenterCrop(&frame, d)
 	} else {

@@ -54,6 +54,24 @@ func drawJitter(s *step, d *Drawing) {
 	}
 }
 
+// drawDistortion is torchvision's RandomPhotometricDistort, in which contrast comes second or last.
+func drawDistortion(s *step, d *Drawing) {
+	order := [...]int{0, 1, 2, 3}
+	if d.happens(0.5) {
+		order = [...]int{0, 2, 3, 1}
+	}
+	for _, i := range order {
+		if d.happens(s.chanceOfEach) {
+			d.adjust(jitters[i].kind, d.uniform(s.jitter[i]))
+		}
+	}
+	if d.happens(s.chanceOfEach) {
+		channels := [...]int{0, 1, 2}
+		seeded.Shuffle(&d.Rand, channels[:])
+		d.adjust(Permute, float64(channels[0]|channels[1]<<2|channels[2]<<4))
+	}
+}
+
 var blurKernel = argument{"kernel", "9", func(s *step, text string) error {
 	if parseSize(s, text) != nil || s.size.Width%2 == 0 || s.size.Height%2 == 0 || max(s.size.Width, s.size.Height) > 255 {
 		return errors.New("needs an odd size from 1 to 255, as one number or WIDTHxHEIGHT")

@@ -10,6 +10,7 @@ import (
 const (
 	shortSide, longSide = 1, 2
 	roundDown           = 0
+	cropRoundsDown      = 2 // of center-crop's option
 )
 
 func ownSize(s *step, _ Shape) (Shape, error) { return s.size, nil }
@@ -52,22 +53,45 @@ var longestSide = argument{"max", "", func(s *step, text string) error {
 }}
 
 func drawResize(s *step, d *Drawing) {
-	to, _ := resizedShape(s, d.Shape) // it cannot fail
-	d.add(Op{Kind: Resize, Box: Box{Shape: d.Shape}, To: to, Filter: d.filter(s)})
+	to, _ := s.resultShape(s, d.Shape) // Draw has checked it
+	d.Resize(to, d.filter(s))
 }
 
-func (d *Drawing) crop(s *step, x, y int) {
-	d.add(Op{Kind: Crop, Box: Box{x, y, s.size}, To: s.size, Padding: s.padding, Fill: s.fill})
+// Resize scales the whole picture.
+func (d *Drawing) Resize(to Shape, filter Filter) {
+	d.add(Op{Kind: Resize, Box: Box{Shape: d.Shape}, To: to, Filter: filter})
+}
+
+func (d *Drawing) crop(s *step, x, y int) { d.cropTo(s, Box{x, y, s.size}) }
+
+// cropTo cuts before it pads with a colour, so that what is cut off need not be decoded.
+func (d *Drawing) cropTo(s *step, box Box) {
+	inner := Box{X: max(box.X, 0), Y: max(box.Y, 0)}
+	inner.Shape = Shape{min(box.X+box.Width, d.Shape.Width) - inner.X, min(box.Y+box.Height, d.Shape.Height) - inner.Y}
+	if s.padding == Constant && s.fill != (Color{}) && inner != box && inner.Shape != d.Shape && min(inner.Width, inner.Height) > 0 {
+		d.add(Op{Kind: Crop, Box: inner, To: inner.Shape})
+		box.X, box.Y = box.X-inner.X, box.Y-inner.Y
+	}
+	d.add(Op{Kind: Crop, Box: box, To: box.Shape, Padding: s.padding, Fill: s.fill})
+}
+
+func borderedShape(s *step, from Shape) (Shape, error) {
+	return Shape{from.Width + s.margins[0] + s.margins[2], from.Height + s.margins[1] + s.margins[3]}, nil
+}
+
+func drawBorder(s *step, d *Drawing) {
+	to, _ := borderedShape(s, d.Shape) // it cannot fail
+	d.cropTo(s, Box{-s.margins[0], -s.margins[1], to})
 }
 
 func drawCenterCrop(s *step, d *Drawing) {
-	d.crop(s, centered(d.Shape.Width, s.size.Width), centered(d.Shape.Height, s.size.Height))
+	d.crop(s, s.centered(d.Shape.Width, s.size.Width), s.centered(d.Shape.Height, s.size.Height))
 }
 
-// centered rounds as torchvision's CenterCrop does, also where it has to pad.
-func centered(length, size int) int {
-	if size > length {
-		return -((size - length) / 2)
+// centered rounds as torchvision's CenterCrop does, also where it has to pad, or else down as Hugging Face's processors do.
+func (s *step) centered(length, size int) int {
+	if size > length || s.rounding == cropRoundsDown {
+		return (length - size) / 2
 	}
 	return round(float64(length-size) / 2)
 }

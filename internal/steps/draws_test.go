@@ -120,7 +120,7 @@ func TestDrawsAreDistributedAsTheOriginals(t *testing.T) {
 		list, ours := mustParse(t, text), [][]call(nil)
 		for n := range uint64(2 * draws) {
 			d := Drawing{Shape: Shape{80, 60}, Rand: *seeded.New(n)}
-			list.Draw(&d)
+			check.NoError(t, list.Draw(&d))
 			ours = append(ours, callsOf(&d))
 		}
 		got, want := measures(ours), measures(originals[original])

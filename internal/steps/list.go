@@ -29,7 +29,10 @@ func (l *List) String() string {
 	addIf(l.IgnoresEXIF, "ignore-exif")
 	addIf(l.IgnoresAlpha, "ignore-alpha")
 	addIf(l.Background != white, fmt.Sprintf("background=%x", l.Background))
-	addIf(l.Field != "", "from="+l.Field)
+	addIf(l.Field != "" && l.Paired == nil, "from="+l.Field)
+	addIf(l.Paired != nil, "from="+strings.Join(l.Paired, "+"))
+	addIf(l.Paired != nil && l.Field != l.Paired[0], "for "+l.Field) // only Members gives such a list
+	addIf(l.TakesAll, "from=*")
 	addIf(l.MaskFill != 0, fmt.Sprint("mask-fill=", l.MaskFill))
 	for _, s := range l.steps {
 		addIf(s.name != "erase", s.text)
@@ -38,7 +41,23 @@ func (l *List) String() string {
 	for _, s := range l.steps {
 		addIf(s.name == "erase", s.text)
 	}
+	addIf(l.PadMultiple > 0, fmt.Sprint("pad=largest:multiple=", l.PadMultiple))
+	p := l.Patches
+	addIf(p.Side > 0, fmt.Sprintf("patches=%d:merge=%d:frames=%d:count=%d", p.Side, p.Merge, p.Frames, p.Count))
 	return strings.Join(items, ",")
+}
+
+// Members returns a list for each field of from=a+b, or else the list itself.
+func (l *List) Members() (members []*List) {
+	if l.Paired == nil {
+		return []*List{l}
+	}
+	for _, field := range l.Paired {
+		member := *l
+		member.Field = field
+		members = append(members, &member)
+	}
+	return members
 }
 
 func numbersOption(name string, values []float32) string {
@@ -48,22 +67,18 @@ func numbersOption(name string, values []float32) string {
 	return ":" + name + "=" + strings.ReplaceAll(strings.Trim(fmt.Sprint(values), "[]"), " ", "/")
 }
 
-// ShapeAfter is the shape that a picture comes out in, which no draw changes. It fails where a step cannot take the
-// picture, or would leave it past the limit.
+// ShapeAfter is the shape that a picture comes out in, or the largest where DrawsShape. It fails where a step cannot take
+// the picture, or would leave it past the limit.
 func (l *List) ShapeAfter(shape Shape) (_ Shape, err error) {
-	for i := range l.steps {
-		s := &l.steps[i]
-		if s.resultShape == nil {
-			continue
-		}
-		if shape, err = s.resultShape(s, shape); err != nil {
-			return shape, err
-		}
-		if shape.Width > maxPixels/shape.Height {
-			return shape, fmt.Errorf("a picture of %v is past the limit of %d pixels", shape, maxPixels)
-		}
+	for i := 0; i < len(l.steps) && err == nil; i++ {
+		shape, err = l.steps[i].shapeAfter(shape)
 	}
-	return shape, nil
+	return shape, err
+}
+
+// DrawsShape reports whether a picture's shape may depend on the draws.
+func (l *List) DrawsShape() bool {
+	return slices.ContainsFunc(l.steps, func(s step) bool { return s.drawsShape })
 }
 
 // FixedShape is the shape that every picture comes out in, if the steps set one.
@@ -73,7 +88,14 @@ func (l *List) FixedShape() (shape Shape, ok bool) {
 }
 
 func (l *List) fixedShape() (shape Shape, ok bool, err error) {
-	first := slices.IndexFunc(l.steps, func(s step) bool { return s.resultShape != nil && !s.keepsRatio() })
+	first := -1
+	for i := range l.steps {
+		if s := &l.steps[i]; s.drawsShape {
+			first = -1
+		} else if first < 0 && s.fixesShape() {
+			first = i
+		}
+	}
 	if first < 0 {
 		return Shape{}, false, nil
 	}
@@ -101,7 +123,7 @@ func (l *List) Split() (fixed, rest *List) {
 	if !slices.ContainsFunc(l.steps[:first], func(s step) bool { return s.resultShape != nil }) {
 		return nil, l
 	}
-	decoding := Settings{Field: l.Field, Channels: l.Channels, Background: l.Background, IgnoresAlpha: l.IgnoresAlpha, IgnoresEXIF: l.IgnoresEXIF}
+	decoding := Settings{Field: l.Field, Paired: l.Paired, Channels: l.Channels, Background: l.Background, IgnoresAlpha: l.IgnoresAlpha, IgnoresEXIF: l.IgnoresEXIF}
 	return &List{decoding, l.steps[:first]}, &List{l.Settings, l.steps[first:]}
 }
 
@@ -120,9 +142,13 @@ func (l *List) IsRandom() bool {
 	return slices.ContainsFunc(l.steps, func(s step) bool { return s.draws() })
 }
 
-// Draw adds the list's operations to a drawing, for a picture that ShapeAfter accepts.
-func (l *List) Draw(d *Drawing) {
+// Draw adds the list's operations to a drawing. It fails as ShapeAfter does.
+func (l *List) Draw(d *Drawing) error {
 	for i := range l.steps {
+		if _, err := l.steps[i].shapeAfter(d.Shape); err != nil {
+			return err
+		}
 		d.run(&l.steps[i])
 	}
+	return nil
 }

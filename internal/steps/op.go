@@ -84,6 +84,7 @@ const (
 	Solarize                 // inverts the levels from Amount up
 	SolarizeAdd              // adds Amount to the levels below 128
 	Blur                     // is a Gaussian with the deviation Amount, cut off at Kernel, and reflected at the edges
+	Permute                  // gives channel c the level of the channel that bits 2c and 2c+1 of Amount name
 )
 
 // Op is an operation with all of its random choices made.

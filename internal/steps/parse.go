@@ -58,6 +58,9 @@ func (l *List) check() error {
 	if l.Channels == 1 && (max(len(l.Mean), len(l.Std)) > 1 || slices.ContainsFunc(l.steps, hasThreeValues)) {
 		return errors.New("with the image step grey there is one channel, so normalize and erase take one number and not three")
 	}
+	if l.Patches.Side > 0 && (l.PadMultiple > 0 || l.MaxErasures() > 0) {
+		return errors.New("image step patches leaves no picture to pad or erase")
+	}
 	_, _, err := l.fixedShape()
 	return errors.Join(err, l.checkBucket())
 }
@@ -89,6 +92,9 @@ func parseNext(items *[]string) (step, error) {
 func parseStep(item string) (step, error) {
 	parts := strings.Split(item, ":")
 	name, value, hasValue := strings.Cut(parts[0], "=")
+	if parts[0] == padToLargest {
+		name, value, hasValue = padToLargest, "", false
+	}
 	at := slices.IndexFunc(table, func(d definition) bool { return d.name == name })
 	if at < 0 {
 		return step{}, unknownStep(item, name)

@@ -98,7 +98,7 @@ func TestShapes(t *testing.T) {
 
 func TestErasedValues(t *testing.T) {
 	d := Drawing{Shape: Shape{50, 50}}
-	mustParse(t, "erase:p=1,erase:p=1:value=random-color,erase:p=1:value=-2,erase:p=1:value=1/2/3").Draw(&d)
+	check.NoError(t, mustParse(t, "erase:p=1,erase:p=1:value=random-color,erase:p=1:value=-2,erase:p=1:value=1/2/3").Draw(&d))
 	var got []Erasure
 	for _, box := range d.Erasures {
 		got = append(got, Erasure{Value: box.Value, NoiseSeed: min(box.NoiseSeed, 1), IsOneColor: box.IsOneColor})
@@ -139,9 +139,10 @@ func FuzzParse(f *testing.F) {
 		}
 		check.Equal(t, mustParse(t, list.String()).String(), list.String())
 		d := Drawing{Shape: Shape{1 + int(width), 1 + int(height)}}
-		if want, err := list.ShapeAfter(d.Shape); err == nil {
-			list.Draw(&d)
-			check.Equal(t, d.Shape, want)
+		want, err := list.ShapeAfter(d.Shape)
+		drawErr := list.Draw(&d)
+		if _, isFixed := list.FixedShape(); !list.DrawsShape() || (isFixed && err == nil && drawErr == nil) {
+			check.True(t, (err == nil) == (drawErr == nil) && (err != nil || d.Shape == want), "%v (%v) is not %v (%v)", d.Shape, drawErr, want, err)
 		}
 		for _, op := range d.Ops {
 			check.True(t, op.Kind != Resize || op.Box.IsInside(op.From), "%+v reaches outside", op)

@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
@@ -14,8 +15,11 @@ type definition struct {
 	options []argument
 	// resultShape is nil for a step that keeps the shape. Such a step also takes the option p.
 	resultShape func(s *step, from Shape) (Shape, error)
-	isRandom    bool // whatever its arguments are
-	draw        func(s *step, d *Drawing)
+	// followsPicture says that the result's shape depends on the picture's. With drawsShape it depends on the draws too, and
+	// resultShape is the largest.
+	followsPicture, drawsShape bool
+	isRandom                   bool // whatever its arguments are
+	draw                       func(s *step, d *Drawing)
 	// set stands in for draw where the step is a setting of the whole list.
 	set func(s *step, to *Settings)
 }
@@ -31,7 +35,10 @@ type argument struct {
 
 // Settings is what a list says about decoding a picture, and about the tensor that it becomes.
 type Settings struct {
-	Field        string // that holds the picture; empty for the usual choice
+	Field string // that holds the picture; empty for the usual choice
+	// Paired lists the fields of from=a+b, of which Field is one. TakesAll stands for from=*.
+	Paired       []string
+	TakesAll     bool
 	Channels     int
 	Background   Color
 	IgnoresAlpha bool
@@ -39,7 +46,23 @@ type Settings struct {
 	MaskFill     byte
 	Normalizes   bool
 	Mean, Std    []float32 // normalize's own, one for all channels or one for each; nil where it was given none
+	// PadMultiple, unless 0, pads a batch's pictures to the largest, rounded up to a multiple of that.
+	PadMultiple int
+	Patches     Patches
 }
+
+// Patches says how a picture is cut into squares, each of which is a row of numbers.
+type Patches struct {
+	// Side is 0 for a picture that stays whole. Blocks of Merge by Merge patches come one after another.
+	Side, Merge int
+	// Frames, unless 0, lays a patch out by channel, and repeats each channel so often. Otherwise it goes by pixel.
+	Frames int
+	// Count, unless 0, pads each picture's patches to so many. Otherwise those of all pictures are concatenated.
+	Count int
+}
+
+// IsUneven reports whether the pictures of a batch may differ in size or number.
+func (s *Settings) IsUneven() bool { return s.TakesAll || s.PadMultiple > 0 || s.Patches.Side > 0 }
 
 // interval is a number, or a range to draw one from.
 type interval struct{ low, high float64 }
@@ -49,34 +72,50 @@ func (i interval) varies() bool { return i.low != i.high }
 // step is a definition with its arguments. It reads only those that it has.
 type step struct {
 	*definition
-	text     string // the usual spelling, which is part of the decoded cache's key
-	word     string // the value as it was given
-	chance   float64
-	strength interval
-	members  []step // of a step that governs those after it
+	text                 string // the usual spelling, which is part of the decoded cache's key
+	word                 string // the value as it was given
+	chance, chanceOfEach float64
+	strength             interval
+	members              []step // of a step that governs those after it
 
-	size           Shape
-	shapes         []Shape // of buckets
-	isOneNumber    bool    // the size was 224, and not 224x224
-	side, rounding int
-	longest        int
-	scale, ratio   interval
-	margins        [4]int // left, top, right, bottom
-	padsIfNeeded   bool
-	padding        Padding
-	filter         Filter
-	fill           Color
-	shift, shear   [2]interval
-	jitter         [4]interval
-	policy         timmPolicy
-	count          interval
-	bins           int
-	eraseWith      int
-	values, std    []float32
+	size               Shape
+	shapes             []Shape // of buckets
+	isOneNumber        bool    // the size was 224, and not 224x224
+	side, rounding     int
+	longest            int
+	scale, ratio       interval
+	margins            [4]int // left, top, right, bottom
+	padsIfNeeded       bool
+	padding            Padding
+	filter             Filter
+	fill               Color
+	shift, shear       [2]interval
+	jitter             [4]interval
+	policy             timmPolicy
+	count              interval
+	bins               int
+	eraseWith          int
+	values, std, sides []float32
+	multiple           int
+	patches            Patches
+}
+
+func (s *step) fixesShape() bool { return s.resultShape != nil && !s.followsPicture && !s.keepsRatio() }
+
+// shapeAfter fails where the step cannot take the picture, or would leave it past the limit.
+func (s *step) shapeAfter(shape Shape) (Shape, error) {
+	if s.resultShape == nil {
+		return shape, nil
+	}
+	shape, err := s.resultShape(s, shape)
+	if err == nil && shape.Width > maxPixels/shape.Height {
+		err = fmt.Errorf("a picture of %v is past the limit of %d pixels", shape, maxPixels)
+	}
+	return shape, err
 }
 
 func (s *step) draws() bool {
-	return s.isRandom || (s.chance > 0 && s.chance < 1) || s.strength.varies() || s.filter == randomFilter ||
+	return s.isRandom || (s.chance > 0 && s.chance < 1) || (s.strength.varies() && s.resultShape == nil) || s.filter == randomFilter ||
 		slices.ContainsFunc(s.members, func(member step) bool { return member.draws() })
 }
 

@@ -1,7 +1,5 @@
 package steps
 
-import "errors"
-
 var (
 	black       = color("fill", "000000")
 	padMode     = choice("pad-mode", "constant", func(s *step) *Padding { return &s.padding }, "constant", "edge", "reflect", "symmetric")
@@ -18,10 +16,25 @@ var table = []definition{
 	{name: "random-resized-crop", value: size, resultShape: ownSize, isRandom: true, draw: drawRandomResizedCrop, options: []argument{
 		scale("0.08..1", factors), ratio("0.75..1.3333333333333333"), resizeFilter,
 	}},
-	{name: "center-crop", value: size, resultShape: ownSize, draw: drawCenterCrop, options: []argument{black, padMode}},
+	{name: "center-crop", value: size, resultShape: ownSize, draw: drawCenterCrop, options: []argument{
+		black, padMode, choice("round", "nearest", func(s *step) *int { return &s.rounding }, "", "nearest", "down"),
+	}},
 	{name: "pad", value: size, resultShape: ownSize, draw: drawCenterCrop, options: []argument{black, padMode}},
 	{name: "random-crop", value: size, resultShape: randomCropShape, isRandom: true, draw: drawRandomCrop, options: []argument{margins, padIfNeeded, black, padMode}},
 	{name: "bucket", value: size, resultShape: ownSize, isRandom: true, draw: drawBucket, options: bucketOptions},
+	{name: "border", value: argument{"", "4", margins.parse}, resultShape: borderedShape, followsPicture: true, draw: drawBorder, options: []argument{black, padMode}},
+	{name: "resize-area", value: strength("3136..1003520", wholeNumbers(1, maxPixels)), resultShape: shapeOfArea, followsPicture: true, draw: drawResize, options: []argument{
+		multiple("multiple", "28"), resizeFilter,
+	}},
+	{name: "resize-patches", value: number("256", wholeNumbers(1, 1<<20)), resultShape: shapeOfPatches, followsPicture: true, draw: drawResize, options: []argument{
+		multiple("patch", "16"), resizeFilter,
+	}},
+	drawnResize("scale-jitter", size, jitteredShape, scale("0.1..2", limits{low: 0.001, high: 100})),
+	drawnResize("random-resize", argument{"", "480..800", parseSideRange}, randomlyResizedShape),
+	drawnResize("random-shortest-size", argument{"", "480/640/800", parseSides}, shortestSizeShape, single("max", "", wholeNumbers(1, maxSide), func(s *step) *int { return &s.longest })),
+	{name: "zoom-out", value: strength("1..4", limits{low: 1, high: 100}), resultShape: largestZoom, followsPicture: true, drawsShape: true, isRandom: true, draw: drawZoomOut, options: []argument{
+		chance("0.5"), black,
+	}},
 	{name: "flip", draw: drawOp(Flip), options: []argument{chance("0.5")}},
 	{name: "vertical-flip", draw: drawOp(VerticalFlip), options: []argument{chance("0.5")}},
 
@@ -48,6 +61,9 @@ var table = []definition{
 	{name: "solarize", value: strength("128", limits{high: 256}), draw: drawOp(Solarize)},
 	{name: "solarize-add", value: strength("64", wholeNumbers(0, 128)), draw: drawWholeOp(SolarizeAdd)},
 	{name: "color-jitter", value: jitterAmounts, isRandom: true, draw: drawJitter},
+	{name: "photometric-distort", value: argument{"", "0.125/0.5/0.5/0.05", jitterAmounts.parse}, isRandom: true, draw: drawDistortion, options: []argument{
+		single("each", "0.5", shares, func(s *step) *float64 { return &s.chanceOfEach }),
+	}},
 	{name: "blur", value: strength("0.1..2", limits{low: 0.001, high: 1000}), draw: drawBlur, options: []argument{blurKernel}},
 
 	{name: "rand-augment", value: argument{"", "m9-mstd0.5-inc1", parsePolicy}, isRandom: true, draw: drawTimmRandAugment, options: []argument{
@@ -71,12 +87,9 @@ var table = []definition{
 	{name: "ignore-alpha", set: func(_ *step, to *Settings) { to.IgnoresAlpha = true }},
 	{name: "background", value: color("", "000000"), set: func(s *step, to *Settings) { to.Background = s.fill }},
 	{name: "mask-fill", value: number("255", wholeNumbers(0, 255)), set: func(s *step, to *Settings) { to.MaskFill = byte(s.strength.low) }},
-	{name: "from", set: func(s *step, to *Settings) { to.Field = s.word }, value: argument{"", "left.jpg", func(_ *step, text string) error {
-		if text == "" {
-			return errors.New("needs the name of a field")
-		}
-		return nil
-	}}},
+	{name: "from", value: argument{"", "left.jpg", checkFields}, set: setFields},
+	{name: padToLargest, set: func(s *step, to *Settings) { to.PadMultiple = s.multiple }, options: []argument{multiple("multiple", "1")}},
+	{name: "patches", value: number("16", wholeNumbers(1, 256)), set: setPatches, options: patchOptions},
 	{name: "normalize", set: func(s *step, to *Settings) { to.Normalizes, to.Mean, to.Std = true, s.values, s.std }, options: []argument{
 		{"mean", "", func(s *step, text string) (err error) {
 			s.values, err = anyNumber.list(text, 1, 3)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _wire
+from . import _processors, _wire
 from ._arrays import as_array
 from ._native import Error
 
@@ -52,6 +52,14 @@ def run_on_picture(name: str, chain: Sequence[Callable[[Any], Any]], pixels: Any
 
     nested = Nested(_map_leaves(result, add))
     return {**values, name: _wire.of_object(nested)}
+
+
+def run_processor(processor: Any, pixels: Any, dtype: str | None) -> dict[str, Any]:
+    results = _processors.run(processor, [importlib.import_module("PIL.Image").fromarray(pixels)])
+    return {
+        name: _wire.Array(_converted(array, dtype, scales_bytes=False), _wire.CONCATENATED)
+        for name, array in results.items()
+    }
 
 
 def _array_of(value: Any) -> Any:

@@ -98,7 +98,7 @@ def _entries(result: Any, function: str) -> list[tuple[str, Any]]:
 def _of_transform(name: str, value: Any, pictures: Pictures, is_batched: bool) -> Any:
     """Whether a result becomes a tensor goes by its type alone, so that it is the same in every batch."""
     kind = type(value)
-    if kind in (str, bytes, float, bool) or (kind is int and value in _INT64):
+    if kind is _wire.Array or kind in (str, bytes, float, bool) or (kind is int and value in _INT64):
         return value
     array = as_array(value) if is_batched and (is_array(value) or is_number(value)) else None
     return _wire.of_object(value) if array is None else _wire.Array(array, pictures.layout_of(name, array.ndim))

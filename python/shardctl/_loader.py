@@ -72,6 +72,7 @@ class Loader(Preparable):
         fields: The fields to deliver, which each sample must have. By default it is all that it has.
         image: The steps that decode each picture into the tensor "image", such as "resize=256,center-crop=224".
             A transform of torchvision, timm or open_clip is turned into steps; any other function runs in processes.
+            So is an image processor of transformers, whose keys the batch then has.
             A dict makes a tensor of each name from one decode. A list in it gives that tensor a first axis of views.
         geometry: Adds "image.geometry" and "image.matrix", which say where in the picture the pixels came from.
         mask: A field that follows the picture's crops and flips into the tensor "mask".

@@ -1,5 +1,6 @@
 """The argument image=: which pictures Go makes alone, which end in Python, and how each comes into a batch."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,16 +8,22 @@ import numpy as np
 
 from . import _wire
 from ._arrays import Arrays
-from ._callables import Nested, run_on_picture
+from ._callables import Nested, run_on_picture, run_processor
 from ._native import Error, log
 from ._options import dtype_name
-from ._translate import Translation, is_chain, translate, video_steps
+from ._translate import is_chain, translate, video_steps
+from ._translation import Translation
 
 Recipe = str | Callable[[Any], Any]  # steps, or a transform
 Image = Recipe | Sequence[Recipe] | Mapping[str, Recipe | Sequence[Recipe]]
 
 _NEED_STEPS = ("mask", "geometry", "mean", "std")
 _PICTURE = _wire.NO_LENGTHS | _wire.PADS_ALL
+
+
+def _step_in(steps: str, start: str) -> str:
+    """The step that begins so, or ""."""
+    return next((step for step in re.split(r"\s*,\s*", steps.strip()) if step.startswith(start)), "")
 
 
 class _Tensor(NamedTuple):
@@ -27,6 +34,10 @@ class _Tensor(NamedTuple):
     layout: int  # for when a transform returns it
 
 
+def _key_of(view: str, key: str) -> str:
+    return key if view == "image" else f"{view}.{key}"
+
+
 class Pictures:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         image, video = settings.get("image"), settings.get("video")
@@ -34,11 +45,15 @@ class Pictures:
         self.views: list[dict[str, Any]] = []  # for reader.Options
         self.in_python: dict[str, Translation] = {}
         self._stacked: list[str] = []
+        self._presented: dict[str, Translation] = {}  # those whose library has a form of its own
+        self._layouts: dict[str, int] = {}  # of the keys of image processors
         self._has_transforms = isinstance(video, list | tuple) and any(map(callable, video))
         self._members: dict[str, list[str]] = {}  # of the lists that are stacked here, as Go makes only a part of them
         for name, recipes in image.items() if isinstance(image, Mapping) else [("image", image)] if image else []:
             self._add(name, recipes)
+        self._steps = {view["Name"]: view["Steps"][0] for view in self.views if view["Steps"]}
         self._made_by_go = [view["Name"] for view in self.views] + (["video"] if self._video else [])
+        self._with_channels = [name for name in self._made_by_go if not _step_in(self._steps.get(name, ""), "patches=")]
         self._channels_first = settings.get("channels_first")
         if self._channels_first is None:  # code that was written for a DataLoader's batches may call view() on them
             self._channels_first = self._has_transforms
@@ -51,16 +66,22 @@ class Pictures:
         is_list = isinstance(recipes, list | tuple)
         listed = recipes if is_list else [recipes]
         for recipe in listed:
-            if not isinstance(recipe, str) and (not callable(recipe) or isinstance(recipe, type)):
+            if not isinstance(recipe, str | Translation) and (not callable(recipe) or isinstance(recipe, type)):
                 raise ValueError(
                     f'{"image" if name == "image" else f"the view {name!r}"} must be steps such as "center-crop=224", '
                     f"a transform, or a list of them, and has {recipe!r:.60}"
                 )
         if is_chain(listed):
             raise ValueError("a list in image holds several views of a picture: chain transforms with Compose instead")
-        self._has_transforms |= any(map(callable, listed))
+        self._has_transforms |= not all(isinstance(recipe, str) for recipe in listed)
         translations = [translate(recipe) for recipe in listed]
-        self._stacked += [name] if is_list else []
+        if is_list or any("+" in _step_in(each.steps, "from=") for each in translations):
+            self._stacked.append(name)
+        if any(each.present or each.layouts for each in translations):
+            if is_list:
+                raise ValueError("an image processor or Patchify makes several tensors, so give it a name and no list")
+            self._presented[name] = translations[0]
+            self._layouts |= {_key_of(name, key): layout for key, layout in translations[0].layouts.items()}
         if not any(translation.rest for translation in translations):
             self.views.append({"Name": name, "Steps": [each.steps for each in translations], "Stacked": is_list})
             return
@@ -76,12 +97,19 @@ class Pictures:
         tensors = {}
         for name in {*self._made_by_go, *self.in_python, *self._members}:
             views, frames = name in self._stacked, name == "video" and bool(self._video)
-            tensors[name] = _Tensor(3 + views + frames, views, _PICTURE)
+            patches, takes_all = (_step_in(self._steps.get(name, ""), start) for start in ("patches=", "from=*"))
+            each = _wire.CONCATENATED if takes_all else _wire.NO_LENGTHS  # how a picture's numbers are batched
+            lead = views + bool(takes_all)
+            tensors[name] = _Tensor(3 + lead + frames, views, each | _PICTURE)
+            if patches:
+                is_counted = bool(re.search(r":count=0*[1-9]", patches))
+                tensors[name] = _Tensor(2 + lead, views, each) if is_counted else _Tensor(2, False, _wire.CONCATENATED)
+            tensors[f"{name}.sizes"] = _Tensor(1 + lead, views, each)
             if settings.get("mask"):
                 tensors["mask" if name == "image" else f"{name}.mask"] = _Tensor(2 + views, views, _PICTURE)
             if settings.get("geometry"):
-                tensors[f"{name}.geometry"] = _Tensor(1 + views, views, _wire.NO_LENGTHS)
-                tensors[f"{name}.matrix"] = _Tensor(2 + views, views, _wire.NO_LENGTHS)
+                tensors[f"{name}.geometry"] = _Tensor(1 + lead, views, each)
+                tensors[f"{name}.matrix"] = _Tensor(2 + lead, views, each)
         return tensors | ({"video.frames": _Tensor(1, False, _wire.NO_LENGTHS)} if self._video else {})
 
     def _refuse_what_needs_steps(self, settings: Mapping[str, Any]) -> None:
@@ -112,26 +140,36 @@ class Pictures:
         return any("bucket=" in steps for steps in [*pictures, self._video or ""])
 
     def finish_in_python(self, name: str, pixels: Any, _seed: int) -> dict[str, Any]:
-        return run_on_picture(name, self.in_python[name].rest, pixels, self._dtype)
+        translation = self.in_python[name]
+        if translation.layouts:
+            results = run_processor(translation.rest[0], pixels, self._dtype)
+            return {_key_of(name, key): value for key, value in results.items()}
+        return run_on_picture(name, translation.rest, pixels, self._dtype)
 
     def layout_of(self, name: str, axes: int) -> int:
         """How a transform's result is batched. What the steps have made keeps its usual form."""
         made = self._tensors.get(name)
-        if made and made.axes == axes:
+        if name in self._layouts and axes:
+            return self._layouts[name]
+        if made and made.axes == axes and not (made.has_views and made.layout & _wire.JOINED):
             return made.layout | (_wire.VIEWS_FIRST if made.has_views else 0)
         return _PICTURE if name == "image" and axes > 1 else _wire.PADS_ALL
 
     def as_sample(self, values: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
         """Makes the pictures among a sample's values what they would be in a batch."""
-        for name in self._tensors.keys() & values.keys():
+        for name in (self._tensors.keys() | self._layouts.keys()) & values.keys():
             values[name] = arrays.adopt(values[name])
         return self.complete(values, arrays) if self._tensors else values
 
     def complete(self, values: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
         """Gives the tensors of a batch or a sample their order of axes, and joins those that Go has sent in parts."""
-        for name in () if self._channels_first else self._made_by_go:
+        for name in () if self._channels_first else self._with_channels:
             if name in values:
                 values[name] = arrays.channels_first(values[name])
+        for name, translation in self._presented.items():
+            if translation.present and name in values:
+                made = translation.present(values.pop(name), values.pop(f"{name}.sizes", None))
+                values |= {_key_of(name, key): made[key] for key in translation.layouts} or {name: made}
         for name in self.in_python:
             if nested := Nested.of(values.get(name)):
                 values[name] = nested.fill(lambda part: arrays.adopt(values.pop(part)))

@@ -3,25 +3,24 @@
 Nothing here imports those libraries. A transform is known by the module and name of the class that has its behaviour.
 """
 
+import functools
 import math
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
+
+from . import _processors
+from ._translation import Translation, as_timm_patches, normalize_step, number, numbers
 
 _AS_PILLOW_DECODES = ["ignore-exif", "ignore-alpha"]  # Image.open(file).convert("RGB")
 
 
-class Translation(NamedTuple):
-    steps: str
-    rest: Sequence[Callable[[Any], Any]] = ()  # to run in turn on the steps' result, as a PIL image
-    obstacle: str = ""  # the first transform that has no step, and why
-
-
 def steps(transform: Callable[[Any], Any]) -> str:
-    """Returns the image steps that do what a transform of torchvision, timm or open_clip does.
+    """Returns the image steps that do what a transform of torchvision, timm or open_clip, or an image processor, does.
 
     The string suits Loader's image=, `shardctl read --image` and `shardctl view --image`.
 
@@ -49,17 +48,23 @@ def video_steps(video: Any) -> str | None:
     return ",".join(each.steps for each in translations)
 
 
-def translate(transform: Callable[[Any], Any] | str) -> Translation:
-    if isinstance(transform, str):
-        return Translation(transform)
+def translate(transform: Callable[[Any], Any] | str | Translation) -> Translation:
+    if isinstance(transform, str | Translation):
+        return Translation(transform) if isinstance(transform, str) else transform
+    if processor := _processors.image_processor_of(transform):
+        return _processors.translate(processor)
     picture, parts = _Picture(), list(_flattened([transform]))
-    for number, part in enumerate(parts):
+    for place, part in enumerate(parts):
         try:
             _add(part, picture)
         except _NoStep as reason:
-            return Translation(",".join(picture.steps), [*picture.finishers, *parts[number:]], str(reason))
+            return Translation(",".join(picture.steps), [*picture.finishers, *parts[place:]], str(reason))
     if picture.form == "floats":
-        picture.steps.append(f"normalize:mean={_numbers(picture.mean)}:std={_numbers(picture.std)}")
+        picture.steps.append(normalize_step(picture.mean, picture.std))
+    if picture.is_cut:
+        side, count = picture.patches
+        steps = ",".join([*picture.steps, f"patches={side}:count={count}"])
+        return Translation(steps, present=functools.partial(as_timm_patches, side))
     return Translation(",".join(picture.steps + picture.erasures))
 
 
@@ -90,6 +95,9 @@ class _Picture:
     mean: Any = 0.0  # floats are (level / 255 - mean) / std
     std: Any = 1.0
     erasures: list[str] = field(default_factory=list)
+    patches: tuple[int, int] = (0, 0)  # their side and most number, after a resize for NaFlex
+    is_cut: bool = False  # into those
+    is_tv_tensor: bool = False
     # The transforms that convert, normalize and erase. Python runs them itself if it has to run a later one.
     finishers: list[Callable[[Any], Any]] = field(default_factory=list)
 
@@ -145,6 +153,7 @@ def _flattened(transforms: Iterable[Any]) -> Iterator[Any]:
 def _add(transform: Any, picture: _Picture) -> None:
     kind = _kind(transform)
     try:
+        _require(not picture.is_cut, "after Patchify")
         if kind in _FINISHERS:
             _FINISHERS[kind](transform, picture)
             picture.finishers.append(transform)
@@ -182,18 +191,9 @@ def _translates(names: str, table: dict[str, Any] = _STEPS, only_moves: bool = F
 # Writing arguments.
 
 
-def _number(value: Any) -> str:
-    return np.format_float_positional(float(value), 12, fractional=False, trim="-")
-
-
-def _numbers(values: Any) -> str:
-    texts = [_number(np.format_float_positional(value)) for value in np.asarray(values, np.float32).flat]
-    return "/".join(texts[:1] if len(set(texts)) == 1 else texts)
-
-
 def _range(ends: Sequence[Any]) -> str:
     _require(ends[0] <= ends[-1], "with a range that runs backwards")
-    return "..".join(dict.fromkeys(map(_number, ends)))
+    return "..".join(dict.fromkeys(map(number, ends)))
 
 
 def _size(size: Any, as_square: bool = False) -> str:
@@ -241,7 +241,17 @@ def _warp_filter(interpolation: Any, picture: _Picture) -> str:
 
 
 def _fill(fill: Any, picture: _Picture) -> str | None:
-    _require(not isinstance(fill, dict), "with a dict as its fill")
+    if isinstance(fill, dict):  # which goes by the picture's type
+        own = (
+            "PIL.Image"
+            if picture.form == "pillow"
+            else "torchvision.tv_tensors._image"
+            if picture.is_tv_tensor
+            else "torch"
+        )
+        fills = (value for kind, value in fill.items() if getattr(kind, "__module__", "") == own)
+        fill = next(fills, fill.get("others", "none"))
+        _require(not isinstance(fill, str), "whose dict of fills has none for the picture")
     levels = [int(level) for level in np.ravel(0 if fill is None else fill)]
     _require(len(levels) in (1, picture.channels) and min(levels) >= 0 and max(levels) <= 255, f"with the fill {fill}")
     if picture.form == "floats":
@@ -298,14 +308,55 @@ def _random_crop(transform: Any, picture: _Picture) -> list[str]:
     # The first version pads twice over, and the second time mirrors what the first has added.
     pads_twice = any(margins) and transform.pad_if_needed and _kind(transform) == "v1.RandomCrop"
     _require(not pads_twice or transform.padding_mode in ("constant", "edge"), "that mirrors its padding twice")
-    options = {"pad": _unless("0", _numbers(margins)), "pad_if_needed": "true" if transform.pad_if_needed else None}
+    options = {"pad": _unless("0", numbers(margins)), "pad_if_needed": "true" if transform.pad_if_needed else None}
     return [_step(f"random-crop={_size(transform.size)}", **options, **_padding(transform, picture))]
+
+
+@_translates("Pad", only_moves=True)
+def _pad(transform: Any, picture: _Picture) -> list[str]:
+    _require(np.min(transform.padding) >= 0, "with negative padding")
+    return [_step(f"border={numbers(transform.padding)}", **_padding(transform, picture))]
+
+
+@_translates("v2.ScaleJitter", only_moves=True)
+def _scale_jitter(transform: Any, picture: _Picture) -> list[str]:
+    scale, filter = _unless("0.1..2", _range(transform.scale_range)), _resize_filter(transform, picture)
+    return [
+        _step(f"scale-jitter={_size(transform.target_size[::-1])}", scale=scale, filter=filter)
+    ]  # its width is first
+
+
+@_translates("v2.RandomShortestSize", only_moves=True)
+def _random_shortest_size(transform: Any, picture: _Picture) -> list[str]:
+    sides, filter = "/".join(map(str, transform.min_size)), _resize_filter(transform, picture)
+    return [_step(f"random-shortest-size={sides}", max=transform.max_size, filter=filter)]
+
+
+@_translates("v2.RandomResize", only_moves=True)
+def _random_resize(transform: Any, picture: _Picture) -> list[str]:
+    sides = _range([transform.min_size, transform.max_size - 1])
+    return [_step(f"random-resize={sides}", filter=_resize_filter(transform, picture))]
+
+
+@_translates("v2.RandomZoomOut", only_moves=True)
+def _zoom_out(transform: Any, picture: _Picture) -> list[str]:
+    chance = _unless("0.5", number(transform.p))
+    return [_step(f"zoom-out={_range(transform.side_range)}", p=chance, fill=_fill(transform.fill, picture))]
+
+
+@_translates("timm.ResizeToSequence", only_moves=True)
+def _resize_to_sequence(transform: Any, picture: _Picture) -> list[str]:
+    sides = set(np.ravel(transform.patch_size).tolist())
+    _require(len(sides) == 1 and transform.divisible_by_patch and not transform.max_ratio, "with these settings")
+    picture.patches = sides.pop(), transform.max_seq_len
+    filter = _resize_filter(transform, picture)
+    return [_step(f"resize-patches={transform.max_seq_len}", patch=picture.patches[0], filter=filter)]
 
 
 @_translates("RandomHorizontalFlip RandomVerticalFlip", only_moves=True)
 def _flip(transform: Any, _: _Picture) -> list[str]:
     name = "flip" if "Horizontal" in _kind(transform) else "vertical-flip"
-    return [_step(name, p=_unless("0.5", _number(transform.p)))]
+    return [_step(name, p=_unless("0.5", number(transform.p)))]
 
 
 # Warps.
@@ -326,7 +377,7 @@ def _rotation(transform: Any, picture: _Picture) -> list[str]:
 def _affine(transform: Any, picture: _Picture) -> list[str]:
     shear = transform.shear and [*transform.shear, 0, 0][:4]
     options = {
-        "translate": transform.translate and "/".join(map(_number, transform.translate)),
+        "translate": transform.translate and "/".join(map(number, transform.translate)),
         "scale": transform.scale and _range(transform.scale),
         "shear": shear and f"{_both_ends(shear[:2])}/{_both_ends(shear[2:])}",
     }
@@ -356,14 +407,20 @@ _RECOLORINGS = {
 @_translates(" ".join(_RECOLORINGS))
 def _recolor(transform: Any, _: _Picture) -> list[str]:
     name, argument = _RECOLORINGS[_class_of(transform).__name__]
-    value = f"={_number(getattr(transform, argument))}" if argument else ""
-    return [_step(name + value, p=_unless("1", _number(transform.p)))]
+    value = f"={number(getattr(transform, argument))}" if argument else ""
+    return [_step(name + value, p=_unless("1", number(transform.p)))]
 
 
 @_translates("ColorJitter")
 def _color_jitter(transform: Any, _: _Picture) -> list[str]:
     parts = (transform.brightness, transform.contrast, transform.saturation, transform.hue)
     return ["color-jitter=" + "/".join(_both_ends(part) if part else "0" for part in parts)]
+
+
+@_translates("v2.RandomPhotometricDistort")
+def _photometric_distort(transform: Any, _: _Picture) -> list[str]:
+    parts = (transform.brightness, transform.contrast, transform.saturation, transform.hue)
+    return [_step("photometric-distort=" + "/".join(map(_both_ends, parts)), each=_unless("0.5", number(transform.p)))]
 
 
 @_translates("GaussianBlur")
@@ -418,17 +475,20 @@ def _timm_rand_augment(transform: Any, picture: _Picture) -> list[str]:
     known = ("inc1", "inc0", "tweights")
     matches = [name for name in known if choices(timm.rand_augment_transform(f"rand-{name}", {})) == choices(transform)]
     _require(matches, "with this choice of operations")
-    numbers = {
+    amounts = {
         "m": first.magnitude,
         "mstd": min(first.magnitude_std, 101) or None,  # timm reads more than 100 as infinite
         "mmax": first.magnitude_max or None,
         "n": None if transform.num_layers == 2 else transform.num_layers,
         "p": None if first.prob == 0.5 else first.prob,
     }
-    settings = "-".join([*(key + _number(value) for key, value in numbers.items() if value is not None), matches[0]])
+    settings = "-".join([*(key + number(value) for key, value in amounts.items() if value is not None), matches[0]])
     filter, fill = _warp_filter(first.kwargs["resample"], picture), _fill(first.kwargs["fillcolor"], picture)
     _require(np.size(first.kwargs["fillcolor"]) == picture.channels, "with one number as its fill")  # red, to Pillow
     return [_step(f"rand-augment={settings}", filter=filter, fill=fill or "000000")]
+
+
+_SHAPING = re.compile(r"grey|border|zoom-out|scale-jitter|[\w-]*(resize|crop|shortest-size)")
 
 
 def _member(transforms: Iterable[Any], picture: _Picture, chance: float = 1) -> list[str]:
@@ -440,7 +500,7 @@ def _member(transforms: Iterable[Any], picture: _Picture, chance: float = 1) -> 
             _add(transform, inner)
         except _NoStep as reason:
             raise _NoStep(f"for what it holds: {reason}") from None
-        shaping = [step for step in inner.steps if step.startswith(("resize", "grey")) or "crop=" in step]
+        shaping = [step for step in inner.steps if _SHAPING.match(step)]
         _require(not shaping and not inner.finishers, "for a member that changes the picture's shape or type")
         members += [inner.steps] if inner.steps else []
     if not members:
@@ -448,8 +508,8 @@ def _member(transforms: Iterable[Any], picture: _Picture, chance: float = 1) -> 
     if len(members) == 1 and chance == 1:
         return members[0]
     if len(members) == 1 and ":p=" not in members[0][0] and not members[0][0].endswith("flip"):
-        return [_step(members[0][0], p=_number(chance)), *members[0][1:]]
-    return [_step(f"random-apply={len(members)}", p=_number(chance)), *(step for each in members for step in each)]
+        return [_step(members[0][0], p=number(chance)), *members[0][1:]]
+    return [_step(f"random-apply={len(members)}", p=number(chance)), *(step for each in members for step in each)]
 
 
 @_translates("RandomApply")
@@ -476,6 +536,7 @@ def _random_choice(transform: Any, picture: _Picture) -> list[str]:
 def _to_bytes(transform: Any, picture: _Picture) -> None:
     if picture.form == "pillow" and _kind(transform) != "v2.ToPureTensor":
         picture.form = "bytes"
+    picture.is_tv_tensor = _kind(transform) == "v2.ToImage"
 
 
 @_translates("ToTensor timm.MaybeToTensor open_clip.MaybeToTensor", _FINISHERS)
@@ -498,7 +559,7 @@ def _to_dtype(transform: Any, picture: _Picture) -> None:
 def _normalize(transform: Any, picture: _Picture) -> None:
     _require(picture.form == "floats", "on anything but floats")
     _require(not picture.erasures, "after erasing")
-    mean, std = (np.ravel(np.asarray(numbers, np.float64)) for numbers in (transform.mean, transform.std))
+    mean, std = (np.ravel(np.asarray(each, np.float64)) for each in (transform.mean, transform.std))
     _require({len(mean), len(std)} <= {1, picture.channels} and min(std) > 0, "with this mean and std")
     picture.mean, picture.std = picture.mean + picture.std * mean, picture.std * std
 
@@ -507,11 +568,9 @@ def _normalize(transform: Any, picture: _Picture) -> None:
 def _torchvision_erasing(transform: Any, picture: _Picture) -> None:
     is_noise = transform.value is None or isinstance(transform.value, str)
     _require(picture.form == "floats" or (picture.form == "bytes" and not is_noise), "on anything but floats")
-    value = (
-        "noise" if is_noise else _numbers(transform.value if picture.form == "floats" else np.trunc(transform.value))
-    )
+    value = "noise" if is_noise else numbers(transform.value if picture.form == "floats" else np.trunc(transform.value))
     options = {"value": value, "scale": _range(transform.scale), "ratio": _range(transform.ratio)}
-    picture.erasures.append(_step("erase", p=_number(transform.p), **options))
+    picture.erasures.append(_step("erase", p=number(transform.p), **options))
 
 
 @_translates("timm.RandomErasing", _FINISHERS)
@@ -523,4 +582,13 @@ def _timm_erasing(transform: Any, picture: _Picture) -> None:
         "ratio": _unless(_range([0.3, 1 / 0.3]), _range([math.exp(end) for end in transform.log_aspect_ratio])),
         "count": _unless("1", _range([transform.min_count, transform.max_count])),
     }
-    picture.erasures.append(_step("erase", p=_number(transform.probability), **options))
+    picture.erasures.append(_step("erase", p=number(transform.probability), **options))
+
+
+@_translates("timm.Patchify", _FINISHERS)
+def _patchify(transform: Any, picture: _Picture) -> None:
+    is_usual = transform.flatten_patches and transform.channels_last and not picture.erasures
+    _require(is_usual and picture.form == "floats", "with these settings")
+    _require(set(transform.patch_size) == {picture.patches[0]}, "without a ResizeToSequence before it")
+    _require(next(filter(_SHAPING.match, picture.steps[::-1])).startswith("resize-patches"), "after a crop")
+    picture.is_cut = True

@@ -17,7 +17,8 @@ _INLINE_ARRAY_BYTES = 4 << 10
 _ALIGNMENT = 64
 
 # How Go batches the arrays of one name: see Layout in internal/output/array.go.
-NO_LENGTHS, PADS_ALL, VIEWS_FIRST = 1, 2, 4
+NO_LENGTHS, PADS_ALL, VIEWS_FIRST, JOINED = 1, 2, 4, 8
+CONCATENATED = NO_LENGTHS | PADS_ALL | JOINED
 
 
 class Array:

@@ -7,10 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pytest
 import soundfile
 import transformers
+from jobs.tiny_qwen import model_of, processor_of
 from PIL import Image
 
 GUIDES = Path(__file__).parents[2] / "docs/guides"
@@ -93,11 +95,14 @@ def test_diffusion():
 
 
 def test_detection():
+    coco = {"images": [], "annotations": []}
     for number in range(8):
         picture, box = Image.new("RGB", (80, 60)), [20 + number, 15, 55 + number, 45]
         picture.paste("white", box)
         picture.save(new_file(f"scenes/{number}.jpg"))
-        Path(f"scenes/{number}.json").write_text(json.dumps({"boxes": [box], "labels": [1]}))
+        coco["images"].append({"id": 50 - number, "file_name": f"{number}.jpg"})
+        coco["annotations"].append({"image_id": 50 - number, "bbox": [*box[:2], 35, 30], "category_id": 1})
+    Path("instances.json").write_text(json.dumps(coco))
     names = run_opening("detection")
     assert len(names["images"]) == 8
     for image, target in zip(names["images"], names["targets"], strict=True):
@@ -134,3 +139,13 @@ def test_language(tokenizer_folder):
     first = run_opening("language")
     assert first["trainer"].state.global_step == 2 * len(first["loader"]) == 2
     assert run_opening("language")["loader"].epoch == 2
+
+
+def test_vision_language(tokenizer_folder):
+    processor = processor_of("qwen3_vl", tokenizer_folder)
+    for part in processor, model_of("qwen3_vl", processor):
+        part.save_pretrained("base-model")
+    rows = [{"images": [Image.new("RGB", (90, 60))] * n, "texts": [{"user": "?", "assistant": "!"}]} for n in (1, 2, 0)]
+    datasets.Dataset.from_list(rows).to_parquet("chats.parquet")
+    names = run_opening("vision_language")
+    assert names["trainer"].state.global_step == len(names["loader"]) == 1

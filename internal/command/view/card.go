@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/fields"
@@ -39,6 +40,7 @@ type card struct {
 	Faults                     []string
 	Sounds                     []player
 	Films                      []film
+	Turns                      []turn
 }
 
 type field struct {
@@ -54,6 +56,7 @@ type cardMaker struct {
 	classes      *classCounts
 	log          *slog.Logger
 	isMute       bool
+	boxes        []box // of the sample at hand
 }
 
 func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card {
@@ -62,8 +65,13 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 		c.Faults = []string{fault.Error()}
 		return c
 	}
+	data, _ := sample.Field("json")
+	row := gjson.ParseBytes(data)
+	c.Turns, m.boxes = turnsIn(row), boxesIn(row)
 	// The picture that the reader decodes comes first.
-	ranked := slices.SortedStableFunc(slices.Values(sample.Fields), func(a, b tarshard.Field) int { return cmp.Compare(m.rank(a.Name), m.rank(b.Name)) })
+	ranked := slices.SortedStableFunc(slices.Values(sample.Fields), func(a, b tarshard.Field) int {
+		return cmp.Or(cmp.Compare(m.rank(a.Name), m.rank(b.Name)), decode.ComparePictureNames(a.Name, b.Name))
+	})
 	for i, f := range ranked[:min(len(ranked), maxFields)] {
 		shown := field{Name: f.Name, Size: int64(len(f.Data))}
 		switch name := strings.TrimSuffix(f.Name, ".gz"); {
@@ -92,10 +100,7 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 		c.Fields = append(c.Fields, shown)
 	}
 	m.addViews(&c, sample)
-	var described struct{ Caption string }
-	if data, has := sample.Field("json"); has && c.Caption == "" && json.Unmarshal(data, &described) == nil {
-		c.Caption = clip(described.Caption, maxTextBytes)
-	}
+	c.Caption = cmp.Or(c.Caption, clip(row.Get("caption").Str, maxTextBytes))
 	return c
 }
 
@@ -135,7 +140,10 @@ func clip(text string, limit int) string {
 
 // addPicture returns the size of the picture as it is stored.
 func (m cardMaker) addPicture(c *card, f tarshard.Field, isMain bool) (size string) {
-	shown, err := m.thumbnails([]*decode.Steps{asStored}, f, nil, thumbnailSide)
+	if !isMain {
+		m.boxes = nil
+	}
+	shown, err := m.thumbnails([]*decode.Steps{asStored}, []decode.Row{{Picture: decode.File{Data: f.Data}}}, thumbnailSide)
 	switch {
 	case err != nil:
 		c.Faults = append(c.Faults, fmt.Sprintf("%s does not decode: %v", f.Name, err))
@@ -145,6 +153,7 @@ func (m cardMaker) addPicture(c *card, f tarshard.Field, isMain bool) (size stri
 	default:
 		c.Others = append(c.Others, shown.Pictures[0])
 	}
+	shown.Pictures[0].Field = f.Name
 	return shown.Pictures[0].Shape.String()
 }
 
@@ -161,22 +170,21 @@ func (m cardMaker) addViews(c *card, sample tarshard.Sample) {
 }
 
 func (m cardMaker) draw(view shownView, sample tarshard.Sample, main *picture) (strip, error) {
-	source, mask := tarshard.Field{Name: view.steps[0].Field}, (*tarshard.Field)(nil)
-	if source.Name == "" && main == nil {
-		return strip{}, errors.New("the sample has no picture")
-	} else if source.Name == "" {
-		source.Name = main.Field
-	}
-	needed := []*tarshard.Field{&source}
-	if m.mask != "" {
-		mask = &tarshard.Field{Name: m.mask}
-		needed = append(needed, mask)
-	}
-	for _, f := range needed {
-		var has bool
-		if f.Data, has = sample.Field(f.Name); !has {
-			return strip{}, fmt.Errorf("the sample has no field %s", f.Name)
+	rows := make([]decode.Row, len(view.steps))
+	for i, steps := range view.steps {
+		row := &rows[i]
+		row.Picture.Name, row.Mask.Name = steps.Field, m.mask
+		if steps.Field == "" && main == nil {
+			return strip{}, errors.New("the sample has no picture")
+		} else if steps.Field == "" {
+			row.Picture.Name = main.Field
+		}
+		for _, file := range []*decode.File{&row.Picture, &row.Mask} {
+			data, has := sample.Field(file.Name)
+			if file.Data = data; !has && file.Name != "" {
+				return strip{}, fmt.Errorf("the sample has no field %s", file.Name)
+			}
 		}
 	}
-	return m.thumbnails(view.steps, source, mask, viewSide)
+	return m.thumbnails(view.steps, rows, viewSide)
 }

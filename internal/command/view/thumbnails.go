@@ -15,7 +15,6 @@ import (
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
-	"github.com/shardctl/shardctl/tarshard"
 )
 
 const (
@@ -54,43 +53,51 @@ func parseView(view View) (shownView, error) {
 		if err != nil {
 			return shown, err
 		}
-		shown.steps = append(shown.steps, steps)
+		shown.steps = append(shown.steps, steps.Members()...)
 	}
-	for n := 0; len(shown.steps) < leastDraws && slices.ContainsFunc(shown.steps, (*decode.Steps).IsRandom); n++ {
+	for n := 0; (len(shown.steps) < leastDraws || shown.steps[n].Member() > 0) && slices.ContainsFunc(shown.steps, (*decode.Steps).IsRandom); n++ {
 		shown.steps = append(shown.steps, shown.steps[n])
 	}
 	return shown, nil
 }
 
-// thumbnails runs each list of steps on a picture, and on its mask unless that is nil.
-func (m cardMaker) thumbnails(lists []*decode.Steps, source tarshard.Field, mask *tarshard.Field, side int) (shown strip, err error) {
-	rows, shrunk, shapes := make([]decode.Row, len(lists)), slices.Clone(lists), make([]decode.Shape, len(lists))
+// thumbnails runs each list of steps on its row's picture, and on its mask if that has a name.
+func (m cardMaker) thumbnails(lists []*decode.Steps, rows []decode.Row, side int) (shown strip, err error) {
+	shrunk, shapes, seed := slices.Clone(lists), make([]decode.Shape, len(lists)), m.rng.Uint64()
+	var field string
 	err = routine.Recover(func() (err error) {
+		whole := decode.NewViews(lists...)
 		for i := range rows {
-			if shapes[i], err = lists[i].ShapeOf(source.Data); err != nil {
+			if shapes[i], field, err = whole.ShapeOf(i, rows, seed); err != nil {
 				return err
 			}
 			if max(shapes[i].Width, shapes[i].Height) > side {
 				shrunk[i] = lists[i].ShrunkTo(side)
 			}
-			shape, _ := shrunk[i].ShapeOf(source.Data) // which is smaller than one that has passed
-			rows[i] = decode.Row{Picture: decode.File{Data: source.Data}, Shape: shape, Pixels: make([]byte, shrunk[i].Bytes(shape))}
-			if mask != nil {
-				rows[i].Mask, rows[i].MaskPixels = decode.File{Name: mask.Name, Data: mask.Data}, make([]byte, shape.Width*shape.Height)
+		}
+		views := decode.NewViews(shrunk...)
+		for i := range rows {
+			shape, _, _ := views.ShapeOf(i, rows, seed) // which is smaller than one that has passed
+			rows[i].Shape, rows[i].Pixels = shape, make([]byte, shrunk[i].Bytes(shape))
+			if rows[i].Mask.Name != "" {
+				rows[i].MaskPixels = make([]byte, shape.Width*shape.Height)
 			}
 		}
-		field, err := decode.NewViews(shrunk...).NewDecoder(m.log).DecodeViews(rows, m.rng.Uint64(), nil)
-		if field != "" {
-			return fmt.Errorf("field %s: %w", field, err)
-		}
+		field, err = views.NewDecoder(m.log).DecodeViews(rows, seed, nil)
 		return err
 	})
+	if err != nil && field != "" {
+		err = fmt.Errorf("field %s: %w", field, err)
+	}
 	for i := 0; i < len(rows) && err == nil; i++ {
 		pixels := paint(&rows[i], lists[i])
-		shown.Pictures = append(shown.Pictures, encode(pixels, source.Name, shapes[i]))
-		if mask != nil {
+		if lists[i].Member() == 0 {
+			outline(pixels, m.boxes, rows[i].Geometry().Matrix)
+		}
+		shown.Pictures = append(shown.Pictures, encode(pixels, rows[i].Picture.Name, shapes[i]))
+		if rows[i].MaskPixels != nil {
 			tint(pixels, rows[i].MaskPixels)
-			shown.Masked = append(shown.Masked, encode(pixels, mask.Name, shapes[i]))
+			shown.Masked = append(shown.Masked, encode(pixels, rows[i].Mask.Name, shapes[i]))
 		}
 	}
 	return shown, err

@@ -177,6 +177,10 @@ INLINE void adjust(const job *j) {
 		int grey = grey_of(pixel, t->channels);
 		greys += grey;
 		if (t->kind == HUE && t->channels == 3) turn_hue(pixel, turn);
+		if (t->kind == PERMUTE && t->channels == 3) {
+			const int old = pixel[0] | pixel[1] << 8 | pixel[2] << 16;
+			for (int c = 0; c < 3; c++) pixel[c] = old >> 8 * (whole >> 2 * c & 3);
+		}
 		for (int c = 0; c < t->channels; c++) {
 			int level = pixel[c];
 			switch (t->kind) {

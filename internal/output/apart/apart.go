@@ -66,6 +66,9 @@ func (o *Output) make(w *output.Worker, b *output.Batch, row int) error {
 	if err == nil {
 		err = fillers.Fill(w, 0)
 	}
+	if err == nil {
+		err = fillers.Arranged()
+	}
 	for _, t := range single.Tensors {
 		if err == nil {
 			err = t.Upload(1)
@@ -81,8 +84,10 @@ func (o *Output) make(w *output.Worker, b *output.Batch, row int) error {
 
 func (o *Output) finish(b *output.Batch, row int, t *output.Tensor, seed uint64) error {
 	values, err := o.Finish(t.HostRowOf(0), seed)
-	for name := range values {
-		o.hasViews.LoadOrStore(name, false)
+	for name, value := range values {
+		if laidOut, _ := value.(output.LaidOut); laidOut.Layout&output.Joined == 0 {
+			o.hasViews.LoadOrStore(name, false)
+		}
 	}
 	b.SetAll(row, values)
 	return err
@@ -101,7 +106,9 @@ func (o *Output) keep(w *output.Worker, b *output.Batch, row int, t *output.Tens
 	if t.ReplacesField {
 		output.ReplaceDecoded(&b.Samples[row], array.Data[:len(array.Data)/max(1, t.Views)])
 	}
-	o.hasViews.LoadOrStore(t.Name, t.Views > 0)
+	if !t.IsWhole {
+		o.hasViews.LoadOrStore(t.Name, t.Views > 0)
+	}
 	b.Set(row, t.Name, output.Public.Array(array), false)
 	return nil
 }

@@ -42,7 +42,7 @@ type ClassProbe struct{ *Output }
 // Begin implements output.Output.
 func (p ClassProbe) Begin(b *output.Batch) (output.Filler, error) {
 	if p.Classes.Load() == nil {
-		for sample := range b.Peek() {
+		for _, sample := range b.Peek() {
 			_, has := sample.Field(dataset.ClassField)
 			p.Classes.Store(&has)
 			break

@@ -22,8 +22,7 @@ type filler struct {
 // slot is where one view of each sample goes.
 type slot struct {
 	*tensors
-	steps *decode.Steps
-	view  int // among its target's
+	view int // among its target's
 }
 
 // tensors are a target's, in one batch.
@@ -42,8 +41,8 @@ func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
 		if err != nil {
 			return output.Filler{}, err
 		}
-		for view, steps := range t.steps {
-			f.slots = append(f.slots, slot{made, steps, view})
+		for view := range t.steps {
+			f.slots = append(f.slots, slot{made, view})
 		}
 	}
 	f.slots[0].image.ReplacesField = true
@@ -53,26 +52,42 @@ func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
 	return output.Filler{Row: f.decode, Seal: f.convert}, nil
 }
 
-// shapeOf is the shape that the steps fix, or else that of the batch's first sound picture.
-func (f *filler) shapeOf(steps *decode.Steps) decode.Shape {
-	if steps.HasBucket() && f.batch.Bucket != [2]int{} {
-		return decode.Shape{Width: f.batch.Bucket[0], Height: f.batch.Bucket[1]}
-	}
-	if shape, isFixed := steps.FixedShape(); isFixed {
+// shapeOf is the shape that a view's steps fix, or else that of the batch's first sound picture.
+func (f *filler) shapeOf(view int) decode.Shape {
+	steps, b := f.steps[view], f.batch
+	if shape, isFixed := shapeIn(b, steps); isFixed {
 		return shape
 	}
-	for sample := range f.batch.Peek() {
-		if picture, err := f.pictureFor(steps, sample); err == nil {
-			if shape, err := steps.ShapeOf(picture.Data); err == nil {
-				return shape
-			}
+	rows := make([]decode.Row, len(f.steps))
+	for row, sample := range b.Peek() {
+		if f.findPictures(rows, sample) != nil {
+			continue
+		}
+		if shape, _, err := f.views.ShapeOf(view, rows, b.Items[row].Seed); err == nil {
+			return shape
 		}
 	}
 	return decode.Shape{Width: 1, Height: 1}
 }
 
+// shapeIn is the shape that the steps give every picture of a batch, if there is one.
+func shapeIn(b *output.Batch, steps *decode.Steps) (shape decode.Shape, isFixed bool) {
+	if steps.HasBucket() && b.Bucket != [2]int{} {
+		return decode.Shape{Width: b.Bucket[0], Height: b.Bucket[1]}, true
+	}
+	return steps.FixedShape()
+}
+
+// findPictures sets the Picture of each view's row.
+func (o *Output) findPictures(rows []decode.Row, sample *output.Sample) (err error) {
+	for view := 0; view < len(rows) && err == nil; view++ {
+		rows[view].Picture, err = o.pictureFor(o.steps[view], sample)
+	}
+	return err
+}
+
 func (f *filler) addTensors(t *target) (_ *tensors, err error) {
-	b, shape := f.batch, f.shapeOf(t.steps[0])
+	b, shape := f.batch, f.shapeOf(len(f.slots))
 	if size := t.sampleBytes(&f.Config, shape) * int64(len(b.Samples)); size > b.Budget.Ceiling {
 		return nil, b.Budget.TooSmall(2*size, fmt.Sprintf("two batches of %v pictures", shape), "lower --batch")
 	}
@@ -150,9 +165,9 @@ type worker struct {
 	cache   sampleCache
 }
 
-func (f *filler) workerOf(w *output.Worker) *worker {
-	return output.Local(w, f.Output, func() *worker {
-		return &worker{decoder: f.views.NewDecoder(f.Log), rows: make([]decode.Row, len(f.slots)), cache: newSampleCache(w, f.cache)}
+func (o *Output) workerOf(w *output.Worker) *worker {
+	return output.Local(w, o, func() *worker {
+		return &worker{decoder: o.views.NewDecoder(o.Log), rows: make([]decode.Row, len(o.steps)), cache: newSampleCache(w, o.cache)}
 	})
 }
 
@@ -162,7 +177,7 @@ func (f *filler) recall(w *worker, row int) (bool, error) {
 	if !f.batch.Items[row].Part.HasOmitted() {
 		return false, nil
 	}
-	picture, err := f.pictureFor(f.slots[0].steps, &f.batch.Samples[row])
+	picture, err := f.pictureFor(f.steps[0], &f.batch.Samples[row])
 	if err != nil || len(picture.Data) > 0 {
 		return false, err
 	}
@@ -189,16 +204,15 @@ func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, u
 		}
 	}
 	mask, hasMask := sample.Field(f.Mask)
+	if err := f.findPictures(w.rows, sample); err != nil {
+		return err
+	}
 	for i, s := range f.slots {
-		picture, err := f.pictureFor(s.steps, sample)
-		if err != nil {
-			return err
-		}
-		if isRecalled {
-			picture.Origin = &w.cache.kept[f.views.KeptOf(i)].origin
-		}
 		view, place := &w.rows[i], s.image.Place(s.view, row)
-		view.Picture, view.Shape, view.Pixels, view.LeavesFlip = picture, s.shape, s.image.Row(place), s.leavesFlip
+		if isRecalled {
+			view.Picture.Origin = &w.cache.kept[f.views.KeptOf(i)].origin
+		}
+		view.Shape, view.Pixels, view.LeavesFlip = s.shape, s.image.Row(place), s.leavesFlip
 		if s.mask != nil {
 			view.Mask, view.MaskPixels = decode.File{Name: f.Mask, Data: mask}, s.mask.Row(place)
 		}
@@ -207,7 +221,7 @@ func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, u
 		return output.InField(f.Mask, output.ErrMissing)
 	}
 	if field, err := decodeViews(w.rows, item.Seed, cache); err != nil {
-		return output.InField(field, f.markMismatch(w, err))
+		return output.InField(field, markMismatch(err))
 	}
 	for i, s := range f.slots {
 		s.geometry.Set(s.view, row, &w.rows[i])
@@ -216,11 +230,9 @@ func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, u
 }
 
 // markMismatch tells a picture that only has another size than its batch from a broken one.
-func (f *filler) markMismatch(w *worker, err error) error {
-	for i, s := range f.slots {
-		if shape, headerErr := s.steps.ShapeOf(w.rows[i].Picture.Data); headerErr == nil && shape != s.shape && !s.steps.HasBucket() {
-			return output.Mismatch{Err: err}
-		}
+func markMismatch(err error) error {
+	if _, isOther := errors.AsType[decode.OtherShapeError](err); isOther {
+		return output.Mismatch{Err: err}
 	}
 	return err
 }

@@ -38,11 +38,15 @@ func (o *Output) CanCache() (bool, error) {
 
 // UseCache implements output.Cacher.
 func (o *Output) UseCache(cache *output.DecodedCache) {
-	for _, kept := range o.views.Kept() {
-		o.cache = append(o.cache, cache.Open(kept.String(), decode.Identity()))
-	}
+	o.openCache(cache)
 	if o.canDoWithoutFiles() {
 		cache.OmitFields(o.keptField)
+	}
+}
+
+func (o *Output) openCache(cache *output.DecodedCache) {
+	for _, kept := range o.views.Kept() {
+		o.cache = append(o.cache, cache.Open(kept.String(), decode.Identity()))
 	}
 }
 

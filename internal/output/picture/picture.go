@@ -44,21 +44,49 @@ type View struct {
 type Output struct {
 	Config
 	targets []*target
-	views   *decode.Views     // those of all targets, in their order
+	steps   []*decode.Steps // those of all targets, in their order
+	views   *decode.Views
 	cache   []*output.Results // for each of views.Kept
 
 	gpu             *gpudecode.Renderer // nil where the host decodes
 	planned, onHost atomic.Int64        // samples meant for the GPU, and those of them that it did not take
-
-	bucketed *decode.Steps // of a view with the step bucket, if there is one
 }
 
-// New returns nil where pictures stay bytes.
-func New(c Config) (output.Media, error) {
-	o, views := &Output{Config: c}, c.Views
+// New returns the outputs for the views: one for all whose pictures have one size in a batch, and one for each other.
+func New(c Config) (outputs []output.Media, err error) {
+	targets, err := c.targets()
+	if err != nil {
+		return nil, err
+	}
+	even := &Output{Config: c}
+	for number, t := range targets {
+		if t.steps[0].IsUneven() {
+			outputs = append(outputs, &Uneven{Output: newOutput(c, t), target: t, number: uint64(number)})
+			even.NeedsBytes = func(string) bool { return true }
+		} else {
+			even.targets = append(even.targets, t)
+		}
+	}
+	if even.targets != nil {
+		outputs = slices.Insert(outputs, 0, output.Media(newOutput(even.Config, even.targets...)))
+	}
+	return outputs, nil
+}
+
+func newOutput(c Config, targets ...*target) *Output {
+	o := &Output{Config: c, targets: targets}
+	for _, t := range targets {
+		o.steps = append(o.steps, t.steps...)
+	}
+	o.views = decode.NewViews(o.steps...)
+	return o
+}
+
+func (c *Config) targets() (targets []*target, err error) {
 	if err := c.checkDecodeOn(); err != nil {
 		return nil, err
 	}
+	views := c.Views
 	if c.Image != "" {
 		views = slices.Concat([]View{{Name: "image", Steps: []string{c.Image}}}, views)
 	}
@@ -71,38 +99,39 @@ func New(c Config) (output.Media, error) {
 	}
 	var all []*decode.Steps
 	for _, view := range views {
-		if slices.ContainsFunc(o.targets, func(t *target) bool { return t.name == view.Name }) {
+		if slices.ContainsFunc(targets, func(t *target) bool { return t.name == view.Name }) {
 			return nil, fmt.Errorf("two views are named %q", view.Name)
 		}
-		t, err := newTarget(&c, view)
+		t, err := newTarget(c, view)
 		if err != nil && view.Name != "image" {
 			err = fmt.Errorf("view %q: %w", view.Name, err)
 		}
 		if err != nil {
 			return nil, err
 		}
-		o.targets, all = append(o.targets, t), append(all, t.steps...)
+		targets, all = append(targets, t), append(all, t.steps...)
 	}
 	if (c.Mean != nil || c.Std != nil) && !slices.ContainsFunc(all, (*decode.Steps).Normalizes) {
 		return nil, errors.New("a mean and a deviation are for the image step normalize, so add that")
 	}
+	first := bucketed(all)
 	for _, steps := range all {
-		switch {
-		case !steps.HasBucket():
-		case o.bucketed != nil && (!slices.Equal(steps.Buckets(), o.bucketed.Buckets()) || steps.Field != o.bucketed.Field):
+		if steps.HasBucket() && steps.Member() == 0 && (!slices.Equal(steps.Buckets(), first.Buckets()) || steps.Field != first.Field) {
 			return nil, errors.New("a batch has one bucket, so all views with the step bucket must give it the same size and field")
-		default:
-			o.bucketed = steps
 		}
 	}
-	o.views = decode.NewViews(all...)
-	return o, nil
+	return targets, nil
+}
+
+func bucketed(all []*decode.Steps) *decode.Steps {
+	if at := slices.IndexFunc(all, (*decode.Steps).HasBucket); at >= 0 {
+		return all[at]
+	}
+	return nil
 }
 
 // Bucketed implements output.Bucketer.
-func (o *Output) Bucketed() *decode.Steps {
-	return o.bucketed
-}
+func (o *Output) Bucketed() *decode.Steps { return bucketed(o.steps) }
 
 // Tensors implements output.Media.
 func (o *Output) Tensors() (names []string) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/steps"
 )
 
 const maxViews = 1024
@@ -21,7 +22,7 @@ type target struct {
 }
 
 func newTarget(c *Config, view View) (*target, error) {
-	t := &target{name: view.Name, stacked: view.Stacked || len(view.Steps) > 1}
+	t := &target{name: view.Name}
 	switch {
 	case t.name == "":
 		return nil, errors.New("it has no name")
@@ -40,10 +41,14 @@ func newTarget(c *Config, view View) (*target, error) {
 		if err != nil {
 			return nil, err
 		}
-		if i > 0 && (result != t.result || fixedShape(steps) != fixedShape(t.steps[0]) || steps.HasBucket() != t.steps[0].HasBucket()) {
+		if i > 0 && (result != t.result || formOf(steps) != formOf(t.steps[0])) {
 			return nil, fmt.Errorf("the steps %q and %q give pictures of other sizes, channels or normalization, which cannot share a tensor", view.Steps[0], text)
 		}
-		t.steps, t.result, erasures = append(t.steps, steps), result, max(erasures, steps.MaxErasures())
+		t.steps, t.result, erasures = append(t.steps, steps.Members()...), result, max(erasures, steps.MaxErasures())
+	}
+	t.stacked = view.Stacked || len(t.steps) > 1
+	if err := t.checkUneven(c); err != nil {
+		return nil, err
 	}
 	t.result.Erasures = erasures
 	t.converts = t.result.DType != "uint8" || t.result.ChannelsFirst || erasures > 0 || c.decodesOnGPU()
@@ -51,9 +56,32 @@ func newTarget(c *Config, view View) (*target, error) {
 	return t, t.result.Check()
 }
 
-func fixedShape(steps *decode.Steps) decode.Shape {
-	shape, _ := steps.FixedShape()
-	return shape
+// form is what the views in one tensor must agree on.
+type form struct {
+	shape               decode.Shape // unless it varies
+	hasBucket, takesAll bool
+	padMultiple         int
+	patches             steps.Patches
+}
+
+func formOf(s *decode.Steps) form {
+	f := form{hasBucket: s.HasBucket(), takesAll: s.TakesAll, padMultiple: s.PadMultiple, patches: s.Patches}
+	if f.padMultiple == 0 && f.patches.Side == 0 {
+		f.shape, _ = s.FixedShape()
+	}
+	return f
+}
+
+func (t *target) checkUneven(c *Config) error {
+	switch s := t.steps[0]; {
+	case s.IsUneven() && c.decodesOnGPU():
+		return errors.New("from=*, pad=largest and patches lay pictures out on the host; use --decode-on cpu")
+	case s.TakesAll && c.Mask != "":
+		return errors.New("a sample has one mask, so --mask does not go with from=*")
+	case s.Patches.Side > 0 && s.Patches.Count == 0 && t.stacked:
+		return errors.New("the patches of several views can share a tensor only with the option count")
+	}
+	return nil
 }
 
 func (t *target) maskName() string {

@@ -30,7 +30,7 @@ func (o *Output) Cost(sampleBytes int64) output.Cost {
 func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
 	b.Arrays = make([][]output.NamedArray, max(len(b.Items), len(b.Samples)))
 	f := &filler{Output: o, batch: b}
-	return output.Filler{Check: f.check, Finish: f.finish}, nil
+	return output.Filler{Check: f.check, Finish: f.finish, Arranged: f.join}, nil
 }
 
 type filler struct {
@@ -77,6 +77,9 @@ func (f *filler) check() error {
 
 func (f *filler) finish() error {
 	for _, model := range f.models {
+		if model.Layout&output.Joined != 0 {
+			continue
+		}
 		if err := f.stack(f.typed(f.batch, model)); err != nil {
 			return err
 		}

@@ -170,7 +170,7 @@ func (o *Output) result(w *output.Worker, b *output.Batch, row, number int) (any
 	rng := rand.New(seeded.New(b.Items[row].Seed, uint64(number))) //nolint:gosec // it must repeat
 	if s.source == fromTensor {
 		pixels, _ := output.AsArray(input)
-		defer b.Tensor(s.From).SetHostRow(row, pixels)
+		defer b.HostRows(s.From).SetHostRow(row, pixels)
 	}
 	return output.CallUser(func() (any, error) { return s.run(input, rng) })
 }
@@ -183,7 +183,7 @@ func (o *Output) input(w *output.Worker, b *output.Batch, row int, s *Stage) (in
 	case fromSample:
 		return output.Public.Sample(output.Clone(sample)), nil
 	case fromTensor:
-		return output.Public.Array(b.Tensor(s.From).HostRowOf(row)), nil
+		return output.Public.Array(b.HostRows(s.From).HostRowOf(row)), nil
 	}
 	field, data, has := output.Source(sample, s.From)
 	value, isParsed := sample.Values[s.From]

@@ -55,11 +55,7 @@ func (f *filler) shapeOf(b *output.Batch) decode.Shape {
 	if shape, isFixed := f.steps.FixedShape(); isFixed {
 		return shape
 	}
-	row := 0
-	for sample := range b.Peek() {
-		for sample != &b.Samples[row] { // Peek leaves out bad samples
-			row++
-		}
+	for row := range b.Peek() {
 		origin, err := f.peekAt(row)
 		if err != nil {
 			continue

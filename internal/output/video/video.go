@@ -53,6 +53,12 @@ func New(c Config) (output.Media, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--video: %w", err)
 	}
+	if steps.IsUneven() || steps.Paired != nil {
+		return nil, errors.New("--video takes one video of each sample, and no from=*, from=a+b, pad=largest or patches")
+	}
+	if _, isFixed := steps.FixedShape(); steps.DrawsShape() && !isFixed {
+		return nil, errors.New("a video step that draws a size needs a crop after it")
+	}
 	steps.Kind = Name
 	o := &Output{Config: c, clip: clip, steps: steps}
 	if (c.Mean != nil || c.Std != nil) && !o.steps.Normalizes() && !c.HasPictures {

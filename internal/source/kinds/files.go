@@ -22,7 +22,8 @@ import (
 type fileSource struct {
 	*source.Intake
 	filename.Groups
-	labels []labels.Label // by sample; nil without a label file
+	labels []labels.Label     // by sample; nil without a label file
+	rows   []labels.RowSample // unless nil, the samples in place of the groups
 
 	classRoot string         // where the class folders are
 	classOf   map[string]int // by folder; nil unless folders are classes
@@ -50,12 +51,15 @@ func openFiles(in *source.Intake, found *listing) (_ source.Origin, err error) {
 		return nil, err
 	}
 	if opts.Labels != "" {
-		if s.labels, err = labels.Join(in, []string{opts.Labels}, s.Groups, found.isArchive); err != nil {
+		if s.labels, s.rows, err = labels.JoinFiles(in, s.Groups, found.isArchive); err != nil {
 			return nil, err
 		}
 	}
 	if opts.Labels == "" {
 		s.hintAtLabels()
+	}
+	if s.rows != nil && opts.Classes {
+		return nil, fmt.Errorf("%w: a row is a sample here, so its class comes from --class-column and not --classes", source.ErrOptions)
 	}
 	folders := s.classFolders(found)
 	if opts.Classes || (opts.ClassesFrom != "" && opts.ClassColumn == "") {
@@ -187,7 +191,23 @@ func (s *fileSource) numberFolders(folders []string) error {
 	return nil
 }
 
+func (s *fileSource) eachRow(visit func(*source.Sample) error) error {
+	for _, row := range s.rows {
+		sample := source.Sample{Key: row.Key, Fields: slices.Clone(row.Fields)}
+		if err := row.AddTo(&sample, s.Opts); err != nil {
+			return err
+		}
+		if err := visit(&sample); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *fileSource) Each(visit func(*source.Sample) error) error {
+	if s.rows != nil {
+		return s.eachRow(visit)
+	}
 	var current source.Sample
 	var unclassed source.Tally
 	for i := range s.Count() {

@@ -137,15 +137,22 @@ func (s *rowSource) fill(current *source.Sample, row table.Row, given *labels.Co
 			files++
 		}
 	}
-	for _, cell := range row.Cells {
-		if cell.File == nil || err != nil {
-			continue
+	add := func(name string, file table.Cell, column string) {
+		if file.File == nil || err != nil {
+			return
 		}
-		name := endingOf(cell)
+		name += endingOf(file)
 		if files > 1 || current.Index(name) >= 0 {
-			name = notInField().ReplaceAllString(strings.ToLower(cell.Column), "_") + "." + name
+			name = notInField().ReplaceAllString(strings.ToLower(column), "_") + "." + name
 		}
-		err = current.Add(source.Inline(name, cell.File), "the column "+cell.Column)
+		err = current.Add(source.Inline(name, file.File), "the column "+column)
+	}
+	for _, cell := range row.Cells {
+		add("", cell, cell.Column)
+		for number, file := range cell.Files {
+			s.HasLists = true
+			add(fmt.Sprint(number, "."), file, cell.Column)
+		}
 	}
 	return err
 }

@@ -21,17 +21,21 @@ import (
 func Join(in *source.Intake, tables []string, samples filename.Groups, isArchive bool) ([]Label, error) {
 	j := newJoiner(in, isArchive)
 	j.use(samples)
-	url, err := j.eachTable(tables, func(t *table.Table) error { return j.key.choose(t, j.Ctx.Err) }, j.add)
+	return j.labels, j.join(tables, func(t *table.Table) error { return j.key.choose(t, j.Ctx.Err) }, j.add)
+}
+
+func (j *joiner) join(tables []string, begin func(*table.Table) error, add func(table.Row) error) error {
+	url, err := j.eachTable(tables, begin, add)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err = j.key.checkRivals(); err == nil {
 		err = cmp.Or(j.settle(), j.report(url))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", url, err)
+		return fmt.Errorf("%s: %w", url, err)
 	}
-	return j.labels, nil
+	return nil
 }
 
 func newJoiner(in *source.Intake, isArchive bool) *joiner {
@@ -127,7 +131,7 @@ func (j *joiner) labelOf(row table.Row) (Label, error) {
 	if at := row.Index(j.key.name); at >= 0 && !table.SameName(j.key.name, j.class) && !table.SameName(j.key.name, j.caption) {
 		row.Cells = slices.Concat(row.Cells[:at], row.Cells[at+1:])
 	}
-	if i := slices.IndexFunc(row.Cells, func(c table.Cell) bool { return c.File != nil }); i >= 0 {
+	if i := slices.IndexFunc(row.Cells, func(c table.Cell) bool { return c.File != nil || c.Files != nil }); i >= 0 {
 		return Label{}, fmt.Errorf("the column %q holds files, which JSON cannot (pack the table alone)", row.Cells[i].Column)
 	}
 	return j.Label(row, false)
@@ -148,25 +152,34 @@ func (j *joiner) add(row table.Row) error {
 }
 
 // place gives a row to the sample that its name has matched, or counts it as one without a sample.
-func (j *joiner) place(m match, name string, at table.Place, read Label) (err error) {
+func (j *joiner) place(m match, name string, at table.Place, read Label) error {
+	isUsable, err := j.accepts(m, name, at)
+	if matched := (matchedRow{name, at, m.sample, read}); isUsable && m.hasOtherEnding {
+		j.converted = append(j.converted, matched)
+	} else if isUsable {
+		err = j.assign(matched)
+	}
+	return cmp.Or(err, j.Ctx.Err())
+}
+
+// accepts reports whether a name has matched one sample, and counts it if it has none.
+func (j *joiner) accepts(m match, name string, at table.Place) (bool, error) {
 	if m.sample != noSample && j.folder.folder == "" {
 		j.folder = m
 	}
-	switch matched := (matchedRow{name, at, m.sample, read}); {
+	switch {
 	case m.fit == contradicts:
 		j.elsewhere.Add("%q (%v)", name, at)
 	case m.sample == noSample:
 		j.withoutFile.Add("%q (%v)", name, at)
 	case m.other != noSample:
-		return fmt.Errorf("%q may be %s or %s (give its folder too)", name, j.finder.At(m.sample)[0].Path, j.finder.At(m.other)[0].Path)
+		return false, fmt.Errorf("%q may be %s or %s (give its folder too)", name, j.finder.At(m.sample)[0].Path, j.finder.At(m.other)[0].Path)
 	case m.folder != "" && m.folder != j.folder.folder && (m.fit == mayBeMoved || j.folder.fit == mayBeMoved):
-		return fmt.Errorf("the source may be the folder %q or %q of the rows (choose one with --labels-root)", j.folder.folder, m.folder)
-	case m.hasOtherEnding:
-		j.converted = append(j.converted, matched)
+		return false, fmt.Errorf("the source may be the folder %q or %q of the rows (choose one with --labels-root)", j.folder.folder, m.folder)
 	default:
-		err = j.assign(matched)
+		return true, nil
 	}
-	return cmp.Or(err, j.Ctx.Err())
+	return false, nil
 }
 
 // NeMoColumn names the files in a manifest of NeMo.

@@ -62,10 +62,17 @@ func (c *fieldCounter) mergeFormats(isOfKind func(field string) bool) {
 	}
 }
 
+// mayBeListed reports whether a field is a file of the kind that a row may have any number of.
+func mayBeListed(field string) bool {
+	field, _, _ = strings.Cut(field, " or ")
+	return decode.IsImageField(field) || sound.IsField(field) || ffmpeg.IsVideoField(field)
+}
+
 // report reports the fields that some samples lack, and returns the sets of fields to leave out. Only a field that at
 // least half have, or that a flag names, is required: otherwise one stray file would make all other samples incomplete.
-func (c *fieldCounter) report(opts *source.Options) (skipped map[int32]bool, err error) {
+func (c *fieldCounter) report(in *source.Intake) (skipped map[int32]bool, err error) {
 	const maxReports = 8
+	opts := in.Opts
 	c.mergeFormats(decode.IsImageField)
 	c.mergeFormats(sound.IsField)
 	c.mergeFormats(ffmpeg.IsVideoField)
@@ -94,7 +101,8 @@ func (c *fieldCounter) report(opts *source.Options) (skipped map[int32]bool, err
 	var reports []string
 	for _, field := range slices.Sorted(maps.Keys(having)) {
 		isExpected := 2*having[field] >= total || asked[field] || opts.Fields != nil
-		if having[field] == total || (!isExpected && len(reports) > maxReports) {
+		isOfList := in.HasLists && opts.Fields == nil && mayBeListed(field)
+		if having[field] == total || isOfList || (!isExpected && len(reports) > maxReports) {
 			continue
 		}
 		var examples source.Tally

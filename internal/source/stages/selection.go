@@ -69,7 +69,7 @@ func (s *Selection) Each(visit func(*source.Sample) error) error {
 
 // Incomplete is called after Each. It reports missing fields, and returns the sets of fields whose samples are to be left out.
 func (s *Selection) Incomplete() (fieldSets map[int32]bool, err error) {
-	return s.fields.report(s.Opts)
+	return s.fields.report(s.Intake)
 }
 
 func (s *Selection) report(fieldless source.Tally) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 
@@ -17,7 +18,7 @@ const maxDepth = 200
 
 // parse reads one value. NaN and Infinity, which Python writes and JSON lacks, become null.
 func parse(value string) (gjson.Result, *json.SyntaxError) {
-	if !json.Valid([]byte(value)) {
+	if !json.Valid(unsafe.Slice(unsafe.StringData(value), len(value))) { // a copy would double the memory
 		value = text.ReplaceNonFinite(value, func(string) string { return "null" })
 		if fault, failed := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(value), new(json.RawMessage))); failed {
 			fault.Offset = int64(strings.Count(value[:max(0, fault.Offset-1)], "\n")) // lines before the fault
@@ -104,11 +105,13 @@ func openJSON(all string, file *textFile, opts *Options) (*Table, error) {
 		return objectOfColumns(whole, last)
 	case known.Type == gjson.String && len(lists) == 0:
 		return listOfRows(gjson.Parse("[" + whole.Raw + "]")), nil
+	case whole.Get("images.0.id").Exists() && whole.Get("annotations").IsArray():
+		return openCOCO(whole, opts)
 	case len(lists) == 1:
 		opts.Guess(fmt.Sprintf("the rows are the list %q", lists[0]))
 		return listOfRows(list), nil
 	case slices.Contains(lists, "annotations"):
-		return nil, fmt.Errorf("it holds several tables (%.100s), as COCO's files do; join them into one row for each file", strings.Join(lists, ", "))
+		return nil, fmt.Errorf("it holds several tables (%.100s), and no images with ids as COCO's files do; join them into one row for each file", strings.Join(lists, ", "))
 	case containers == members && last.IsArray() && opts.NeedsNoKey:
 		return nil, errors.New("its lists may be columns or rows (name a column with --caption-column or --class-column; for rows, pass --key-column key)")
 	}

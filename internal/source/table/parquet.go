@@ -152,11 +152,22 @@ func (n *node) isBinary() bool {
 	return n.Leaf() && !n.Repeated() && n.logical == nil && n.Type().Kind() == parquet.ByteArray
 }
 
-// cell takes a binary column for a file, and likewise Hugging Face's {bytes, path}.
+// isFile takes a binary column for a file, and likewise Hugging Face's {bytes, path}.
+func (n *node) isFile() bool {
+	return n.isBinary() || (len(n.children) == 2 && !n.Repeated() && slices.ContainsFunc(n.children, func(c *node) bool { return c.Name() == "path" }) &&
+		slices.ContainsFunc(n.children, func(c *node) bool { return c.Name() == "bytes" && c.isBinary() }))
+}
+
+// repeatedOfList is nil unless the node is a list of the usual three levels.
+func (n *node) repeatedOfList() *node {
+	if _, isList := n.logical.(*format.ListType); isList && len(n.children[0].children) == 1 && n.children[0].Name() != "array" {
+		return n.children[0]
+	}
+	return nil
+}
+
 func (n *node) cell(values leaves) Cell {
-	cell := Cell{Column: n.Name(), JSON: "null"}
-	isFile := len(n.children) == 2 && !n.Repeated() && slices.ContainsFunc(n.children, func(c *node) bool { return c.Name() == "path" }) &&
-		slices.ContainsFunc(n.children, func(c *node) bool { return c.Name() == "bytes" && c.isBinary() })
+	cell := Cell{Column: n.Name(), JSON: "null", MayHoldFile: n.isFile()}
 	take := func(n *node, values leaves) {
 		if !n.isBinary() {
 			cell.JSON = string(n.appendField(nil, values))
@@ -164,9 +175,20 @@ func (n *node) cell(values leaves) Cell {
 			cell.File = append([]byte{}, values[0][0].ByteArray()...)
 		}
 	}
-	if cell.MayHoldFile = isFile || n.isBinary(); isFile {
+	switch repeated := n.repeatedOfList(); {
+	case repeated != nil && !n.Repeated() && repeated.children[0].isFile():
+		paths := repeated.appendList(nil, values, func(out []byte, element leaves) []byte {
+			file := repeated.children[0].cell(element)
+			cell.Files = append(cell.Files, file)
+			return append(out, file.JSON...)
+		})
+		cell.MayHoldFile = true
+		if slices.ContainsFunc(cell.Files, func(file Cell) bool { return file.JSON != "null" }) {
+			cell.JSON = string(paths)
+		}
+	case cell.MayHoldFile && !n.Leaf():
 		n.eachChild(values, take)
-	} else {
+	default:
 		take(n, values)
 	}
 	return cell
@@ -208,7 +230,7 @@ func (n *node) appendValue(out []byte, values leaves) []byte {
 	}
 	switch inner := n.children[0]; n.logical.(type) {
 	case *format.ListType:
-		if len(inner.children) == 1 && inner.Name() != "array" { // the usual three levels
+		if n.repeatedOfList() != nil {
 			return inner.appendList(out, values, inner.children[0].appendField)
 		}
 		return inner.appendField(out, values)

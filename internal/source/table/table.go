@@ -75,6 +75,8 @@ type Cell struct {
 	JSON string
 	// File is the content of a binary cell, or of one of Hugging Face's image or audio cells. It is nil for others.
 	File []byte
+	// Files has the elements of a list of such cells, whose paths JSON then lists if any has one.
+	Files []Cell
 	// MayHoldFile is true throughout such a column, also where a cell is null.
 	MayHoldFile bool
 

@@ -8,6 +8,7 @@ from typing import Any
 Message = dict[str, Any]
 
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+_LOOP_OVER_PARTS = re.compile(r"for \w+ in [^%]*content")
 _GENERATION_TAG = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 
 
@@ -59,3 +60,37 @@ def answer_spans(
                 "chat_template= with those tags, such as one of TRL's, or store the chat as a prompt and a completion"
             )
         yield len(before), len(through)
+
+
+def with_pictures(messages: list[Message], count: int, placeholder: str, template: str) -> list[Message]:
+    """Gives a chat a part for each picture: in place of LLaVA's <image>, or else before the first question."""
+    messages = [{**m, "content": _parts_of(m["content"])} if _has_marks(m) else m for m in messages]
+    is_placed = any(media_in(message) or placeholder in str(message.get("content")) for message in messages)
+    first = next((number for number, message in enumerate(messages) if message["role"] == "user"), None)
+    if count and not is_placed and first is not None:
+        messages[first] = {
+            **messages[first],
+            "content": [{"type": "image"}] * count + _listed(messages[first]["content"]),
+        }
+    if _LOOP_OVER_PARTS.search(template) and "is string" not in template:
+        return [{**message, "content": _listed(message.get("content") or "")} for message in messages]
+    return messages
+
+
+def _has_marks(message: Message) -> bool:
+    return message["role"] == "user" and isinstance(message.get("content"), str) and "<image>" in message["content"]
+
+
+def _parts_of(text: str) -> list[Message]:
+    pieces = filter(None, re.split(r"\n?(<image>)\n?", text))
+    return [{"type": "image"} if piece == "<image>" else {"type": "text", "text": piece} for piece in pieces]
+
+
+def _listed(content: Any) -> list[Message]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def media_in(message: Message) -> list[str]:
+    """The types of its parts that are not text."""
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    return [part.get("type") for part in parts if part.get("type") != "text"]

@@ -8,7 +8,9 @@ import numpy as np
 from .. import _loader, _ranks
 from .._options import Location
 from .._stages import Map
+from ._rows import Rows
 from ._tokenize import IDS, IGNORED, LABELS, tokenizer_of
+from ._vision import Pictures, Vision, picture_fields
 
 _TO_FIND_FIELDS = ("join", "weights", "index", "endpoint", "anonymous", "requester_pays", "cache", "on_error")
 _FUNCTIONS = ("stages", "transform", "decoders")
@@ -36,7 +38,7 @@ class Loader(_loader.Loader):
     Args:
         source: As for shardctl.Loader.
         batch_size: The samples, or with pack the rows, that each rank takes in a step.
-        processor: The tokenizer or processor, which names the token to pad with.
+        processor: The tokenizer or processor, which names the token to pad with, and prepares any pictures.
         pack: Fills rows of so many tokens with documents, which do not attend to each other. Otherwise they are padded.
         **settings: Those of shardctl.Loader.
     """
@@ -54,14 +56,24 @@ class Loader(_loader.Loader):
             raise ValueError("pack is the number of tokens in a row, such as 4096")
         if settings.get("collate"):
             raise ValueError("collate takes the place of this loader's batches, so use it with shardctl.Loader")
-        self._target_device = str(
-            settings.pop("device", "cpu")
-        )  # the host works out the borders, so nothing waits for a GPU
-        has_some, has_all = _has_labels(source, {name: settings[name] for name in _TO_FIND_FIELDS if name in settings})
+        # The host works out the borders, so that nothing waits for a GPU.
+        self._target_device = str(settings.pop("device", "cpu"))
+        datasets = _fields_of(source, {name: settings[name] for name in _TO_FIND_FIELDS if name in settings})
+        self._vision = Vision(processor) if tokenizer_of(processor) is not processor else None
+        wanted = settings.get("fields")
+        named = [wanted.split(",") if isinstance(wanted, str) else wanted] if wanted else datasets
+        self._has_pictures = any(picture_fields(fields) if fields else self._vision for fields in named)
+        if self._has_pictures and not self._vision:
+            raise ValueError(f"the samples have pictures: pass their processor, or fields=[{IDS!r}] to leave them out")
+        # Without a manifest, any sample may have labels.
+        has_some = self._has_pictures or any(not fields or LABELS in fields for fields in datasets)
+        has_all = all(fields and fields.get(LABELS) == fields[IDS] for fields in datasets)
         names = [IDS, LABELS] if has_some else [IDS]
         if has_some and not has_all:
             settings["stages"] = [Map(None, LABELS, _labels_or_ids), *settings.get("stages", ())]
-        if not any(settings.get(name) for name in _FUNCTIONS):
+        if self._vision and self._has_pictures:
+            settings |= self._vision.loader_settings(settings, bool(pack))
+        elif not any(settings.get(name) for name in _FUNCTIONS):
             settings.setdefault("fields", names)
         special = [getattr(tokenizer_of(processor), name, None) for name in ("pad_token_id", "eos_token_id")]
         pad_id = settings.pop("pad_value", next((id for id in special if id is not None), 0))
@@ -81,15 +93,15 @@ class Loader(_loader.Loader):
         ids = np.asarray(batch[IDS]).astype(np.int64)
         labels = np.asarray(batch.get(LABELS, ids)).astype(np.int64)
         if self._settings["pack"]:
-            segments = np.asarray(batch[f"{IDS}.segments"])
-            arguments = _packed(ids, labels, np.asarray(batch[f"{IDS}.positions"]), segments)
-            is_padding = segments == 0
-            self._rows_and_valid = len(ids), int(np.flatnonzero(segments[:, 0]).max(initial=-1)) + 1
+            rows = Rows(ids, labels, np.asarray(batch[f"{IDS}.positions"]), np.asarray(batch[f"{IDS}.segments"]) > 0)
+            self._rows_and_valid = len(ids), int(np.flatnonzero(rows.is_token[:, 0]).max(initial=-1)) + 1
         else:
-            arguments = _padded(ids, labels, np.asarray(batch[f"{IDS}.lengths"]), valid)
-            is_padding = arguments["attention_mask"] == 0
+            rows = Rows.padded(ids, labels, np.asarray(batch[f"{IDS}.lengths"]), valid)
+            self._rows_and_valid = len(rows.ids), valid
+        arguments = self._arguments(rows, batch)
+        is_padding = ~rows.is_token
+        if not self._settings["pack"]:
             is_padding[valid:] = True
-            self._rows_and_valid = len(ids), valid
         if arguments["labels"].max(initial=IGNORED) == IGNORED:  # the mean of no losses would be NaN
             arguments["num_items_in_batch"] = 1
         arrays, device = self._any_reader().arrays, self.device
@@ -101,9 +113,26 @@ class Loader(_loader.Loader):
         result.sample_keys, result.is_padding = batch["__key__"][:valid], is_padding
         return result
 
+    def _arguments(self, rows: Rows, batch: dict[str, Any]) -> dict[str, Any]:
+        vision, pack = self._vision, self._settings["pack"]
+        row_length = rows.ids.shape[1] if pack else None
+        pictures = Pictures({}, [], [])
+        if vision and self._has_pictures:
+            pictures = vision.take(batch, rows.ids, rows.documents(batch["__key__"], bool(pack)), row_length)
+            for row, end in pictures.cuts:
+                rows.ids[row, end:], rows.is_token[row, end:] = self._settings["pad_value"][IDS], False
+            if not pictures.arguments:
+                tokens, arrays = vision.stand_in(batch)
+                rows.hide(tokens)
+                pictures.arguments.update(arrays)
+        arguments = rows.packed_arguments() if pack else rows.padded_arguments()
+        if vision and vision.is_qwen:
+            arguments["position_ids"] = pictures.rotary_positions(rows.positions)
+        return arguments | pictures.arguments | (vision.token_types(rows.ids) if vision and self._has_pictures else {})
 
-def _has_labels(source: Location | Sequence[Location], settings: Mapping[str, Any]) -> tuple[bool, bool]:
-    """Whether some samples have labels, and whether all do."""
+
+def _fields_of(source: Location | Sequence[Location], settings: Mapping[str, Any]) -> list[dict[str, int] | None]:
+    """How many samples have each field, in each dataset that has a manifest."""
     with _loader.Loader(source, world_size=1, arrays="numpy", **settings) as probe:
         datasets = probe._any_reader().fields
     for fields in datasets:
@@ -112,38 +141,8 @@ def _has_labels(source: Location | Sequence[Location], settings: Mapping[str, An
                 f"the samples have no {IDS} (their fields are {', '.join(fields)}): shardctl.precompute with "
                 "shardctl.hf.Tokenize writes it"
             )
-    has_some = any(not fields or LABELS in fields for fields in datasets)  # without a manifest, any sample may
-    return has_some, all(fields and fields.get(LABELS) == fields[IDS] for fields in datasets)
+    return datasets
 
 
 def _labels_or_ids(sample: Mapping[str, Any], _: object) -> Any:
     return np.asarray(sample.get(LABELS, sample[IDS]), np.int32)
-
-
-def _padded(ids: Any, labels: Any, lengths: Any, valid: int) -> dict[str, Any]:
-    if ids.size == 0:  # which no model takes
-        ids, labels, lengths, valid = np.zeros((1, 1), np.int64), np.zeros((1, 1), np.int64), np.ones(1), 0
-    is_token = np.arange(ids.shape[1]) < lengths[:, None]
-    labels[~is_token] = labels[valid:] = IGNORED
-    is_token[:, 0] = True  # a row that attends to nothing gives NaN
-    return {"input_ids": ids, "attention_mask": is_token.astype(np.int64), "labels": labels}
-
-
-def _packed(ids: Any, labels: Any, positions: Any, segments: Any) -> dict[str, Any]:
-    """A row's padding counts as one more document. Models find the borders only with no mask and no cache."""
-    for row in np.flatnonzero(segments[:, -1] == 0):
-        used = np.count_nonzero(segments[row])
-        positions[row, used:], labels[row, used:] = np.arange(ids.shape[1] - used), IGNORED
-    starts = np.flatnonzero(positions.ravel() == 0)
-    labels.ravel()[starts] = IGNORED  # or the last token of a document would learn the first of the next
-    borders = np.append(starts, ids.size).astype(np.int32)
-    lengths = np.diff(borders)
-    return {
-        "input_ids": ids,
-        "position_ids": positions,
-        "labels": labels,
-        "seq_idx": np.repeat(np.arange(len(lengths), dtype=np.int32), lengths).reshape(ids.shape),
-        **dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], borders),
-        **dict.fromkeys(["max_length_q", "max_length_k"], int(lengths.max())),
-        "use_cache": False,
-    }

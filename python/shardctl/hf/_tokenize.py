@@ -11,6 +11,7 @@ import numpy as np
 
 from .._fingerprint import fingerprint
 from . import _chats
+from ._vision import Vision, picture_fields
 
 IDS, LABELS, IGNORED = "input_ids.npy", "labels.npy", -100
 
@@ -33,7 +34,7 @@ class Tokenize:
     "input_ids"; and FineVision's "texts". A sample without a row needs the field txt. Other columns and files are kept.
 
     Args:
-        processor: A tokenizer of transformers, or a processor that has one.
+        processor: A tokenizer of transformers, or a processor, with which each picture gets its tokens too.
         text: The column of plain text, if it has another name.
         chat: The column of messages, if it has another name.
         chat_template: A template to use in place of the processor's.
@@ -47,9 +48,9 @@ class Tokenize:
         self._tokenizer = tokenizer = tokenizer_of(processor)
         if not hasattr(tokenizer, "apply_chat_template"):
             raise TypeError(f"Tokenize needs a tokenizer or a processor of transformers, and got {processor!r:.80}")
-        self._sees_pictures = tokenizer is not processor
+        self._vision = None if tokenizer is processor else Vision(processor)
         self._text, self._chat = text, chat
-        self._template = chat_template or (processor.chat_template if self._sees_pictures else None)
+        self._template = chat_template or (processor.chat_template if self._vision else None)
         self._encode = _fastest_encoder(tokenizer)
         self._eos: int | None = tokenizer.eos_token_id
         self._special = {id for id, token in tokenizer.added_tokens_decoder.items() if token.special}
@@ -60,12 +61,18 @@ class Tokenize:
         tokenizer, backend = self._tokenizer, getattr(self._tokenizer, "backend_tokenizer", None)
         rules = {**json.loads(backend.to_str()), "truncation": 0, "padding": 0} if backend else tokenizer.get_vocab()
         templates = [self._template, tokenizer.chat_template, tokenizer.special_tokens_map]
-        return fingerprint(_REVISION, json.dumps([rules, templates], sort_keys=True), self._text, self._chat)
+        pictures = [self._vision.settings] if self._vision else []
+        return fingerprint(_REVISION, json.dumps([rules, templates], sort_keys=True), self._text, self._chat, *pictures)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         row = dict(sample["json"]) if isinstance(sample.get("json"), dict) else {}
         fields = {name: value for name, value in sample.items() if isinstance(value, bytes) or name in ("cls", "txt")}
+        is_ready = row.get("input_ids") is not None and not (self._text or self._chat)
+        if self._vision and (row.get("images") or row.get("image")) and not picture_fields(fields):
+            raise ValueError("the row names pictures and has none: pack their folder, with the table as labels")
         ids, labels = self._take_tokens(row, fields)
+        if self._vision and not is_ready:
+            ids, labels = self._vision.expand(np.array(ids, np.int32), labels, fields, IGNORED)
         fields[IDS] = np.array(ids, np.int32)
         if labels is not None:
             fields[LABELS] = np.array(labels, np.int32)
@@ -73,10 +80,11 @@ class Tokenize:
 
     def _take_tokens(self, row: dict[str, Any], fields: dict[str, Any]) -> Tokens:
         """Takes what it uses out of the row."""
+        pictures = len(picture_fields(fields))
         if named := self._text or self._chat:
             if row.get(named) is None:
                 raise ValueError(f"the row has no {named!r} (its columns are {', '.join(row)})")
-            return self._plain(row.pop(named)) if self._text else self._conversation(row.pop(named), row)
+            return self._plain(row.pop(named)) if self._text else self._conversation(row.pop(named), row, pictures)
         if row.get("input_ids") is not None:
             ids, labels = row.pop("input_ids"), row.pop("labels", None)
             for mask in filter(None, (row.pop(name, None) for name in _MASK_COLUMNS)):
@@ -84,10 +92,10 @@ class Tokenize:
             row.pop("attention_mask", None)
             return ids, labels
         if row.get("prompt") is not None and row.get("completion") is not None:
-            return self._completion(row.pop("prompt"), row.pop("completion"), row)
+            return self._completion(row.pop("prompt"), row.pop("completion"), row, pictures)
         for name in _CHAT_COLUMNS:
             if row.get(name) is not None:
-                return self._conversation(row.pop(name), row)
+                return self._conversation(row.pop(name), row, pictures)
         if row.get("text") is not None:
             return self._plain(row.pop("text"))
         if "txt" in fields:
@@ -105,36 +113,36 @@ class Tokenize:
             ids.append(self._eos)
         return ids, None
 
-    def _templating(self, row: dict[str, Any], messages: list[_chats.Message]) -> Callable[..., Any]:
-        parts = [
-            part for message in messages if isinstance(message.get("content"), list) for part in message["content"]
-        ]
-        if (self._sees_pictures and (row.get("images") or row.get("image"))) or any(
-            p.get("type") != "text" for p in parts
-        ):
-            raise ValueError("the chat has pictures or other media, and Tokenize takes only text")
+    def _templating(
+        self, row: dict[str, Any], messages: list[_chats.Message], pictures: int
+    ) -> tuple[Any, list[_chats.Message]]:
+        """Returns the function that applies the template, and the messages as it takes them."""
+        media = {kind for message in messages for kind in _chats.media_in(message)}
+        if others := media - ({"image", "image_url"} if self._vision else set()):
+            takes = "text and pictures" if self._vision else "text, unless it is given a processor"
+            raise ValueError(f"the chat has a part of the type {others.pop()}, and Tokenize takes only {takes}")
         tools, options = (row.pop(name, None) for name in _TEMPLATE_COLUMNS)
         tools, options = (json.loads(each) if isinstance(each, str) and each else each for each in (tools, options))
         template = self._tokenizer.get_chat_template(self._template, tools or None)
         options = {name: value for name, value in (options or {}).items() if value is not None}
-        return functools.partial(
-            self._tokenizer.apply_chat_template, chat_template=template, tools=tools or None, **options
-        )
+        if self._vision:
+            messages = _chats.with_pictures(messages, pictures, self._vision.placeholder, template)
+        apply = self._tokenizer.apply_chat_template
+        return functools.partial(apply, chat_template=template, tools=tools or None, **options), messages
 
-    def _completion(self, prompt: Any, completion: Any, row: dict[str, Any]) -> Tokens:
+    def _completion(self, prompt: Any, completion: Any, row: dict[str, Any], pictures: int) -> Tokens:
         if isinstance(prompt, str) and isinstance(completion, str):
             start, (ids, _) = self._encode(prompt), self._plain(prompt + completion)
         else:
-            prompt, completion = _chats.messages_of(prompt), _chats.messages_of(completion)
-            apply = self._templating(row, prompt + completion)
-            start = apply(prompt, add_generation_prompt=True, return_dict=False)
-            ids = apply(prompt + completion, return_dict=False)
+            prompt = _chats.messages_of(prompt)
+            apply, messages = self._templating(row, prompt + _chats.messages_of(completion), pictures)
+            start = apply(messages[: len(prompt)], add_generation_prompt=True, return_dict=False)
+            ids = apply(messages, return_dict=False)
         shared = len(os.path.commonprefix([start, ids]))  # noqa: RUF071 (lists of ids, and no paths)
         return ids, [IGNORED] * shared + ids[shared:]
 
-    def _conversation(self, chat: Any, row: dict[str, Any]) -> Tokens:
-        messages = _chats.messages_of(chat)
-        apply: Any = self._templating(row, messages)
+    def _conversation(self, chat: Any, row: dict[str, Any], pictures: int) -> Tokens:
+        apply, messages = self._templating(row, _chats.messages_of(chat), pictures)
         if _chats.has_generation_tags(apply.keywords["chat_template"]):
             encoded = apply(messages, return_dict=True, return_assistant_tokens_mask=True)
             ids, mask = encoded["input_ids"], np.array(encoded["assistant_masks"], bool)

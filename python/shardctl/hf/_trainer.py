@@ -30,6 +30,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
     """
 
     _resumed_at: tuple[int, int, int] | None = None  # the updates so far, the epoch, and the batches that it has left
+    _has_unloaded_weights: bool | None = None  # None unless a checkpoint is being loaded
     _eval_sums: list[Any] | None = None  # of losses and of labels, while a Loader is evaluated
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -94,6 +95,20 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         if resume_from_checkpoint and isinstance(self.train_dataset, Loader) and not self.args.ignore_data_skip:
             self._restore(self.get_train_dataloader(), Path(resume_from_checkpoint))
         return super()._inner_training_loop(*args, resume_from_checkpoint=resume_from_checkpoint, **kwargs)
+
+    def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
+        """Qwen2-VL's weights are saved under older names, which the trainer skips and from_pretrained loads."""
+        self._has_unloaded_weights = False
+        super()._load_from_checkpoint(checkpoint, model)
+        if self._has_unloaded_weights:
+            self.model.load_state_dict(type(self.model).from_pretrained(checkpoint).state_dict())
+        self._has_unloaded_weights = None
+
+    def _issue_warnings_after_load(self, result: Any) -> None:
+        if self._has_unloaded_weights is False and result.unexpected_keys and hasattr(self.model, "from_pretrained"):
+            self._has_unloaded_weights = True
+        else:
+            super()._issue_warnings_after_load(result)
 
     def _restore(self, loader: Loader, checkpoint: Path) -> None:
         if not (checkpoint / _STATE_FILE).exists():
