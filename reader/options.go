@@ -101,6 +101,8 @@ type Options struct {
 	// Audio lists the steps that decode each sample's sound, such as "mono,resample=16000,log-mel=80". They give the value
 	// and the tensor "audio", float32 [N, frames, channels or bins], with "audio.lengths" and "audio.rate".
 	Audio string
+	// Noise names the dataset of sounds that the audio step add-noise draws from.
+	Noise string
 	// Video lists the steps that decode a clip of each sample's video, such as "clip=16:stride=4,random-resized-crop=224".
 	// They give the tensors "video", [N, frames, height, width, channels], and "video.frames", which has the frames'
 	// numbers. DType, ChannelsFirst, Mean and Std apply to each frame.

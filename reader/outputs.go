@@ -56,9 +56,15 @@ var media = []func(o *Options, earlier []output.Output) ([]output.Media, error){
 		}))
 	},
 	func(o *Options, earlier []output.Output) ([]output.Media, error) {
-		config := audio.Config{Steps: o.Audio}
+		config := audio.Config{Steps: o.Audio, IsSeen: o.lastOnWaveform() >= 0}
+		if o.Noise != "" {
+			config.Noises = &audio.Noises{}
+		}
 		for _, each := range earlier {
 			if clips, isVideo := each.(*video.Output); isVideo {
+				if clips.HasSeveralClips() && o.Audio != "" {
+					return nil, errors.New("--audio is the sound of one clip, so it does not go with the option count")
+				}
 				config.Clip, config.ClipIsRandom = clips.LastClip, clips.IsRandom()
 			}
 		}
@@ -83,6 +89,17 @@ func (o *Options) padValues() output.PadValues {
 
 func (o *Options) stageReads(name string) bool {
 	return slices.ContainsFunc(o.Stages, func(s Stage) bool { return s.stage.From == name })
+}
+
+// lastOnWaveform is the number of the last stage that has to come before the features, or -1.
+func (o *Options) lastOnWaveform() (last int) {
+	last = -1
+	for number, s := range o.Stages {
+		if o.Audio != "" && (s.stage.From == audio.Waveform || s.stage.To == audio.Waveform) {
+			last = number
+		}
+	}
+	return last
 }
 
 // mayReadStored reports whether a field's stored bytes may matter to more than the pictures. A join can add a field that
@@ -161,7 +178,7 @@ func (out *outputs) addMakers() (err error) {
 	o := out.opts
 	inputs := stage.Inputs{Fields: o.Fields, Decoders: out.fields.Decoders}
 	if o.Audio != "" {
-		inputs.Values = []string{"audio", "audio.rate"}
+		inputs.Values = []string{"audio", "audio.rate", audio.Waveform}
 	}
 	for _, create := range media {
 		decoders, err := create(o, out.media)
@@ -197,7 +214,23 @@ func (out *outputs) addMakers() (err error) {
 	}
 	out.stages, err = stage.New(stages, inputs)
 	out.list = append(append(out.list, out.fields, out.stages), afterStages...)
+	if last := o.lastOnWaveform(); last >= 0 && err == nil {
+		if slices.ContainsFunc(stages[:last+1], func(s stage.Stage) bool { return s.From == "audio" }) {
+			return errors.New(`"audio" is made of "waveform", so its stages must come after those`)
+		}
+		out.stages.After = map[int]func(*output.Worker, *output.Batch, int) error{last: mediaOf[*audio.Output](out).Finish}
+	}
 	return err
+}
+
+// mediaOf returns the output of a kind, or nil.
+func mediaOf[T output.Output](out *outputs) (found T) {
+	for _, each := range out.media {
+		if own, isOfKind := each.(T); isOfKind {
+			return own
+		}
+	}
+	return found
 }
 
 func (out *outputs) setApart(o *apart.Output) *apart.Output {

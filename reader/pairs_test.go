@@ -35,7 +35,7 @@ type variant struct {
 
 const pairSamples = 24
 
-func variants(t *testing.T, joined string) []variant {
+func variants(t *testing.T, joined, noise string) []variant {
 	isEven := func(n int) bool { return n%2 == 0 }
 	return []variant{
 		{"batch", Options{BatchSize: 2}, nil},
@@ -60,7 +60,7 @@ func variants(t *testing.T, joined string) []variant {
 		{"join", Options{Join: []string{joined}}, nil},
 		{"where=joined", Options{Join: []string{joined}, Where: "json.score % 2 == 0"}, isEven},
 		{"budget=joined", Options{Join: []string{joined}, BatchBudget: map[string]float64{"json.score": 60}}, nil},
-		{"fields", Options{Fields: []string{"png", "npy", "labels.npy", "cls", "mp4", "wav", "txt"}}, nil},
+		{"fields", Options{Fields: []string{"png", "npy", "labels.npy", "cls", "mp4", "wav", "txt", "seg.png"}}, nil},
 		{"image=plain", Options{Image: "resize=8,random-crop=6,normalize", DType: "float16", ChannelsFirst: true, Mean: []float32{0.5}, Std: []float32{0.5}}, nil},
 		{"image=bucket", Options{Image: "ignore-exif,bucket=32:step=16"}, nil},
 		{"views", Options{Views: []View{{Name: "local", Steps: []string{"resize=8,random-crop=4", "resize=8,random-crop=4"}}}}, nil},
@@ -68,7 +68,9 @@ func variants(t *testing.T, joined string) []variant {
 		{"image=largest", Options{Image: "random-shortest-size=6/9,pad=largest:multiple=4", Geometry: true, Mask: "seg.png"}, nil},
 		{"image=patches", Options{Image: "from=*,resize-area=16..200:multiple=4,normalize,patches=2:merge=2:frames=2", CacheDecoded: true, DecodedMemory: 1 << 20}, nil},
 		{"image=pair", Options{Image: "from=png+seg.png,bucket=32:step=16"}, nil},
-		{"audio", Options{Audio: "random-crop=10ms"}, nil},
+		{"audio=plain", Options{Audio: "random-crop=10ms"}, nil},
+		{"audio=noise", Options{Audio: "mono,add-noise=5..20,pad=30ms,fbank=8,spec-augment", Noise: noise}, nil},
+		{"clips", Options{Video: "clip=1:count=2,random-crop=4"}, nil},
 		{"video=plain", Options{Video: "clip=1,random-crop=4"}, nil},
 		{"video=bucket", Options{Video: "clip=1,bucket=32:step=16", Geometry: true}, nil},
 		{"decode", Options{Decode: true, PadValue: 1, PadValues: map[string]float64{}}, nil},
@@ -80,6 +82,11 @@ func variants(t *testing.T, joined string) []variant {
 		{"transform", Options{External: output.External{Transform: func(s *output.Sample, seed uint64) (map[string]any, error) {
 			values := map[string]any{"draw": int64(seed)}
 			maps.Copy(values, s.Values)
+			for name, value := range values { // as Python marks them
+				if array, isArray := value.(Array); isArray && len(array.Shape) > 1 {
+					values[name] = output.LaidOut{Array: output.Array(array), Layout: output.PadsAll}
+				}
+			}
 			return values, nil
 		}}}, nil},
 		{"python-image", Options{External: output.External{Pictures: []output.ExternalPicture{{Name: "theirs", Steps: "resize=8,random-crop=6", Finish: func(pixels output.Array, _ uint64) (map[string]any, error) {
@@ -102,6 +109,7 @@ var refusedPairs = map[[2]string]string{
 	{"tail", "budget"}:        "batches have no fixed size",
 	{"budget", "pack"}:        "rows are decided in one way",
 	{"balance", "weights"}:    "both set the shares",
+	{"audio", "clips"}:        "the sound of one clip",
 	{"no-shuffle", "weights"}: "without shuffling",
 }
 
@@ -134,7 +142,7 @@ func merged(a, b Options) (Options, bool) {
 func TestEverySettingIsPaired(t *testing.T) {
 	for field := range reflect.TypeFor[Options]().Fields() {
 		isSet := func(v variant) bool { return !reflect.ValueOf(v.Options).FieldByName(field.Name).IsZero() }
-		check.True(t, slices.ContainsFunc(variants(t, "joined"), isSet) != slices.Contains(unpaired, field.Name), "%s needs a variant, or a place in unpaired", field.Name)
+		check.True(t, slices.ContainsFunc(variants(t, "joined", "noise"), isSet) != slices.Contains(unpaired, field.Name), "%s needs a variant, or a place in unpaired", field.Name)
 	}
 }
 
@@ -240,7 +248,7 @@ func checkPair(t *testing.T, source string, opts Options, has func(int) bool) {
 func TestAnySettingWorksWithAnyOther(t *testing.T) {
 	needSound(t)
 	source, joined := pairData(t)
-	all := variants(t, joined)
+	all := variants(t, joined, source)
 	for i, a := range all {
 		for _, b := range all[:i] {
 			opts, ok := merged(a.Options, b.Options)

@@ -14,6 +14,8 @@ import (
 	"github.com/shardctl/shardctl/internal/announce"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/audio"
+	"github.com/shardctl/shardctl/internal/output/video"
 	"github.com/shardctl/shardctl/internal/pipeline"
 	"github.com/shardctl/shardctl/internal/pipeline/metrics"
 	"github.com/shardctl/shardctl/internal/stores/retry"
@@ -35,6 +37,8 @@ type parts struct {
 	pipeline pipeline.Config
 	metrics  *metrics.Server // nil unless they are served
 
+	noise            *Reader       // nil without Options.Noise
+	video            *video.Output // nil without Options.Video
 	deviceUsers      []output.DeviceUser
 	decoded          *output.DecodedCache // nil unless there is one
 	stopDecodedWaits context.CancelFunc
@@ -89,6 +93,12 @@ func (p *parts) open(ctx context.Context, source string) error {
 	}
 	if err := p.openSupply(ctx, outputs); err != nil {
 		return err
+	}
+	p.video = mediaOf[*video.Output](outputs)
+	if o.Noise != "" {
+		if err := p.openNoise(ctx, mediaOf[*audio.Output](outputs).Noises); err != nil {
+			return err
+		}
 	}
 	p.pipeline.Supply, p.pipeline.Link, p.pipeline.Required = p.supply, p.source.Fetcher, outputs.require(p.described())
 	if err := p.planMemory(); err != nil {
@@ -195,6 +205,9 @@ func (p *parts) close(stop func()) (err error) {
 	}
 	if p.decoded != nil {
 		p.decoded.Close()
+	}
+	if p.noise != nil {
+		err = errors.Join(err, p.noise.Close())
 	}
 	for _, user := range p.deviceUsers {
 		err = errors.Join(err, user.Close())

@@ -287,6 +287,9 @@ func (r *Reader) changedSource(ctx context.Context) string {
 func (r *Reader) report(batch *pipeline.Batch) {
 	if r.stats.Batches > 1 {
 		if warning := r.watch.Observe(&batch.Times, r.lastStep, r.pipeline.Tuner.Workers, r.source.Fetcher.IsRemote()); warning != "" {
+			if r.video != nil && r.video.SizeToPack() > 0 {
+				warning += fmt.Sprintf("; these videos would read much faster after shardctl pack SRC DEST --video-size %d", r.video.SizeToPack())
+			}
 			r.opts.Logger.Warn(warning)
 		}
 	}

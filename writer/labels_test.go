@@ -152,12 +152,11 @@ func TestAManifestOfNeMo(t *testing.T) {
 		got, err := readBack(t, mustPack(t, source, manifest(`"offset":null`)).dest)
 		check.NoError(t, err)
 		check.Equal(t, []string{string(got["a.txt"]), string(got["b.txt"]), string(got["a.wav"])}, []string{"one", "two", twoSeconds})
-		expectRefusal(t, source, manifest(`"offset":1.5`), "line 2", "a segment of", "cut the recordings")
-		expectRefusal(t, source, manifest(`"offset":0.0,"duration":1`), "the first 1 of its 2.0 seconds")
+		expectRefusal(t, source, manifest(`"offset":1.5,"duration":1`), "line 2", `1.5 to 2.5 s of "b", which lasts 2.000 s`)
+		check.Equal(t, mustPack(t, source, manifest(`"offset":1.5`)).Fields, map[string]int64{"json": 2, "txt": 2, "wav": 1, "flac": 1})
 	}
 	opts := manifest(`"offset":1.5`)
 	opts.RepeatedRows = writer.ListRows
-	expectRefusal(t, files, opts, "a segment of")
 	opts.CaptionColumn = ""
 	check.Equal(t, mustPack(t, files, opts).Fields, map[string]int64{"json": 2, "wav": 2})
 	mustPack(t, opts.Labels, writer.Options{}).expectWarnings(t, "only its rows are packed")

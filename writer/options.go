@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
+	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/source/media"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -77,7 +80,7 @@ type Options struct {
 	Where string
 	// Incomplete says what becomes of a sample that lacks a field which others have. The default is Keep.
 	Incomplete Incomplete
-	// Check leaves out the samples with a picture that does not decode.
+	// Check leaves out the samples with a picture that does not decode, or with media that cannot be converted.
 	Check bool
 	// Resize shrinks pictures whose short side is longer to that. Quality is that of the JPEGs it makes; 0 means 90.
 	Resize, Quality int
@@ -85,6 +88,16 @@ type Options struct {
 	KeepCoordinates bool
 	// RestartMarkers rewrites JPEGs, pixel for pixel, so that a crop of them decodes faster. It needs libjpeg-turbo.
 	RestartMarkers bool
+	// VideoSize shrinks videos to that short side, VideoFPS gives them that frame rate, and VideoKeyframes is how far apart
+	// their key frames are, by default 16. Any of them, or AudioRate, stores videos as H.264, through the command ffmpeg.
+	VideoSize, VideoKeyframes int
+	VideoFPS                  float64
+	// AudioRate resamples sounds, and the sound of videos.
+	AudioRate int
+	// Segments names the two columns of Labels that have a start and an end in seconds. Each row is then a sample, which is
+	// cut from its file. CutEvery cuts longer sounds and videos into samples of that length instead.
+	Segments []string
+	CutEvery time.Duration
 	// SequenceLength joins the source's documents, each a field "npy" or "NAME.npy", and cuts them into samples of so many tokens.
 	SequenceLength int
 
@@ -176,6 +189,7 @@ func (o *Options) forSource() *source.Options {
 		RepeatedRows: string(o.RepeatedRows), KeepTogether: o.KeepTogether, KeepCoordinates: o.KeepCoordinates,
 		KeepKeys: o.KeepKeys, DropKeys: o.DropKeys, Fields: o.Fields, Where: o.Where, Incomplete: string(o.Incomplete),
 		Check: o.Check, Resize: o.Resize, Quality: o.Quality, RestartMarkers: o.RestartMarkers, SequenceLength: o.SequenceLength,
+		Segments: o.Segments, CutEvery: o.CutEvery, Settings: media.Settings{VideoSize: o.VideoSize, VideoKeyframes: o.VideoKeyframes, VideoFPS: o.VideoFPS, AudioRate: o.AudioRate},
 	}
 }
 
@@ -206,6 +220,14 @@ func (o *Options) check() error {
 		return fmt.Errorf("--resize takes a size from 1 to %d", maxResize)
 	case o.Quality < 0 || o.Quality > 100 || (o.Quality > 0 && o.Resize == 0):
 		return errors.New("--quality runs from 1 to 100, and goes with --resize")
+	case o.VideoSize < 0 || o.VideoSize == 1 || o.VideoSize > maxResize || o.VideoKeyframes < 0 || !(o.VideoFPS >= 0 && o.VideoFPS <= 1000):
+		return fmt.Errorf("--video-size takes a size from 2 to %d, --video-fps a rate up to 1000, and --video-keyframes a count", maxResize)
+	case o.AudioRate != 0 && (o.AudioRate < sound.MinRate || o.AudioRate > sound.MaxRate):
+		return fmt.Errorf("--audio-rate takes a rate from %d to %d", sound.MinRate, sound.MaxRate)
+	case o.Segments != nil && (len(o.Segments) != 2 || o.Labels == "" || o.RepeatedRows != ""):
+		return errors.New("--segments takes two columns of --labels, as in start,end, and no --repeated-rows")
+	case o.CutEvery != 0 && o.CutEvery < 100*time.Millisecond:
+		return errors.New("--cut-every takes a length of 100ms or more")
 	case o.SequenceLength < 0 || o.SequenceLength > maxSequenceLength:
 		return fmt.Errorf("--sequence-length takes a length from 1 to %d", maxSequenceLength)
 	case o.SequenceLength > 0 && (o.Classes || o.ClassesFrom+o.Labels+o.ClassColumn+o.CaptionColumn != ""):

@@ -7,11 +7,16 @@ import (
 
 func TestEveryOptionOfASourceIsPassedOn(t *testing.T) {
 	for _, field := range reflect.VisibleFields(reflect.TypeOf(new(Options).forSource()).Elem()) {
+		if field.Anonymous {
+			continue
+		}
 		var opts Options
 		switch value := reflect.ValueOf(&opts).Elem().FieldByName(field.Name); value.Kind() {
 		case reflect.Bool:
 			value.SetBool(true)
-		case reflect.Int:
+		case reflect.Float64:
+			value.SetFloat(1)
+		case reflect.Int, reflect.Int64:
 			value.SetInt(1)
 		case reflect.String:
 			value.SetString("x")

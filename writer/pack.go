@@ -31,6 +31,7 @@ func Pack(ctx context.Context, src, dest string, opts Options) (Result, error) {
 	defer publication.Close(ctx)
 	in := source.NewIntake(ctx, &stores, opts.forSource(), publication.Place(), publication.Base.Classes)
 	defer in.Close()
+	in.Job = publication.Place().URL("")
 	job := &job{publication: publication, in: in}
 	if err := job.list(src); err != nil {
 		return Result{}, err
@@ -40,6 +41,9 @@ func Pack(ctx context.Context, src, dest string, opts Options) (Result, error) {
 	}
 	if err := job.run(ctx); err != nil {
 		return Result{}, err
+	}
+	if !opts.DryRun {
+		in.RemoveWorkDir()
 	}
 	return job.result()
 }
@@ -59,11 +63,10 @@ func (j *job) list(src string) error {
 	if err != nil {
 		return err
 	}
-	selected := stages.NewSelection(in, found)
-	samples := source.Source(selected)
-	if in.HasStatedSeconds {
-		samples = stages.WholeRecordings(in, samples)
+	if in.HasSegments && opts.CutEvery > 0 {
+		return fmt.Errorf("%w: the rows of --labels say where to cut, so leave out --cut-every", ErrOptions)
 	}
+	samples, selected := stages.Select(in, found)
 	if opts.SequenceLength > 0 {
 		samples = stages.Tokens(in, samples)
 	}

@@ -98,6 +98,9 @@ func (o *Options) settings() string {
 	if o.RepeatedRows != "" {
 		settings += " repeated rows " + string(o.RepeatedRows)
 	}
+	if media := o.forSource().Settings; media.ChangesVideo() || o.Segments != nil || o.CutEvery > 0 {
+		settings += fmt.Sprintf(" media %v %q %v", media, o.Segments, o.CutEvery)
+	}
 	if o.Where != "" {
 		settings += fmt.Sprintf(" where %q", o.Where)
 	}

@@ -28,10 +28,10 @@ def sizes(loader: Iterable[Any], size: Callable[[Any], int]) -> Iterator[int]:
 
 
 def data_loader(
-    shards: Path, batch: int, workers: int, function: Callable[[Sample], Any], collate: Any = None
+    shards: Path, batch: int, workers: int, function: Callable[[Sample], Any], collate: Any = None, shuffle: int = 1000
 ) -> Iterable[Any]:
     paths = sorted(map(str, shards.glob("*.tar")))
-    samples = webdataset.WebDataset(paths, shardshuffle=len(paths)).repeat().shuffle(1000).map(function)
+    samples = webdataset.WebDataset(paths, shardshuffle=len(paths)).repeat().shuffle(shuffle).map(function)
     return torch.utils.data.DataLoader(samples, batch, num_workers=workers, collate_fn=collate)
 
 

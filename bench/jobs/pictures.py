@@ -60,8 +60,8 @@ class Qwen(Job):
 
     template = (
         "{% for m in messages %}{{ m.role }}: {% for part in m.content %}{% if part.type == 'image' %}"
-        "<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}{% endfor %}<|endoftext|>{% endfor %}"
-        "{% if add_generation_prompt %}assistant: {% endif %}"
+        "<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}{% endfor %}"
+        "<|endoftext|>{% endfor %}{% if add_generation_prompt %}assistant: {% endif %}"
     )
 
     @functools.cached_property

@@ -56,6 +56,14 @@ func packFlags(opts *writer.Options) []cli.Flag {
 			switchFlag("keep-coordinates", "let --resize shrink pictures that have boxes or points, which stay as they are", &opts.KeepCoordinates),
 			switchFlag("restart-markers", "rewrite JPEGs, pixel for pixel, so that crops decode faster", &opts.RestartMarkers),
 		),
+		inTopic("Sound and video",
+			countFlag("video-size", "store videos for training, with a short side of `N`", "as they are", &opts.VideoSize),
+			&cli.Float64Flag{Name: "video-fps", Usage: "give videos `F` frames a second", DefaultText: "as they are", Destination: &opts.VideoFPS},
+			countFlag("video-keyframes", "give videos that are encoded anew a key frame every `N` frames", "16", &opts.VideoKeyframes),
+			countFlag("audio-rate", "resample sound to `HZ`", "as it is", &opts.AudioRate),
+			textFlag("segments", "cut a sample for each row of --labels, between the seconds in the columns `START,END`", nil),
+			&cli.DurationFlag{Name: "cut-every", Usage: "cut longer sounds and videos into samples of the length `D`, such as 30s", DefaultText: "no cuts", Destination: &opts.CutEvery},
+		),
 		inTopic("Destination",
 			switchFlag("append", "add to the dataset at DEST", &opts.Append),
 			switchFlag("repeat-keys", "let --append add keys that the dataset has already", &opts.RepeatKeys),
@@ -92,7 +100,7 @@ func finishPackFlags(c *cli.Context, opts *writer.Options) (err error) {
 	if opts.Part, opts.Parts, err = parsePart(c); err != nil {
 		return err
 	}
-	opts.Fields = commaList(c.String("fields"))
+	opts.Fields, opts.Segments = commaList(c.String("fields")), commaList(c.String("segments"))
 	if opts.KeepKeys, err = keylist.ReadFile(c.String("keep-keys"), opts.Encoding); err == nil {
 		opts.DropKeys, err = keylist.ReadFile(c.String("drop-keys"), opts.Encoding)
 	}
@@ -108,6 +116,9 @@ func packCommand() *cli.Command {
 		}
 		debug.SetGCPercent(50) // the heap is mostly one list, which is cheap to mark and should not be held twice over
 		scanning, packing := &progress{label: "scanning", inBytes: true}, &progress{label: "packing", inBytes: true}
+		if opts.VideoSize+opts.VideoKeyframes+opts.AudioRate > 0 || opts.VideoFPS > 0 || opts.CutEvery > 0 || opts.Segments != nil {
+			scanning.label = "converting"
+		}
 		opts.Scanning = func(found int64) { scanning.update(found, -1) }
 		opts.Progress = func(done, total int64) { scanning.clear(); packing.update(done, total) }
 		result, err := writer.Pack(c.Context, c.Args().Get(0), c.Args().Get(1), opts)
@@ -146,7 +157,7 @@ func printPacked(result writer.Result, opts *writer.Options) {
 		printf("%d of the shards %s there already\n", result.Reused, english.PluralWord(result.Reused, "was", "were"))
 	}
 	if result.Skipped+len(result.Broken) > 0 {
-		printf("left out %s, and %d with a broken picture\n", english.Plural(result.Skipped, "incomplete sample", "incomplete samples"), len(result.Broken))
+		printf("left out %s, and %d with a broken file\n", english.Plural(result.Skipped, "incomplete sample", "incomplete samples"), len(result.Broken))
 	}
 	if opts.DryRun {
 		printPreview(result)

@@ -99,6 +99,7 @@ func readingFlags(opts *reader.Options, stepTime *time.Duration) []cli.Flag {
 		numbersFlag("mean", "normalize by the means `R,G,B` (default: ImageNet's)", "numbers, such as 0.5,0.5,0.5", math.Inf(-1), &opts.Mean),
 		numbersFlag("std", "and by the standard deviations `R,G,B`", "numbers, such as 0.5,0.5,0.5", math.Inf(-1), &opts.Std),
 		textFlag("audio", "decode sound by `STEPS`, such as mono,resample=16000,log-mel=80", &opts.Audio),
+		textFlag("noise", "the dataset `SRC` of sounds that the audio step add-noise draws from", &opts.Noise),
 		textFlag("video", "decode a clip of each video by `STEPS`, such as clip=16:stride=4,random-resized-crop=224", &opts.Video),
 	), inTopic(topicCache,
 		switchFlag("cache-decoded", "keep the result of the image or audio steps before the first random one", &opts.CacheDecoded),

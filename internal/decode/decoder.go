@@ -15,15 +15,16 @@ import (
 
 // Decoder runs steps on one sample at a time. Each goroutine needs its own.
 type Decoder struct {
-	views    *Views
-	files    picture.Decoder
-	renderer renderer
-	masks    maskSampler
-	drawings []drawing    // for each view
-	kept     []keptResult // for each of Views.Kept
-	jobs     []job        // room for one a view
-	plans    []job        // for each view, in PlanViews
-	single   [1]Row       // for Decode
+	views     *Views
+	files     picture.Decoder
+	renderer  renderer
+	masks     maskSampler
+	drawings  []drawing    // for each view
+	kept      []keptResult // for each of Views.Kept
+	jobs      []job        // room for one a view
+	plans     []job        // for each view, in PlanViews
+	single    [1]Row       // for Decode
+	greyFrame []byte
 }
 
 // drawing is the operations of one view.

@@ -90,6 +90,9 @@ func NewStandIn(ctx context.Context, env *Env, step supply.Step, rows int, sampl
 	return b
 }
 
+// Context ends when the batch is no longer wanted.
+func (b *Batch) Context() context.Context { return b.ctx }
+
 // IsStandIn reports whether the batch comes from NewStandIn, and so lies in no chunk.
 func (b *Batch) IsStandIn() bool { return b.Items[0].Part == nil }
 

@@ -2,8 +2,10 @@ package source
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -29,9 +31,12 @@ type Intake struct {
 	Classes  classList
 	Closers  []io.Closer
 
-	AddedColumns     *columns.Table // that were added to a source of shards, or nil
-	HasStatedSeconds bool           // some samples do
-	HasLists         bool           // so samples differ in their number of files
+	AddedColumns  *columns.Table // that were added to a source of shards, or nil
+	HasSegments   bool           // some samples do
+	NeedsSegments bool           // a recording without any is left out
+	Job           string         // tells the WorkDir apart from that of other work on the source
+	WorkDir       string         // of converted files, which outlasts a pack that fails
+	HasLists      bool           // so samples differ in their number of files
 
 	WholeDigest  *xxhash.Digest // of the entire source, by which parts know that they belong together
 	IndexedBytes int64          // the mean size of a sample if the source is shards with an index, and otherwise 0
@@ -44,7 +49,7 @@ type Intake struct {
 
 // NewIntake starts from the classes that the destination has, if it is appended to.
 func NewIntake(ctx context.Context, stores *dataset.Stores, opts *Options, destination dataset.Place, classes []string) *Intake {
-	in := &Intake{Ctx: ctx, Opts: opts, Stores: stores, Destination: destination, WholeDigest: xxhash.New(), Classes: classList{Values: map[string][]byte{}}}
+	in := &Intake{Ctx: ctx, Opts: opts, Stores: stores, Destination: destination, Job: rand.Text(), WholeDigest: xxhash.New(), Classes: classList{Values: map[string][]byte{}}}
 	in.Classes.set(classes)
 	return in
 }
@@ -53,6 +58,13 @@ func NewIntake(ctx context.Context, stores *dataset.Stores, opts *Options, desti
 func (in *Intake) Close() {
 	for _, closer := range slices.Backward(in.Closers) {
 		_ = closer.Close() // all were only read, or are scratch
+	}
+}
+
+// RemoveWorkDir is for when no other run will go on from this one.
+func (in *Intake) RemoveWorkDir() {
+	if in.WorkDir != "" {
+		_ = os.RemoveAll(in.WorkDir) // it is in a temporary folder
 	}
 }
 

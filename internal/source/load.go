@@ -88,7 +88,7 @@ func (in *Intake) EachLoaded(from Source, isWanted func(field string) bool, prep
 		if err := s.CheckSize(); err != nil {
 			return err
 		}
-		s = s.clone()
+		s = s.Clone()
 		var then func() error
 		return queue.Start(s.Size(), func() error {
 			if in.Tree != nil {

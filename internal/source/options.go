@@ -6,9 +6,11 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/where"
+	"github.com/shardctl/shardctl/internal/source/media"
 	"github.com/shardctl/shardctl/internal/source/table"
 	"github.com/shardctl/shardctl/s3"
 )
@@ -26,6 +28,9 @@ type Options struct {
 	Header, KeepKeys, DropKeys, Fields                                         []string
 	DryRun, SeparatePictures, Classes, Check, RestartMarkers                   bool
 	Part, Parts, Resize, Quality, SequenceLength                               int
+	Segments                                                                   []string
+	CutEvery                                                                   time.Duration
+	media.Settings
 }
 
 // The values of From, Stem, Incomplete and RepeatedRows that sources act on.

@@ -34,6 +34,9 @@ type Tree interface {
 	ReadFile(ctx context.Context, f File, data []byte) error
 }
 
+// LocalTree is a Tree whose files other programs can open.
+type LocalTree interface{ LocalPath(f File) string }
+
 // File is a loose file that a Tree has listed.
 type File struct {
 	Path  string // from the tree's root
@@ -48,8 +51,19 @@ type Sample struct {
 	FieldSet int32 // numbers its set of fields
 	// AddedRow is its place in the intake's AddedColumns, if there are any.
 	AddedRow uint32
-	// StatedSeconds, unless 0, is how much of its sound its label is about.
-	StatedSeconds float64
+	// Segments are the samples that a recording is to be cut into, with only their own fields. Each has a Span.
+	Segments []Sample
+	Span     *Span
+}
+
+// Span is the part of a recording that a row is about, in seconds.
+type Span struct {
+	// To is negative for the recording's end.
+	From, To float64
+	// Row names it in messages, and Recording is the key that it is cut from.
+	Row, Recording string
+	// MayBeWhole says that the row is its recording's only one, and has a duration that may only have been rounded.
+	MayBeWhole bool
 }
 
 // Field has its content in Data or, while Path is set, in a file of the intake's Tree.
@@ -103,7 +117,8 @@ func (s *Sample) TarSize() (size int64) {
 	return size
 }
 
-func (s *Sample) clone() *Sample {
+// Clone copies all that the sample holds.
+func (s *Sample) Clone() *Sample {
 	clone := *s
 	clone.Fields = slices.Clone(s.Fields)
 	for i := range clone.Fields {
@@ -126,4 +141,9 @@ func (s *Sample) CheckSize() error {
 		return fmt.Errorf("sample %q is larger than the limit of %d GiB", s.Key, tarshard.MaxSampleBytes>>30)
 	}
 	return nil
+}
+
+// KeyOfPiece names one of the samples that a recording is cut into.
+func KeyOfPiece(recording string, number int) string {
+	return fmt.Sprintf("%s_%06d", recording, number)
 }

@@ -103,6 +103,22 @@ func (l *List) fixedShape() (shape Shape, ok bool, err error) {
 	return shape, true, err
 }
 
+// NeededSide is the short side at which stored pictures serve the steps, with the usual margin of 256 for crops of 224. It is
+// 0 where the steps depend on a picture's own size.
+func (l *List) NeededSide() int {
+	at := slices.IndexFunc(l.steps, func(s step) bool { return s.resultShape != nil })
+	if at < 0 {
+		return 0
+	}
+	switch s, side := &l.steps[at], max(l.steps[at].size.Width, l.steps[at].size.Height); s.name {
+	case "resize", "bucket":
+		return side
+	case "random-resized-crop":
+		return side * 256 / 224
+	}
+	return 0
+}
+
 // MaxErasures is the most boxes that can be erased in one picture.
 func (l *List) MaxErasures() (count int) {
 	for i := range l.steps {

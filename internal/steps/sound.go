@@ -20,24 +20,27 @@ type Sound struct {
 	Features string
 	Bins     int
 	Scale    float64
+	// Masks is spec-augment, which follows the features. It is for the caller to draw, and String leaves it out.
+	Masks SpecAugment
 
 	steps []soundStep
 }
 
-// soundStep is a step that changes the sound's length.
+// soundStep is a step that changes the sound's length, or adds noise.
 type soundStep struct {
 	name, text string
 	rate       int
 	duration   time.Duration
 	speeds     []interval // to choose from, in thousandths
+	noise      Noise
 }
 
 func (s soundStep) draws() bool {
-	return s.name == "random-crop" || len(s.speeds) > 1 || (len(s.speeds) == 1 && s.speeds[0].varies())
+	return s.name == "random-crop" || s.name == "add-noise" || len(s.speeds) > 1 || (len(s.speeds) == 1 && s.speeds[0].varies())
 }
 
 // soundExamples has every audio step. docs/audio.md describes them.
-var soundExamples = []string{"decode", "mono", "resample=16000", "speed=0.9/1/1.1", "crop=10s", "random-crop=10s", "pad=30s", "log-mel=80", "fbank=80", "from=clean.flac"}
+var soundExamples = []string{"decode", "mono", "resample=16000", "speed=0.9/1/1.1", "crop=10s", "random-crop=10s", "pad=30s", "add-noise=5..20", "log-mel=80", "fbank=80", "spec-augment", "from=clean.flac"}
 
 // ParseSound reads a list such as "mono,resample=16000,log-mel=80".
 func ParseSound(text string) (*Sound, error) {
@@ -52,28 +55,24 @@ func ParseSound(text string) (*Sound, error) {
 	}
 	for _, item := range items {
 		item = strings.TrimSpace(item)
-		main, option, hasOption := strings.Cut(item, ":")
-		name, value, hasValue := strings.Cut(main, "=")
+		parts := strings.Split(item, ":")
+		name, value, hasValue := strings.Cut(parts[0], "=")
 		at := slices.Index(names, name)
 		switch {
 		case at < 0:
 			return nil, fmt.Errorf("unknown audio step %q (did you mean %s? The steps are %s)", item, nearest(name, names), strings.Join(names, ", "))
 		case hasValue && soundExamples[at] == name:
 			return nil, fmt.Errorf("audio step %q takes no value", item)
-		case hasOption && name != "fbank":
-			return nil, fmt.Errorf("audio step %q takes no options", item)
-		case list.Features != "" && name != "from" && name != "decode":
-			return nil, fmt.Errorf("audio step %q follows %s, which must be last", item, list.Features)
+		case name == "spec-augment" && (list.Features == "" || list.Masks != SpecAugment{}):
+			return nil, errors.New("audio step spec-augment comes once, after log-mel or fbank")
+		case list.Features != "" && name != "from" && name != "decode" && name != "spec-augment":
+			return nil, fmt.Errorf("audio step %q follows %s, which must be last but for spec-augment", item, list.Features)
 		}
 		if err := list.add(name, value); err != nil {
 			return nil, fmt.Errorf("audio step %q %w, as in %s", item, err, soundExamples[at])
 		}
-		if hasOption {
-			scale, isScale := strings.CutPrefix(option, "scale=")
-			var err error
-			if list.Scale, err = (limits{low: 1, high: 1 << 16}).number(scale); err != nil || !isScale {
-				return nil, fmt.Errorf("audio step %q takes only the option scale, from 1 to 65536, as in fbank=80:scale=1", item)
-			}
+		if err := list.setOptions(name, parts[1:]); err != nil {
+			return nil, fmt.Errorf("audio step %q %w", item, err)
 		}
 	}
 	return list, nil
@@ -98,6 +97,12 @@ func (l *Sound) add(name, value string) (err error) {
 		number, err = wholeNumbers(4, 256).number(value)
 		l.Features, l.Bins, l.Scale = name, int(number), 1<<15 // Kaldi reads 16-bit samples as whole numbers
 		return err
+	case "spec-augment":
+		l.Masks = SpecAugment{Bins: 27, Frames: 100, Count: 2}
+		return nil
+	case "add-noise":
+		s.noise.chance = 1
+		s.noise.decibels, err = limits{low: -60, high: 120}.interval(value)
 	case "resample":
 		number, err = wholeNumbers(1000, 768_000).number(value)
 		s.rate = int(number)
@@ -189,7 +194,7 @@ type SoundOp struct {
 // nothing, so the rest of a Split draws what the whole list would.
 func (l *Sound) Draw(ops []SoundOp, frames int64, rate int, rng *seeded.Rand) ([]SoundOp, int) {
 	for _, s := range l.steps {
-		op := SoundOp{From: frames}
+		op := SoundOp{From: frames, To: frames}
 		length := max(1, int64(math.Round(s.duration.Seconds()*float64(rate))))
 		switch s.name {
 		case "resample":

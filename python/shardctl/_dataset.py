@@ -26,7 +26,7 @@ from ._state import State
 _STEP = 16  # samples that each worker takes at a time
 BATCH_SETTINGS = {"batch_size", "tail", "padding", "pad_value", "transform", "collate", "device", "arrays"}
 BATCH_SETTINGS |= {"batch_budget", "pack", "too_long", "batch_by", "decode_on", "gpu_decode_memory"}
-_MEDIA_SETTINGS = ("image", "audio", "video", "geometry", "mask", "dtype", "channels_first", "mean", "std")
+_MEDIA_SETTINGS = ("image", "audio", "noise", "video", "geometry", "mask", "dtype", "channels_first", "mean", "std")
 
 
 class _SampleLoader(Loader):
@@ -50,10 +50,10 @@ class Dataset(IterableDataset[Sample]):
         rank: This process's number. By default it comes from torch.distributed, or else from torchrun or Slurm.
         world_size: The number of ranks, which is found likewise.
         group: The process group, or the device mesh's dimension, whose ranks take different samples.
-        settings: Any of Loader's but those of batches, which are batch_size, batch_budget, pack, too_long, tail,
-            padding, pad_value, transform, collate, device, decode_on, gpu_decode_memory and arrays. Here decode is
-            False unless it is given. Pictures and clips are torch's tensors, and may differ in size. Other arrays, such
-            as sounds, are NumPy's.
+        settings: Any of Loader's but those of batches, which are batch_size, batch_budget, pack, too_long, batch_by,
+            tail, padding, pad_value, transform, collate, device, decode_on, gpu_decode_memory and arrays. Here decode
+            is False unless it is given. Pictures and clips are torch's tensors, and may differ in size. Other arrays,
+            such as sounds, are NumPy's.
     """
 
     def __init__(

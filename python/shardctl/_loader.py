@@ -77,6 +77,8 @@ class Loader(Preparable):
         geometry: Adds "image.geometry" and "image.matrix", which say where in the picture the pixels came from.
         mask: A field that follows the picture's crops and flips into the tensor "mask".
         audio: The steps that decode each sound into the tensor "audio", such as "mono,resample=16000,log-mel=80".
+            Whisper's feature extractor, alone or in a tuple among steps, becomes steps and adds "input_features".
+        noise: The dataset of sounds that the audio step add-noise draws from.
         video: The steps that decode a clip into the tensor "video", of shape NTCHW, such as "clip=16,center-crop=224",
             or the first of them and a transform of torchvision, as in ("clip=16", transform).
         dtype: That of pictures: uint8, float32, float16 or bfloat16. The default is uint8, or float32 with normalize.
@@ -153,7 +155,8 @@ class Loader(Preparable):
         image: Image | None = None,
         geometry: bool = False,
         mask: str | None = None,
-        audio: str | None = None,
+        audio: Any = None,
+        noise: Location | None = None,
         video: str | Sequence[Recipe] | None = None,
         dtype: object = None,
         channels_first: bool | None = None,

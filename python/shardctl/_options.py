@@ -35,7 +35,6 @@ def _numbers(values: float | Sequence[float]) -> list[float]:
 
 # The arguments that are easily given as something else, which Go would refuse in its own terms.
 _KINDS: dict[str, tuple[type, str]] = {
-    "audio": (str, 'steps such as "mono,resample=16000"'),
     "where": (str, 'a test of columns, such as "width >= 512"'),
     "balance": (str, 'a column, such as "cls" or "cls:power=0.5"'),
     "batch_budget": (Mapping, 'a dict such as {"seconds": 300}'),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _wire
+from . import _processors, _wire
 from ._arrays import Arrays
 from ._callables import Nested, run_on_picture, run_processor
 from ._native import Error, log
@@ -42,9 +42,14 @@ class Pictures:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         image, video = settings.get("image"), settings.get("video")
         self._video = video_steps(video)
+        audio = settings.get("audio")
+        self._audio = _processors.audio_steps(audio)
+        self._has_extractor = any(
+            map(_processors.is_feature_extractor, audio if isinstance(audio, list | tuple) else [audio])
+        )
         self.views: list[dict[str, Any]] = []  # for reader.Options
         self.in_python: dict[str, Translation] = {}
-        self._stacked: list[str] = []
+        self._stacked = ["video"] if ":count=" in _step_in(self._video or "", "clip=") else []
         self._presented: dict[str, Translation] = {}  # those whose library has a form of its own
         self._layouts: dict[str, int] = {}  # of the keys of image processors
         self._has_transforms = isinstance(video, list | tuple) and any(map(callable, video))
@@ -110,7 +115,8 @@ class Pictures:
             if settings.get("geometry"):
                 tensors[f"{name}.geometry"] = _Tensor(1 + lead, views, each)
                 tensors[f"{name}.matrix"] = _Tensor(2 + lead, views, each)
-        return tensors | ({"video.frames": _Tensor(1, False, _wire.NO_LENGTHS)} if self._video else {})
+        clips = "video" in self._stacked
+        return tensors | ({"video.frames": _Tensor(1 + clips, clips, _wire.NO_LENGTHS)} if self._video else {})
 
     def _refuse_what_needs_steps(self, settings: Mapping[str, Any]) -> None:
         given = [name for name in _NEED_STEPS if settings.get(name) is not None and settings[name] is not False]
@@ -127,9 +133,9 @@ class Pictures:
             )
 
     def for_go(self) -> dict[str, Any]:
-        """The arguments that take the place of image and video."""
+        """The arguments that take the place of image, audio and video."""
         channels_first = bool(self._channels_first and (self._made_by_go or not self.in_python))
-        layout = {"channels_first": channels_first, "video": self._video}
+        layout = {"channels_first": channels_first, "video": self._video, "audio": self._audio}
         layout |= {"dtype": None} if self.in_python and not self._made_by_go else {}
         if [(view["Name"], view["Stacked"]) for view in self.views] == [("image", False)]:
             return {"image": self.views[0]["Steps"][0], "views": [], **layout}
@@ -159,13 +165,15 @@ class Pictures:
         """Makes the pictures among a sample's values what they would be in a batch."""
         for name in (self._tensors.keys() | self._layouts.keys()) & values.keys():
             values[name] = arrays.adopt(values[name])
-        return self.complete(values, arrays) if self._tensors else values
+        return self.complete(values, arrays) if self._tensors or self._has_extractor else values
 
     def complete(self, values: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
         """Gives the tensors of a batch or a sample their order of axes, and joins those that Go has sent in parts."""
         for name in () if self._channels_first else self._with_channels:
             if name in values:
                 values[name] = arrays.channels_first(values[name])
+        if self._has_extractor and "audio" in values:
+            values["input_features"] = values["audio"].swapaxes(-1, -2)
         for name, translation in self._presented.items():
             if translation.present and name in values:
                 made = translation.present(values.pop(name), values.pop(f"{name}.sizes", None))

@@ -92,3 +92,28 @@ def run(processor: Any, pictures: Sequence[Any]) -> dict[str, Any]:
         if array is None or not array.ndim:
             raise TypeError(f"{type(processor).__name__} returns {name}, which is no array: call it in collate instead")
     return results
+
+
+def is_feature_extractor(given: Any) -> bool:
+    return hasattr(getattr(given, "feature_extractor", given), "sampling_rate")
+
+
+def audio_steps(audio: Any) -> str | None:
+    """Takes steps, Whisper's feature extractor or its processor, or a sequence of those."""
+    if isinstance(audio, str | None):
+        return audio
+    if isinstance(audio, list | tuple) and audio:
+        return ",".join(str(audio_steps(part)) for part in audio)
+    extractor = getattr(audio, "feature_extractor", audio)
+    if _family(extractor) == "WhisperFeatureExtractor":
+        usual = {"sampling_rate": 16000, "hop_length": 160, "n_fft": 400, "dither": 0, "padding_value": 0}
+        if (
+            all(getattr(extractor, name) == value for name, value in usual.items())
+            and extractor.padding_side == "right"
+        ):
+            length = f"{extractor.chunk_length}s"
+            return f"mono,resample=16000,crop={length},pad={length},log-mel={extractor.feature_size}"
+    raise ValueError(
+        f'audio must be steps such as "mono,resample=16000", or Whisper\'s feature extractor with its usual settings, '
+        f"and is a {type(audio).__name__}"
+    )

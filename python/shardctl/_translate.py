@@ -27,6 +27,8 @@ def steps(transform: Callable[[Any], Any]) -> str:
     Raises:
         ValueError: Some part of the transform has no step. A Loader can still run it, in Python.
     """
+    if _processors.is_feature_extractor(transform):
+        return str(_processors.audio_steps(transform))
     translation = translate(transform)
     if translation.obstacle:
         raise ValueError(f"{translation.obstacle}. Loader(image=) takes the transform itself, and runs that in Python")

@@ -146,7 +146,7 @@ def _run_process(functions: Functions, connection: socket.socket, memory: mmap.m
         fcntl.fcntl(watched, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
         if os.getppid() == _native.owner():
-            # A new thread has its own part of the C heap. The parent's is fragmented, which slows a tokenizer by an eighth.
+            # A new thread has its own C heap. The parent's is fragmented, which slows a tokenizer by an eighth.
             with ThreadPoolExecutor(1, initializer=_prepare_libraries) as thread:
                 thread.submit(_serve, lambda: functions, connection, memory, True).result()
         status = 0

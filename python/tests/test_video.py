@@ -8,6 +8,7 @@ import av
 import numpy as np
 import pytest
 import torch
+from conftest import write
 from torchvision.transforms import v2
 
 import shardctl
@@ -73,3 +74,18 @@ def test_a_transform_is_taken_and_a_phone_video_stays_upright(tmp_path):
         clip(transform)
     with pytest.raises(ValueError, match="all image steps"):
         clip(("spread=2", lambda frames: frames))
+
+
+def test_several_clips_come_from_one_decode(tmp_path):
+    command = ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "testsrc2=64x48:r=10:d=3", tmp_path / "a.mp4"]
+    subprocess.check_call(command)
+    source = write(tmp_path / "shards", [{"mp4": (tmp_path / "a.mp4").read_bytes()}] * 3)
+    (whole,) = shardctl.Loader(source, 3, video="clip=30,grey,resize=24,normalize")
+    steps = "clip=4:stride=3:count=3:start=spread,grey,resize=24,normalize"
+    for more in {}, {"cache_decoded": True}, {"transform": lambda sample: sample}:
+        loader = shardctl.Loader(source, 3, video=steps, **more)
+        for batch in [*loader, *loader]:
+            assert batch["video.frames"][:, 1].tolist() == [[first + 3 * i for i in range(4)] for first in (0, 10, 20)]
+            assert np.array_equal(batch["video"], whole["video"][0][batch["video.frames"]])
+    (batch,) = shardctl.Loader(source, 3, video="clip=2:count=8,random-crop=8", geometry=True)
+    assert len(batch["video.frames"][:, 0].unique(dim=0)) > 3 < len(batch["video.geometry"][:, 0].unique(dim=0))

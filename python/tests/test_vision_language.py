@@ -1,5 +1,6 @@
 import io
 import json
+import subprocess
 
 import datasets
 import pytest
@@ -170,6 +171,48 @@ def test_llavas_json_with_turned_pictures(tokenizer_folder, tmp_path):
     theirs = processor.image_processor([ImageOps.exif_transpose(Image.open(tmp_path / "photos" / n)) for n in names])
     assert batch["image_grid_thw"].tolist() == theirs["image_grid_thw"].tolist()
     assert "<|vision_end|>What?<|im_end|>" in processor.tokenizer.decode(batch["input_ids"][0])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_videos_beside_pictures(tokenizer_folder, tmp_path, family):
+    processor, samples, alone = processor_of(family, tokenizer_folder), [], []
+    model = model_of(family, processor).eval()
+    for n, seconds in enumerate([3, 0, 4.5, 0]):
+        path, sample = tmp_path / f"{n}.mp4", {"__key__": n, "json": {"messages": messages_of(0)}}
+        if seconds:
+            subprocess.check_call(
+                ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", f"testsrc2=96x64:r=8:d={seconds}", path]
+            )
+            sample["mp4"] = path.read_bytes()
+        samples.append(sample | ({"png": encoded(scene(n, (224, 32)))} if n < 2 else {}))
+    shardctl.precompute(write(tmp_path / "rows", samples), tmp_path / "out", Tokenize(processor))
+    settings = {
+        "processor": processor,
+        "tokens_per_second": getattr(model.config.vision_config, "tokens_per_second", None),
+    }
+    for batch in Loader(tmp_path / "out", 1, shuffle=False, **settings):
+        alone.append(summed_loss(model, batch))
+        if batch.sample_keys == ["0"]:
+            choose = processor.video_processor.sample_frames
+            frames, metadata = transformers.video_utils.load_video(str(tmp_path / "0.mp4"), sample_indices_fn=choose)
+            messages = messages_of(0)
+            messages[0]["content"][:0] = [{"type": "video"}, {"type": "image"}]
+            theirs = processor(
+                text=[processor.apply_chat_template(messages, tokenize=False)],
+                images=[scene(0, (224, 32))],
+                videos=[frames],
+                video_metadata=[metadata],
+                do_sample_frames=False,
+                return_tensors="pt",
+            )
+            assert all(
+                torch.equal(theirs[key], batch[key])
+                for key in ("input_ids", "pixel_values_videos", "mm_token_type_ids")
+            )
+            assert torch.equal(model.model.get_rope_index(**theirs)[0], batch["position_ids"][1:])
+    packed = [summed_loss(model, batch) for batch in Loader(tmp_path / "out", 1, pack=200, **settings)]
+    assert len(packed) < 4 and sum(packed) == pytest.approx(sum(alone), rel=1e-5)
 
 
 def test_training_resumes_on_two_ranks(tokenized, tokenizer_folder, tmp_path):

@@ -47,3 +47,6 @@ func (*Sound) Read([]float32, int64) (int, error) { return 0, errNoCgo }
 
 // Close does nothing.
 func (*Sound) Close() {}
+
+// KeyDistance needs cgo.
+func (*Video) KeyDistance() int { return 0 }

@@ -218,3 +218,14 @@ func Check(data []byte) error {
 	defer v.Close()
 	return v.countTo(len(v.frames)-1, func(int) error { return nil })
 }
+
+// KeyDistance is the mean number of frames from one key frame to the next.
+func (v *Video) KeyDistance() int {
+	keys := 0
+	for _, p := range v.packets {
+		if p.flags&keyFlag != 0 {
+			keys++
+		}
+	}
+	return len(v.packets) / max(1, keys)
+}

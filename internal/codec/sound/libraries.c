@@ -39,6 +39,8 @@ static struct {
 } sf_memory = {memory_size, memory_seek, memory_read, NULL, memory_tell};
 
 static void *(*sf_open_virtual)(void *io, int mode, sf_info *, void *file);
+static void *(*sf_open)(const char *path, int mode, sf_info *);
+static int64_t (*sf_writef_int)(void *, const int32_t *, int64_t frames);
 static int64_t (*sf_seek)(void *, int64_t frame, int whence);
 static int64_t (*sf_readf_float)(void *, float *, int64_t frames);
 static int (*sf_error)(void *), (*sf_close)(void *);
@@ -48,7 +50,7 @@ void *sound_sndfile_library;
 
 bool sound_load_sndfile(const char *file) {
 	void *library = sound_sndfile_library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-	return library && FIND(sf_open_virtual) && FIND(sf_seek) && FIND(sf_readf_float) && FIND(sf_error) && FIND(sf_close) && FIND(sf_error_number);
+	return library && FIND(sf_open_virtual) && FIND(sf_open) && FIND(sf_writef_int) && FIND(sf_seek) && FIND(sf_readf_float) && FIND(sf_error) && FIND(sf_close) && FIND(sf_error_number);
 }
 
 // The error of a file that did not open is a global, which another thread's open may have cleared.
@@ -76,6 +78,14 @@ const char *sound_sndfile_read(sound_file *f, int64_t seek_to, float *dst, int64
 void sound_sndfile_close(sound_file *f) {
 	sound_flac_close(f);
 	if (f->handle) sf_close(f->handle);
+}
+
+bool sound_write_flac(const char *path, const int32_t *samples, int64_t frames, int channels, int rate, int bits) {
+	enum { for_writing = 0x20, flac = 0x170000 };
+	sf_info info = {.rate = rate, .channels = channels, .format = flac | bits / 8};
+	void *handle = sf_open(path, for_writing, &info);
+	bool is_written = handle && sf_writef_int(handle, samples, frames) == frames;
+	return handle && sf_close(handle) == 0 && is_written;
 }
 
 // mpg123

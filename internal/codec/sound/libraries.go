@@ -197,3 +197,20 @@ func Resample(dst, src []float32, channels int, from, to int64) error {
 	clear(dst[int(frames)*channels:]) // one frame at most, where soxr rounds a half down
 	return nil
 }
+
+// WriteFLAC rounds values to 16 or 24 bits, and clips them.
+func WriteFLAC(path string, values []float32, channels, rate, bits int) error {
+	if err := LoadDecoder(); err != nil {
+		return err
+	}
+	samples, scale := make([]C.int32_t, len(values)), float64(int(1)<<(bits-1))
+	for i, value := range values {
+		samples[i] = C.int32_t(min(max(math.RoundToEven(float64(value)*scale), -scale), scale-1)) << (32 - bits)
+	}
+	name := C.CString(path)
+	defer C.free(unsafe.Pointer(name))
+	if !C.sound_write_flac(name, &samples[0], C.int64_t(len(samples)/channels), C.int(channels), C.int(rate), C.int(bits)) {
+		return fmt.Errorf("%s cannot be written (is its disk full?)", path)
+	}
+	return nil
+}

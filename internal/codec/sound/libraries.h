@@ -28,4 +28,5 @@ void sound_flac_close(sound_file *f);
 const char *sound_mpg123_open(sound_file *f);
 const char *sound_mpg123_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames);
 void sound_mpg123_close(sound_file *f);
+bool sound_write_flac(const char *path, const int32_t *samples, int64_t frames, int channels, int rate, int bits);
 const char *sound_resample(double from, double to, int channels, const float *src, size_t src_frames, float *dst, size_t *dst_frames);

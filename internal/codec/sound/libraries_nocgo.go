@@ -21,3 +21,6 @@ func Resample(_, _ []float32, _ int, _, _ int64) error { return errNoCgo }
 
 func openSndfile([]byte, seeks) (*Sound, error) { return nil, errNoCgo }
 func openMP3([]byte) (*Sound, error)            { return nil, errNoCgo }
+
+// WriteFLAC needs cgo.
+func WriteFLAC(string, []float32, int, int, int) error { return errNoCgo }

@@ -31,7 +31,7 @@ func (e *exam) advise(ctx context.Context) (err error) {
 		e.adviseOnTransfer()
 	}
 	if err == nil && e.Bottleneck != Transfer {
-		err = e.adviseShrinking(ctx)
+		err = cmp.Or(e.adviseShrinking(ctx), e.adviseConvertingVideos(ctx))
 	}
 	for _, trial := range e.Compression {
 		if _, changed := e.recompressed(catalog.Compression(trial.Name)); trial.Pays {

@@ -35,7 +35,10 @@ func (e *exam) decodingOptions() reader.Options {
 	opts := e.bytesOptions()
 	asked := e.Reader
 	opts.Image, opts.Mask, opts.Decode, opts.Logger = asked.Image, asked.Mask, asked.Decode, asked.Logger
-	if opts.Image != "" { // small batches, so that a short time holds several
+	opts.Views, opts.Audio, opts.Noise, opts.Video = asked.Views, asked.Audio, asked.Noise, asked.Video
+	if opts.Video != "" {
+		opts.BatchSize = 1
+	} else if opts.Image+opts.Audio != "" { // small batches, so that a short time holds several
 		opts.BatchSize = min(opts.BatchSize, max(16, 2*opts.Workers))
 	}
 	if e.usesGPU() && opts.Image != "" { // which gets bytes, and converts them itself
@@ -46,7 +49,9 @@ func (e *exam) decodingOptions() reader.Options {
 	return opts
 }
 
-func (e *exam) decodes() bool { return e.Reader.Image != "" || e.Reader.Decode }
+func (e *exam) decodes() bool {
+	return e.Reader.Image+e.Reader.Audio+e.Reader.Video != "" || e.Reader.Views != nil || e.Reader.Decode
+}
 
 func (e *exam) measureCores(ctx context.Context) (err error) {
 	e.cores.asBytes = map[catalog.Compression]float64{}

@@ -3,6 +3,7 @@
 package audio
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -37,23 +38,32 @@ type Config struct {
 	Clip func(w *output.Worker) output.Span
 	// ClipIsRandom says that each epoch has another clip.
 	ClipIsRandom bool
+	// Noises is nil without a dataset of them. It is filled in before the first batch.
+	Noises *Noises
+	// IsSeen says that stages read the Waveform, and that Finish follows them.
+	IsSeen bool
 }
 
 // Output implements output.Media and output.Cacher.
 type Output struct {
 	Config
 	all, fixed, rest *steps.Sound
+	features         *steps.Sound // what is left for Finish
+	masks            steps.SpecAugment
 	cache            *output.Results
 }
 
 // New returns nil where sound stays bytes.
 func New(c Config) (output.Media, error) {
-	if c.Steps == "" {
+	if c.Steps == "" && c.Noises == nil {
 		return nil, nil
 	}
-	list, err := steps.ParseSound(c.Steps)
+	list, err := steps.ParseSound(cmp.Or(c.Steps, "decode"))
 	if err != nil {
 		return nil, err
+	}
+	if _, noise, _ := list.AroundNoise(); (noise == nil) != (c.Noises == nil) {
+		return nil, errors.New("the audio step add-noise and --noise, the dataset that it draws from, need each other")
 	}
 	if rate := list.Rate(); list.Features == "log-mel" && rate != 0 && rate != mel.WhisperRate {
 		return nil, fmt.Errorf("audio step log-mel is Whisper's, which needs resample=%d and not %d (fbank takes any rate)", mel.WhisperRate, rate)
@@ -65,8 +75,11 @@ func New(c Config) (output.Media, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--audio: %w", err)
 	}
-	o := &Output{Config: c, all: list}
-	o.fixed, o.rest = list.Split()
+	o := &Output{Config: c, all: list, masks: list.Masks}
+	if c.IsSeen {
+		o.all, o.features = list.AroundFeatures()
+	}
+	o.fixed, o.rest = o.all.Split()
 	return o, nil
 }
 
@@ -114,13 +127,40 @@ func (o *Output) decode(w *output.Worker, b *output.Batch, row int) error {
 	if sample.Decoded == "" {
 		sample.Decoded = field.Name
 	}
-	b.Set(row, name, output.Public.Array(output.Array{DType: "float32", Shape: []int{len(result.values) / result.width, result.width}, Data: bytesOf(result.values)}), true)
+	if o.IsSeen {
+		b.Set(row, Waveform, result.array(), false)
+	} else {
+		o.deliver(b, row, result)
+	}
 	b.Set(row, name+".rate", int64(result.rate), true)
 	return nil
 }
 
-// fieldFor picks the field that the steps name. Otherwise it takes "flac" before "noise.flac", and either before a
-// video. Where no name tells, the content does.
+func (s signal) array() any {
+	return output.Public.Array(output.Array{DType: "float32", Shape: []int{len(s.values) / s.width, s.width}, Data: bytesOf(s.values)})
+}
+
+func (o *Output) deliver(b *output.Batch, row int, result signal) {
+	o.masks.Apply(result.values, result.width, seeded.New(b.Items[row].Seed, randomStream, 1))
+	b.Set(row, name, result.array(), true)
+}
+
+func (o *Output) rendererOf(w *output.Worker, b *output.Batch) *renderer {
+	r := output.Local(w, o, func() *renderer { return &renderer{mixer: &mixer{Noises: o.Noises}} })
+	r.mixer.batch = b
+	return r
+}
+
+func reserving(w *output.Worker, b *output.Batch, row int) func(values int64) error {
+	return func(values int64) error {
+		if err := b.CheckFits(4 * values); err != nil { // one long recording must not end a run that skips bad samples
+			return err
+		}
+		return b.Reserve(w, row, 4*values)
+	}
+}
+
+// fieldFor picks the field that the steps name, or else the usual one.
 func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Field, error) {
 	if o.all.Field != "" {
 		data, has := sample.Field(o.all.Field)
@@ -129,6 +169,11 @@ func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Fi
 		}
 		return tarshard.Field{Name: o.all.Field, Data: data}, nil
 	}
+	return soundOf(sample.Fields, videoField)
+}
+
+// soundOf takes "flac" before "noise.flac", and either before a video. Where no name tells, the content does.
+func soundOf(fields []tarshard.Field, videoField string) (tarshard.Field, error) {
 	for _, isWanted := range []func(f tarshard.Field) bool{
 		func(f tarshard.Field) bool { return sound.IsField(f.Name) && !strings.Contains(f.Name, ".") },
 		func(f tarshard.Field) bool { return sound.IsField(f.Name) },
@@ -136,8 +181,8 @@ func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Fi
 		func(f tarshard.Field) bool { return ffmpeg.IsVideo(f.Name, f.Data) },
 		func(f tarshard.Field) bool { return sound.Recognizes(f.Data) },
 	} {
-		if i := slices.IndexFunc(sample.Fields, isWanted); i >= 0 {
-			return sample.Fields[i], nil
+		if i := slices.IndexFunc(fields, isWanted); i >= 0 {
+			return fields[i], nil
 		}
 	}
 	return tarshard.Field{}, errors.New("it has no sound (a field such as flac, wav, mp3 or mp4)")
@@ -145,13 +190,7 @@ func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Fi
 
 // signalOf runs the steps on a file, by way of the decoded cache if there is one.
 func (o *Output) signalOf(w *output.Worker, b *output.Batch, row int, file []byte, clip output.Span) (signal, error) {
-	r, rng := output.Local(w, o, func() *renderer { return &renderer{} }), seeded.New(b.Items[row].Seed, randomStream)
-	reserve := func(values int64) error {
-		if err := b.CheckFits(4 * values); err != nil { // one long recording must not end a run that skips bad samples
-			return err
-		}
-		return b.Reserve(w, row, 4*values)
-	}
+	r, rng, reserve := o.rendererOf(w, b), seeded.New(b.Items[row].Seed, randomStream), reserving(w, b, row)
 	var entry output.Entry
 	caches := o.cache != nil && !b.IsStandIn()
 	if caches {

@@ -70,11 +70,22 @@ type renderer struct {
 	resampled, samples, spare []float32
 	extractor                 *mel.Extractor
 	extractorFor              int // the rate
+	mixer                     *mixer
 }
 
 // run returns the result of the steps, which the caller owns. It tells reserve how many values that takes before it
 // decodes any.
 func (r *renderer) run(list *steps.Sound, from source, rng *seeded.Rand, reserve func(values int64) error) (result signal, err error) {
+	if before, noise, after := list.AroundNoise(); noise != nil {
+		clean, err := r.run(before, from, rng, reserve)
+		if err == nil {
+			err = r.mixer.add(clean, noise, rng)
+		}
+		if err != nil {
+			return result, err
+		}
+		return r.run(after, clean.source(), rng, reserve)
+	}
 	defer r.shrink()
 	r.ops, result.rate = list.Draw(r.ops[:0], from.frames, from.rate, rng)
 	frames := from.frames

@@ -17,6 +17,8 @@ import (
 type Output struct {
 	// Required are the fields that each sample must have if the filters keep it.
 	Required []string
+	// After has work of other outputs, by the number of the stage that it follows.
+	After map[int]func(w *output.Worker, b *output.Batch, row int) error
 
 	stages   []Stage
 	decoders output.Decoders
@@ -133,6 +135,11 @@ func (o *Output) runStages(w *output.Worker, b *output.Batch, row int) error {
 			b.Set(row, s.To, result, true)
 		case !result.(bool) && !b.IsStandIn(): // which was kept once, and must be again
 			return output.ErrFiltered
+		}
+		if work := o.After[i]; work != nil {
+			if err := work(w, b, row); err != nil {
+				return err
+			}
 		}
 	}
 	return output.Require(&b.Samples[row], o.Required)

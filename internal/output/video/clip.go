@@ -24,14 +24,20 @@ type choice struct {
 
 // worker is what a goroutine keeps between samples, and what it knows of the last one's clip.
 type worker struct {
-	decoder *decode.Decoder
+	decoders []*decode.Decoder // for each clip
 	choice
 	distinct []int // the numbers, without repeats
-	drawn    decode.Row
+	drawn    []decode.Row
 }
 
 func (o *Output) workerOf(w *output.Worker) *worker {
-	return output.Local(w, o, func() *worker { return &worker{decoder: decode.NewDecoder(o.steps, nil)} })
+	return output.Local(w, o, func() *worker {
+		made := &worker{drawn: make([]decode.Row, max(1, o.clip.Count))}
+		for range made.drawn {
+			made.decoders = append(made.decoders, decode.NewDecoder(o.steps, nil))
+		}
+		return made
+	})
 }
 
 func (f *filler) decode(shared *output.Worker, row int) error {
@@ -49,7 +55,7 @@ func (f *filler) decode(shared *output.Worker, row int) error {
 func (f *filler) makeClip(shared *output.Worker, row int, file []byte) error {
 	w, entry, random := f.workerOf(shared), f.entryOf(row, file), seeded.New(f.batch.Items[row].Seed, ownDraws)
 	if entry != nil {
-		if c, kept := parseEntry(entry.Get(shared, &shared.Scratch), f.clip.Length); kept != nil {
+		if c, kept := parseEntry(entry.Get(shared, &shared.Scratch), f.clip.Frames()); kept != nil {
 			if err := f.beginClip(w, row, c, random); err != nil {
 				return err
 			}
@@ -64,18 +70,19 @@ func (f *filler) makeClip(shared *output.Worker, row int, file []byte) error {
 		return err
 	}
 	defer video.Close()
+	f.noteStored(video)
 	if err := f.beginClip(w, row, f.choose(&video.Info, random), random); err != nil {
 		return err
 	}
-	if entry == nil || !f.canKeep(len(w.distinct)*w.decoder.KeptBytes()) {
+	if entry == nil || !f.canKeep(len(w.distinct)*w.decoders[0].KeptBytes()) {
 		return video.Read(w.distinct, func(place int, frame picture.Pixels) {
-			f.setFrame(w, row, place, func(dst []byte) { w.decoder.RenderFrame(dst, frame) })
+			f.setFrame(w, row, place, func(decoder *decode.Decoder, dst []byte) { decoder.RenderFrame(dst, frame) })
 		})
 	}
-	size := w.decoder.KeptBytes()
+	size := w.decoders[0].KeptBytes()
 	shared.Scratch = newEntry(shared.Scratch, &w.choice, len(w.distinct)*size)
-	_, kept := parseEntry(shared.Scratch, f.clip.Length)
-	err = video.Read(w.distinct, func(place int, frame picture.Pixels) { w.decoder.KeepFrame(kept[place*size:][:size:size], frame) })
+	_, kept := parseEntry(shared.Scratch, f.clip.Frames())
+	err = video.Read(w.distinct, func(place int, frame picture.Pixels) { w.decoders[0].KeepFrame(kept[place*size:][:size:size], frame) })
 	if err == nil {
 		entry.Put(shared, shared.Scratch)
 		f.finishClip(w, row, kept)
@@ -84,40 +91,48 @@ func (f *filler) makeClip(shared *output.Worker, row int, file []byte) error {
 }
 
 func (f *filler) choose(video *ffmpeg.Info, random *seeded.Rand) choice {
-	numbers := f.clip.Draw(make([]int, 0, f.clip.Length), video.Times, video.End, random)
+	numbers := f.clip.Draw(make([]int, 0, f.clip.Frames()), video.Times, video.End, random)
 	span := output.Span{From: video.Times[numbers[0]], To: video.EndOf(numbers[len(numbers)-1]), Zero: video.Zero}
 	return choice{f.originOf(video), span, numbers}
 }
 
 // beginClip draws the picture steps, and sets all of a row but its pixels.
 func (f *filler) beginClip(w *worker, row int, c choice, random *seeded.Rand) error {
-	w.choice, w.distinct = c, slices.Compact(slices.Clone(c.numbers))
-	w.drawn = decode.Row{Shape: f.shape, LeavesFlip: f.converts && !f.IsSeen}
-	if err := w.decoder.BeginClip(c.origin, &w.drawn, random); err != nil {
-		return output.Mismatch{Err: err}
-	}
-	f.geometry.Set(0, row, &w.drawn)
-	for i, number := range c.numbers {
-		binary.NativeEndian.PutUint64(f.frames.Row(row)[8*i:], uint64(number))
+	w.choice, w.distinct = c, slices.Compact(slices.Sorted(slices.Values(c.numbers)))
+	for clip, decoder := range w.decoders {
+		w.drawn[clip] = decode.Row{Shape: f.shape, LeavesFlip: f.converts && !f.IsSeen}
+		if err := decoder.BeginClip(c.origin, &w.drawn[clip], random); err != nil {
+			return output.Mismatch{Err: err}
+		}
+		f.geometry.Set(clip, row, &w.drawn[clip])
+		for i, number := range c.numbers[clip*f.clip.Length:][:f.clip.Length] {
+			binary.NativeEndian.PutUint64(f.frames.Row(f.frames.Place(clip, row))[8*i:], uint64(number))
+		}
 	}
 	return nil
 }
 
 // finishClip runs the remaining steps on the frames that the decoded cache keeps.
 func (f *filler) finishClip(w *worker, row int, kept []byte) {
-	size := w.decoder.KeptBytes()
+	size := w.decoders[0].KeptBytes()
 	for place := range w.distinct {
-		f.setFrame(w, row, place, func(dst []byte) { w.decoder.FinishFrame(dst, kept[place*size:][:size]) })
+		f.setFrame(w, row, place, func(decoder *decode.Decoder, dst []byte) { decoder.FinishFrame(dst, kept[place*size:][:size]) })
 	}
 }
 
-// setFrame renders one of the distinct frames, and copies it wherever the clip repeats it.
-func (f *filler) setFrame(w *worker, row, place int, render func(dst []byte)) {
-	clip, size := f.pixels.Row(row), f.steps.Bytes(f.shape)
-	first, _ := slices.BinarySearch(w.numbers, w.distinct[place])
-	frame := clip[first*size:][:size:size]
-	render(frame)
-	for repeat := first + 1; repeat < len(w.numbers) && w.numbers[repeat] == w.numbers[first]; repeat++ {
-		copy(clip[repeat*size:], frame)
+// setFrame renders one of the distinct frames for each clip that has it, and copies it wherever that repeats it.
+func (f *filler) setFrame(w *worker, row, place int, render func(decoder *decode.Decoder, dst []byte)) {
+	size := f.steps.Bytes(f.shape)
+	for clip, decoder := range w.decoders {
+		pixels, numbers := f.pixels.Row(f.pixels.Place(clip, row)), w.numbers[clip*f.clip.Length:][:f.clip.Length]
+		first, has := slices.BinarySearch(numbers, w.distinct[place])
+		if !has {
+			continue
+		}
+		frame := pixels[first*size:][:size:size]
+		render(decoder, frame)
+		for repeat := first + 1; repeat < len(numbers) && numbers[repeat] == numbers[first]; repeat++ {
+			copy(pixels[repeat*size:], frame)
+		}
 	}
 }

@@ -28,10 +28,10 @@ func (o *Output) Begin(b *output.Batch) (_ output.Filler, err error) {
 		return output.Filler{}, b.Budget.TooSmall(2*size, fmt.Sprintf("two batches of clips of %v", f.shape), "lower --batch")
 	}
 	result := o.result
-	result.Rows, result.Height, result.Width = len(b.Samples)*length, f.shape.Height, f.shape.Width
+	result.Rows, result.Height, result.Width = len(b.Samples)*o.clip.Frames(), f.shape.Height, f.shape.Width
 	clip := &output.Array{DType: "uint8", Shape: []int{length, result.Height, result.Width, result.Channels}}
-	f.pixels = &output.Tensor{Name: Name, DType: result.DType, RowShape: clip.Shape, RowBytes: length * result.RowBytes(), Frames: length, IsFixed: true, HostRow: clip}
-	f.frames = &output.Tensor{Name: Name + ".frames", DType: "int64", RowShape: []int{length}, RowBytes: 8 * length, IsFixed: true}
+	f.pixels = &output.Tensor{Name: Name, DType: result.DType, RowShape: clip.Shape, RowBytes: length * result.RowBytes(), Frames: length, Views: o.clip.Count, IsFixed: true, HostRow: clip}
+	f.frames = &output.Tensor{Name: Name + ".frames", DType: "int64", RowShape: []int{length}, RowBytes: 8 * length, Views: o.clip.Count, IsFixed: true}
 	if result.ChannelsFirst {
 		f.pixels.RowShape = []int{length, result.Channels, result.Height, result.Width}
 	}
@@ -42,7 +42,7 @@ func (o *Output) Begin(b *output.Batch) (_ output.Filler, err error) {
 		err = errors.Join(b.Add(f.pixels), b.Add(f.frames))
 	}
 	if o.Geometry && err == nil {
-		f.geometry, err = convert.AddGeometry(b, Name, 0)
+		f.geometry, err = convert.AddGeometry(b, Name, o.clip.Count)
 	}
 	return output.Filler{Row: f.decode, Seal: f.convert}, err
 }
@@ -75,7 +75,7 @@ func (f *filler) peekAt(row int) (decode.Origin, error) {
 	}
 	if entry := f.entryOf(row, file.Data); entry != nil {
 		var w output.Worker
-		if c, kept := parseEntry(entry.Peek(&w, &w.Scratch), f.clip.Length); kept != nil {
+		if c, kept := parseEntry(entry.Peek(&w, &w.Scratch), f.clip.Frames()); kept != nil {
 			return c.origin, nil
 		}
 	}
@@ -88,12 +88,14 @@ func (f *filler) peekAt(row int) (decode.Origin, error) {
 // convert hands a clip's frames to the conversion, with the flip and the erasures that were left to it.
 func (f *filler) convert(shared *output.Worker, row int) error {
 	buffer, converts := f.pixels.Buffer.Buffer.(gpuupload.PictureBuffer)
-	drawn := &f.workerOf(shared).drawn
-	for frame := row * f.clip.Length; converts && frame < (row+1)*f.clip.Length; frame++ {
-		buffer.Filled(frame, drawn.OwesFlip)
-		for number, box := range drawn.Erasures {
-			if err := gpuupload.Erase(buffer, frame, number, gpuupload.Erasure(box)); err != nil {
-				return err
+	for clip, drawn := range f.workerOf(shared).drawn {
+		first := f.pixels.Place(clip, row) * f.clip.Length
+		for frame := first; converts && frame < first+f.clip.Length; frame++ {
+			buffer.Filled(frame, drawn.OwesFlip)
+			for number, box := range drawn.Erasures {
+				if err := gpuupload.Erase(buffer, frame, number, gpuupload.Erasure(box)); err != nil {
+					return err
+				}
 			}
 		}
 	}

@@ -4,6 +4,7 @@ package video
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
@@ -38,6 +39,8 @@ type Output struct {
 	result   gpuupload.Pictures
 	converts bool
 	cache    *output.Results
+	// opened counts the videos, and wasteful those of them that pack would make much faster to read.
+	opened, wasteful atomic.Int64
 }
 
 // New returns nil where videos stay bytes.
@@ -104,7 +107,27 @@ func (o *Output) clipBytes(shape decode.Shape) int64 {
 	if o.converts && o.OnHost {
 		bytes += int64(result.ResultRowBytes())
 	}
-	return bytes * int64(o.clip.Length)
+	return bytes * int64(o.clip.Frames())
+}
+
+// HasSeveralClips reports whether a sample has more than one span of time.
+func (o *Output) HasSeveralClips() bool { return o.clip.Count > 1 }
+
+func (o *Output) noteStored(video *ffmpeg.Video) {
+	const mostKeyDistance = 64
+	side := o.steps.NeededSide()
+	o.opened.Add(1)
+	if side > 0 && (2*min(video.Width, video.Height) > 3*side || video.KeyDistance() > mostKeyDistance) {
+		o.wasteful.Add(1)
+	}
+}
+
+// SizeToPack is the --video-size that would pay, or 0 unless most videos so far were much larger or had few key frames.
+func (o *Output) SizeToPack() int {
+	if 2*o.wasteful.Load() <= o.opened.Load() {
+		return 0
+	}
+	return o.steps.NeededSide()
 }
 
 // LastClip is for a later output, on the worker that has just decoded a row.

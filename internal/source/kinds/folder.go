@@ -139,6 +139,8 @@ func (w *walker) measureBatch() {
 	})
 }
 
+func (t *folderTree) LocalPath(f source.File) string { return t.path(f.Path) }
+
 func (t *folderTree) ReadFile(_ context.Context, f source.File, data []byte) error {
 	var fd int
 	err := uninterrupted(func() (err error) {

@@ -88,7 +88,7 @@ func (s *shardSource) joinLabels() error {
 // applyWhere uses the stored columns, so that what fails is never fetched. Shards without an index have none.
 func (s *shardSource) applyWhere() error {
 	filter, err := where.Parse(s.Opts.Where)
-	if filter == nil || !s.shards.Indexed {
+	if filter == nil || !s.shards.Indexed || s.Opts.CutEvery > 0 || s.Opts.Labels != "" {
 		return err
 	}
 	kept, err := filter.Select(s.Ctx, &s.shards)

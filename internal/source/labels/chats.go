@@ -61,7 +61,7 @@ func (j *chatJoiner) begin(t *table.Table) error {
 	err := t.Rows(func(row table.Row) error {
 		isChat := slices.ContainsFunc(row.Cells, func(c table.Cell) bool { return slices.Contains(chatColumns, c.Column) })
 		at := j.columnOfFiles(row)
-		if !isChat || j.Opts.RepeatedRows != "" {
+		if !isChat || j.Opts.RepeatedRows != "" || j.Opts.Segments != nil {
 			return errFound
 		}
 		if at >= 0 {

@@ -19,7 +19,9 @@ var captionColumns = []string{"caption", "text", "txt", "prompt", "sentence", "t
 // Label is what a row gives its sample. Each part may be empty.
 type Label struct {
 	JSON, caption, class string
-	seconds              float64 // as source.Sample.StatedSeconds
+	span                 *source.Span // of a row that is about a part of its recording
+	key                  string       // of that part, if the row names it
+	segments             *[]Label     // the rows of a recording that is to be cut
 }
 
 // appendRow adds a row to a label whose JSON is a list of rows.
@@ -57,7 +59,11 @@ func ReadTable(in *source.Intake, place dataset.Place, name string, keyColumns [
 	}
 	defer content.Close()
 	opts := in.Opts
-	opened, err := table.Open(name, content.SectionReader, table.Options{
+	open := table.Open
+	if isKaldi(name) {
+		open = kaldiFolder{in, place}.open
+	}
+	opened, err := open(name, content.SectionReader, table.Options{
 		KeyColumns: keyColumns, Columns: []string{opts.ClassColumn, opts.CaptionColumn}, TextColumns: append([]string{opts.CaptionColumn}, captionColumns...),
 		NeedsNoKey: opts.Labels+opts.KeyColumn == "",
 		Header:     opts.Header, Delimiter: opts.Delimiter, Quotes: opts.Quotes, Decoder: in.Decoder(),
@@ -157,7 +163,9 @@ func (l Label) AddTo(s *source.Sample, opts *source.Options) (err error) {
 	if l.JSON == "" {
 		return nil
 	}
-	s.StatedSeconds = l.seconds
+	if l.segments != nil {
+		return l.addSegments(s, opts)
+	}
 	if opts.CaptionColumn != "" && l.caption != "" {
 		err = s.Add(source.Inline("txt", []byte(l.caption)), "--caption-column")
 	}

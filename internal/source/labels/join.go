@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
-	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
 	"github.com/shardctl/shardctl/internal/source/table"
@@ -142,8 +140,8 @@ func (j *joiner) add(row table.Row) error {
 	m := j.finder.find(name)
 	j.key.observe(row, m.sample)
 	read, err := j.labelOf(row)
-	if err == nil && m.sample != noSample && m.fit != contradicts && (j.Opts.RepeatedRows != source.ListRows || j.class+j.caption != "") {
-		read.seconds, err = j.statedSeconds(row, name)
+	if err == nil {
+		err = j.readSpan(&read, row, name)
 	}
 	if err != nil {
 		return err
@@ -185,37 +183,11 @@ func (j *joiner) accepts(m match, name string, at table.Place) (bool, error) {
 // NeMoColumn names the files in a manifest of NeMo.
 const NeMoColumn = "audio_filepath"
 
-// CutFirst is the cure for a row that is about a segment of its recording.
-const CutFirst = "pack stores files whole (cut the recordings into their segments first, or keep each recording's rows in json alone, with --repeated-rows list and no --caption-column)"
-
-// statedSeconds refuses a row that is about a later part of a sound. For one with an offset of 0 it returns the duration,
-// which may still be less than all. Otherwise it returns 0.
-func (j *joiner) statedSeconds(row table.Row, name string) (float64, error) {
-	number := func(column string) (value float64, has bool) {
-		if at := row.Index(column); at >= 0 {
-			value, err := strconv.ParseFloat(row.Cells[at].Text(), 64) // null is no number
-			return value, err == nil
-		}
-		return 0, false
-	}
-	offset, hasOffset := number("offset")
-	if !hasOffset {
-		return 0, nil
-	}
-	duration, hasDuration := number("duration")
-	isSegment := table.SameName(j.key.name, NeMoColumn) || (hasDuration && sound.IsField(table.Ending(name)))
-	switch {
-	case !isSegment:
-		return 0, nil
-	case offset > 0:
-		return 0, fmt.Errorf("it has an offset, so it is about a segment of %q, and %s", name, CutFirst)
-	}
-	j.HasStatedSeconds = true
-	return duration, nil
-}
-
 func (j *joiner) assign(row matchedRow) error {
 	switch known := &j.labels[row.sample]; {
+	case row.label.span != nil || known.segments != nil:
+		j.HasSegments = true
+		known.appendSegment(row.label)
 	case j.Opts.RepeatedRows == source.ListRows:
 		return known.appendRow(row.label, row.name)
 	case known.JSON == "":

@@ -119,6 +119,7 @@ func (c *Cutter) Close() {
 		_, _ = c.Next(0)
 	}
 	c.in.Close()
+	c.in.RemoveWorkDir()
 	c.in.Stores.Close()
 }
 
@@ -139,7 +140,8 @@ func (s skipping) Each(visit func(*source.Sample) error) error {
 }
 
 func (c *Cutter) cut(from int64) (err error) {
-	open, samples := &packer{start: from}, skipping{stages.NewSelection(c.in, c.origin), from}
+	selected, _ := stages.Select(c.in, c.origin)
+	open, samples := &packer{start: from}, skipping{selected, from}
 	add := func(sample *source.Sample) error {
 		if err := open.add(sample); err != nil || open.bytes < open.limit() {
 			return err

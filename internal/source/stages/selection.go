@@ -18,17 +18,30 @@ type Selection struct {
 	fields     fieldCounter
 }
 
-// NewSelection applies --where, the lists of keys and fields, and --part to a source.
-func NewSelection(in *source.Intake, from source.Source) *Selection {
-	if filter, _ := where.Parse(in.Opts.Where); filter != nil && !in.IsFiltered { // the options were checked
+// Select cuts a source's recordings, converts its media, and applies --where, the lists of keys and fields, and --part.
+func Select(in *source.Intake, from source.Source) (source.Source, *Selection) {
+	filter, _ := where.Parse(in.Opts.Where) // the options were checked
+	cuts, filters := in.HasSegments || in.Opts.CutEvery > 0, filter != nil && !in.IsFiltered
+	if in.HasSegments {
+		from = segmentStage{in, from}
+	}
+	if filters && !cuts {
 		from = Where(in, from, filter)
 	}
-	return &Selection{Intake: in, from: from, fields: fieldCounter{numbers: map[string]int32{}}, keep: keylist.New(in.Opts.KeepKeys), drop: keylist.New(in.Opts.DropKeys)}
+	selection := &Selection{Intake: in, from: from, fields: fieldCounter{numbers: map[string]int32{}}, keep: keylist.New(in.Opts.KeepKeys), drop: keylist.New(in.Opts.DropKeys)}
+	from = selection
+	if cuts || in.Opts.ChangesVideo() {
+		from = &mediaStage{Intake: in, from: from}
+	}
+	if filters && cuts { // it is about the pieces
+		from = Where(in, from, filter)
+	}
+	return from, selection
 }
 
 // Each implements source.Source.
 func (s *Selection) Each(visit func(*source.Sample) error) error {
-	opts, position := s.Opts, 0
+	opts, position, recording := s.Opts, 0, ""
 	var fieldless source.Tally
 	var description []byte
 	err := s.from.Each(func(current *source.Sample) error {
@@ -49,7 +62,14 @@ func (s *Selection) Each(visit func(*source.Sample) error) error {
 		if opts.SequenceLength == 0 {
 			s.fields.count(current)
 		}
-		if position++; opts.Parts > 1 && !s.IsSharedOut {
+		if current.Span == nil || current.Span.Recording != recording { // one part takes all of a recording
+			position++
+		}
+		recording = ""
+		if current.Span != nil {
+			recording = current.Span.Recording
+		}
+		if opts.Parts > 1 && !s.IsSharedOut {
 			description = binary.AppendVarint(append(description[:0], current.Key...), current.Size())
 			if _, _ = s.WholeDigest.Write(description); (position-1)%opts.Parts != opts.Part {
 				return s.Ctx.Err()

@@ -19,11 +19,13 @@ const maxLength = 4096
 // Clip says which frames to take.
 type Clip struct {
 	Length int // in frames
+	// Count, unless 0, is how many clips are taken, and gives them an axis.
+	Count int
 	// IgnoresRotation leaves the frames as they are stored.
 	IgnoresRotation bool
 
 	isSpread bool
-	start    string // random, first or center; empty in a spread
+	start    string // random, first, center or spread; empty for spread=T
 	stride   int
 	rate     float64 // frames a second, or 0 for the video's own
 }
@@ -39,6 +41,9 @@ func (c *Clip) String() string {
 	}
 	if c.rate > 0 {
 		text += fmt.Sprint(":fps=", c.rate)
+	}
+	if c.Count > 0 {
+		text += fmt.Sprint(":count=", c.Count)
 	}
 	if c.IgnoresRotation {
 		text += ",ignore-rotation"
@@ -99,8 +104,14 @@ func (c *Clip) parse(parts []string) (err error) {
 			return err
 		}
 	}
+	if c.Count > 1 && c.start != "random" && c.start != "spread" {
+		return errors.New("its clips would all be the same (use start=spread)")
+	}
 	return nil
 }
+
+// Frames is the number in all of a sample's clips.
+func (c *Clip) Frames() int { return c.Length * max(1, c.Count) }
 
 func (c *Clip) parseOption(name, value string) (err error) {
 	switch name {
@@ -114,13 +125,18 @@ func (c *Clip) parseOption(name, value string) (err error) {
 		if err != nil || !(c.rate >= 0.001 && c.rate <= 1000) {
 			return errors.New("the option fps needs a number from 0.001 to 1000")
 		}
+	case "count":
+		c.Count, err = strconv.Atoi(value)
+		if err != nil || c.Count < 1 || c.Frames() > maxLength {
+			return fmt.Errorf("the option count needs a whole number, with at most %d frames in all", maxLength)
+		}
 	case "start":
 		c.start = value
-		if value != "random" && value != "first" && value != "center" {
-			return errors.New("the option start needs random, first or center")
+		if value != "random" && value != "first" && value != "center" && value != "spread" {
+			return errors.New("the option start needs random, first, center or spread")
 		}
 	default:
-		return fmt.Errorf("unknown option %q (its options are stride, fps and start)", name)
+		return fmt.Errorf("unknown option %q (its options are stride, fps, start and count)", name)
 	}
 	return nil
 }
@@ -128,9 +144,16 @@ func (c *Clip) parseOption(name, value string) (err error) {
 // timeRounding keeps a frame that is due at a time from seeming late. Matroska rounds times to milliseconds.
 const timeRounding = 0.001
 
-// Draw appends the numbers of a clip's frames, which never fall. times has the second at which each of the video's frames
+// Draw appends the numbers of each clip's frames, which never fall within it. times has the second at which each of the video's frames
 // is shown, and end is when the last one ends.
 func (c *Clip) Draw(numbers []int, times []float64, end float64, random *seeded.Rand) []int {
+	for number := range max(1, c.Count) {
+		numbers = c.drawOne(numbers, number, times, end, random)
+	}
+	return numbers
+}
+
+func (c *Clip) drawOne(numbers []int, clip int, times []float64, end float64, random *seeded.Rand) []int {
 	last, reach := len(times)-1, (c.Length-1)*c.stride
 	starts := len(times) - reach // how many frames a whole clip can begin at
 	if c.rate > 0 {
@@ -141,7 +164,9 @@ func (c *Clip) Draw(numbers []int, times []float64, end float64, random *seeded.
 	case starts <= 1:
 	case c.IsRandom():
 		first = int(random.Below(int64(starts)))
-	case c.start == "center":
+	case c.start == "spread" && c.Count > 1:
+		first = int(math.RoundToEven(float64(clip*(starts-1)) / float64(c.Count-1)))
+	case c.start == "center" || c.start == "spread":
 		first = (starts - 1) / 2
 	}
 	for i := range c.Length {

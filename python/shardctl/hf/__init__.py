@@ -1,4 +1,4 @@
-"""Language and vision-language models with Hugging Face's libraries: from a table of text or chats to a trainer that resumes.
+"""Language and vision-language models in Hugging Face's libraries: from a table to a trainer that resumes.
 
 Example:
     shardctl.precompute("chats.jsonl", "chats", shardctl.hf.Tokenize(tokenizer))

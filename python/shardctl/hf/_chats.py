@@ -62,28 +62,32 @@ def answer_spans(
         yield len(before), len(through)
 
 
-def with_pictures(messages: list[Message], count: int, placeholder: str, template: str) -> list[Message]:
-    """Gives a chat a part for each picture: in place of LLaVA's <image>, or else before the first question."""
-    messages = [{**m, "content": _parts_of(m["content"])} if _has_marks(m) else m for m in messages]
-    is_placed = any(media_in(message) or placeholder in str(message.get("content")) for message in messages)
+def with_parts(messages: list[Message], kind: str, count: int, placeholder: str) -> list[Message]:
+    """Gives a chat a part for each image or video: in place of LLaVA's <image>, or else before the first question."""
+    mark = f"<{kind}>"
+    messages = [
+        {**m, "content": _split(m["content"], kind)} if m["role"] == "user" and mark in str(m.get("content")) else m
+        for m in messages
+    ]
+    is_placed = any(kind in " ".join(media_in(m)) or placeholder in str(m.get("content")) for m in messages)
     first = next((number for number, message in enumerate(messages) if message["role"] == "user"), None)
     if count and not is_placed and first is not None:
-        messages[first] = {
-            **messages[first],
-            "content": [{"type": "image"}] * count + _listed(messages[first]["content"]),
-        }
+        messages[first] = {**messages[first], "content": [{"type": kind}] * count + _listed(messages[first]["content"])}
+    return messages
+
+
+def as_template_takes(messages: list[Message], template: str) -> list[Message]:
     if _LOOP_OVER_PARTS.search(template) and "is string" not in template:
         return [{**message, "content": _listed(message.get("content") or "")} for message in messages]
     return messages
 
 
-def _has_marks(message: Message) -> bool:
-    return message["role"] == "user" and isinstance(message.get("content"), str) and "<image>" in message["content"]
-
-
-def _parts_of(text: str) -> list[Message]:
-    pieces = filter(None, re.split(r"\n?(<image>)\n?", text))
-    return [{"type": "image"} if piece == "<image>" else {"type": "text", "text": piece} for piece in pieces]
+def _split(content: Any, kind: str) -> list[Message]:
+    parts = []
+    for part in _listed(content):
+        pieces = filter(None, re.split(rf"\n?(<{kind}>)\n?", part.get("text") or ""))
+        parts += [{"type": kind} if piece == f"<{kind}>" else {**part, "text": piece} for piece in pieces] or [part]
+    return parts
 
 
 def _listed(content: Any) -> list[Message]:
@@ -93,4 +97,4 @@ def _listed(content: Any) -> list[Message]:
 def media_in(message: Message) -> list[str]:
     """The types of its parts that are not text."""
     parts = message["content"] if isinstance(message.get("content"), list) else []
-    return [part.get("type") for part in parts if part.get("type") != "text"]
+    return [str(part.get("type")) for part in parts if part.get("type") != "text"]

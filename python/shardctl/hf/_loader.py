@@ -8,9 +8,10 @@ import numpy as np
 from .. import _loader, _ranks
 from .._options import Location
 from .._stages import Map
-from ._rows import Rows
-from ._tokenize import IDS, IGNORED, LABELS, tokenizer_of
-from ._vision import Pictures, Vision, picture_fields
+from ._pictures import picture_fields
+from ._rows import IGNORED, Rows
+from ._tokenize import IDS, LABELS, tokenizer_of
+from ._vision import Vision
 
 _TO_FIND_FIELDS = ("join", "weights", "index", "endpoint", "anonymous", "requester_pays", "cache", "on_error")
 _FUNCTIONS = ("stages", "transform", "decoders")
@@ -40,6 +41,7 @@ class Loader(_loader.Loader):
         batch_size: The samples, or with pack the rows, that each rank takes in a step.
         processor: The tokenizer or processor, which names the token to pad with, and prepares any pictures.
         pack: Fills rows of so many tokens with documents, which do not attend to each other. Otherwise they are padded.
+        tokens_per_second: That of the model's vision_config, which places the frames of videos for Qwen2.5-VL.
         **settings: Those of shardctl.Loader.
     """
 
@@ -50,6 +52,7 @@ class Loader(_loader.Loader):
         *,
         processor: Any = None,
         pack: int | None = None,
+        tokens_per_second: float | None = None,
         **settings: Any,
     ) -> None:
         if not isinstance(pack, int | None):
@@ -62,17 +65,20 @@ class Loader(_loader.Loader):
         self._vision = Vision(processor) if tokenizer_of(processor) is not processor else None
         wanted = settings.get("fields")
         named = [wanted.split(",") if isinstance(wanted, str) else wanted] if wanted else datasets
-        self._has_pictures = any(picture_fields(fields) if fields else self._vision for fields in named)
-        if self._has_pictures and not self._vision:
+        finder = self._vision.media_fields if self._vision else lambda names: {"image": picture_fields(names)}
+        usual = ["jpg"] if self._vision else []  # for shards without a manifest
+        kinds = {kind for fields in named for kind, found in finder(fields or usual).items() if found}
+        self._has_media = bool(kinds)
+        if kinds and not self._vision:
             raise ValueError(f"the samples have pictures: pass their processor, or fields=[{IDS!r}] to leave them out")
         # Without a manifest, any sample may have labels.
-        has_some = self._has_pictures or any(not fields or LABELS in fields for fields in datasets)
+        has_some = self._has_media or any(not fields or LABELS in fields for fields in datasets)
         has_all = all(fields and fields.get(LABELS) == fields[IDS] for fields in datasets)
         names = [IDS, LABELS] if has_some else [IDS]
         if has_some and not has_all:
             settings["stages"] = [Map(None, LABELS, _labels_or_ids), *settings.get("stages", ())]
-        if self._vision and self._has_pictures:
-            settings |= self._vision.loader_settings(settings, bool(pack))
+        if self._vision and kinds:
+            settings |= self._vision.prepare(settings, kinds, bool(pack), tokens_per_second)
         elif not any(settings.get(name) for name in _FUNCTIONS):
             settings.setdefault("fields", names)
         special = [getattr(tokenizer_of(processor), name, None) for name in ("pad_token_id", "eos_token_id")]
@@ -114,21 +120,11 @@ class Loader(_loader.Loader):
         return result
 
     def _arguments(self, rows: Rows, batch: dict[str, Any]) -> dict[str, Any]:
-        vision, pack = self._vision, self._settings["pack"]
-        row_length = rows.ids.shape[1] if pack else None
-        pictures = Pictures({}, [], [])
-        if vision and self._has_pictures:
-            pictures = vision.take(batch, rows.ids, rows.documents(batch["__key__"], bool(pack)), row_length)
-            for row, end in pictures.cuts:
-                rows.ids[row, end:], rows.is_token[row, end:] = self._settings["pad_value"][IDS], False
-            if not pictures.arguments:
-                tokens, arrays = vision.stand_in(batch)
-                rows.hide(tokens)
-                pictures.arguments.update(arrays)
-        arguments = rows.packed_arguments() if pack else rows.padded_arguments()
-        if vision and vision.is_qwen:
-            arguments["position_ids"] = pictures.rotary_positions(rows.positions)
-        return arguments | pictures.arguments | (vision.token_types(rows.ids) if vision and self._has_pictures else {})
+        media = self._vision.arguments(batch, rows) if self._vision and self._has_media else {}
+        arguments = rows.packed_arguments() if rows.is_packed else rows.padded_arguments()
+        if self._vision and self._vision.is_qwen:
+            arguments["position_ids"] = rows.rotary_positions()
+        return arguments | media
 
 
 def _fields_of(source: Location | Sequence[Location], settings: Mapping[str, Any]) -> list[dict[str, int] | None]:

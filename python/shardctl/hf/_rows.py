@@ -1,13 +1,28 @@
 """A batch's rows of tokens, and the arguments that models take for them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._tokenize import IGNORED
-from ._vision import Document
+IGNORED = -100  # the label of what is not learnt
+
+
+class Document(NamedTuple):
+    key: str
+    row: int
+    start: int
+    end: int
+
+
+class Place(NamedTuple):
+    """The tokens of a picture or a video."""
+
+    document: Document
+    run: range  # in their row
+    shape: tuple[int, int, int]  # times, rows and columns
+    interval: Any  # of positions, from one time to the next
 
 
 @dataclass
@@ -18,6 +33,8 @@ class Rows:
     labels: Any
     positions: Any  # in each document
     is_token: Any
+    is_packed: bool = True
+    places: list[Place] = field(default_factory=list)
 
     @staticmethod
     def padded(ids: Any, labels: Any, lengths: Any, valid: int) -> "Rows":
@@ -25,26 +42,47 @@ class Rows:
             ids, labels, lengths, valid = np.zeros((1, 1), np.int64), np.zeros((1, 1), np.int64), np.zeros(1), 0
         labels[valid:] = IGNORED
         positions = np.tile(np.arange(ids.shape[1]), (len(ids), 1))
-        return Rows(ids, labels, positions, positions < lengths[:, None])
+        return Rows(ids, labels, positions, positions < lengths[:, None], is_packed=False)
 
-    def documents(self, keys: Sequence[str], is_packed: bool) -> list[Document]:
+    def documents(self, keys: Sequence[str]) -> list[Document]:
         used = self.is_token.sum(1).tolist()
-        if not is_packed:
+        if not self.is_packed:
             return [Document(key, row, 0, end) for row, (key, end) in enumerate(zip(keys, used, strict=False))]
         starts = np.argwhere(self.is_token & (self.positions == 0)).tolist()
         ends = [start or used[row] for (row, _), (_, start) in zip(starts, [*starts[1:], (0, 0)], strict=False)]
         return [Document(key, row, start, end) for key, (row, start), end in zip(keys, starts, ends, strict=True)]
 
+    def runs(self, document: Document, token: int) -> list[range]:
+        is_it = np.concatenate([[False], self.ids[document.row, document.start : document.end] == token, [False]])
+        edges = document.start + np.flatnonzero(is_it[1:] != is_it[:-1])
+        return [range(start, end) for start, end in edges.reshape(-1, 2).tolist()]
+
+    def may_be_truncated(self, document: Document) -> bool:
+        return self.is_packed and document.end - document.start == self.ids.shape[1]
+
+    def cut(self, row: int, end: int) -> None:
+        self.ids[row, end:], self.is_token[row, end:] = 0, False
+
+    def rotary_positions(self) -> Any:
+        """Qwen's four planes: a token's place in its document, and then its time, row and column."""
+        planes = np.stack([self.positions] * 4)
+        for document, run, shape, interval in sorted(self.places, key=lambda place: place.run.start):
+            own, grid = planes[1:, document.row, : document.end], np.indices(shape).reshape(3, -1)
+            grid[0] = grid[0].astype(np.float32) * interval  # as the model rounds
+            own[:, run.start : run.stop] = own[0, run.start] + grid
+            own[:, run.stop :] += grid.max() + 1 - len(run)
+        return planes
+
     def hide(self, tokens: Any) -> None:
         """Puts tokens where no loss sees them: in the padding, or as a row's last token, which predicts nothing."""
         row, width = int(self.is_token.sum(1).argmin()), self.ids.shape[1]
-        if len(tokens) > max(1, width - self.is_token[row].sum()):
+        if len(tokens) > max(not self.places, width - self.is_token[row].sum()):
             wider = (0, 0), (0, len(tokens))
             self.ids, self.labels, self.is_token = (
                 np.pad(each, wider) for each in (self.ids, self.labels, self.is_token)
             )
             self.positions = np.pad(self.positions, wider, "edge")
-        self.ids[row, -len(tokens) :] = tokens
+        self.ids[row, self.ids.shape[1] - len(tokens) :] = tokens
 
     def padded_arguments(self) -> dict[str, Any]:
         self.labels[~self.is_token] = IGNORED

@@ -11,15 +11,17 @@ import numpy as np
 
 from .._fingerprint import fingerprint
 from . import _chats
-from ._vision import Vision, picture_fields
+from ._rows import IGNORED
+from ._vision import Vision
 
-IDS, LABELS, IGNORED = "input_ids.npy", "labels.npy", -100
+IDS, LABELS = "input_ids.npy", "labels.npy"
 
 _CHAT_COLUMNS = ("messages", "conversations", "texts")
 _TEMPLATE_COLUMNS = ("tools", "chat_template_kwargs")
 _MASK_COLUMNS = ("completion_mask", "assistant_masks")
 _REVISION = 1  # rises when any row would get other ids or labels
 
+Media = dict[str, list[str]]  # the fields of each kind that the processor takes
 Tokens = tuple[list[int], Any]  # the ids, and their labels or None
 
 
@@ -61,15 +63,16 @@ class Tokenize:
         tokenizer, backend = self._tokenizer, getattr(self._tokenizer, "backend_tokenizer", None)
         rules = {**json.loads(backend.to_str()), "truncation": 0, "padding": 0} if backend else tokenizer.get_vocab()
         templates = [self._template, tokenizer.chat_template, tokenizer.special_tokens_map]
-        pictures = [self._vision.settings] if self._vision else []
+        pictures = self._vision.settings if self._vision else []
         return fingerprint(_REVISION, json.dumps([rules, templates], sort_keys=True), self._text, self._chat, *pictures)
 
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         row = dict(sample["json"]) if isinstance(sample.get("json"), dict) else {}
         fields = {name: value for name, value in sample.items() if isinstance(value, bytes) or name in ("cls", "txt")}
         is_ready = row.get("input_ids") is not None and not (self._text or self._chat)
-        if self._vision and (row.get("images") or row.get("image")) and not picture_fields(fields):
-            raise ValueError("the row names pictures and has none: pack their folder, with the table as labels")
+        for kind, names in self._vision.media_fields(fields).items() if self._vision else ():
+            if (row.get(kind) or row.get(f"{kind}s")) and not names:
+                raise ValueError(f"the row names {kind}s and has none: pack their folder, with the table as labels")
         ids, labels = self._take_tokens(row, fields)
         if self._vision and not is_ready:
             ids, labels = self._vision.expand(np.array(ids, np.int32), labels, fields, IGNORED)
@@ -80,11 +83,11 @@ class Tokenize:
 
     def _take_tokens(self, row: dict[str, Any], fields: dict[str, Any]) -> Tokens:
         """Takes what it uses out of the row."""
-        pictures = len(picture_fields(fields))
+        media = self._vision.media_fields(fields) if self._vision else {}
         if named := self._text or self._chat:
             if row.get(named) is None:
                 raise ValueError(f"the row has no {named!r} (its columns are {', '.join(row)})")
-            return self._plain(row.pop(named)) if self._text else self._conversation(row.pop(named), row, pictures)
+            return self._plain(row.pop(named)) if self._text else self._conversation(row.pop(named), row, media)
         if row.get("input_ids") is not None:
             ids, labels = row.pop("input_ids"), row.pop("labels", None)
             for mask in filter(None, (row.pop(name, None) for name in _MASK_COLUMNS)):
@@ -92,10 +95,10 @@ class Tokenize:
             row.pop("attention_mask", None)
             return ids, labels
         if row.get("prompt") is not None and row.get("completion") is not None:
-            return self._completion(row.pop("prompt"), row.pop("completion"), row, pictures)
+            return self._completion(row.pop("prompt"), row.pop("completion"), row, media)
         for name in _CHAT_COLUMNS:
             if row.get(name) is not None:
-                return self._conversation(row.pop(name), row, pictures)
+                return self._conversation(row.pop(name), row, media)
         if row.get("text") is not None:
             return self._plain(row.pop("text"))
         if "txt" in fields:
@@ -114,35 +117,38 @@ class Tokenize:
         return ids, None
 
     def _templating(
-        self, row: dict[str, Any], messages: list[_chats.Message], pictures: int
+        self, row: dict[str, Any], messages: list[_chats.Message], media: Media
     ) -> tuple[Any, list[_chats.Message]]:
         """Returns the function that applies the template, and the messages as it takes them."""
-        media = {kind for message in messages for kind in _chats.media_in(message)}
-        if others := media - ({"image", "image_url"} if self._vision else set()):
-            takes = "text and pictures" if self._vision else "text, unless it is given a processor"
+        if others := {kind.removesuffix("_url") for message in messages for kind in _chats.media_in(message)} - {
+            *media
+        }:
+            takes = f"text, {' and '.join(media)}" if self._vision else "text, unless it is given a processor"
             raise ValueError(f"the chat has a part of the type {others.pop()}, and Tokenize takes only {takes}")
         tools, options = (row.pop(name, None) for name in _TEMPLATE_COLUMNS)
         tools, options = (json.loads(each) if isinstance(each, str) and each else each for each in (tools, options))
         template = self._tokenizer.get_chat_template(self._template, tools or None)
         options = {name: value for name, value in (options or {}).items() if value is not None}
         if self._vision:
-            messages = _chats.with_pictures(messages, pictures, self._vision.placeholder, template)
+            for kind, names in media.items():
+                messages = _chats.with_parts(messages, kind, len(names), self._vision.placeholders[kind])
+            messages = _chats.as_template_takes(messages, template)
         apply = self._tokenizer.apply_chat_template
         return functools.partial(apply, chat_template=template, tools=tools or None, **options), messages
 
-    def _completion(self, prompt: Any, completion: Any, row: dict[str, Any], pictures: int) -> Tokens:
+    def _completion(self, prompt: Any, completion: Any, row: dict[str, Any], media: Media) -> Tokens:
         if isinstance(prompt, str) and isinstance(completion, str):
             start, (ids, _) = self._encode(prompt), self._plain(prompt + completion)
         else:
             prompt = _chats.messages_of(prompt)
-            apply, messages = self._templating(row, prompt + _chats.messages_of(completion), pictures)
+            apply, messages = self._templating(row, prompt + _chats.messages_of(completion), media)
             start = apply(messages[: len(prompt)], add_generation_prompt=True, return_dict=False)
             ids = apply(messages, return_dict=False)
         shared = len(os.path.commonprefix([start, ids]))  # noqa: RUF071 (lists of ids, and no paths)
         return ids, [IGNORED] * shared + ids[shared:]
 
-    def _conversation(self, chat: Any, row: dict[str, Any], pictures: int) -> Tokens:
-        apply, messages = self._templating(row, _chats.messages_of(chat), pictures)
+    def _conversation(self, chat: Any, row: dict[str, Any], media: Media) -> Tokens:
+        apply, messages = self._templating(row, _chats.messages_of(chat), media)
         if _chats.has_generation_tags(apply.keywords["chat_template"]):
             encoded = apply(messages, return_dict=True, return_assistant_tokens_mask=True)
             ids, mask = encoded["input_ids"], np.array(encoded["assistant_masks"], bool)

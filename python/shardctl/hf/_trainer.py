@@ -11,7 +11,7 @@ from typing import Any
 from .. import _loader
 from .._accelerate import gather_valid, place_under
 from ._loader import Loader
-from ._tokenize import IGNORED
+from ._rows import IGNORED
 
 _STATE_FILE = "shardctl_state.json"
 

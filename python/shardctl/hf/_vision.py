@@ -1,58 +1,21 @@
-"""The pictures of conversations: their placeholders among the tokens, and their part of a batch."""
+"""The pictures and videos of conversations: their placeholders among the tokens, and their part of a batch."""
 
 import dataclasses
 import functools
-import importlib
-import io
-import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .. import _processors, _wire
 from .._native import Error
-
-# Both are as in internal/decode/files.go.
-_PICTURE_FIELD = re.compile(r"(?:.*\.)?(?:jpg|jpeg|jpe|jfif|mpo|png|webp|gif|bmp|tif|tiff|img|image)")
-_DIGITS = re.compile(r"[0-9]+")
+from . import _videos
+from ._pictures import picture_fields, upright, upright_size
+from ._rows import Document, Place, Rows
 
 _QWEN = {"Qwen2VLProcessor", "Qwen2_5_VLProcessor", "Qwen3VLProcessor"}
 _TYPE_KEYS = ("mm_token_type_ids", "token_type_ids")
-_EXIF_ORIENTATION = 0x0112
-COUNTS = "image.counts"
-
-
-def picture_fields(names: Iterable[str]) -> list[str]:
-    """In the order of their numbers."""
-    pictures = filter(_PICTURE_FIELD.fullmatch, names)
-    return sorted(pictures, key=lambda name: (_DIGITS.sub(lambda number: number[0].zfill(20), name), name))
-
-
-def _opened(name: str, data: bytes) -> Any:
-    try:
-        return importlib.import_module("PIL.Image").open(io.BytesIO(data))
-    except OSError:
-        raise ValueError(f"field {name}: it is no picture, or a damaged one") from None
-
-
-def _upright(name: str, data: bytes) -> Any:
-    return importlib.import_module("PIL.ImageOps").exif_transpose(_opened(name, data))
-
-
-def _upright_size(name: str, data: bytes) -> tuple[int, int]:
-    """The height and width. A PNG's own getexif would decode it, and a TIFF's size is upright already."""
-    picture = _opened(name, data)
-    exif = importlib.import_module("PIL.Image").Image.getexif(picture)
-    is_turned = picture.format != "TIFF" and "exif" in picture.info and exif.get(_EXIF_ORIENTATION) in (5, 6, 7, 8)
-    return (picture.width, picture.height) if is_turned else (picture.height, picture.width)
-
-
-class Document(NamedTuple):
-    key: str
-    row: int
-    start: int
-    end: int
+_COUNTS = "image.counts"
 
 
 class Vision:
@@ -60,166 +23,207 @@ class Vision:
 
     def __init__(self, processor: Any) -> None:
         self._processor, self._pictures = processor, processor.image_processor
-        self.is_qwen = any(kind.__name__ in _QWEN for kind in type(processor).__mro__)
-        self.placeholder = str(getattr(processor, "boi_token", None) or processor.image_token)
-        self._id = processor.tokenizer.convert_tokens_to_ids(self.placeholder)
-        self._is_checked = self.is_qwen
+        self._family = next((kind.__name__ for kind in type(processor).__mro__ if kind.__name__ in _QWEN), "")
+        self.is_qwen = self._is_checked = bool(self._family)
+        self.placeholders = {"image": str(getattr(processor, "boi_token", None) or processor.image_token)}
+        self.placeholders |= {"video": processor.video_token} if self.is_qwen else {}
+        self._ids = {kind: processor.tokenizer.convert_tokens_to_ids(text) for kind, text in self.placeholders.items()}
+        self._keys: list[str] = []  # the pictures' in a batch
+        self._is_native = self._has_videos = False
+        self._tokens_per_second = 0.0
 
     @property
-    def settings(self) -> str:
-        return str(self._pictures.to_json_string())
+    def settings(self) -> list[str]:
+        parts = [self._pictures, *([self._processor.video_processor] if self.is_qwen else [])]
+        return [part.to_json_string() for part in parts]
+
+    def media_fields(self, names: Iterable[str]) -> dict[str, list[str]]:
+        return {"image": picture_fields(names)} | ({"video": _videos.video_fields(names)} if self.is_qwen else {})
 
     # Tokenizing.
 
     def expand(self, ids: Any, labels: Any, fields: Mapping[str, Any], ignored: int) -> tuple[Any, Any]:
-        """Gives each placeholder as many tokens as its picture takes."""
-        names, places = picture_fields(fields), np.flatnonzero(ids == self._id)
-        if len(names) != len(places):
-            raise ValueError(f"its placeholders number {len(places)}, and its pictures {len(names)}")
-        if not names:
-            return ids, labels
-        self._check_once()
-        tokens = [self._tokens_of(name, fields[name]) for name in names]
-        labels = _spliced(ids if labels is None else labels, places, [[ignored] * len(each) for each in tokens])
-        return _spliced(ids, places, tokens), labels
+        """Gives each placeholder as many tokens as its picture or video takes."""
+        for kind, names in self.media_fields(fields).items():
+            places = np.flatnonzero(ids == self._ids[kind])
+            if len(names) != len(places):
+                what = "pictures" if kind == "image" else "videos"
+                raise ValueError(f"its placeholders number {len(places)}, and its {what} {len(names)}")
+            if names:
+                self._check_once()
+                tokens = [self._tokens_of(kind, name, fields[name]) for name in names]
+                reach = int(kind == "video")  # whose tokens include those that open and close it
+                labels = _spliced(
+                    ids if labels is None else labels, places, [[ignored] * len(t) for t in tokens], reach
+                )
+                ids = _spliced(ids, places, tokens, reach)
+        return ids, labels
 
-    def _tokens_of(self, name: str, data: bytes) -> Any:
+    def _tokens_of(self, kind: str, name: str, data: bytes) -> Any:
+        if kind == "video":
+            return _videos.process(self._processor, {name: data}, is_blank=True)["input_ids"][0]
         if not self.is_qwen:
-            return self._alone(_upright(name, data))["input_ids"][0]
-        patches = self._pictures.get_number_of_image_patches(*_upright_size(name, data), {})
-        return [self._id] * (patches // self._pictures.merge_size**2)
+            return self._alone(upright(name, data))["input_ids"][0]
+        patches = self._pictures.get_number_of_image_patches(*upright_size(name, data), {})
+        return [self._ids[kind]] * (patches // self._pictures.merge_size**2)
 
     def _alone(self, picture: Any, text: str = "") -> Any:
-        return self._processor(
-            text=[text or self.placeholder], images=[[picture]], add_special_tokens=False, return_tensors="np"
-        )
+        text = text or self.placeholders["image"]
+        return self._processor(text=[text], images=[[picture]], add_special_tokens=False, return_tensors="np")
 
     def _check_once(self) -> None:
         if self._is_checked:
             return
-        text = f"user\n{self.placeholder}\nWhat?"
+        text = f"user\n{self.placeholders['image']}\nWhat?"
         ids = np.array(self._processor.tokenizer(text, add_special_tokens=False)["input_ids"])
-        spliced = _spliced(ids, np.flatnonzero(ids == self._id), self._blank["input_ids"])
+        spliced = _spliced(ids, np.flatnonzero(ids == self._ids["image"]), self._blank["input_ids"], 0)
         if not np.array_equal(spliced, self._alone(_processors.blank_picture(), text)["input_ids"][0]):
-            raise ValueError(
-                f"{type(self._processor).__name__} changes the text around a picture, which Tokenize cannot"
-            )
+            raise ValueError(f"{type(self._processor).__name__} changes the text around a picture, and Tokenize cannot")
         self._is_checked = True
 
     @functools.cached_property
     def _blank(self) -> Any:
         return self._alone(_processors.blank_picture())
 
+    @functools.cached_property
+    def _blank_video(self) -> Any:
+        return _videos.blank(self._processor)
+
     # Loading.
 
-    def loader_settings(self, given: Mapping[str, Any], is_packed: bool) -> dict[str, Any]:
-        """Those that decode the pictures."""
-        too_long = given.get("too_long")
-        if is_packed and (too_long == "split" or (too_long == "truncate" and not self.is_qwen)):
+    def prepare(
+        self, given: Mapping[str, Any], kinds: set[str], is_packed: bool, tokens_per_second: float | None
+    ) -> dict[str, Any]:
+        """Takes the kinds of media that the samples have, and returns the settings that decode them."""
+        too_long, self._has_videos = given.get("too_long"), "video" in kinds
+        if is_packed and (too_long == "split" or (too_long == "truncate" and (self._has_videos or not self.is_qwen))):
             raise ValueError(f'too_long="{too_long}" would part pictures from their tokens: use "drop"')
         if is_packed and not self.is_qwen and "image_grid_thw" in self._blank:
             raise ValueError(f"the packed positions of {type(self._processor).__name__} are unknown: leave out pack")
-        if given.get("image"):
-            raise ValueError("the processor decides the pictures' steps, so leave out image")
-        translation = _processors.translate(self._pictures)
-        self._keys = [key for key in translation.layouts if self.is_qwen or key in self._blank]
-        self._is_native = not translation.rest
-        if translation.rest:
-            return {"transform": functools.partial(self._process, given.get("transform"))}
-        layouts = dict.fromkeys(translation.layouts, _wire.CONCATENATED)
-        return {"image": dataclasses.replace(translation, steps=f"from=*,{translation.steps}", layouts=layouts)}
+        if given.get("image") or given.get("video"):
+            raise ValueError("the processor decides the steps, so leave out image and video")
+        if self._has_videos and self._family == "Qwen2_5_VLProcessor":
+            if not tokens_per_second:
+                raise ValueError(
+                    "Qwen2.5-VL's videos need tokens_per_second=model.config.vision_config.tokens_per_second"
+                )
+            self._tokens_per_second = tokens_per_second
+        settings: dict[str, Any] = {}
+        if "image" in kinds:
+            translation = _processors.translate(self._pictures)
+            self._keys = [key for key in translation.layouts if self.is_qwen or key in self._blank]
+            self._is_native, layouts = not translation.rest, dict.fromkeys(self._keys, _wire.CONCATENATED)
+            if self._is_native:
+                settings["image"] = dataclasses.replace(
+                    translation, steps=f"from=*,{translation.steps}", layouts=layouts
+                )
+        if self._has_videos or not self._is_native:
+            settings["transform"] = functools.partial(self._process, given.get("transform"))
+        return settings
 
     def _process(self, then: Callable[[Any], Any] | None, sample: dict[str, Any]) -> Any:
-        pictures = [_upright(name, sample.pop(name)) for name in picture_fields(sample)]
-        made = _processors.run(self._pictures, pictures) if pictures else {}
-        sample |= {key: made.get(key, np.zeros(0)) for key in self._keys} | {COUNTS: len(pictures)}
+        keys = []
+        if self._keys and not self._is_native:
+            pictures = [upright(name, sample.pop(name)) for name in picture_fields(sample)]
+            made, keys = _processors.run(self._pictures, pictures) if pictures else {}, self._keys
+            sample |= {key: made.get(key, np.zeros(0)) for key in keys} | {_COUNTS: len(pictures)}
+        if self._has_videos:
+            videos = {name: sample.pop(name) for name in _videos.video_fields(sample)}
+            made, keys = _videos.process(self._processor, videos) if videos else {}, [*keys, *_videos.KEYS]
+            sample |= {key: np.asarray(made.get(key, [])) for key in _videos.KEYS} | {_videos.COUNTS: len(videos)}
         sample = then(sample) if then else sample
-        return {**sample, **{key: _wire.Array(sample[key], _wire.CONCATENATED) for key in self._keys}}
+        return {**sample, **{key: _wire.Array(sample[key], _wire.CONCATENATED) for key in keys}}
 
-    def take(self, batch: Mapping[str, Any], ids: Any, documents: list[Document], row_length: int | None) -> "Pictures":
-        """Finds each picture's tokens. One that truncation has cut goes, with the rest of its document."""
-        counts = np.asarray(batch.get(COUNTS, np.zeros(len(documents), int)))
+    def arguments(self, batch: Mapping[str, Any], rows: Rows) -> dict[str, Any]:
+        """Those of a batch's media. It finds their tokens in the rows, which it may change."""
+        documents, arguments = rows.documents(batch["__key__"]), {}
+        if self._keys:
+            arguments = self._take_pictures(batch, rows, documents)
+        videos = self._take_videos(batch, rows, documents) if self._has_videos else {}
+        # Without a picture or a video of its own, a rank would keep FSDP's others waiting for the vision model.
+        hidden: list[int] = []
+        if self._keys and not arguments:
+            hidden, arguments = self._stand_in(batch)
+        if self._has_videos and not videos:
+            hidden += [self._ids["video"]] * np.count_nonzero(self._blank_video["input_ids"] == self._ids["video"])
+            videos = {key: np.array(self._blank_video[key]) for key in _videos.KEYS[:2]}
+        rows.hide(hidden)
+        return arguments | videos | self._token_types(rows.ids)
+
+    def _take_pictures(self, batch: Mapping[str, Any], rows: Rows, documents: list[Document]) -> dict[str, Any]:
+        """A picture that truncation has cut goes, with the rest of its document."""
+        counts = np.asarray(batch.get(_COUNTS, np.zeros(len(documents), int)))
         arguments = {key: batch[key] for key in self._keys} if counts.any() else {}
         if not self.is_qwen:
-            return Pictures(arguments, [], [])
-        grids = np.asarray(arguments.get("image_grid_thw", np.zeros((0, 3), int)))
-        merged = (grids[:, 1:] // self._pictures.merge_size).tolist()
-        places, kept, cuts, first = [], [], [], 0
-        for document, count in zip(documents, counts.tolist(), strict=True):
-            own, length = merged[first : first + count], document.end - document.start
-            is_token = np.concatenate([[False], ids[document.row, document.start : document.end] == self._id, [False]])
-            runs = np.flatnonzero(is_token[1:] != is_token[:-1]).reshape(-1, 2).tolist()
-            found, wanted = [end - start for start, end in runs], [rows * columns for rows, columns in own]
-            if length == row_length:
-                wanted = wanted[: len(found)]
-                if found and len(found) == len(wanted) and runs[-1][1] == length and found[-1] < wanted[-1]:
-                    cuts.append((document.row, max(runs.pop()[0] - 1, 0)))  # before the token that opens the picture
-                    found, wanted = found[:-1], wanted[:-1]
-            if found != wanted:
-                raise Error(
-                    f"sample {document.key!r} has {found} tokens for its pictures, and this processor gives {wanted}: "
-                    "use the one that it was tokenized with, or tokenize again"
-                )
-            places += [
-                _Place(document, document.start + start, *grid) for (start, _), grid in zip(runs, own, strict=False)
-            ]
-            kept += [number < len(runs) for number in range(count)]
-            first += count
-        if not all(kept):
-            patches = np.flatnonzero(np.repeat(kept, grids.prod(1)))
-            arguments = (
-                {"pixel_values": batch["pixel_values"][patches], "image_grid_thw": grids[kept]} if any(kept) else {}
-            )
-        return Pictures(arguments, places, cuts)
+            return arguments
+        grids, kept = np.asarray(arguments.get("image_grid_thw", np.zeros((0, 3), int))), []
+        for document, own in zip(documents, np.split(grids, counts.cumsum())[:-1], strict=True):
+            runs, shapes = rows.runs(document, self._ids["image"]), self._shapes(own)
+            if rows.may_be_truncated(document):
+                shapes = shapes[: len(runs)]
+                if (
+                    runs
+                    and len(runs) == len(shapes)
+                    and runs[-1].stop == document.end
+                    and len(runs[-1]) < np.prod(shapes[-1])
+                ):
+                    rows.cut(document.row, max(runs[-1].start - 1, 0))  # before the token that opens the picture
+                    runs, shapes = runs[:-1], shapes[:-1]
+            _place(rows, document, runs, shapes, [1.0] * len(shapes))
+            kept += [number < len(runs) for number in range(len(own))]
+        if all(kept):
+            return arguments
+        patches = np.flatnonzero(np.repeat(kept, grids.prod(1)))
+        return {"pixel_values": batch["pixel_values"][patches], "image_grid_thw": grids[kept]} if any(kept) else {}
 
-    def stand_in(self, batch: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """A blank picture's tokens and arrays, without which FSDP's other ranks would wait for the vision model."""
+    def _take_videos(self, batch: Mapping[str, Any], rows: Rows, documents: list[Document]) -> dict[str, Any]:
+        counts = np.asarray(batch.get(_videos.COUNTS, np.zeros(len(documents), int)))
+        arguments = {key: batch[key] for key in _videos.KEYS[:2]} if counts.any() else {}
+        grids = np.asarray(arguments.get("video_grid_thw", np.zeros((0, 3), int)))
+        intervals = np.ones(len(grids), np.float32)
+        if self._tokens_per_second and arguments:
+            intervals = self._tokens_per_second * np.asarray(batch["second_per_grid_ts"], np.float32)
+        for document, count, end in zip(documents, counts, counts.cumsum(), strict=True):
+            shapes, own = self._shapes(grids[end - count : end]), list(intervals[end - count : end])
+            if self._family == "Qwen3VLProcessor":  # which has a picture for each pair of frames
+                shapes = [(1, *sides) for pairs, *sides in shapes for _ in range(pairs)]
+                own = [1.0] * len(shapes)
+            _place(rows, document, rows.runs(document, self._ids["video"]), shapes, own)
+        return arguments
+
+    def _shapes(self, grids: Any) -> list[Any]:
+        """In tokens, and not in patches."""
+        merge = self._pictures.merge_size
+        return [(times, height // merge, width // merge) for times, height, width in grids.tolist()]
+
+    def _stand_in(self, batch: Mapping[str, Any]) -> tuple[list[int], dict[str, Any]]:
+        """A blank picture's tokens and arrays."""
         if not (self.is_qwen and self._is_native):
-            return self._blank["input_ids"][0], {key: np.array(self._blank[key]) for key in self._keys}
+            return self._blank["input_ids"][0].tolist(), {key: np.array(self._blank[key]) for key in self._keys}
         merge, patches = self._pictures.merge_size, batch["pixel_values"]
         zeros = getattr(patches, "new_zeros", functools.partial(np.zeros, dtype=patches.dtype))
-        return [self._id], {
-            "pixel_values": zeros((merge**2, patches.shape[1])),
-            "image_grid_thw": np.array([[1, merge, merge]]),
-        }
+        grid = np.array([[1, merge, merge]])
+        return [self._ids["image"]], {"pixel_values": zeros((merge**2, patches.shape[1])), "image_grid_thw": grid}
 
-    def token_types(self, ids: Any) -> dict[str, Any]:
+    def _token_types(self, ids: Any) -> dict[str, Any]:
         if self.is_qwen:
-            return {"mm_token_type_ids": (ids == self._id).astype(np.int64)}
-        blank = self._blank
-        return {
-            key: np.isin(ids, blank["input_ids"][blank[key] == 1]).astype(np.int64)
-            for key in _TYPE_KEYS
-            if key in blank
-        }
+            return {"mm_token_type_ids": (ids == self._ids["image"]) + 2 * (ids == self._ids["video"])}
+        blank, keys = self._blank, [key for key in _TYPE_KEYS if key in self._blank]
+        return {key: np.isin(ids, blank["input_ids"][blank[key] == 1]).astype(np.int64) for key in keys}
 
 
-class _Place(NamedTuple):
-    """Where a picture's tokens begin in their row, and their grid."""
-
-    document: Document
-    start: int
-    rows: int
-    columns: int
-
-
-class Pictures(NamedTuple):
-    arguments: dict[str, Any]
-    places: list[_Place]
-    cuts: list[tuple[int, int]]  # the rows that end early, and where
-
-    def rotary_positions(self, positions: Any) -> Any:
-        """Qwen's four planes: a token's place in its document, and then its time, row and column."""
-        planes = np.stack([positions] * 4)
-        for document, start, rows, columns in self.places:
-            own, end = planes[1:, document.row, : document.end], start + rows * columns
-            own[:, start:end] = own[0, start] + np.indices((1, rows, columns)).reshape(3, -1)
-            own[:, end:] -= rows * columns - max(rows, columns)
-        return planes
+def _place(rows: Rows, document: Document, runs: list[range], shapes: list[Any], intervals: list[Any]) -> None:
+    found, wanted = [len(run) for run in runs], [times * height * width for times, height, width in shapes]
+    if found != wanted:
+        raise Error(
+            f"sample {document.key!r} has {found} tokens for its pictures, and this processor gives {wanted}: "
+            "use the one that it was tokenized with, or tokenize again"
+        )
+    rows.places += [Place(document, *each) for each in zip(runs, shapes, intervals, strict=True)]
 
 
-def _spliced(values: Any, places: Any, replacements: Iterable[Any]) -> Any:
-    first, *others = np.split(values, places)
-    return np.concatenate(
-        [first, *(part for new, old in zip(replacements, others, strict=True) for part in (new, old[1:]))]
-    )
+def _spliced(values: Any, places: Any, replacements: Iterable[Any], reach: int) -> Any:
+    """Replaces the value at each place, and so many on either side of it."""
+    first, *others = np.split(values, places - reach)
+    pairs = zip(replacements, others, strict=True)
+    return np.concatenate([first, *(part for new, old in pairs for part in (new, old[1 + 2 * reach :]))])

@@ -7,6 +7,7 @@ FAMILIES = ["qwen2_vl", "qwen2_5_vl", "qwen3_vl"]
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.content is string %}{{ m.content }}{% else %}"
     "{% for part in m.content %}{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>"
+    "{% elif part.type == 'video' %}<|vision_start|><|video_pad|><|vision_end|>"
     "{% else %}{{ part.text }}{% endif %}{% endfor %}{% endif %}<|im_end|>{{ '\n' }}{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant{{ '\n' }}{% endif %}"
 )
@@ -18,7 +19,8 @@ def processor_of(family, tokenizer_folder, most_pixels=10_000):
     tokenizer.add_special_tokens({"additional_special_tokens": [f"<|{token}|>" for token in TOKENS.values()]})
     size = {"shortest_edge": 3136, "longest_edge": most_pixels}
     pictures = transformers.Qwen2VLImageProcessor(size=size, patch_size=16 if family == "qwen3_vl" else 14)
-    videos = transformers.Qwen3VLVideoProcessor() if family == "qwen3_vl" else transformers.Qwen2VLVideoProcessor()
+    of_videos = transformers.Qwen3VLVideoProcessor if family == "qwen3_vl" else transformers.Qwen2VLVideoProcessor
+    videos = of_videos(size=size, fps=2, do_sample_frames=True)
     kind = {"qwen2_vl": "Qwen2VL", "qwen2_5_vl": "Qwen2_5_VL", "qwen3_vl": "Qwen3VL"}[family]
     return getattr(transformers, f"{kind}Processor")(pictures, tokenizer, videos, chat_template=TEMPLATE)
 
