@@ -36,7 +36,7 @@ var measurements = map[string]func(*bench) error{}
 // order is that of a run and of the chart. Other measurements follow by name.
 var order = []string{
 	"recipe-open_clip", "recipe-timm", "recipe-dinov2", "recipe-lambda", "recipe-function", "accuracy",
-	"decode", "cached", "audio", "video", "video-memory", "small", "raw", "serial", "where", "buckets", "padding", "packing", "join",
+	"decode", "cached", "video-storing", "video-memory", "small", "raw", "serial", "where", "buckets", "padding", "packing", "join",
 	"far", "network", "stalls", "first", "store-hub", "store-gcs", "store-azure", "start-up", "text", "tuning", "steps", "scale", "budget", "billion", "planned-scale",
 }
 

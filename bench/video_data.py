@@ -1,4 +1,4 @@
-"""Usage: video_data.py PHOTO SMALL LARGE. Writes two H.264 videos of a pan over a photo, with some noise."""
+"""Usage: video_data.py PHOTO VIDEO. Writes 50 MB of H.264, of a pan over a photo, with some noise."""
 
 import sys
 from collections.abc import Iterator
@@ -38,6 +38,5 @@ def write(path: str, frames: Iterator[av.VideoFrame], width: int, height: int, b
 
 
 if __name__ == "__main__":
-    photo, small, large = sys.argv[1:]
-    write(small, pan(photo, 640, 360, 10 * RATE), 640, 360, 1_000_000, 0)
+    photo, large = sys.argv[1:]
     write(large, pan(photo, 1920, 1080, KEY_FRAME_EVERY), 1920, 1080, 8_000_000, LARGE_BYTES)

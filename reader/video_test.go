@@ -225,3 +225,13 @@ func TestTheFormatOfAKeptClip(t *testing.T) {
 	// The checksum covers the entry's name, which has FFmpeg's version.
 	check.Golden(t, "cache/video-v1.txt", []byte(hex.Dump(entry[:len(entry)-4])))
 }
+
+func TestOnlyWastefulVideosGetTheAdviceToPackThem(t *testing.T) {
+	folder := videos.NewFolder(t)
+	for arguments, want := range map[string]int{"-s 64x64 -g 16": 0, "-s 64x64": 64, "-s 256x256 -g 16": 64} {
+		source, _ := fixture.Files{"a.mp4": folder.Make(videos.Scenes + " -t 4 " + arguments + " a.mp4")}.Pack(t, "", writer.Options{})
+		r := open(t, source, Options{Video: "clip=2,random-resized-crop=56"})
+		readEpoch(t, r, nil)
+		check.Equal(t, r.video.SizeToPack(), want)
+	}
+}

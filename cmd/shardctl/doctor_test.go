@@ -19,6 +19,7 @@ import (
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
 	"github.com/shardctl/shardctl/internal/testkit/s3server"
+	"github.com/shardctl/shardctl/internal/testkit/videos"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/writer"
 )
@@ -149,4 +150,16 @@ func TestDoctorTellsLooseFilesFromBadSources(t *testing.T) {
 	start(t, "doctor", fixture.Files{"train/a.tar": tarOfPairs(t, "a.txt", "x")}.Write(t)).expectFailure(t, "no shards")
 	text := fixture.Files{"a.tar": tarOfPairs(t, "named.txt", "x")}.Write(t)
 	start(t, "doctor", text, "--image", "decode", "--duration", "1s").expectFailure(t, `sample "named": it has no picture`)
+}
+
+func TestLargeVideosGetTheAdviceToConvertThem(t *testing.T) {
+	files, video := fixture.Files{}, videos.NewFolder(t).Make("-f lavfi -i testsrc2=640x360:r=25:d=4 -preset veryfast a.mp4")
+	for i := range 4 {
+		files[fmt.Sprint(i, ".mp4")] = video
+	}
+	source, _ := files.Pack(t, "", writer.Options{})
+	args, converted := []string{"--batch", "1", "--video", "clip=8:start=center,random-resized-crop=56"}, t.TempDir()
+	report := diagnosis(t, doctor.CPU, nil, append([]string{source, "--step-time", "50us"}, args...)...)
+	follow(t, strings.Replace(adviceWith(t, report, "--video-size 64").Command, "DEST", converted, 1))
+	follow(t, "shardctl read "+converted+" "+strings.Join(args, " "))
 }
