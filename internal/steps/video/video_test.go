@@ -59,7 +59,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	for steps, want := range map[string]string{
 		"resize=224,clip=8": "begin them with clip", "clip": "as in clip=16", "spread=0": "from 1 to 4096", "clip=8,spread=8": "keep one",
 		"clip=8:stride=0": "stride needs", "clip=8:fps=NaN": "fps needs", "clip=8:start=last": "random, first, center or spread",
-		"clip=8:step=2": "stride, fps and start", "clip=8:fps=1:fps=2": "twice", "spread=8:stride=2": "no options",
+		"clip=8:step=2": "stride, fps, start and count", "clip=8:fps=1:fps=2": "twice", "spread=8:stride=2": "no options",
 	} {
 		_, _, err := Parse(steps)
 		check.ErrorContains(t, err, want)
