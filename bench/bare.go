@@ -25,7 +25,9 @@ func bareCrops(photos [][]byte, first, count int) error {
 		}
 		drawn.Reset(steps.Shape(header.Shape))
 		drawn.Rand = *seeded.New(uint64(i))
-		crop.Draw(&drawn)
+		if err := crop.Draw(&drawn); err != nil {
+			return err
+		}
 		box := drawn.Ops[0].Box
 		_, err = decoder.Decode(photo, header, image.Rect(box.X, box.Y, box.X+box.Width, box.Y+box.Height), 1, picture.Colors{Channels: 3})
 	}

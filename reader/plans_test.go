@@ -150,7 +150,7 @@ func TestAMixKeepsItsSharesOfTokensThroughChanges(t *testing.T) {
 				}
 			}
 			stats := r.Stats()
-			check.True(t, len(steps) == 180 && stats.Fill > 0.97 && (len(leg.weights) == 1 || math.Abs(stats.Shares[0]-leg.weights[0]) < 0.01), "%v: %d steps, %v", leg, len(steps), stats)
+			check.True(t, len(steps) == 180 && stats.Fill > 0.97 && (len(leg.weights) == 1 || math.Abs(stats.Shares()[0]-leg.weights[0]) < 0.01), "%v: %d steps, %v", leg, len(steps), stats)
 			saved = stateOf(t, r)
 		}
 		state = saved

@@ -305,7 +305,6 @@ func (r *Reader) report(batch *pipeline.Batch) {
 func (r *Reader) Stats() Stats {
 	s, t, tuner := r.stats, r.pipeline.Meters.Traffic(int64(r.stats.Epoch)), r.pipeline.Tuner
 	s.NetworkBytes, s.Requests, s.Retries, s.CacheHits, s.CacheMisses, s.Fetch.Busy = t.Bytes, t.Requests, t.Retries, t.CacheHits, t.CacheMisses, t.Busy
-	s.describeUsage()
 	s.Workers, s.Connections, s.ReadAhead = tuner.Workers, tuner.Connections, tuner.ReadAhead
 	return s
 }

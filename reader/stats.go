@@ -13,10 +13,8 @@ type Stats struct {
 	Epoch int
 	// Samples leaves out padding, which Skipped and Filtered samples become.
 	Samples, Batches, Skipped, Filtered int64
-	// Shares has each dataset's share of a mix, or of a planned "a::b". Fill is how full the planned batches are. Both count
-	// what limits a batch: tokens, the budget's column, or samples.
-	Shares []float64
-	Fill   float64
+	// Fill is how full the planned batches are. It counts what limits a batch: tokens, the budget's column, or samples.
+	Fill float64
 	// Truncated counts the documents that were cut to a row, and Dropped the samples that a plan left out for their length
 	// or as its tail. DroppedTokens is what both have lost.
 	Truncated, Dropped, DroppedTokens int64
@@ -35,7 +33,7 @@ type Stats struct {
 	Workers, Connections int
 	ReadAhead            int64
 
-	usage supply.Usage
+	usage *supply.Usage // a pointer, so that == works on Stats
 }
 
 // StageStats tells how one stage of the reader spent its time.
@@ -57,7 +55,7 @@ func (s *Stats) count(batch *pipeline.Batch, valid int) {
 	t := &batch.Times
 	s.Batches++
 	s.Samples += int64(valid)
-	s.usage.Add(batch.Usage)
+	s.addUsage(batch.Usage)
 	s.Filtered += batch.Filtered
 	s.DecodedHits += batch.Cache.Hits
 	s.DecodedMisses += batch.Cache.Misses
@@ -67,18 +65,25 @@ func (s *Stats) count(batch *pipeline.Batch, valid int) {
 	s.Upload.add(batch.Uploaded.Time, 0, t.WaitedForUpload)
 }
 
-func (s *Stats) describeUsage() {
-	used := 0.0
+// Shares has each dataset's share of a mix, or of a planned "a::b". It counts as Fill does.
+func (s Stats) Shares() (shares []float64) {
+	if s.usage == nil || len(s.usage.BySource) < 2 || s.usage.Total() == 0 {
+		return nil
+	}
 	for _, own := range s.usage.BySource {
-		used += own
+		shares = append(shares, own/s.usage.Total())
 	}
-	for i := 0; i < len(s.usage.BySource) && len(s.usage.BySource) > 1 && used > 0; i++ {
-		s.Shares = append(s.Shares, s.usage.BySource[i]/used)
+	return shares
+}
+
+func (s *Stats) addUsage(usage supply.Usage) {
+	if s.usage != nil {
+		usage.Add(*s.usage)
 	}
-	if s.usage.Room > 0 {
-		s.Fill = used / s.usage.Room
+	if usage.Room > 0 {
+		s.Fill = usage.Total() / usage.Room
 	}
-	s.Truncated, s.Dropped, s.DroppedTokens = s.usage.Truncated, s.usage.DroppedSamples, s.usage.DroppedTokens
+	s.usage, s.Truncated, s.Dropped, s.DroppedTokens = &usage, usage.Truncated, usage.DroppedSamples, usage.DroppedTokens
 }
 
 func (s *StageStats) add(busy, blocked, waited time.Duration) {

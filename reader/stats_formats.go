@@ -13,7 +13,7 @@ func (s Stats) MarshalJSON() ([]byte, error) {
 		WaitShare: s.Waited.Seconds() / max(1, s.Elapsed).Seconds(), SteadyWaitShare: s.WaitShare(), NetworkBytes: s.NetworkBytes, Skipped: s.Skipped,
 		Filtered: s.Filtered, Requests: s.Requests, Retries: s.Retries, CacheHits: s.CacheHits, CacheMisses: s.CacheMisses,
 		DecodedHits: s.DecodedHits, DecodedMisses: s.DecodedMisses, UploadedBytes: s.UploadedBytes,
-		Shares: s.Shares, Fill: s.Fill, Truncated: s.Truncated, Dropped: s.Dropped, DroppedTokens: s.DroppedTokens,
+		Shares: s.Shares(), Fill: s.Fill, Truncated: s.Truncated, Dropped: s.Dropped, DroppedTokens: s.DroppedTokens,
 		Workers: s.Workers, Connections: s.Connections, ReadAhead: s.ReadAhead,
 		Fetch: lineOfStage(s.Fetch), Decode: lineOfStage(s.Decode), Upload: lineOfStage(s.Upload),
 	})

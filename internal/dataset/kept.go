@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/internal/stores/hub"
+	"github.com/shardctl/shardctl/internal/stores"
 	"github.com/shardctl/shardctl/localcache"
 	"github.com/shardctl/shardctl/store"
 )
@@ -46,7 +46,7 @@ func ReadVersions(ctx context.Context, shards, kept Place, set string) *Versions
 	var v Versions
 	data, err := kept.Read(ctx, versionsName(set), catalog.MaxManifestBytes)
 	if err != nil || json.Unmarshal(data, &v) != nil || v.Format != versionsFormat || v.Shards == nil {
-		return &Versions{versionsFormat, hub.WithoutRevision(shards.URL("")), map[string]indexedVersion{}}
+		return &Versions{versionsFormat, stores.WithoutRevision(shards.URL("")), map[string]indexedVersion{}}
 	}
 	return &v
 }
@@ -77,7 +77,7 @@ func (s *Stores) keptDirs(shards Place) (dirs []string) {
 	if err != nil {
 		byDefault = ""
 	}
-	name := fmt.Sprintf("%.16x", sha256.Sum256([]byte(hub.WithoutRevision(shards.identity("")))))
+	name := fmt.Sprintf("%.16x", sha256.Sum256([]byte(stores.WithoutRevision(shards.identity("")))))
 	for _, cache := range []string{s.CacheDir, byDefault} {
 		if cache != "" && cache != "off" {
 			dirs = append(dirs, filepath.Join(cache, fmt.Sprint("shardctl-indexes-v1-", os.Geteuid()), name))

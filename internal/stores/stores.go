@@ -134,3 +134,6 @@ func splitWebURL(location string, isFile bool) (root, name string, err error) {
 	}
 	return parsed.String(), name, nil
 }
+
+// WithoutRevision gives all revisions of a location one name. Only the Hub has them.
+func WithoutRevision(location string) string { return hub.WithoutRevision(location) }

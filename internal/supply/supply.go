@@ -202,6 +202,14 @@ func (u *Usage) Add(other Usage) {
 	*u = Usage{sums, u.Room + other.Room, u.Truncated + other.Truncated, u.DroppedSamples + other.DroppedSamples, u.DroppedTokens + other.DroppedTokens}
 }
 
+// Total is that of all sources.
+func (u *Usage) Total() (sum float64) {
+	for _, own := range u.BySource {
+		sum += own
+	}
+	return sum
+}
+
 // Gaps says what becomes of the rows of bad and filtered samples.
 type Gaps int
 
