@@ -122,7 +122,7 @@ def test_python_goes_with_dtype_stages_and_the_decoded_cache(pictures):
     loader = shardctl.Loader(pictures, 101, shuffle=False, image=mirror, cache_decoded=True, decoded_memory="10MB")
     for _ in range(3):
         assert torch.equal(next(iter(loader))["image"][:8], plain)
-    assert loader.stats()["decoded_cache"]["hits"] == 101
+    assert loader.stats()["decoded_hits"] == 101
 
 
 def test_a_dataset_takes_transforms_in_a_dataloaders_workers(pictures):

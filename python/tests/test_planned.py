@@ -37,14 +37,14 @@ def test_join_takes_one_source_or_several(counting, tmp_path):
         assert batch["txt"] == [f"new {number}" for number in batch["cls"].tolist()]
 
 
-def test_a_budget_sizes_the_batches_and_len_follows_the_epoch(documents):
+def test_a_budget_sizes_the_batches_and_all_epochs_have_one_length(documents):
     loader, counts = shardctl.Loader(documents, batch_budget={"length": 120}, rank=0, world_size=3, redeal=True), []
     for _ in range(8):
         batches = [(batch["npy"].numel(), len(loader)) for batch in loader]
         assert all(size <= 120 and told == len(batches) for size, told in batches)
         counts.append(len(batches))
     loader.set_epoch(20)
-    assert len(set(counts)) > 1 and len(loader) == len(list(loader))
+    assert set(counts) == {len(loader)} == {len(list(loader))}
     with pytest.raises(ValueError, match="takes the place of batch_size"):
         shardctl.Loader(documents, 64, batch_budget={"length": 120})
 
