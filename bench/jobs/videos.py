@@ -46,7 +46,7 @@ class Packed(Job):
             self.kept / "original-files/0.mp4",
             next(iter(shardctl.Dataset(self.photos, shuffle=False)))["jpg"],
         )
-        filters = ["-vf", f"{CAMERA},noise=alls=6:allf=t,format=yuv420p"]
+        filters = ["-vf", f"{CAMERA},setsar=1,noise=alls=6:allf=t,format=yuv420p"]
         subprocess.run(
             ["ffmpeg", "-v", "error", "-y", "-f", "jpeg_pipe", "-i", "-", *filters, video], input=photo, check=True
         )

@@ -122,18 +122,28 @@ func (m *mixer) add(to signal, step *steps.Noise, rng *seeded.Rand) error {
 	}
 	if own := power(part); own > 0 {
 		gain := float32(math.Sqrt(power(to.values) / own / math.Pow(10, decibels/10)))
-		for channel := range to.width {
-			for frame, value := range part {
-				to.values[frame*to.width+channel] += gain * value
+		if to.width == 1 { // twice as fast
+			for frame, value := range part[:len(to.values)] {
+				to.values[frame] += gain * value
 			}
+			return nil
+		}
+		for at := range to.values {
+			to.values[at] += gain * part[at/to.width]
 		}
 	}
 	return nil
 }
 
-func power(values []float32) (mean float64) {
-	for _, value := range values {
-		mean += float64(value * value)
+// power keeps four sums, as each addition would otherwise wait for the last.
+func power(values []float32) float64 {
+	var a, b, c, d float64
+	rest := values
+	for ; len(rest) >= 4; rest = rest[4:] {
+		a, b, c, d = a+float64(rest[0]*rest[0]), b+float64(rest[1]*rest[1]), c+float64(rest[2]*rest[2]), d+float64(rest[3]*rest[3])
 	}
-	return mean / float64(len(values))
+	for _, value := range rest {
+		a += float64(value * value)
+	}
+	return (a + b + c + d) / float64(len(values))
 }
