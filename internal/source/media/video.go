@@ -127,7 +127,7 @@ func (c conversion) arguments(keepTimes string, isCareful bool) (input, output [
 }
 
 // encoderFlags make three frames of four ones that no other refers to, and that a reader may so leave out. docs/benchmarks.md
-// has the measurements behind them.
+// has what they cost and gain.
 const encoderFlags = "-preset veryfast -tune fastdecode -crf 20 -sc_threshold 0 -bf 3 -b_strategy 0 -b-pyramid none"
 
 func (c conversion) run(ctx context.Context, path string, isCareful bool) error {
