@@ -153,7 +153,11 @@ func TestAManifestOfNeMo(t *testing.T) {
 		check.NoError(t, err)
 		check.Equal(t, []string{string(got["a.txt"]), string(got["b.txt"]), string(got["a.wav"])}, []string{"one", "two", twoSeconds})
 		expectRefusal(t, source, manifest(`"offset":1.5,"duration":1`), "line 2", `1.5 to 2.5 s of "b", which lasts 2.000 s`)
-		check.Equal(t, mustPack(t, source, manifest(`"offset":1.5`)).Fields, map[string]int64{"json": 2, "txt": 2, "wav": 1, "flac": 1})
+		expectRefusal(t, source, manifest(`"offset":"n/a","duration":1`), "line 2", `its offset is "n/a"`)
+		expectRefusal(t, source, manifest(`"offset":0.5,"duration":"1 s"`), "line 2", `its duration is "1 s"`)
+		for _, part := range []string{`"offset":1.5`, `"offset":null,"duration":1`} {
+			check.Equal(t, mustPack(t, source, manifest(part)).Fields, map[string]int64{"json": 2, "txt": 2, "wav": 1, "flac": 1})
+		}
 	}
 	opts := manifest(`"offset":1.5`)
 	opts.RepeatedRows = writer.ListRows

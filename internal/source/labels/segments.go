@@ -14,10 +14,6 @@ import (
 
 // spanColumns name a row's start and its end or duration. They are nil for a row that is about a whole file.
 func (j *joiner) spanColumns(row table.Row, name string) []string {
-	has := func(column string) bool {
-		_, err := secondsIn(row, column)
-		return err == nil
-	}
 	switch isListed := j.Opts.RepeatedRows == source.ListRows && j.class+j.caption == ""; {
 	case row.Index(kaldiRecording) >= 0 && isKaldi(j.Opts.Labels):
 		j.NeedsSegments = true
@@ -25,14 +21,19 @@ func (j *joiner) spanColumns(row table.Row, name string) []string {
 	case j.Opts.Segments != nil:
 		j.NeedsSegments = true
 		return j.Opts.Segments
-	case isListed || !has("offset"):
+	case isListed || row.Index("offset") < 0:
 		return nil
-	case has("duration") && (table.SameName(j.key.name, NeMoColumn) || sound.IsField(table.Ending(name))):
+	case isFilled(row, "duration") && (table.SameName(j.key.name, NeMoColumn) || sound.IsField(table.Ending(name))):
 		return []string{"offset", "duration"}
-	case table.SameName(j.key.name, NeMoColumn):
+	case isFilled(row, "offset") && table.SameName(j.key.name, NeMoColumn):
 		return []string{"offset"}
 	}
 	return nil
+}
+
+func isFilled(row table.Row, column string) bool {
+	at := row.Index(column)
+	return at >= 0 && row.Cells[at].AsTyped() != ""
 }
 
 // readSpan gives a label the part of the named recording that its row is about.
@@ -42,7 +43,9 @@ func (j *joiner) readSpan(label *Label, row table.Row, name string) (err error) 
 		return nil
 	}
 	span := &source.Span{To: -1, Row: fmt.Sprintf("%v of %s", row.Place, j.Opts.Labels)}
-	span.From, err = secondsIn(row, columns[0])
+	if j.Opts.Segments != nil || columns[0] != "offset" || isFilled(row, "offset") { // NeMo reads a null offset as 0
+		span.From, err = secondsIn(row, columns[0])
+	}
 	if err == nil && len(columns) > 1 {
 		span.To, err = secondsIn(row, columns[1])
 		if table.SameName(columns[1], "duration") {
@@ -69,7 +72,7 @@ func secondsIn(row table.Row, column string) (seconds float64, _ error) {
 	for part := range strings.SplitSeq(text, ":") {
 		number, err := strconv.ParseFloat(part, 64)
 		if err != nil || !(number >= -1 && number < 1e9) {
-			return 0, fmt.Errorf("its %s is %.40q, and must be seconds or a time such as 1:02.5", column, text)
+			return 0, fmt.Errorf("its %s is %.40q, and must be seconds or a time such as 1:02.5", column, row.Cells[at].AsTyped())
 		}
 		seconds = 60*seconds + number
 	}
