@@ -10,25 +10,25 @@ from PIL import Image
 
 RATE = 30
 KEY_FRAME_EVERY = 60
-LARGE_BYTES = 50e6
+WIDTH, HEIGHT, BITS_A_SECOND, LEAST_BYTES = 1920, 1080, 8_000_000, 50e6
 
 
-def pan(photo: str, width: int, height: int, count: int) -> Iterator[av.VideoFrame]:
-    scene = np.asarray(Image.open(photo).convert("RGB").resize((width + count, height + count))).clip(0, 249)
-    noise = np.random.default_rng(0).integers(0, 6, (height + 7, width, 1), np.uint8)
+def pan(photo: str, count: int) -> Iterator[av.VideoFrame]:
+    scene = np.asarray(Image.open(photo).convert("RGB").resize((WIDTH + count, HEIGHT + count))).clip(0, 249)
+    noise = np.random.default_rng(0).integers(0, 6, (HEIGHT + 7, WIDTH, 1), np.uint8)
     for n in range(count):
-        pixels = scene[n // 2 :, n:][:height, :width] + noise[n * 3 % 7 :][:height]
+        pixels = scene[n // 2 :, n:][:HEIGHT, :WIDTH] + noise[n * 3 % 7 :][:HEIGHT]
         yield av.VideoFrame.from_ndarray(pixels, format="rgb24")
 
 
-def write(path: str, frames: Iterator[av.VideoFrame], width: int, height: int, bits: int, least_bytes: float) -> None:
-    """Repeats the coded frames until the file has that many bytes."""
+def write(path: str, frames: Iterator[av.VideoFrame]) -> None:
+    """Repeats the coded frames until the file is large enough."""
     with av.open(path, "w") as file:
-        options = {"preset": "veryfast", "g": str(KEY_FRAME_EVERY), "b": str(bits)}
+        options = {"preset": "veryfast", "g": str(KEY_FRAME_EVERY), "b": str(BITS_A_SECOND)}
         stream = file.add_stream("libx264", rate=RATE, options=options)
-        stream.width, stream.height = width, height
+        stream.width, stream.height = WIDTH, HEIGHT
         packets = [packet for frame in frames for packet in stream.encode(frame)] + stream.encode()
-        for repeat in range(1 + int(least_bytes // sum(packet.size for packet in packets))):
+        for repeat in range(1 + int(LEAST_BYTES // sum(packet.size for packet in packets))):
             for packet in packets:
                 assert packet.pts is not None and packet.dts is not None
                 copy, shift = av.Packet(bytes(packet)), repeat * len(packets)
@@ -38,5 +38,5 @@ def write(path: str, frames: Iterator[av.VideoFrame], width: int, height: int, b
 
 
 if __name__ == "__main__":
-    photo, large = sys.argv[1:]
-    write(large, pan(photo, 1920, 1080, KEY_FRAME_EVERY), 1920, 1080, 8_000_000, LARGE_BYTES)
+    photo, video = sys.argv[1:]
+    write(video, pan(photo, KEY_FRAME_EVERY))

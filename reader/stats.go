@@ -67,11 +67,15 @@ func (s *Stats) count(batch *pipeline.Batch, valid int) {
 
 // Shares has each dataset's share of a mix, or of a planned "a::b". It counts as Fill does.
 func (s Stats) Shares() (shares []float64) {
-	if s.usage == nil || len(s.usage.BySource) < 2 || s.usage.Total() == 0 {
+	if s.usage == nil || len(s.usage.BySource) < 2 {
+		return nil
+	}
+	total := s.usage.Total()
+	if total == 0 {
 		return nil
 	}
 	for _, own := range s.usage.BySource {
-		shares = append(shares, own/s.usage.Total())
+		shares = append(shares, own/total)
 	}
 	return shares
 }

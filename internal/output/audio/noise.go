@@ -128,8 +128,10 @@ func (m *mixer) add(to signal, step *steps.Noise, rng *seeded.Rand) error {
 			}
 			return nil
 		}
-		for at := range to.values {
-			to.values[at] += gain * part[at/to.width]
+		for channel := range to.width {
+			for frame, value := range part {
+				to.values[frame*to.width+channel] += gain * value
+			}
 		}
 	}
 	return nil

@@ -43,7 +43,7 @@ func (j *joiner) readSpan(label *Label, row table.Row, name string) (err error) 
 		return nil
 	}
 	span := &source.Span{To: -1, Row: fmt.Sprintf("%v of %s", row.Place, j.Opts.Labels)}
-	if j.Opts.Segments != nil || columns[0] != "offset" || isFilled(row, "offset") { // NeMo reads a null offset as 0
+	if j.NeedsSegments || isFilled(row, columns[0]) { // NeMo reads a null offset as 0
 		span.From, err = secondsIn(row, columns[0])
 	}
 	if err == nil && len(columns) > 1 {
