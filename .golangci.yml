@@ -82,7 +82,9 @@ linters:
             - github.com/shardctl/shardctl/internal/fetch
             - github.com/shardctl/shardctl/internal/publish
             - github.com/shardctl/shardctl/internal/sys
+            - github.com/shardctl/shardctl/internal/codec/compressed
             - github.com/shardctl/shardctl/internal/codec/libdeflate
+            - github.com/shardctl/shardctl/internal/codec/table
             - github.com/shardctl/shardctl/internal/codec/text
             - github.com/shardctl/shardctl/internal/stores$
             - github.com/shardctl/shardctl/internal/stores/httpx

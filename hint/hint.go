@@ -62,7 +62,7 @@ func Serve(ctx context.Context, source string, opts Options) error {
 	s := &server{token: opts.Token, metrics: newMetrics(), reads: make(chan struct{}, maxReads), posts: make(chan struct{}, maxPosts)}
 	if s.fetcher, err = fetch.New(fetch.Config{
 		S3: opts.S3, IndexDir: opts.IndexDir, CacheDir: opts.CacheDir, CacheSize: opts.CacheSize, CacheShared: opts.CacheShared,
-		NoWaiting: true, Connections: loadsAtOnce, IdleBytes: min(opts.Memory/16, 64<<20) + 1, Log: opts.Logger,
+		NoWaiting: true, AsStored: true, Connections: loadsAtOnce, IdleBytes: min(opts.Memory/16, 64<<20) + 1, Log: opts.Logger,
 	}); err != nil {
 		return err
 	}

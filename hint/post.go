@@ -117,7 +117,7 @@ func (s *server) scheduleKeys(ctx context.Context, t *task, keys []string) error
 		var found []chunkRange
 		if shard := s.shardNamed(key); shard != nil {
 			found = []chunkRange{wholeShard(shard)}
-		} else if catalog.IsShardName(key) {
+		} else if catalog.IsShardName(key) || catalog.IsParquetName(key) {
 			return noSuchShard(key)
 		} else if err := s.prepareKeys(ctx, key); err != nil {
 			return err

@@ -52,7 +52,8 @@ type Options struct {
 	Seed uint64
 	// NoShuffle reads in stored order.
 	NoShuffle bool
-	// Lanes is the number of places in the data that all ranks together read at once. The default is 64.
+	// Lanes is the number of places in the data that all ranks together read at once. The default is 64, and less for
+	// Parquet with large row groups.
 	Lanes int
 	// Window is how far samples are shuffled within a lane, in blocks of about 4 MiB. The default is 1.
 	Window int
@@ -79,7 +80,8 @@ type Options struct {
 	// Join names datasets whose fields are added to each sample, by its key. A field in several comes from the last. So
 	// does a column that the source lacks.
 	Join []string
-	// Fields are the fields to deliver, which each sample must have. nil delivers those that it has.
+	// Fields are the fields to deliver, which each sample must have. nil delivers those that it has. Of a table,
+	// "json.NAME" delivers "json" with only the columns that are so named.
 	Fields []string
 	// Image lists the steps that decode each sample's picture into the tensor "image", such as
 	// "random-resized-crop=224,flip". The field cls then becomes the tensor "cls". Without it, fields stay bytes.
@@ -252,7 +254,7 @@ func (o *Options) complete() (err error) {
 			return err
 		}
 	}
-	o.BatchSize, o.Tail, o.Lanes, o.Window = cmp.Or(o.BatchSize, 64), cmp.Or(o.Tail, TailKeep), cmp.Or(o.Lanes, order.DefaultLanes), cmp.Or(o.Window, 1)
+	o.BatchSize, o.Tail, o.Window = cmp.Or(o.BatchSize, 64), cmp.Or(o.Tail, TailKeep), cmp.Or(o.Window, 1)
 	o.MaxBadShare, o.ValShare = cmp.Or(o.MaxBadShare, 0.1), cmp.Or(o.ValShare, defaultValShare)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	var fields []string
@@ -279,7 +281,7 @@ func (o *Options) complete() (err error) {
 		return fmt.Errorf("there is no rank %d in a world size of %d (ranks count from 0)", o.Rank, o.WorldSize)
 	case !knownTail:
 		return fmt.Errorf("unknown tail %q (use keep, drop or pad)", o.Tail)
-	case o.Lanes < 1 || o.Lanes > order.MaxLanes:
+	case o.Lanes < 0 || o.Lanes > order.MaxLanes:
 		return fmt.Errorf("lanes must be from 1 to %d", order.MaxLanes)
 	case o.Repeats < 0 || o.Repeats > order.MaxRepeats:
 		return fmt.Errorf("repeats must be from 1 to %d", order.MaxRepeats)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/apart"
@@ -167,7 +168,7 @@ func newOutputs(o *Options) (_ *outputs, err error) {
 	if o.stacksValues() && (makesValues || (o.Decode && len(o.Pack) == 0)) {
 		out.list = append(out.list, &stack.Output{IsBulk: len(out.media) == 0, PadValues: o.padValues()})
 	}
-	if o.Decode && slices.Contains(o.Fields, "npy") && !slices.Contains(o.Fields, "json") {
+	if o.Decode && slices.Contains(o.Fields, "npy") && !slices.Contains(rows.WithJSON(o.Fields), "json") {
 		out.fetched, out.fields.HidesJSON = append(slices.Clip(o.Fields), "json"), true
 	}
 	return out, out.findCached()
@@ -176,7 +177,7 @@ func newOutputs(o *Options) (_ *outputs, err error) {
 // addMakers lists the outputs that make a sample's pictures, sounds and values.
 func (out *outputs) addMakers() (err error) {
 	o := out.opts
-	inputs := stage.Inputs{Fields: o.Fields, Decoders: out.fields.Decoders}
+	inputs := stage.Inputs{Fields: slices.Concat(o.Fields, rows.WithJSON(o.Fields)), Decoders: out.fields.Decoders}
 	if o.Audio != "" {
 		inputs.Values = []string{"audio", "audio.rate", audio.Waveform}
 	}

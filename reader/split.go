@@ -34,6 +34,6 @@ func (p *parts) checkOtherSide() error {
 }
 
 func (p *parts) reads(other fetch.Dataset) bool {
-	first := p.source.Datasets[0].Shards[0].Digest
-	return slices.ContainsFunc(other.Shards, func(shard *dataset.Shard) bool { return shard.Digest == first })
+	first := p.source.Datasets[0].Shards[0].ID()
+	return slices.ContainsFunc(other.Shards, func(shard *dataset.Shard) bool { return shard.ID() == first })
 }

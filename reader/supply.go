@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/output"
@@ -70,6 +71,7 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 				return err
 			}
 		}
+		p.nameJSON()
 		p.indexed, err = indexed.New(ctx, &p.source, subset)
 		if p.supply = p.indexed; err == nil && outputs.plan != nil {
 			p.supply, err = planned.New(ctx, p.indexed, *outputs.plan)
@@ -83,11 +85,20 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 	case outputs.plan != nil || len(o.Join) > 0:
 		err = fmt.Errorf("buckets, --batch-budget, --pack, --batch-by, --balance and --join need an exact order: %w", ErrNoIndex)
 	case subset.IsAll():
+		p.nameJSON()
 		p.supply, err = streamed.New(&p.source)
 	default:
 		err = fmt.Errorf("weights, key lists, --where and splits need an exact order: %w", ErrNoIndex)
 	}
 	return err
+}
+
+// nameJSON has json.NAME stand for the field json, unless all the data is tars, which may have a field of that name.
+func (p *parts) nameJSON() {
+	if slices.ContainsFunc(slices.Concat(p.source.Datasets, p.source.Joined), func(d fetch.Dataset) bool { return d.HasTables() }) {
+		p.opts.Fields = rows.WithJSON(p.opts.Fields)
+		p.source.Fields = p.opts.Fields
+	}
 }
 
 // described are the datasets as they look with the joined fields.

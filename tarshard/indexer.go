@@ -19,10 +19,43 @@ const estimateBytes = 8 << 20
 // Plain tars, gzip files and zstd files of several frames can then be read from the middle. A zstd file of one frame
 // becomes one chunk, which a reader must fetch and hold whole.
 func BuildIndex(r io.Reader) (index []byte, links int, err error) {
-	x := &indexer{stored: &rangeSummer{source: r, sums: map[int64]uint32{0: 0}}}
+	x := &indexer{align: padded}
+	index, err = x.build(r, func(stream io.ReadCloser) (int64, error) {
+		scanner := scanTar(stream)
+		err := x.scan(scanner)
+		links = scanner.Links()
+		return scanner.stream.count, err
+	})
+	return index, links, err
+}
+
+// BuildIndexOf is BuildIndex for a file that is no tar, and whose samples have one field each. scan reads the inflated file
+// to its end, and adds each sample as soon as it has been read, with the offset of its content.
+func BuildIndexOf(r io.Reader, scan func(inflated io.Reader, add func(key, field string, offset int64, content []byte)) error) ([]byte, error) {
+	x := &indexer{align: func(offset int64) int64 { return offset }}
+	return x.build(r, func(stream io.ReadCloser) (int64, error) {
+		counted := &countingReader{Reader: stream}
+		err := scan(smallReads{counted}, func(key, field string, offset int64, content []byte) {
+			if x.restarts == nil {
+				x.stored.mark(offset + int64(len(content)))
+			}
+			x.add(key, []catalog.Member{{Field: field, Ending: field, Offset: offset, Size: int64(len(content)), CRC: catalog.Checksum(0, content)}})
+		})
+		return counted.count, err
+	})
+}
+
+// smallReads keeps a reader with a large buffer within reach of the checksums.
+type smallReads struct{ io.Reader }
+
+func (r smallReads) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 64<<10)]) }
+
+// build calls scan with the inflated stream, and is told its size.
+func (x *indexer) build(r io.Reader, scan func(io.ReadCloser) (int64, error)) (_ []byte, err error) {
+	x.stored = &rangeSummer{source: r, sums: map[int64]uint32{0: 0}}
 	buffered := bufio.NewReaderSize(x.stored, 64<<10)
 	if x.compression, err = sniff(buffered); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	stream := io.NopCloser(buffered)
 	switch x.compression {
@@ -32,25 +65,25 @@ func BuildIndex(r io.Reader) (index []byte, links int, err error) {
 	case catalog.Zstd:
 		x.restarts = &restartPoints{source: buffered, stored: x.stored}
 		if stream, err = newZstdRestarts(x.restarts); err != nil {
-			return nil, 0, err
+			return nil, err
 		}
 	}
-	scanner := scanTar(stream)
-	defer scanner.Close()
-	if err := x.scan(scanner); err != nil {
-		return nil, 0, err
+	defer stream.Close()
+	size, err := scan(stream)
+	if err == nil {
+		_, err = io.Copy(io.Discard, buffered)
 	}
-	if _, err := io.Copy(io.Discard, buffered); err != nil {
-		return nil, 0, err
+	if err != nil {
+		return nil, err
 	}
-	index, err = x.finish(scanner.stream.count)
-	return index, scanner.Links(), err
+	return x.finish(size)
 }
 
 type indexer struct {
 	compression catalog.Compression
 	stored      *rangeSummer
 	restarts    *restartPoints
+	align       func(offset int64) int64 // gives the end of a sample from that of its content
 
 	samples      []catalog.Sample // with offsets from the start of the tar stream
 	chunkSamples int
@@ -79,7 +112,7 @@ func (x *indexer) boundary(n int) int64 {
 		return 0
 	}
 	members := x.samples[n-1].Members
-	return padded(members[len(members)-1].Offset + members[len(members)-1].Size)
+	return x.align(members[len(members)-1].Offset + members[len(members)-1].Size)
 }
 
 func (x *indexer) scan(scanner *Scanner) error {
@@ -112,10 +145,14 @@ func (x *indexer) scan(scanner *Scanner) error {
 			}
 			members[i].CRC = uint32(sums[i])
 		}
-		x.samples = append(x.samples, catalog.Sample{Key: key, Members: members})
-		if x.canCut() && x.boundary(len(x.samples)) >= estimateBytes {
-			x.cutChunks()
-		}
+		x.add(key, members)
+	}
+}
+
+func (x *indexer) add(key string, members []catalog.Member) {
+	x.samples = append(x.samples, catalog.Sample{Key: key, Members: members})
+	if x.canCut() && x.boundary(len(x.samples)) >= estimateBytes {
+		x.cutChunks()
 	}
 }
 

@@ -145,7 +145,9 @@ func printSummary(s inspect.Summary) {
 	}
 	printf("index    %s\n", map[bool]string{true: "yes", false: "no (shardctl index adds checksums, an exact order and resuming)"}[s.Indexed])
 	for _, field := range slices.Sorted(maps.Keys(s.Fields)) {
-		printf("field    %s, in %s", plain(field), countText(s.Fields[field], "sample"))
+		if printf("field    %s", plain(field)); s.Fields[field] > 0 {
+			printf(", in %s", countText(s.Fields[field], "sample"))
+		}
 		if sizes, measured := s.FieldSizes[field]; measured {
 			printf(": %s%s", sizes, map[bool]string{true: fmt.Sprintf(" in the first %d", s.Measured)}[s.Measured < s.Samples])
 		}

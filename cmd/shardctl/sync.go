@@ -70,7 +70,7 @@ func copyTo(c *cli.Context, opts reader.Options, bar *progress) (synced reader.S
 			return synced, usagef("--to copies whole shards, so it does not go with --%s", name)
 		}
 	}
-	err = withSource(c, fetch.Config{S3: opts.S3, IndexDir: opts.IndexDir, Connections: opts.Connections}, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
+	err = withSource(c, fetch.Config{S3: opts.S3, IndexDir: opts.IndexDir, Connections: opts.Connections, AsStored: true}, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
 		result, err := mirror.Copy(c.Context, fetcher, d, c.String("to"), bar.update)
 		synced = reader.Synced(result)
 		return err

@@ -78,7 +78,8 @@ func checkArguments(c *cli.Context) error {
 	given, wanted := c.Args().Slice(), strings.Fields(c.Command.ArgsUsage)
 	usage := fmt.Sprintf("usage: %s [flags] %s", c.Command.HelpName, c.Command.ArgsUsage)
 	// With two shards the count may be right by chance, and the second would be taken for the destination.
-	isExpanded := len(given) > 1 && catalog.IsShardName(given[0]) && catalog.IsShardName(given[1]) &&
+	isData := func(name string) bool { return catalog.IsShardName(name) || catalog.IsTableName(name) }
+	isExpanded := len(given) > 1 && isData(given[0]) && isData(given[1]) &&
 		(len(given) > len(wanted) || given[0] != given[1] && digits.ReplaceAllString(given[0], "0") == digits.ReplaceAllString(given[1], "0"))
 	switch {
 	case isExpanded:

@@ -15,7 +15,7 @@ import (
 // Dataset is a list of shards, and what their manifests say of them as a whole.
 type Dataset struct {
 	Shards []*Shard
-	// Indexed says that a manifest lists every shard. Otherwise only their names, sizes and versions are known.
+	// Indexed says that a manifest lists every shard but those of Parquet. Otherwise only their names, sizes and versions are known.
 	Indexed bool
 	// Fields counts the samples that have each field. The counts are 0 where only part of a set is selected.
 	Fields       map[string]int64
@@ -64,6 +64,11 @@ type Shard struct {
 	// Below is the shard's folder under the one where the location's wildcards begin.
 	Below string `json:",omitempty"`
 
+	// Stem begins the keys of a table's rows. It is empty for a tar.
+	Stem string `json:",omitempty"`
+	// Parquet is nil unless the shard is read by its footer.
+	Parquet *Parquet `json:"-"`
+
 	// ClassList says which of the dataset's ClassLists its cls counts through, from 1. It is 0 where there are no names.
 	ClassList     int      `json:",omitempty"`
 	joinedClasses [][]byte // by stored number; nil if no number changes
@@ -83,11 +88,36 @@ func (s *Shard) ID() string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%d", s.Place.identity(s.Name), s.Version, s.Size)))
 }
 
-// Version identifies the dataset's content.
+// Entry describes the shard as a manifest would. Its ID stands in for a digest that it lacks.
+func (s *Shard) Entry() *catalog.Shard {
+	entry := s.Shard
+	entry.Digest = s.ID()
+	return &entry
+}
+
+// ColumnsName is where the columns lie that were measured from the shard.
+func (s *Shard) ColumnsName() string { return s.Entry().ColumnsName() }
+
+// AddedColumnsName is where the columns lie that came from tables.
+func (s *Shard) AddedColumnsName() string { return s.Entry().AddedColumnsName() }
+
+// Version identifies the dataset's content. That of Parquet files is the same for a copy of them.
 func (d *Dataset) Version() string {
+	return d.hash(func(shard *Shard) string {
+		if shard.Parquet != nil {
+			return fmt.Sprint(shard.Size, shard.Parquet.Hash)
+		}
+		return shard.ID()
+	})
+}
+
+// StoredVersion identifies what the cache holds of the dataset.
+func (d *Dataset) StoredVersion() string { return d.hash((*Shard).ID) }
+
+func (d *Dataset) hash(identify func(*Shard) string) string {
 	hash := sha256.New()
 	for _, shard := range d.Shards {
-		hash.Write([]byte(shard.ID()))
+		hash.Write([]byte(identify(shard)))
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }

@@ -35,7 +35,7 @@ func (s *Source) Resolve(ctx context.Context) (*Dataset, error) {
 
 // ResolveOwn is Resolve by the source's own manifests alone, and without warnings.
 func (s *Source) ResolveOwn(ctx context.Context) (*Dataset, error) {
-	own := Source{Name: s.Name, stores: s.stores, items: s.items, log: slog.New(slog.DiscardHandler)}
+	own := Source{Name: s.Name, stores: s.stores, items: s.items, IgnoreFooters: true, log: slog.New(slog.DiscardHandler)}
 	return own.newResolver().resolve(ctx)
 }
 
@@ -104,7 +104,7 @@ func looksLikeFile(location string) bool {
 	} else if info, err := os.Stat(strings.TrimPrefix(location, "file://")); err == nil {
 		return !info.IsDir()
 	}
-	return !strings.HasSuffix(location, "/") && catalog.IsShardName(location)
+	return !strings.HasSuffix(location, "/") && (catalog.IsShardName(location) || catalog.IsTableName(location))
 }
 
 // spotCheck looks for the 1st, 2nd, 4th, 8th… shard of a long pattern as it is added. A mistyped pattern then fails at
@@ -135,7 +135,7 @@ func (r *resolver) checkShards(ctx context.Context) error {
 		}
 		if object := cmp.Or(f.files[shard.Name], r.matched[shard]); object.Version != "" {
 			faults[i] = f.check(shard, object, nil)
-		} else if (!r.dataset.Indexed || shard.IsKept || len(shards) <= maxCheckedShards || f.complete) && stop.Err() == nil {
+		} else if (shard.Digest == "" || shard.IsKept || len(shards) <= maxCheckedShards || f.complete) && stop.Err() == nil {
 			group.Go(func() error {
 				object, err := shard.Place.Store.Stat(ctx, shard.Place.Path(shard.Name))
 				faults[i] = f.check(shard, object, err)
@@ -171,12 +171,13 @@ func (r *resolver) describe() error {
 		if shard.Digest == "" && shard.IsKept {
 			return errNotInKept(shard.URL())
 		}
-		if shard.Digest == "" {
-			unindexed = append(unindexed, shard)
-		} else {
+		if shard.Digest != "" {
 			selected[r.manifestOf(shard)]++
+		} else if !catalog.IsParquetName(shard.Name) || r.IgnoreFooters || r.IgnoreManifests {
+			unindexed = append(unindexed, shard)
 		}
 	}
+	d.nameTables()
 	if !r.IgnoreManifests {
 		r.describeClasses()
 	}
@@ -220,7 +221,7 @@ func (r *resolver) describeClasses() {
 		manifest := r.manifestOf(shard)
 		if _, known := lists[manifest]; !known {
 			var names []string
-			mayHaveClasses := true
+			mayHaveClasses := !shard.IsTable()
 			if manifest != nil {
 				names = manifest.Classes
 				_, mayHaveClasses = manifest.Fields[ClassField]

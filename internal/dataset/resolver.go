@@ -85,6 +85,14 @@ func cannotList(err error) bool {
 	return errors.Is(err, store.ErrUnsupported) || errors.Is(err, store.ErrDenied)
 }
 
+// loadManifestOf loads the one that may list a file. Parquet is in none.
+func (r *resolver) loadManifestOf(ctx context.Context, f *folder, name string) error {
+	if catalog.IsParquetName(name) {
+		return nil
+	}
+	return r.loadManifest(ctx, f, catalog.SetOf(name))
+}
+
 func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) error {
 	if _, known := f.manifests[set]; known {
 		return nil
@@ -119,7 +127,7 @@ func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) erro
 
 func (r *resolver) add(f *folder, name string, item int, inFolder bool) *Shard {
 	shard := &Shard{Shard: f.listed[name], Place: f.place, Index: f.index, Item: item, InFolder: inFolder, IsKept: f.versions != nil}
-	shard.Name = cmp.Or(shard.Name, name)
+	shard.Name, shard.IsKept = cmp.Or(shard.Name, name), shard.IsKept && !catalog.IsParquetName(name)
 	r.dataset.Shards = append(r.dataset.Shards, shard)
 	return shard
 }
@@ -130,7 +138,7 @@ func (r *resolver) addFile(ctx context.Context, item int) error {
 		return err
 	}
 	f := r.folder(ctx, place)
-	if err := r.loadManifest(ctx, f, catalog.SetOf(name)); err != nil {
+	if err := r.loadManifestOf(ctx, f, name); err != nil {
 		return err
 	}
 	r.add(f, name, item, false)
@@ -143,15 +151,23 @@ func (r *resolver) addMatches(ctx context.Context, item int, pattern wildcards) 
 	if err != nil {
 		return err
 	}
-	others := slices.Sorted(maps.Keys(matches))
-	if maps.DeleteFunc(matches, func(file string, _ store.Object) bool { return !catalog.IsShardName(file) }); len(matches) == 0 {
-		return fmt.Errorf("%s: it matches no shards (.tar, .tar.gz, .tgz, .tar.zst), only files such as %s", pattern.url(base), examples(others))
+	all := slices.Sorted(maps.Keys(matches))
+	wanted := slices.DeleteFunc(slices.Clone(all), func(file string) bool { return !catalog.IsShardName(file) })
+	if len(wanted) == 0 {
+		wanted = tablesAmong(all, strings.HasSuffix(strings.ToLower(r.items[item]), "json"))
+	}
+	maps.DeleteFunc(matches, func(file string, object store.Object) bool {
+		_, isWanted := slices.BinarySearch(wanted, file)
+		return !isWanted || (object.Size == 0 && catalog.IsTableName(file) && !catalog.IsParquetName(file)) // as Spark leaves them
+	})
+	if len(matches) == 0 {
+		return fmt.Errorf("%s: it matches no shards (.tar, .tar.gz, .tgz, .tar.zst) or tables (.parquet, .jsonl), only files such as %s", pattern.url(base), examples(all))
 	}
 	folders := map[string]*folder{}
 	for _, file := range slices.Sorted(maps.Keys(matches)) {
 		dir, name := path.Split(file)
 		folders[dir] = r.folder(ctx, base.below(dir))
-		if err := r.loadManifest(ctx, folders[dir], catalog.SetOf(name)); err != nil {
+		if err := r.loadManifestOf(ctx, folders[dir], name); err != nil {
 			return err
 		}
 	}
@@ -165,7 +181,7 @@ func (r *resolver) addMatches(ctx context.Context, item int, pattern wildcards) 
 	}
 	for _, file := range slices.Sorted(maps.Keys(matches)) {
 		dir, name := path.Split(file)
-		shard := r.add(folders[dir], name, item, false)
+		shard := r.add(folders[dir], name, item, pattern.isFolder)
 		if shard.Below = dir; shard.Name == name {
 			r.matched[shard] = matches[file]
 		}
@@ -261,15 +277,19 @@ func (r *resolver) loadAllManifests(ctx context.Context, f *folder) error {
 		return r.loadManifest(ctx, f, catalog.PackedSet)
 	}
 	for name := range files {
-		if set, ok := strings.CutSuffix(name, ".json"); ok && !strings.HasPrefix(name, ".") && err == nil {
+		if set, ok := strings.CutSuffix(name, ".json"); ok && !strings.HasPrefix(name, ".") && set != catalog.TableSet && err == nil {
 			err = r.loadManifest(ctx, f, set)
 		}
 	}
 	return err
 }
 
-// addWithoutShards takes a location with no shards under it for a shard with an unusual name, if there is such a file.
+// addWithoutShards takes the tables under a location that has no shards, or else a shard with an unusual name.
 func (r *resolver) addWithoutShards(ctx context.Context, f *folder, item int) error {
+	const deepest = 4
+	if leadsToTables(ctx, f.place, f.files, deepest) {
+		return r.addMatches(ctx, item, wildcards{base: r.items[item], segments: []string{"**"}, whole: compileWildcards("**"), isFolder: true})
+	}
 	if len(f.files) == 0 && f.place.Dir != "" {
 		if _, err := f.place.Store.Stat(ctx, f.place.Dir); err == nil {
 			delete(r.folders, f.place)

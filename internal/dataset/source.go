@@ -18,6 +18,8 @@ type Source struct {
 	Name string
 	// IgnoreManifests takes the shards as they are, with or without an index.
 	IgnoreManifests bool
+	// IgnoreFooters takes Parquet files for ones without an index.
+	IgnoreFooters bool
 
 	stores  *Stores
 	log     *slog.Logger
@@ -89,7 +91,7 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 	}
 	for _, shard := range saved.Dataset.Shards {
 		if shard == nil || shard.Item < 0 || shard.Item >= len(s.items) || shard.ClassList < 0 || shard.ClassList > len(saved.Dataset.ClassLists) ||
-			(saved.Dataset.Indexed && shard.Validate() != nil) {
+			(saved.Dataset.Indexed && !catalog.IsParquetName(shard.Name) && shard.Validate() != nil) {
 			return nil, damaged
 		}
 		var err error
@@ -104,7 +106,7 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 		if known, ok := shard.Place.Store.(remote); ok {
 			known.Trust()
 		}
-		if shard.Index = s.indexPlace(shard.Place); shard.IsKept && s.index == nil {
+		if shard.Index = s.indexPlace(shard.Place); (shard.IsKept || shard.IsTable()) && s.index == nil {
 			kept, _ := s.stores.findKept(ctx, shard.Place)
 			shard.Index = cmp.Or(kept, shard.Index)
 		}

@@ -20,6 +20,7 @@ type wildcards struct {
 	base     string   // the location of the folder above the first wildcard
 	segments []string // the rest, cut at its slashes
 	whole    *regexp.Regexp
+	isFolder bool // the location is a folder, and has no wildcard itself
 }
 
 // parseWildcards finds none in a web URL, which cannot be listed, or in a local name that exists as it is.
@@ -31,7 +32,7 @@ func parseWildcards(location string) (_ wildcards, found bool) {
 		segment, _, _ := strings.Cut(location[start:], "/")
 		if strings.Contains(segment, "*") {
 			if _, err := os.Lstat(strings.TrimPrefix(location[:start]+segment, "file://")); err != nil {
-				w := wildcards{location[:start], strings.Split(location[start:], "/"), compileWildcards(location[start:])}
+				w := wildcards{location[:start], strings.Split(location[start:], "/"), compileWildcards(location[start:]), false}
 				if w.base == "" {
 					w.base = "./"
 				}

@@ -25,6 +25,7 @@ const (
 	pageEntry    = "t" // the member tables of some chunks
 	chunkEntry   = "c" // a chunk as it is stored, or after a dash the selected members of one
 	streamEntry  = "b" // 1 MiB of a shard without an index, and its checksum
+	rangeEntry   = "r" // a range of a Parquet file, and its checksum
 	resultEntry  = "n" // the numbers that Once has worked out, and their checksum
 	versionEntry = "e" // empty: e0-HASH for a version of the store's that has the shard's content, and e1 once there is any
 )

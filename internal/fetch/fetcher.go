@@ -9,7 +9,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/sys/bufpool"
 	"github.com/shardctl/shardctl/internal/sys/trace"
@@ -36,8 +39,10 @@ type Config struct {
 	// NoWaiting fetches an entry that somebody else is writing, in place of waiting for it. The prefetch service needs
 	// that, as the writer may be a reader that shares its cache and waits for the service.
 	NoWaiting bool
-	// Fields are the fields that parts hold. nil means all.
+	// Fields are the fields that parts hold. nil means all. Once a table has been opened, json.NAME stands for json.
 	Fields []string
+	// AsStored opens Parquet files as bytes without an index, for those who only copy them.
+	AsStored bool
 	// NeedsWholeSamples refuses tars that hold links, or samples whose files lie apart. Without it they cost a warning.
 	NeedsWholeSamples bool
 	Connections       int
@@ -59,6 +64,8 @@ type Fetcher struct {
 	getter   *rangeGetter
 	omitter  Omitter
 	rewrites rewriteWatch
+	spans    spanStore
+	asked    []string // config.Fields as they were given
 
 	queue      loadQueue
 	files      fileBudget
@@ -89,6 +96,8 @@ func New(config Config) (*Fetcher, error) {
 	}
 	f.rewrites.turns = make(chan struct{}, 8)
 	f.rewrites.ctx, f.rewrites.cancel = context.WithCancel(context.Background())
+	f.asked, f.spans.byKey, f.spans.memory = config.Fields, map[spanKey]*span{}, semaphore.NewWeighted(f.DecodingBytes())
+	f.spans.ctx, f.spans.cancel = context.WithCancel(context.Background())
 	f.SetConnections(config.Connections)
 	return f, nil
 }
@@ -135,7 +144,7 @@ func (f *Fetcher) openCache() (err error) {
 
 // Close waits for the loads that were started, so cancel their contexts first.
 func (f *Fetcher) Close() error {
-	f.queue.workers.Wait()
+	f.closeSpans()
 	f.rewrites.cancel()
 	f.rewrites.running.Wait()
 	f.behind.writers.Wait()
@@ -185,7 +194,7 @@ type Dataset struct {
 }
 
 func (d Dataset) cacheRecord() localcache.Dataset {
-	record := localcache.Dataset{Source: d.Source.Name, Version: d.Version()}
+	record := localcache.Dataset{Source: d.Source.Name, Version: d.StoredVersion()}
 	for _, shard := range d.Shards {
 		record.Groups = append(record.Groups, shard.ID())
 	}
@@ -197,6 +206,7 @@ func (f *Fetcher) Open(ctx context.Context, text string) (d Dataset, err error) 
 	if d.Source, err = dataset.Parse(ctx, &f.stores, text, f.config.IndexDir); err != nil {
 		return d, err
 	}
+	d.Source.IgnoreFooters = f.config.AsStored
 	d.Dataset, err = d.Source.Resolve(ctx)
 	_, isUnreachable := errors.AsType[*store.Transient](err)
 	if isUnreachable && f.cache != nil {
@@ -208,13 +218,19 @@ func (f *Fetcher) Open(ctx context.Context, text string) (d Dataset, err error) 
 	if err != nil {
 		return d, err
 	}
+	if d.HasTables() {
+		f.config.Fields = rows.WithJSON(f.asked)
+	}
 	for _, shard := range d.Shards {
 		if cache := f.CacheFor(shard); cache != nil {
 			_ = cache.WithContext(ctx).Use(d.cacheRecord()) // it has warned, and reading goes on without it
 			break
 		}
 	}
-	if !isUnreachable {
+	if !f.config.AsStored {
+		err = f.openFooters(ctx, d)
+	}
+	if err == nil && !isUnreachable && !d.HasTables() {
 		err = f.lookForSplitSamples(ctx, d.Dataset)
 	}
 	return d, err

@@ -66,6 +66,16 @@ func (c *indexCache) find(key indexKey, size int64) (entry *indexEntry, isNew bo
 	return entry, true
 }
 
+// resize is for an entry whose size was not known before it was loaded.
+func (c *indexCache) resize(key indexKey, size int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if element := c.entries[key]; element != nil {
+		entry := element.Value.(*indexEntry)
+		c.size, entry.size = c.size+size-entry.size, size
+	}
+}
+
 // wouldPass reports whether an entry is missing while the others take more than so many bytes.
 func (c *indexCache) wouldPass(key indexKey, bytes int64) bool {
 	c.mu.Lock()

@@ -39,7 +39,11 @@ func (f *Fetcher) Start(ctx context.Context, wants ...Want) []*Part {
 		parts[i].Retain()
 		l.jobs = append(l.jobs, &job{Part: parts[i]})
 	}
-	f.queue.add(l.run)
+	if l.shard.Parquet != nil {
+		f.startRows(ctx, parts)
+	} else {
+		f.queue.add(l.run)
+	}
 	return parts
 }
 
@@ -329,6 +333,9 @@ func (l *load) finish(j *job, err error) {
 	j.claim.Abandon()
 	if err == nil && j.Purpose != ForCache {
 		err = l.unpack(j)
+	}
+	if err == nil && l.shard.IsTable() && j.Purpose != ForCache && j.Purpose != ForCopy {
+		err = l.convertLines(j)
 	}
 	if !j.isStoredLent {
 		l.fetcher.buffers.Put(j.stored)

@@ -20,7 +20,7 @@ func (f *Fetcher) SetOmitter(omitter Omitter) { f.omitter = omitter }
 // other fields would cost a request.
 func (l *load) omit(j *job) {
 	f, isForBatch := l.fetcher, j.Purpose == ForSamples || j.After != nil
-	if f.omitter == nil || !isForBatch || l.shard.Compression != catalog.None {
+	if f.omitter == nil || !isForBatch || l.shard.Compression != catalog.None || l.shard.IsTable() {
 		return
 	}
 	if isLocal := f.CacheFor(l.shard) == nil && !l.shard.Place.IsRemote(); !isLocal && !f.HasStoredChunk(l.shard, j.Chunk) {

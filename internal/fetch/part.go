@@ -60,7 +60,7 @@ type Part struct {
 	damage       error           // the bytes failed their checksum, so each sample must pass its own
 	table        *catalog.Table  // its offsets are into data
 	first        int32           // the place of the table's first sample in the chunk
-	faults       map[int32]error // of samples that were bad as they were scanned
+	faults       map[int32]error // of samples that were bad as they were made
 	data         []byte
 	place        catalog.Chunk
 	hasOmitted   bool
@@ -185,6 +185,13 @@ func (p *Part) AppendFields(fields []tarshard.Field, n int32) (key string, _ []t
 		fields = append(fields, tarshard.Field{Name: p.table.Field(&members[i]), Data: members[i].In(p.data)})
 	}
 	return key, fields, nil
+}
+
+func (p *Part) setFault(n int32, err error) {
+	if p.faults == nil {
+		p.faults = map[int32]error{}
+	}
+	p.faults[n] = err
 }
 
 func (p *Part) fault(n int32) error {

@@ -78,8 +78,16 @@ func (s *partScanner) scan(ctx context.Context) error {
 	})
 }
 
+type (
+	fieldFunc func(key, field string, size int64, content io.Reader) error
+	endFunc   func(key string, fault error) (more bool, err error)
+)
+
 // scanSamples calls readField with each wanted field of a sample, and then endSample, with the sample's fault if it has one.
-func (f *Fetcher) scanSamples(ctx context.Context, shard *dataset.Shard, readField func(key, field string, size int64, content io.Reader) error, endSample func(key string, fault error) (more bool, err error)) error {
+func (f *Fetcher) scanSamples(ctx context.Context, shard *dataset.Shard, readField fieldFunc, endSample endFunc) error {
+	if shard.IsTable() {
+		return f.scanTable(ctx, shard, readField, endSample)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream := f.Stream(ctx, shard)
@@ -183,10 +191,8 @@ func (s *partScanner) begin() {
 }
 
 func (s *partScanner) addFault(key string, err error) {
-	if s.begin(); s.part.faults == nil {
-		s.part.faults = map[int32]error{}
-	}
-	s.part.faults[int32(s.part.Len())] = err
+	s.begin()
+	s.part.setFault(int32(s.part.Len()), err)
 	s.part.table.Add(catalog.Sample{Key: key})
 }
 

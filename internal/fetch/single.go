@@ -50,7 +50,7 @@ func (f *Fetcher) Find(ctx context.Context, d *dataset.Dataset, key string) (tar
 		return f.findByScanning(ctx, d, key)
 	}
 	var found *Listed
-	for sample, err := range f.List(ctx, d) {
+	for sample, err := range f.Keys(ctx, d) {
 		switch {
 		case err != nil:
 			return tarshard.Sample{}, err

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/localcache"
 )
@@ -19,7 +21,7 @@ type Staged struct{ Bytes, Fetched int64 }
 
 // stagedEntry is a cache entry that staging needs.
 type stagedEntry struct {
-	n    int // the chunk whose loading brings it
+	n    int // the chunk whose loading brings it or, in Parquet, its offset
 	size int64
 }
 
@@ -56,12 +58,7 @@ func (f *Fetcher) Stage(ctx context.Context, d Dataset, wanted func(shard, chunk
 		done += bytes
 		progress(done, result.Fetched)
 	}
-	if d.Indexed {
-		err = f.stageChunks(ctx, d, missing, advance)
-	} else {
-		err = f.stageStreams(ctx, d, missing, advance)
-	}
-	if err != nil {
+	if err := cmp.Or(f.stageChunks(ctx, d, missing, advance), f.stageStreams(ctx, d, missing, advance), f.stageRanges(ctx, d, missing, advance)); err != nil {
 		return result, err
 	}
 	// Reading goes on when the cache cannot take an entry, so look.
@@ -96,6 +93,9 @@ func (f *Fetcher) findMissing(ctx context.Context, d Dataset, wanted func(shard,
 
 // entriesOf visits the entries that hold the wanted part of a shard.
 func (f *Fetcher) entriesOf(ctx context.Context, shard *dataset.Shard, wanted func(chunk int) bool, visit func(localcache.Key, stagedEntry)) error {
+	if shard.Parquet != nil {
+		return f.spanEntriesOf(ctx, shard, wanted, visit)
+	}
 	if shard.Digest == "" {
 		for n := 0; int64(n)*streamChunkBytes < shard.Size; n++ {
 			visit(entryKey(shard, streamEntry, n), stagedEntry{n, min(streamChunkBytes, shard.Size-int64(n)*streamChunkBytes) + crcBytes})
@@ -123,6 +123,9 @@ func (f *Fetcher) entriesOf(ctx context.Context, shard *dataset.Shard, wanted fu
 func (f *Fetcher) stageChunks(ctx context.Context, d Dataset, missing [][]stagedEntry, advance func(int64)) error {
 	wants := func(yield func(Want) bool) {
 		for i, entries := range missing {
+			if d.Shards[i].Digest == "" {
+				continue
+			}
 			for _, entry := range slices.CompactFunc(entries, func(a, b stagedEntry) bool { return a.n == b.n }) {
 				if !yield(Want{Shard: d.Shards[i], Chunk: entry.n, Purpose: ForCache}) {
 					return
@@ -146,6 +149,9 @@ func (f *Fetcher) stageStreams(ctx context.Context, d Dataset, missing [][]stage
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(min(16, f.config.Connections))
 	for i, shard := range d.Shards {
+		if shard.Digest != "" || shard.Parquet != nil {
+			continue
+		}
 		group.Go(func() error {
 			chunks := &stream{ctx: ctx, fetcher: f, shard: shard}
 			defer chunks.Close()
@@ -158,6 +164,53 @@ func (f *Fetcher) stageStreams(ctx context.Context, d Dataset, missing [][]stage
 			}
 			return nil
 		})
+	}
+	return group.Wait()
+}
+
+// spanEntriesOf visits the entries that hold all columns of the spans which a wanted chunk lies in.
+func (f *Fetcher) spanEntriesOf(ctx context.Context, shard *dataset.Shard, wanted func(chunk int) bool, visit func(localcache.Key, stagedEntry)) error {
+	footer, err := f.Footer(ctx, shard)
+	if err != nil {
+		return err
+	}
+	isSeen := map[table.Range]bool{} // neighbouring spans may share a page
+	for row := int64(0); row < shard.Samples; {
+		if !wanted(int(row / shard.ChunkSamples)) {
+			row = (row/shard.ChunkSamples + 1) * shard.ChunkSamples
+			continue
+		}
+		from, to := shard.SpanOf(row)
+		for _, r := range cutRanges(footer.Select(from, to, nil, nil).Ranges()) {
+			if !isSeen[r] {
+				visit(rangeKey(shard, r), stagedEntry{int(r.Offset), r.Size + crcBytes})
+			}
+			isSeen[r] = true
+		}
+		row = to
+	}
+	return nil
+}
+
+func (f *Fetcher) stageRanges(ctx context.Context, d Dataset, missing [][]stagedEntry, advance func(int64)) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(f.config.Connections)
+	for i, shard := range d.Shards {
+		for n := 0; shard.Parquet != nil && n < len(missing[i]) && ctx.Err() == nil; n++ {
+			entry := missing[i][n]
+			group.Go(func() error {
+				buffer, err := f.buffers.Get(int(entry.size))
+				if err == nil {
+					defer f.buffers.Put(buffer)
+					err = f.fillRange(ctx, shard, int64(entry.n), buffer, false)
+				}
+				if err != nil {
+					return fmt.Errorf("%s: %w", shard.URL(), err)
+				}
+				advance(entry.size)
+				return nil
+			})
+		}
 	}
 	return group.Wait()
 }

@@ -65,9 +65,9 @@ func (l *load) keep(j *job) {
 		return
 	}
 	claim, stored, part := j.claim, j.stored, j.Part
-	// The bytes of a plain shard become the part's own. Those of a compressed one are needed until they are inflated.
+	// The bytes of a plain tar become the part's own. Others are needed until they are unpacked.
 	release := part.Release
-	if part.Retain(); l.shard.Compression != catalog.None {
+	if part.Retain(); l.shard.Compression != catalog.None || l.shard.IsTable() {
 		j.isStoredLent = true
 		release = func() {
 			<-part.done

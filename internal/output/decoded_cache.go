@@ -71,7 +71,7 @@ type Results struct {
 func (c *DecodedCache) Open(work, version string) *Results {
 	r := &Results{cache: c, groups: map[*dataset.Shard]string{}}
 	for _, d := range c.source.Datasets {
-		record, recipe := localcache.Dataset{Source: fmt.Sprintf("%s (decoded: %s)", d.Source.Name, work), Version: d.Version()}, work
+		record, recipe := localcache.Dataset{Source: fmt.Sprintf("%s (decoded: %s)", d.Source.Name, work), Version: d.StoredVersion()}, work
 		if version != "" {
 			record.Version, recipe = decoded.Group(record.Version, version), work+"; "+version
 		}

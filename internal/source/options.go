@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/source/media"
-	"github.com/shardctl/shardctl/internal/source/table"
 	"github.com/shardctl/shardctl/s3"
 )
 

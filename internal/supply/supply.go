@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
@@ -124,6 +125,11 @@ func (c *Config) Resolved() (datasets []*dataset.Dataset) {
 		datasets = append(datasets, d.Dataset)
 	}
 	return datasets
+}
+
+// HasParquet reports whether any dataset has such files, the joined ones included.
+func (c *Config) HasParquet() bool {
+	return slices.ContainsFunc(slices.Concat(c.Datasets, c.Joined), fetch.Dataset.HasParquet)
 }
 
 // PartOf returns the place of a shard's dataset in "a::b", mixed or not, and the number of those datasets.

@@ -31,6 +31,9 @@ type exporter struct {
 
 // Write writes one of Formats where an indexed dataset's manifest lies, and returns the URLs of the files.
 func Write(ctx context.Context, d *dataset.Dataset, format string, log *slog.Logger) ([]string, error) {
+	if d.HasTables() {
+		return nil, fmt.Errorf("%s reads tars, and not tables (shardctl pack SRC DEST makes them)", format)
+	}
 	x := &exporter{shards: d.Shards, log: log}
 	err := formats[format](x, ctx)
 	if errors.Is(err, store.ErrUnsupported) {

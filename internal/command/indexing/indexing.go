@@ -204,6 +204,9 @@ func (x *indexer) soundIndex(ctx context.Context, shard *dataset.Shard) []byte {
 }
 
 func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) error {
+	if catalog.IsParquetName(shard.Name) {
+		return x.measureParquet(ctx, shard, s)
+	}
 	var index []byte
 	hasColumns := false
 	if old, known := s.old[shard.Name]; known && old.Size == shard.Size {
@@ -239,26 +242,32 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.result.add(entry)
-	if isUnchanged {
-		x.result.Unchanged++
-	}
+	x.count(entry, isUnchanged)
 	if entry.LacksRestartPoints() {
 		x.result.WithoutRestartPoints++
 	} else if !isUnchanged && entry.Compression == catalog.Gzip {
 		x.hasForeignGzip = true
 	}
-	x.progress(x.result.Bytes, x.total)
 	if s.entries[entry.Name] = entry; s.versions != nil {
 		s.versions.Add(entry, shard.Version)
 	}
 	return s.summary.Add(&entry, index)
 }
 
+func (x *indexer) count(shard catalog.Shard, isUnchanged bool) {
+	if x.result.add(shard); isUnchanged {
+		x.result.Unchanged++
+	}
+	x.progress(x.result.Bytes, x.total)
+}
+
 // scan fetches a shard once, for both its index and its columns.
 func (x *indexer) scan(ctx context.Context, shard *dataset.Shard, measured *measure.Builder) ([]byte, error) {
 	stream := x.fetcher.Stream(ctx, shard)
 	defer stream.Close()
+	if shard.IsTable() {
+		return fetch.IndexLines(stream, shard, measured.Sample)
+	}
 	copied, copying := io.Pipe()
 	var measuring errgroup.Group
 	measuring.Go(func() error {
@@ -289,6 +298,9 @@ func (x *indexer) publish(ctx context.Context, s *set) error {
 			return err
 		}
 		s.entries[name] = entry
+	}
+	if len(s.entries) == 0 && len(s.old) == 0 { // Parquet alone
+		return nil
 	}
 	manifest := &catalog.Manifest{Classes: s.classes}
 	for _, name := range slices.Sorted(maps.Keys(s.entries)) {

@@ -34,7 +34,8 @@ type Summary struct {
 	TarBytes     int64                 `json:"tar_bytes,omitempty"`
 	Compressions []catalog.Compression `json:"compressions,omitempty"`
 	ShardSizes   dataset.Sizes         `json:"shard_sizes"`
-	// Fields counts the samples that have each field. FieldSizes are those in the first Measured samples.
+	// Fields counts the samples that have each field, or is 0 where only reading all tables would tell.
+	// FieldSizes are those in the first Measured samples.
 	Fields      map[string]int64         `json:"fields"`
 	FieldSizes  map[string]dataset.Sizes `json:"field_sizes"`
 	Measured    int64                    `json:"measured_samples"`
@@ -133,13 +134,18 @@ func (s *Summary) measureFields(ctx context.Context, fetcher *fetch.Fetcher, d *
 		for _, member := range sample.Members {
 			sizes[member.Field], bytes = append(sizes[member.Field], member.Size), bytes+member.Size
 		}
-		if s.Measured++; s.Measured == maxMeasuredSamples || (!d.Indexed && bytes > maxMeasuredBytes) {
+		if s.Measured++; s.Measured == maxMeasuredSamples || ((!d.Indexed || d.HasTables()) && bytes > maxMeasuredBytes) {
 			break
 		}
 	}
 	s.FieldSizes = map[string]dataset.Sizes{}
 	for field, all := range sizes {
 		s.FieldSizes[field] = dataset.SizesOf(all)
+		if d.HasTables() && s.Measured == s.Samples {
+			s.Fields[field] = int64(len(all))
+		} else if !hasKey(s.Fields, field) {
+			s.Fields[field] = 0
+		}
 	}
 	return nil
 }

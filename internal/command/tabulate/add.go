@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
@@ -19,8 +20,6 @@ import (
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
 	"github.com/shardctl/shardctl/internal/source/labels"
-	"github.com/shardctl/shardctl/internal/source/measure"
-	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 // Added tells what Add did.
@@ -69,7 +68,7 @@ type members map[columns.ID]bool
 
 func (m members) note(row string) {
 	for name, member := range gjson.Parse(row).ForEach {
-		value, isValue := measure.ValueOf(member)
+		value, isValue := columns.ValueOf(member)
 		if !isValue {
 			value.Kind = ""
 		}
@@ -105,7 +104,11 @@ func columnsToAdd(in *source.Intake, d *dataset.Dataset, inRows members) (map[co
 	if err := columns.Each(in.Ctx, d, func(_ int, shard *columns.Shard) error {
 		mu.Lock()
 		defer mu.Unlock()
-		for _, c := range shard.Measured.Stats() {
+		measured, err := shard.OwnStats()
+		if err != nil {
+			return err
+		}
+		for _, c := range measured {
 			isMeasured[c.Name] = true
 		}
 		return nil
@@ -213,11 +216,11 @@ func encode(ctx context.Context, s *dataset.Shard, rows []keyedRow, names []stri
 	for place, row := range rows {
 		keys.Set(place, 0, row.key)
 		for name, member := range gjson.Parse(row.json).ForEach {
-			value, isValue := measure.ValueOf(member)
+			value, isValue := columns.ValueOf(member)
 			if id := (columns.ID{Name: name.Str, Kind: value.Kind}); isValue && ids[id] {
 				t.Column(id).SetValue(place, value)
 			}
 		}
 	}
-	return t.Encode(s.Digest)
+	return t.Encode(s.ID())
 }

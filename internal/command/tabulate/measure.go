@@ -58,7 +58,7 @@ func Measure(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shar
 			builder.Sample(tarshard.Sample{Key: key, Fields: fields})
 		}
 		if shard := part.Shard; part.Chunk == shard.Chunks()-1 {
-			if err := builder.Save(ctx, shard.Index, &shard.Shard); err != nil {
+			if err := builder.Save(ctx, shard.Index, shard.Entry()); err != nil {
 				return measured, adviseOut(err)
 			}
 			maps.Copy(unmeasured, builder.Unmeasured)

@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
 	"github.com/shardctl/shardctl/internal/fetch"
 )
 
@@ -61,6 +63,16 @@ func (t *classCounts) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d 
 	if _, has := d.Fields[dataset.ClassField]; !has {
 		return nil
 	}
+	if t.partial = !counted.isWhole; d.HasParquet() {
+		_, err := columns.Numbers(ctx, counted.Dataset, dataset.ClassField, func(shard int, classes []float64) {
+			for place, class := range classes {
+				if !math.IsNaN(class) && counted.kept.Has(shard, place) {
+					t.counts[strconv.Itoa(int(class))]++
+				}
+			}
+		})
+		return err
+	}
 	type fingerprint struct {
 		list int // the shard's ClassList, as one number may mean another class in another set
 		size int64
@@ -71,7 +83,6 @@ func (t *classCounts) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d 
 		samples      int64
 		shard, place int // of the first
 	}
-	t.partial = !counted.isWhole
 	var groups []*group
 	byFingerprint := map[fingerprint]*group{}
 	for sample, err := range fetcher.List(ctx, counted.Dataset) {

@@ -99,6 +99,9 @@ func Describe(name string, index []byte) (Shard, error) {
 	if err := shard.Validate(); err != nil {
 		return Shard{}, err
 	}
+	if IsTableName(name) { // whose keys are not all in the index
+		return shard, shard.CheckIndex(index)
+	}
 	shard.Keys, err = hashKeys(&shard, index)
 	return shard, err
 }

@@ -36,6 +36,8 @@ const (
 	ReceiptEnding = ".done"
 	// PackedSet is the name of the set that pack writes.
 	PackedSet = "shard"
+	// TableSet is that of all a folder's tables, whose names often have hashes in them.
+	TableSet = "_tables"
 )
 
 // Compression names how a shard's tar stream is stored.
@@ -117,6 +119,7 @@ func ManifestName(set string) string { return Dir + "/" + set + ".json" }
 
 var (
 	shardEnding = regexp.MustCompile(`(?i)\.(tar|tar\.gz|tgz|tar\.zst|tar\.zstd|tzst|tar\.bz2|tar\.xz)$`)
+	tableEnding = regexp.MustCompile(`(?i)\.(parquet|(jsonl|ndjson|json)(\.gz|\.zst|\.zstd)?)$`)
 	shardNumber = regexp.MustCompile(`[-_.]?[0-9]+([-_]of[-_][0-9]+)?$`)
 )
 
@@ -134,8 +137,21 @@ func IsShardName(name string) bool {
 	return !strings.HasPrefix(path.Base(name), ".") && shardEnding.MatchString(name)
 }
 
+// IsTableName reports whether a file is named like Parquet or JSON Lines.
+func IsTableName(name string) bool {
+	return !strings.HasPrefix(path.Base(name), ".") && tableEnding.MatchString(name[max(0, len(name)-len(".ndjson.zstd")):])
+}
+
+// IsParquetName is IsTableName for Parquet alone.
+func IsParquetName(name string) bool {
+	return IsTableName(name) && strings.EqualFold(path.Ext(name), ".parquet")
+}
+
 // SetOf names the set that a shard belongs to: "train" for train-0007.tar, "_" for 0007.tar.
 func SetOf(shardName string) string {
+	if IsTableName(shardName) {
+		return TableSet
+	}
 	set := shardNumber.ReplaceAllString(shardEnding.ReplaceAllString(UsualName(path.Base(shardName)), ""), "")
 	if set == "" {
 		return "_"
@@ -215,6 +231,10 @@ func ParseManifest(data []byte) (*Manifest, error) {
 
 // Validate checks all that later code relies on.
 func (s *Shard) Validate() error {
+	leastSampleBytes := int64(512)
+	if IsTableName(s.Name) {
+		leastSampleBytes = int64(len("{}"))
+	}
 	switch {
 	case !fs.ValidPath(s.Name) || s.Name == "." || strings.Contains(s.Name, "/"):
 		return errors.New("its name is not a plain file name")
@@ -224,7 +244,7 @@ func (s *Shard) Validate() error {
 		return fmt.Errorf("unknown compression %q", s.Compression)
 	case s.Size <= 0 || s.Size > maxShardBytes || s.TarSize <= 0 || s.TarSize > maxShardBytes:
 		return errors.New("its size is out of range")
-	case s.Samples < 0 || s.Samples > min(MaxShardSamples, s.TarSize/512) || s.ChunkSamples < 1 || s.ChunkSamples > MaxShardSamples:
+	case s.Samples < 0 || s.Samples > min(MaxShardSamples, s.TarSize/leastSampleBytes) || s.ChunkSamples < 1 || s.ChunkSamples > MaxShardSamples:
 		return errors.New("its sample counts are out of range")
 	case s.IndexSize < s.HeadSize() || s.IndexSize > maxIndexBytes:
 		return errors.New("its index size is out of range")

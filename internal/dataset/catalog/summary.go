@@ -1,32 +1,57 @@
 package catalog
 
-// maxClasses bounds the memory of a Summary where every sample has a class of its own.
+// maxClasses bounds the memory of ClassRuns where every sample has a class of its own.
 const maxClasses = 1 << 18
+
+// ClassRuns tells whether neighbouring samples share a class more often than by chance.
+type ClassRuns struct {
+	counts                   map[uint32]int64
+	shards, samples, changes int64
+}
+
+// AddShard takes a checksum of each sample's class, in stored order.
+func (r *ClassRuns) AddShard(classes []uint32) {
+	if r.shards++; r.counts == nil {
+		r.counts = map[uint32]int64{}
+	}
+	for i, class := range classes {
+		if r.samples++; i > 0 && class != classes[i-1] {
+			r.changes++
+		}
+		if len(r.counts) < maxClasses {
+			r.counts[class]++
+		}
+	}
+}
+
+// AreOrdered compares with a shuffled set, in which neighbours differ as often as any two samples do.
+func (r *ClassRuns) AreOrdered() bool {
+	alike := int64(0)
+	for _, samples := range r.counts {
+		alike += samples * samples
+	}
+	expected := r.samples - r.shards - alike/max(1, r.samples)
+	return expected > 32 && r.changes < expected/2
+}
 
 // Summary gathers from indexes, in any order, what a manifest says of a whole set.
 type Summary struct {
-	fields           map[string]int64
-	classes          map[uint32]int64 // by the checksum of the field cls
-	samples, changes int64
+	fields  map[string]int64
+	classes ClassRuns
 }
 
 // Add takes in a shard's whole index file.
 func (s *Summary) Add(shard *Shard, index []byte) error {
 	if s.fields == nil {
-		s.fields, s.classes = map[string]int64{}, map[uint32]int64{}
+		s.fields = map[string]int64{}
 	}
-	first, previous := true, uint32(0)
+	var classes []uint32
+	defer func() { s.classes.AddShard(classes) }()
 	return shard.Tables(index, func(_ Chunk, table *Table) error {
 		for _, member := range table.Places() {
 			field := table.Field(&member)
-			if s.fields[field]++; field != "cls" {
-				continue
-			}
-			if s.samples++; !first && member.CRC != previous {
-				s.changes++
-			}
-			if first, previous = false, member.CRC; len(s.classes) < maxClasses {
-				s.classes[member.CRC]++
+			if s.fields[field]++; field == "cls" {
+				classes = append(classes, member.CRC)
 			}
 		}
 		return nil
@@ -41,11 +66,6 @@ func (s *Summary) AddTo(m *Manifest) {
 	for field, samples := range s.fields {
 		m.Fields[field] += samples
 	}
-	// In a shuffled set, neighbours differ in class as often as any two samples do.
-	alike := int64(0)
-	for _, samples := range s.classes {
-		alike += samples * samples
-	}
-	expected := s.samples - int64(len(m.Shards)) - alike/max(1, s.samples)
-	m.ClassOrdered = m.ClassOrdered || (expected > 32 && s.changes < expected/2)
+	s.classes.shards = int64(len(m.Shards))
+	m.ClassOrdered = m.ClassOrdered || s.classes.AreOrdered()
 }

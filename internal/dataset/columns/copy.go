@@ -24,10 +24,10 @@ func Copy(ctx context.Context, shards []*dataset.Shard, to dataset.Place) error 
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for _, shard := range shards {
-		if isCopied[shard.Digest] {
+		if isCopied[shard.ID()] {
 			continue
 		}
-		isCopied[shard.Digest] = true
+		isCopied[shard.ID()] = true
 		group.Go(func() error {
 			if err := copyFile(groupCtx, shard.Index, to, shard.ColumnsName(), func() error { return nil }); err != nil {
 				return err

@@ -25,6 +25,7 @@ var ErrMissing = errors.New("no columns")
 // Shard is the columns of one shard: those that were measured, and under other names those that were added.
 type Shard struct {
 	*dataset.Shard
+	// Measured is nil for Parquet until it is needed.
 	Measured *File
 
 	ctx            context.Context
@@ -63,14 +64,13 @@ func eachWith(ctx context.Context, d *dataset.Dataset, joined *joinedColumns, vi
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			measured, err := Open(ctx, shard, shard.ColumnsName())
-			if err != nil {
-				return err
+			opened := &Shard{Shard: shard, ctx: ctx, checkNotAdding: checks[shard.Index], joined: joined}
+			if shard.Parquet == nil {
+				if err := opened.openMeasured(); err != nil {
+					return err
+				}
 			}
-			if measured == nil {
-				return fmt.Errorf("%s has %w (shardctl columns SRC measures them, without repacking)", shard.URL(), ErrMissing)
-			}
-			return visit(number, &Shard{Shard: shard, Measured: measured, ctx: ctx, checkNotAdding: checks[shard.Index], joined: joined})
+			return visit(number, opened)
 		})
 	}
 	return group.Wait()
@@ -100,36 +100,52 @@ func (s *Shard) WasNeverGiven(name string) bool {
 
 // Read returns a column with an entry for each sample. isFound is false, and no sample has a value, if the shard lacks it.
 func (s *Shard) Read(id ID) (c *Column, isFound bool, err error) {
+	if s.Parquet != nil {
+		c, err = s.readOwn(id)
+	}
+	if c == nil && err == nil {
+		c, err = s.readStored(id)
+	}
+	if c != nil && err == nil && id == classID && s.IsRenumbered() {
+		err = s.renumber(c)
+	}
+	if c == nil && err == nil {
+		c, err = s.joined.read(s.ctx, s.Shard, id)
+	}
+	if c != nil || err != nil {
+		return c, err == nil, err
+	}
+	if !s.isMeasured() {
+		err = checkMeasurable(s.Shard, id.Name)
+	}
+	c = &Column{ID: id}
+	c.pad(int(s.Samples))
+	return c, false, err
+}
+
+// IsAdded reports, after Read, whether a column is neither the shard's own nor measured.
+func (s *Shard) IsAdded(name string) bool { return s.Measured != nil && !s.Measured.Has(name) }
+
+func (s *Shard) readStored(id ID) (_ *Column, err error) {
+	if err := s.openMeasured(); err != nil {
+		return nil, err
+	}
 	file := s.Measured
 	if reason := file.Unmeasured[id.Name]; reason != "" {
-		return nil, false, fmt.Errorf("%s: the column %q was not measured, and shardctl columns SRC does that once this is put right: %s", s.URL(), id.Name, reason)
+		return nil, fmt.Errorf("%s: the column %q was not measured, and shardctl columns SRC does that once this is put right: %s", s.URL(), id.Name, reason)
 	}
 	if err := s.checkMembers(id.Name); err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	if !file.Has(id.Name) {
 		if file.IsTruncated && strings.Contains(id.Name, "json.") {
-			return nil, false, fmt.Errorf("%s has more than the limit of %d columns, and %q may be one that was left out (add it with shardctl columns --from)", s.URL(), MaxColumns, id.Name)
+			return nil, fmt.Errorf("%s has more than the limit of %d columns, and %q may be one that was left out (add it with shardctl columns --from)", s.URL(), MaxColumns, id.Name)
 		}
 		if file, err = s.Added(); err != nil {
-			return nil, false, err
+			return nil, err
 		}
 	}
-	if c, err = file.Read(id); err != nil {
-		return nil, false, err
-	}
-	if c == nil {
-		if c, err = s.joined.read(s.ctx, s.Shard, id); c != nil || err != nil {
-			return c, err == nil, err
-		}
-		c = &Column{ID: id}
-		c.pad(int(s.Samples))
-		return c, false, nil
-	}
-	if id == classID && s.IsRenumbered() {
-		err = s.renumber(c)
-	}
-	return c, true, err
+	return file.Read(id)
 }
 
 var classID = ID{dataset.ClassField, Number}
@@ -149,11 +165,25 @@ func (s *Shard) renumber(c *Column) error {
 	return nil
 }
 
+// OwnStats describes the columns that were not added.
+func (s *Shard) OwnStats() ([]Stats, error) {
+	if err := s.openMeasured(); err != nil || s.isMeasured() {
+		return s.Measured.Stats(), err
+	}
+	return s.footerStats()
+}
+
 // Stats describes the shard's columns.
 func (s *Shard) Stats() ([]Stats, error) {
+	own, err := s.OwnStats()
+	if err != nil {
+		return nil, err
+	}
 	added, err := s.Added()
-	stats := slices.DeleteFunc(added.Stats(), func(c Stats) bool { return s.Measured.Has(c.Name) })
-	for _, measured := range s.Measured.Stats() {
+	stats := slices.DeleteFunc(added.Stats(), func(c Stats) bool {
+		return slices.ContainsFunc(own, func(other Stats) bool { return other.Name == c.Name })
+	})
+	for _, measured := range own {
 		if measured.ID == classID && s.IsRenumbered() && err == nil {
 			var classes *Column
 			if classes, _, err = s.Read(classID); err == nil {

@@ -49,7 +49,7 @@ func Open(ctx context.Context, shard *dataset.Shard, name string) (*File, error)
 		if err := json.Unmarshal([]byte(text), &f.footer); err != nil || f.Format > format {
 			return err
 		}
-		if f.Digest != shard.Digest || f.parquet.NumRows() != shard.Samples {
+		if f.Digest != shard.ID() || f.parquet.NumRows() != shard.Samples {
 			return fmt.Errorf("they are not those of %s", shard.Name)
 		}
 		if f.Format == 1 {

@@ -3,6 +3,10 @@ package columns
 import (
 	"math"
 	"math/big"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // LeastLarge is where a float64 stops holding every whole number.
@@ -55,4 +59,44 @@ type Value struct {
 	Text string
 	// IsRounded says that it was a whole number of more than 64 bits.
 	IsRounded bool
+}
+
+// ValueOf gives a JSON value as a column holds it. isValue is false for null, NaN, infinity, lists and objects.
+func ValueOf(member gjson.Result) (_ Value, isValue bool) {
+	switch member.Type {
+	case gjson.Number:
+		value := Value{Kind: Number, Exact: Exact{Float: member.Num}}
+		if value.IsLarge() && !strings.ContainsAny(member.Raw, ".eE") {
+			if signed, err := strconv.ParseInt(member.Raw, 10, 64); err == nil {
+				value.Exact = Whole(signed)
+			} else if unsigned, err := strconv.ParseUint(member.Raw, 10, 64); err == nil {
+				value.Exact = Whole(unsigned)
+			} else {
+				value.IsRounded = true
+			}
+		}
+		return value, !math.IsNaN(member.Num) && !math.IsInf(member.Num, 0)
+	case gjson.True:
+		return Value{Kind: Flag, Exact: Exact{Float: 1}}, true
+	case gjson.False:
+		return Value{Kind: Flag}, true
+	}
+	return Value{Kind: Text, Text: member.Str}, member.Type == gjson.String
+}
+
+// SetMeasured gives a sample a value of JSON, which it does not keep a part of. A long text is only counted.
+func (c *Column) SetMeasured(place int, value Value) {
+	if len(value.Text) > MaxTextBytes {
+		c.TooLong++
+		return
+	}
+	value.Text = strings.Clone(value.Text)
+	c.SetValue(place, value)
+}
+
+// SetJSON is SetMeasured, and does nothing for a value of another kind.
+func (c *Column) SetJSON(place int, member gjson.Result) {
+	if value, isValue := ValueOf(member); isValue && value.Kind == c.Kind {
+		c.SetMeasured(place, value)
+	}
 }

@@ -99,7 +99,7 @@ func (f *Filter) apply(shard *columns.Shard) (shardResult, error) {
 			return result, err
 		}
 		if isFound {
-			result.found[slot] = foundColumn{Stats: columns.Stats{ID: id, TooLong: int64(c.TooLong), IsRounded: c.IsRounded}, isAdded: !shard.Measured.Has(id.Name)}
+			result.found[slot] = foundColumn{Stats: columns.Stats{ID: id, TooLong: int64(c.TooLong), IsRounded: c.IsRounded}, isAdded: shard.IsAdded(id.Name)}
 		}
 		values[slot], result.found[slot].wasNeverGiven = c, shard.WasNeverGiven(id.Name)
 	}

@@ -81,6 +81,9 @@ func newLane(s *source, config Config, pass int64, id int64, groups []sampleRang
 	seeded.Shuffle(seeded.New(l.seed, forGroups), l.groups)
 	// Starting at a random chunk keeps the lanes from all needing their next block in the same step.
 	first := l.groups[0]
+	if s.shards[first.shard].Spans != nil { // it would be fetched twice
+		return l
+	}
 	chunks := s.cut(first, 1)
 	if turn := chunks[seeded.New(l.seed, forTurn).Below(int64(len(chunks)))].from; turn > first.from {
 		l.groups[0].from, first.to = turn, turn
@@ -108,7 +111,9 @@ func (l *lane) nextVisit(place int64) {
 			l.groups = l.dropBefore(l.groups, place)
 			group := l.groups[0]
 			l.groups, l.blocks = l.groups[1:], l.source.cut(group, l.source.shards[group.shard].blockChunks())
-			seeded.Shuffle(seeded.New(l.seed, forBlocks, uint64(group.shard), uint64(group.from)), l.blocks)
+			if l.source.shards[group.shard].Spans == nil { // or else they are decoded in stored order
+				seeded.Shuffle(seeded.New(l.seed, forBlocks, uint64(group.shard), uint64(group.from)), l.blocks)
+			}
 			l.blocks = l.dropBefore(l.blocks, place)
 		}
 		chunks := l.dropBefore(l.source.cut(l.blocks[0], 1), place)

@@ -43,6 +43,8 @@ type Source struct {
 type Shard struct {
 	Samples, ChunkSamples int
 	Bytes                 int64
+	// Spans, unless nil, has the first sample of each run that can only be read whole and from its start, as a row group.
+	Spans []int32
 	// Keep lists, in ascending order, the samples that take part. nil means all.
 	Keep []int32
 }
@@ -96,6 +98,20 @@ func New(config Config, sources []Source) (*Order, error) {
 		}
 	}
 	return o, nil
+}
+
+// DefaultLanesFor is DefaultLanes, or fewer where the first step would have to fetch that many large spans. Each rank then
+// gets as many as any other, and at least one.
+func DefaultLanesFor(spanBytes int64, world int) int {
+	const firstStepBytes = 512 << 20
+	lanes := DefaultLanes
+	for lanes > 1 && int64(lanes)*spanBytes > firstStepBytes {
+		lanes /= 2
+	}
+	if lanes == DefaultLanes {
+		return lanes
+	}
+	return min(ceilDiv(lanes, world)*world, MaxLanes)
 }
 
 // LanesFor is the number of lanes that so many samples are read in.

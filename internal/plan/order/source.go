@@ -38,6 +38,7 @@ type source struct {
 	samples, bytes int64
 	blocks         int64
 	chunkBytes     float64 // the mean
+	hasSpans       bool
 	// groups are what is dealt to the lanes. Each is one block or, in a very large dataset, several neighbouring ones.
 	groups []sampleRange
 }
@@ -57,6 +58,10 @@ func newSource(id int, described Source) *source {
 	groupBlocks := max(1, ceilDiv(int(s.blocks), maxGroups))
 	for i := range s.shards {
 		shard := &s.shards[i]
+		if shard.Spans != nil {
+			s.addSpans(i, (groupBlocks-1)*shard.blockChunks()*shard.ChunkSamples)
+			continue
+		}
 		for chunk, step := 0, groupBlocks*shard.blockChunks(); chunk < shard.chunks(); chunk += step {
 			if group := (sampleRange{int32(i), shard.firstIn(chunk), shard.firstIn(chunk + step)}); group.len() > 0 {
 				s.groups = append(s.groups, group)
@@ -66,9 +71,27 @@ func newSource(id int, described Source) *source {
 	return s
 }
 
-// window is how many places a sample may move forward, plus one.
+// addSpans makes groups of whole spans, so that one lane reads each. A group has more than so many samples, if it can.
+func (s *source) addSpans(number, least int) {
+	shard, from := &s.shards[number], 0
+	for _, to := range append(slices.Clip(shard.Spans[1:]), int32(shard.Samples)) {
+		if int(to)-from <= least && int(to) < shard.Samples {
+			continue
+		}
+		if group := (sampleRange{int32(number), shard.before(from), shard.before(int(to))}); group.len() > 0 {
+			s.groups = append(s.groups, group)
+		}
+		from, s.hasSpans = int(to), true
+	}
+}
+
+// window is how many places a sample may move forward, plus one. Large spans get few lanes, and a wider window for that.
 func (s *source) window(config Config) int64 {
-	return min(s.samples, int64(config.Window)*((s.samples+s.blocks-1)/s.blocks))
+	blocks := int64(config.Window)
+	if s.hasSpans {
+		blocks *= int64(max(1, DefaultLanes/config.Lanes))
+	}
+	return min(s.samples, blocks*((s.samples+s.blocks-1)/s.blocks))
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
@@ -88,8 +111,11 @@ func (s *Shard) count() int {
 }
 
 // firstIn counts the samples before a chunk that take part.
-func (s *Shard) firstIn(chunk int) int32 {
-	first := int32(min(chunk*s.ChunkSamples, s.Samples))
+func (s *Shard) firstIn(chunk int) int32 { return s.before(chunk * s.ChunkSamples) }
+
+// before counts the samples before a place that take part.
+func (s *Shard) before(place int) int32 {
+	first := int32(min(place, s.Samples))
 	if s.Keep == nil {
 		return first
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"unicode"
 
+	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/tarshard"
@@ -44,41 +45,19 @@ func (g *Groups) Append(files []File) {
 	g.starts = append(g.starts, int32(len(g.Files)))
 }
 
-// KeyOf replaces the dots in a stem's last part, as webdataset would take what follows the first for the field.
-func KeyOf(stem string) string {
-	if folder, base := path.Split(stem); strings.Contains(base, ".") {
-		return folder + strings.ReplaceAll(base, ".", "_")
-	}
-	return stem
-}
-
-// FieldName is the field that an ending becomes.
-func FieldName(ending string) string {
-	if ending = strings.ToLower(ending); ending == "jpeg" || strings.HasSuffix(ending, ".jpeg") {
-		return strings.TrimSuffix(ending, "eg") + "g"
-	}
-	return ending
-}
-
 // stem is the path without the ending, which may be spelled otherwise than the field but has as many dots.
 func (f *File) stem() string {
 	stem := f.Path
 	for range strings.Count(f.Field, ".") + 1 {
-		stem, _ = CutLast(stem)
+		stem, _ = naming.CutLast(stem)
 	}
 	return stem
 }
 
-// CutLast splits a path at the last dot of its last part. ending is empty where there is none.
-func CutLast(name string) (stem, ending string) {
-	extension := path.Ext(name)
-	return name[:len(name)-len(extension)], strings.TrimPrefix(extension, ".")
-}
-
 // cutTwice splits 7.seg.png into 7 and seg.png. ok is false unless the inner part is a word.
 func cutTwice(name string) (stem, ending string, ok bool) {
-	stem, _ = CutLast(name)
-	stem, inner := CutLast(stem)
+	stem, _ = naming.CutLast(name)
+	stem, inner := naming.CutLast(stem)
 	if inner == "" || !unicode.IsLetter(rune(inner[0])) {
 		return "", "", false
 	}
@@ -99,7 +78,7 @@ func compoundEndings(files []File) map[string]bool {
 	}
 	plainEnding := map[string]string{}
 	for _, f := range files {
-		if stem, ending := CutLast(f.Path); siblings[stem] > 0 {
+		if stem, ending := naming.CutLast(f.Path); siblings[stem] > 0 {
 			siblings[stem], plainEnding[stem] = siblings[stem]+1, strings.ToLower(ending)
 		}
 	}
@@ -112,7 +91,7 @@ func compoundEndings(files []File) map[string]bool {
 		if siblings[stem] > 1 {
 			paired[ending]++
 		}
-		_, last := CutLast(ending)
+		_, last := naming.CutLast(ending)
 		endings[ending] = endings[ending] || paired[ending] > 1 || last == "gz" || (plainEnding[stem] != "" && plainEnding[stem] != last)
 	}
 	return endings
@@ -130,10 +109,10 @@ func Group(files []File, rule string, separate bool) (Groups, error) {
 		if base := path.Base(f.Path); rule == source.FirstDot {
 			_, ending, _ = strings.Cut(base, ".")
 		} else if !compound[ending] {
-			_, ending = CutLast(base)
+			_, ending = naming.CutLast(base)
 		}
-		f.Field = FieldName(ending)
-		f.Key = KeyOf(f.stem())
+		f.Field = naming.FieldName(ending)
+		f.Key = naming.KeyOf(f.stem())
 	}
 	sortInParallel(files, byKeyAndField)
 	if separate {
@@ -194,7 +173,7 @@ func separatePictures(sorted []File) (separated []File) {
 		for _, picture := range files {
 			for _, f := range files {
 				if IsPlainPicture(picture.Field) && (f == picture || !IsPlainPicture(f.Field)) {
-					f.Key = KeyOf(picture.Path)
+					f.Key = naming.KeyOf(picture.Path)
 					separated = append(separated, f)
 				}
 			}
@@ -229,9 +208,6 @@ func sortInParallel[T any](items []T, compare func(a, b T) int) {
 	sortInParallel(items[lower:], compare)
 	sorting.Wait()
 }
-
-// MemberPath is where an archive's member would be extracted.
-func MemberPath(name string) string { return path.Clean("/" + name)[1:] }
 
 // IsPlainPicture is true of jpg or png, and not of seg.png.
 func IsPlainPicture(field string) bool {

@@ -9,11 +9,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
-	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 // kinds are the sources that pack reads. The first that fits is opened.
@@ -170,8 +170,8 @@ func (l *listing) containers() (shards, tables []string) {
 	}
 	sidecars := 0
 	for _, f := range l.files {
-		switch ending := table.Ending(f.Path); {
-		case slices.Contains(sidecarEndings, ending):
+		switch {
+		case dataset.IsSidecar(f.Path):
 			if sidecars++; sidecars > len(l.files)*sidecarsEach/(sidecarsEach+1)+notes {
 				return nil, nil
 			}

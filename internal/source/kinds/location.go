@@ -5,16 +5,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 var (
 	tableEndings   = []string{"jsonl", "ndjson", "parquet", "json", "csv", "tsv"}
 	archiveEndings = []string{"zip", "tar", "tgz", "tzst", "tbz2", "txz", "npy"}
-	// sidecarEndings are those of the notes, counts and indexes that lie beside shards and tables.
-	sidecarEndings = []string{"md", "txt", "json", "yaml", "yml", "py", "csv", "tsv", "idx", "index", "log", "md5", "sha256"}
 )
 
 func isTable(name string) bool { return slices.Contains(tableEndings, table.Ending(name)) }

@@ -4,19 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"net/http"
-	"path"
-	"regexp"
 	"slices"
-	"strings"
-	"sync"
 
-	"github.com/shardctl/shardctl/internal/codec/compressed"
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/filename"
 	"github.com/shardctl/shardctl/internal/source/labels"
-	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 // rowSource makes a sample of each row of some tables.
@@ -30,8 +24,6 @@ type tableFile struct {
 	name  string
 	stem  string // begins the keys of rows that have none
 }
-
-var notInField = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[^\pL\pN_-]+`) })
 
 func openRows(l location) (source.Origin, error) {
 	in, locations := l.Intake, l.expanded
@@ -53,14 +45,8 @@ func openRows(l location) (source.Origin, error) {
 	if len(slices.Compact(slices.Sorted(slices.Values(urls)))) < len(urls) {
 		return nil, fmt.Errorf("%s: the source names a file twice, which would repeat its samples", in.Name)
 	}
-	common, _ := path.Split(urls[0])
-	for _, url := range urls {
-		for !strings.HasPrefix(url, common) {
-			common, _ = path.Split(strings.TrimSuffix(common, "/"))
-		}
-	}
-	for i, url := range urls {
-		s.tables[i].stem, _ = filename.CutLast(compressed.TrimEnding(url[len(common):]))
+	for i, stem := range rows.Stems(urls) {
+		s.tables[i].stem = stem
 	}
 	s.all = s.tables
 	if in.Opts.ClassColumn == "" { // or every part has to see every class
@@ -89,8 +75,8 @@ func (s *rowSource) Each(visit func(*source.Sample) error) error {
 			var current source.Sample
 			number := 0
 			err = opened.Rows(func(row table.Row) error {
-				current, number = source.Sample{Key: fmt.Sprintf("%s-%09d", t.stem, number), Fields: current.Fields[:0]}, number+1
-				if i := row.Index(labels.NeMoColumn); number == 1 && i >= 0 && row.Cells[i].File == nil {
+				current, number = source.Sample{Key: rows.NumberedKey(t.stem, int64(number)), Fields: current.Fields[:0]}, number+1
+				if number == 1 && namesSoundFile(row) {
 					s.Warn("%s names sound files, and only its rows are packed (to pack the sound, name its folder as the source and this file with --labels)", t.name)
 				}
 				switch {
@@ -118,62 +104,28 @@ func (s *rowSource) Each(visit func(*source.Sample) error) error {
 	return nil
 }
 
+func namesSoundFile(row table.Row) bool {
+	i := row.Index(labels.NeMoColumn)
+	return i >= 0 && row.Cells[i].File == nil
+}
+
 func (s *rowSource) fill(current *source.Sample, row table.Row, given *labels.Columns) error {
-	key := ""
-	if i := row.Index(cmp.Or(s.Opts.KeyColumn, "__key__")); i >= 0 && (s.Opts.KeyColumn != "" || row.Cells[i].Column == "__key__") {
-		key = row.Cells[i].AsTyped()
-	}
-	if key == "" && s.Opts.KeyColumn != "" {
+	if s.Opts.KeyColumn == "" {
+		current.Key = cmp.Or(rows.OwnKey(row), current.Key)
+	} else if i := row.Index(s.Opts.KeyColumn); i >= 0 && row.Cells[i].AsTyped() != "" {
+		current.Key = rows.NamedKey(row.Cells[i].AsTyped())
+	} else {
 		return fmt.Errorf("it has no value in the column %q (its columns are %s)", s.Opts.KeyColumn, row.Columns())
 	}
-	current.Key = filename.KeyOf(filename.MemberPath(cmp.Or(key, current.Key)))
 	read, err := given.Label(row, true)
 	if err == nil {
 		err = read.AddTo(current, s.Opts)
 	}
-	files := 0
-	for _, cell := range row.Cells {
-		if cell.MayHoldFile {
-			files++
-		}
+	if err != nil {
+		return err
 	}
-	add := func(name string, file table.Cell, column string) {
-		if file.File == nil || err != nil {
-			return
-		}
-		name += endingOf(file)
-		if files > 1 || current.Index(name) >= 0 {
-			name = notInField().ReplaceAllString(strings.ToLower(column), "_") + "." + name
-		}
-		err = current.Add(source.Inline(name, file.File), "the column "+column)
-	}
-	for _, cell := range row.Cells {
-		add("", cell, cell.Column)
-		for number, file := range cell.Files {
-			s.HasLists = true
-			add(fmt.Sprint(number, "."), file, cell.Column)
-		}
-	}
-	return err
-}
-
-// endingOf names a file in a cell by its content or, where that does not tell, by its path.
-func endingOf(cell table.Cell) string {
-	byContent := map[string]string{
-		"image/jpeg": "jpg", "image/png": "png", "image/webp": "webp", "image/gif": "gif", "image/bmp": "bmp",
-		"audio/wave": "wav", "application/ogg": "ogg", "application/pdf": "pdf",
-	}[http.DetectContentType(cell.File)]
-	for magic, ending := range map[string]string{"II*\x00": "tiff", "MM\x00*": "tiff", "fLaC": "flac", "\x93NUMPY": "npy"} {
-		if len(cell.File) > len(magic) && string(cell.File[:len(magic)]) == magic {
-			byContent = ending
-		}
-	}
-	_, byPath := filename.CutLast(cell.Text())
-	if notInField().MatchString(byPath) {
-		byPath = ""
-	}
-	if byContent == "bmp" && byPath == "" && (len(cell.File) < 10 || string(cell.File[6:10]) != "\x00\x00\x00\x00") {
-		byContent = "" // any bytes may begin with BM
-	}
-	return cmp.Or(byContent, filename.FieldName(byPath), "bin")
+	s.HasLists = s.HasLists || slices.ContainsFunc(row.Cells, func(cell table.Cell) bool { return cell.Files != nil })
+	return rows.EachFile(row, func(field string) bool { return current.Index(field) >= 0 }, func(field string, content []byte, column string) error {
+		return current.Add(source.Inline(field, content), "the column "+column)
+	})
 }

@@ -9,8 +9,8 @@ import (
 	"io"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
+	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/filename"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -68,7 +68,7 @@ func scanTar(in *source.Intake, content *source.Input, found *listing) error {
 		if err = errors.Join(err, in.Ctx.Err()); err != nil {
 			return err
 		}
-		name := filename.MemberPath(header.Name)
+		name := naming.MemberPath(header.Name)
 		switch end = offset; {
 		case header.Typeflag == tar.TypeGNUSparse || header.PAXRecords["GNU.sparse.major"]+header.PAXRecords["GNU.sparse.map"] != "":
 			return fmt.Errorf("%s is a sparse file (extract the archive first)", name)
@@ -77,7 +77,7 @@ func scanTar(in *source.Intake, content *source.Input, found *listing) error {
 		case header.Typeflag == tar.TypeDir:
 			found.addFolder(name)
 		case header.Typeflag == tar.TypeLink:
-			found.links[name] = filename.MemberPath(header.Linkname)
+			found.links[name] = naming.MemberPath(header.Linkname)
 		case header.Typeflag == tar.TypeSymlink:
 			found.addSymlink(name, header.Linkname)
 		case header.Typeflag != tar.TypeXGlobalHeader:

@@ -18,8 +18,8 @@ import (
 	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/filename"
 )
 
 // zipTree is a zip archive. A file's stamp is its number.
@@ -41,7 +41,7 @@ func listZip(in *source.Intake, content *source.Input, found *listing) (source.T
 			return nil, err
 		}
 		name = strings.ReplaceAll(name, `\`, "/") // as some Windows tools write
-		f := source.File{Path: filename.MemberPath(name), Size: int64(min(member.UncompressedSize64, 1<<40)), Stamp: uint64(i)}
+		f := source.File{Path: naming.MemberPath(name), Size: int64(min(member.UncompressedSize64, 1<<40)), Stamp: uint64(i)}
 		switch {
 		case strings.HasSuffix(name, "/") || member.Mode().IsDir():
 			found.addFolder(f.Path)

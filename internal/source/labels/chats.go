@@ -9,9 +9,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/shardctl/shardctl/internal/codec/table"
+	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
-	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 var (
@@ -95,8 +96,8 @@ func (j *chatJoiner) addChat(row table.Row) (err error) {
 	} else if at >= 0 {
 		row.Cells = slices.Concat(row.Cells[:at], row.Cells[at+1:])
 	}
-	stem, _ := filename.CutLast(path.Base(j.Opts.Labels))
-	sample := RowSample{Key: filename.KeyOf(fmt.Sprintf("%s-%09d", stem, row.Place.Number-1))}
+	stem, _ := naming.CutLast(path.Base(j.Opts.Labels))
+	sample := RowSample{Key: naming.KeyOf(fmt.Sprintf("%s-%09d", stem, row.Place.Number-1))}
 	for number, name := range names {
 		m := j.finder.find(name)
 		isUsable, err := j.accepts(m, name, row.Place)

@@ -8,9 +8,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 // captionColumns hold text, even where all of it looks like numbers.
@@ -108,36 +109,35 @@ func (c *Columns) Label(row table.Row, isAlone bool) (l Label, err error) {
 		c.firstColumns = row.Columns()
 	}
 	without := -1
-	if i := row.Index(c.caption); c.caption != "" && i >= 0 {
+	if i := indexIfNamed(row, c.caption); i >= 0 {
 		if l.caption, c.hasCaption = row.Cells[i].Text(), true; isAlone {
 			without = i
 		}
 	}
-	if i := row.Index(c.class); c.class != "" && i >= 0 {
+	if i := indexIfNamed(row, c.class); i >= 0 {
 		c.hasClass = true
 		l.class, err = c.classOf(row.Cells[i])
 	}
-	l.JSON = string(row.AppendJSON(nil, without))
+	l.JSON = string(row.AppendJSON(nil, func(cell int) bool { return cell != without }))
 	return l, err
 }
 
+// indexIfNamed spares every row a search that compares all its names loosely.
+func indexIfNamed(row table.Row, column string) int {
+	if column == "" {
+		return -1
+	}
+	return row.Index(column)
+}
+
 func (c *Columns) classOf(cell table.Cell) (string, error) {
-	value := strings.TrimSpace(cell.Text())
-	switch {
-	case strings.ContainsAny(cell.JSON[:1], "[{"):
-		return "", fmt.Errorf("the class %.40s is not one name or number", cell.JSON)
-	case cell.JSON[0] != '"':
-		value = strings.TrimSuffix(value, ".0") // pandas makes floats of a column with a gap
+	value, err := rows.ClassOf(cell)
+	if c.numbers == nil || err != nil {
+		return value, err
 	}
-	if c.numbers == nil || value == "" {
-		return value, nil
-	}
-	place, err := strconv.Atoi(value)
-	switch {
-	case err != nil || place < -1 || place >= len(c.numbers):
-		return "", fmt.Errorf("the class %s is none of the table's %d", value, len(c.numbers))
-	case place == -1: // Hugging Face's mark of a hidden label
-		return "", nil
+	place, err := rows.PlaceOfClass(value, len(c.numbers))
+	if err != nil || place < 0 {
+		return "", err
 	}
 	return settledMark + strconv.Itoa(c.numbers[place]), nil
 }

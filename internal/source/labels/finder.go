@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source/filename"
 )
@@ -54,7 +55,7 @@ type match struct {
 func newFinder(samples filename.Groups, roots []string, isGiven bool) *finder {
 	f := &finder{Groups: samples, byKey: make(map[string][2]int32, samples.Count()), byTail: map[string][2]int32{}, isGiven: isGiven, folders: map[string]folderFit{}}
 	for _, root := range roots {
-		f.roots = append(f.roots, "/"+filename.MemberPath(plainPath(root)))
+		f.roots = append(f.roots, "/"+naming.MemberPath(plainPath(root)))
 	}
 	note := func(names map[string][2]int32, name string, i int) {
 		if known, isKnown := names[name]; isKnown {
@@ -80,7 +81,7 @@ func plainPath(name string) string {
 // find takes the whole name first. Then the name may lack the file's first folders, or have more of them.
 func (f *finder) find(name string) match {
 	name = plainPath(name)
-	clean := filename.MemberPath(name)
+	clean := naming.MemberPath(name)
 	m := f.lookUp(f.byKey, clean)
 	if m.sample == noSample {
 		m = f.lookUp(f.byTail, clean)
@@ -142,17 +143,17 @@ func (f *finder) lookUp(names map[string][2]int32, name string) match {
 		has := func(i int32) bool {
 			return i != noSample && slices.ContainsFunc(f.At(int(i)), func(file filename.File) bool { return isField(file.Field) })
 		}
-		samples, isKnown := names[filename.KeyOf(stem)]
+		samples, isKnown := names[naming.KeyOf(stem)]
 		return match{sample: int(samples[0]), other: int(samples[1])}, isKnown && (has(samples[0]) || has(samples[1]))
 	}
-	for stem, ending := filename.CutLast(name); ending != ""; stem, ending = filename.CutLast(stem) {
-		wanted := filename.FieldName(name[len(stem)+1:])
+	for stem, ending := naming.CutLast(name); ending != ""; stem, ending = naming.CutLast(stem) {
+		wanted := naming.FieldName(name[len(stem)+1:])
 		if m, isFound := having(stem, func(field string) bool { return field == wanted }); isFound {
 			m.hasEnding = true
 			return m
 		}
 	}
-	stem, ending := filename.CutLast(name)
+	stem, ending := naming.CutLast(name)
 	isMedia := isMediaField(strings.ToLower(ending))
 	if m, isFound := having(name, func(string) bool { return true }); isFound {
 		m.hasEnding = isMedia // as a.jpg is for the key a_jpg

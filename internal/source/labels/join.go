@@ -10,9 +10,10 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
+	"github.com/shardctl/shardctl/internal/codec/table"
+	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
-	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 // Join returns each sample's label, which is empty where it has no row. The first table shows which column is the key.
@@ -40,7 +41,7 @@ func newJoiner(in *source.Intake, isArchive bool) *joiner {
 	opts := in.Opts
 	j := &joiner{Intake: in, roots: []string{cmp.Or(opts.LabelsRoot, in.Name)}}
 	if isArchive && opts.LabelsRoot == "" { // it is extracted into a folder of its name, or where it lies
-		stem, _ := filename.CutLast(compressed.TrimEnding(in.Name))
+		stem, _ := naming.CutLast(compressed.TrimEnding(in.Name))
 		j.roots = []string{stem, path.Dir(stem)}
 	}
 	j.key = keyColumn{given: opts.KeyColumn, candidates: map[string]*candidate{}, labels: append([]string{opts.ClassColumn, opts.CaptionColumn}, labelColumns...)}

@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/sound"
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/table"
 	"github.com/shardctl/shardctl/store"
 )
 

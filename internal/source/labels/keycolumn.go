@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/internal/source/table"
 )
 
 var (

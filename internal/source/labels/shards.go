@@ -12,11 +12,12 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
-	"github.com/shardctl/shardctl/internal/source/table"
 	"github.com/shardctl/shardctl/internal/sys/scratch"
 )
 
@@ -54,7 +55,7 @@ func eachSample(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset,
 
 func filesOf(key string, endings []string) (files []filename.File) {
 	for _, ending := range endings {
-		files = append(files, filename.File{File: source.File{Path: key + "." + ending}, Key: key, Field: filename.FieldName(ending)})
+		files = append(files, filename.File{File: source.File{Path: key + "." + ending}, Key: key, Field: naming.FieldName(ending)})
 	}
 	return files
 }
@@ -115,14 +116,14 @@ func isSeparator(r rune) bool { return r == '.' || r == '_' }
 
 // hashOf is the same for a key and for all names that may mean it, which may have other folders and any endings.
 func (j *bucketJoiner) hashOf(name string) uint64 {
-	stem := path.Base(filename.MemberPath(plainPath(name)))
+	stem := path.Base(naming.MemberPath(plainPath(name)))
 	for at := strings.LastIndexFunc(stem, isSeparator); at >= 0; at = strings.LastIndexFunc(stem, isSeparator) {
 		if word := strings.ToLower(stem[at+1:]); word != "" && !j.endings[word] && !isMediaField(word) {
 			break
 		}
 		stem = strings.TrimSpace(stem[:at]) // as plainPath trims a key
 	}
-	return xxhash.Sum64String(filename.KeyOf(stem))
+	return xxhash.Sum64String(naming.KeyOf(stem))
 }
 
 // sortSamples also chooses the key column, by the table's first rows and the samples that any of their cells may name.

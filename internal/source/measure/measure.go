@@ -8,8 +8,6 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/codec/picture"
@@ -204,7 +202,7 @@ func (b *Builder) jsonMembers(f *field, data []byte) {
 		return
 	}
 	for name, member := range object.ForEach {
-		value, isValue := ValueOf(member)
+		value, isValue := columns.ValueOf(member)
 		if !isValue {
 			continue
 		}
@@ -218,36 +216,8 @@ func (b *Builder) jsonMembers(f *field, data []byte) {
 			column = b.Column(columns.ID{Name: strings.TrimSuffix(f.name, ".gz") + "." + name.Str, Kind: kind})
 			f.members[columns.ID{Name: strings.Clone(name.Str), Kind: kind}] = column
 		}
-		if len(value.Text) > columns.MaxTextBytes {
-			column.TooLong++
-		} else {
-			value.Text = strings.Clone(value.Text)
-			column.SetValue(b.Samples, value)
-		}
+		column.SetMeasured(b.Samples, value)
 	}
-}
-
-// ValueOf gives a JSON value as a column holds it. isValue is false for null, NaN, infinity, lists and objects.
-func ValueOf(member gjson.Result) (_ columns.Value, isValue bool) {
-	switch member.Type {
-	case gjson.Number:
-		value := columns.Value{Kind: columns.Number, Exact: columns.Exact{Float: member.Num}}
-		if value.IsLarge() && !strings.ContainsAny(member.Raw, ".eE") {
-			if signed, err := strconv.ParseInt(member.Raw, 10, 64); err == nil {
-				value.Exact = columns.Whole(signed)
-			} else if unsigned, err := strconv.ParseUint(member.Raw, 10, 64); err == nil {
-				value.Exact = columns.Whole(unsigned)
-			} else {
-				value.IsRounded = true
-			}
-		}
-		return value, !math.IsNaN(member.Num) && !math.IsInf(member.Num, 0)
-	case gjson.True:
-		return columns.Value{Kind: columns.Flag, Exact: columns.Exact{Float: 1}}, true
-	case gjson.False:
-		return columns.Value{Kind: columns.Flag}, true
-	}
-	return columns.Value{Kind: columns.Text, Text: member.Str}, member.Type == gjson.String
 }
 
 // EndSample follows a sample's fields, of which there must be one at least.

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
-	"github.com/shardctl/shardctl/internal/source/filename"
 )
 
 // tokenSource joins documents, each an array of tokens, and cuts them into sequences of one length.
@@ -155,7 +155,7 @@ func (s *tokenSource) end(visit func(*source.Sample) error) error {
 	described, err := json.Marshal(s.sequence)
 	file := s.file
 	s.file = s.file[:s.headerSize]
-	key := filename.KeyOf(fmt.Sprintf("%s-%09d", s.sequence.Documents[0], s.sequence.Offset))
+	key := naming.KeyOf(fmt.Sprintf("%s-%09d", s.sequence.Documents[0], s.sequence.Offset))
 	return cmp.Or(err, visit(&source.Sample{Key: key, Fields: []source.Field{source.Inline("json", described), source.Inline("npy", file)}}))
 }
 

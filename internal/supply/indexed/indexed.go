@@ -19,13 +19,14 @@ type Supply struct {
 	// Plan gives plain batches, unless it is replaced before any other use.
 	Plan Plan
 
-	asked, subset Subset // the second is in use, and may be another form of the first that a state was saved with
-	order         *order.Order
-	selection     string      // identifies the subset and the weights
-	mixes         []order.Mix // that the run had before
-	budget        *tuning.Budget
-	requestChunks int          // the most that one request fetches
-	state         supply.State // but for the position; made when it is first needed
+	asked, subset     Subset // the second is in use, and may be another form of the first that a state was saved with
+	order             *order.Order
+	selection         string      // identifies the subset and the weights
+	mixes             []order.Mix // that the run had before
+	followsSavedLanes bool        // the default may depend on the world size, which a state must not
+	budget            *tuning.Budget
+	requestChunks     int          // the most that one request fetches
+	state             supply.State // but for the position; made when it is first needed
 	// anchor is the latest restored position. Epochs of a fixed length are counted from it, since the steps before it
 	// may have had another size.
 	anchor supply.Position
@@ -39,13 +40,19 @@ func New(ctx context.Context, config *supply.Config, subset Subset) (*Supply, er
 			known = slices.AppendSeq(known, maps.Keys(other.Fields))
 		}
 		for _, field := range config.Fields {
-			if len(known) > 0 && !slices.Contains(known, field) {
+			if len(known) > 0 && !config.HasParquet() /* whose files have the fields that their content gives them */ && !slices.Contains(known, field) {
 				return nil, fmt.Errorf("%s: no sample has the field %q (the fields are %s)", d.Source.Name, field, strings.Join(known, ", "))
 			}
 		}
 	}
 	s := &Supply{Config: config, asked: subset, subset: subset}
 	s.Plan = plain{s}
+	s.chooseLanes()
+	for _, d := range config.Datasets {
+		if !s.Order.NoShuffle {
+			config.Fetcher.LookAtClasses(ctx, d.Dataset)
+		}
+	}
 	sources, err := s.subset.sources(ctx, config)
 	if err == nil {
 		err = s.setOrder(sources)
@@ -55,6 +62,24 @@ func New(ctx context.Context, config *supply.Config, subset Subset) (*Supply, er
 	}
 	s.warnOfOrder()
 	return s, nil
+}
+
+// chooseLanes fills in the default, which is lower for large spans of Parquet.
+func (s *Supply) chooseLanes() {
+	if s.Order.Lanes != 0 {
+		return
+	}
+	var spanBytes int64
+	for _, d := range s.Datasets {
+		var bytes, spans int64
+		for _, shard := range d.Shards {
+			if shard.Parquet != nil {
+				bytes, spans = bytes+shard.Size, spans+int64(len(shard.Parquet.Spans))
+			}
+		}
+		spanBytes = max(spanBytes, bytes/max(1, spans))
+	}
+	s.Order.Lanes, s.followsSavedLanes = order.DefaultLanesFor(spanBytes, s.Layout.World), spanBytes > 0
 }
 
 func (s *Supply) setOrder(sources []order.Source) error {
@@ -185,8 +210,8 @@ func (s *Supply) Anchor(at supply.Position) { s.anchor = at }
 
 // Outlook implements supply.Supply.
 func (s *Supply) Outlook(at supply.Position) *supply.Outlook {
-	if len(s.mixes) > 0 {
-		return nil // it describes one mix only
+	if len(s.mixes) > 0 || s.HasParquet() {
+		return nil // it describes one mix only, and no spans
 	}
 	outlook := &supply.Outlook{From: at.Data, Order: s.Order, Layout: s.Layout}
 	if s.Epochs > 0 {

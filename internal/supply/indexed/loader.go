@@ -36,6 +36,8 @@ func (s *Supply) Run(flow supply.Flow, at supply.Position) {
 			l.close(visit)
 		}
 	}()
+	// A lane is in up to two spans, and shares one more with its neighbour.
+	s.Fetcher.KeepSpans(len(s.Datasets) * (2 + s.Order.Window) * (s.order.Lanes()/s.Layout.World + 2))
 	next, sawPassBegin := s.Plan.Walk(flow.Context(), at.Place), false
 	for ok := true; ok; {
 		if l.fetching == nil || at.Step == 0 {
@@ -119,6 +121,9 @@ func chunkOf(visit *order.ChunkVisit) order.ChunkID {
 // want says what to fetch for a visit, which is less than its chunk where a lane ends or samples are left out.
 func (l *loader) want(visit *order.ChunkVisit) fetch.Want {
 	want := fetch.Want{Shard: l.shardOf(visit), Chunk: visit.Chunk}
+	if want.Shard.Parquet != nil && len(visit.Samples) < want.Shard.SamplesIn(visit.Chunk) {
+		want.Samples = visit.Samples // the others may lie in another span
+	}
 	if l.BySample {
 		want.Purpose = fetch.ForCache
 		return want
@@ -127,7 +132,7 @@ func (l *loader) want(visit *order.ChunkVisit) fetch.Want {
 	if visit.Share != nil && willCache { // so that later passes find it there, however they group the samples
 		samples = visit.Share
 	}
-	if want.Shard.Compression != catalog.None || len(samples) == want.Shard.SamplesIn(visit.Chunk) {
+	if want.Shard.Compression != catalog.None || want.Shard.Parquet != nil || len(samples) == want.Shard.SamplesIn(visit.Chunk) {
 		return want
 	}
 	// The rest of the chunk is another lane's. A rank with a cache takes it now, if it is going to need that too.

@@ -88,7 +88,7 @@ func (l *Lookup) hashKeys(ctx context.Context) error {
 	}
 	var keys []hashedKey
 	for _, d := range l.config.Datasets {
-		for sample, err := range l.config.Fetcher.List(ctx, d.Dataset) {
+		for sample, err := range l.config.Fetcher.Keys(ctx, d.Dataset) {
 			if err != nil {
 				return err
 			}

@@ -24,6 +24,9 @@ func (s *Supply) fit(b *tuning.Budget, footprint order.Footprint) error {
 	const otherCure = "lower --lanes or --window"
 	s.budget, s.requestChunks = b, math.MaxInt
 	stored := b.InFlight() * b.Batch.Stored()
+	if s.HasParquet() {
+		b.Chunks -= max(0, min(s.Fetcher.DecodingBytes(), (b.Chunks-stored)/2))
+	}
 	bookkeeping := footprint.Window / max(1, b.Batch.SampleBytes) * windowBytesPerSample
 	needed := b.InFlight()*b.Batch.Total() + bookkeeping
 	if b.Chunks -= bookkeeping; b.Chunks < stored {

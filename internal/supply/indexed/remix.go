@@ -1,6 +1,7 @@
 package indexed
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -30,11 +31,34 @@ func (s *Supply) weightsOf(saved supply.State) (weights []float64, ok bool) {
 // Adopt checks a state, and sets up the order that goes on from it: with the samples that it was saved with, even where
 // the same settings now choose others.
 func (s *Supply) Adopt(saved supply.State) (supply.Position, error) {
-	at, err := s.positionOf(saved), s.selectAs(saved)
+	before := *s
+	lanes := s.Order.Lanes
+	at, err := s.positionOf(saved), cmp.Or(s.followLanes(saved.Lanes), s.selectAs(saved))
+	if err != nil {
+		*s, s.Order.Lanes = before, lanes
+	}
 	if err == nil && (at.Data.Epoch > 1<<60/s.Len() || at.Data.Offset >= s.Len()) {
 		err = saved.Damaged()
 	}
 	return at, err
+}
+
+func (s *Supply) followLanes(saved int) error {
+	if !s.followsSavedLanes || saved == s.Order.Lanes || saved < 1 {
+		return nil
+	}
+	sources := make([]order.Source, len(s.Datasets))
+	for i := range sources {
+		if sources[i].Shards = s.order.Shards(i); len(s.subset.Weights) > 0 {
+			sources[i].Weight = s.subset.Weights[i]
+		}
+	}
+	s.Order.Lanes, s.state = saved, supply.State{}
+	err := s.setOrder(sources)
+	if err == nil && saved%s.Layout.World != 0 {
+		s.Log.Warn(fmt.Sprintf("the state has %d lanes, so some of the %d ranks fetch the same row groups unless they share a cache (a run that may grow should begin with more --lanes)", saved, s.Layout.World))
+	}
+	return err
 }
 
 func (s *Supply) selectAs(saved supply.State) error {

@@ -61,7 +61,7 @@ func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.So
 	keep, drop := keylist.New(s.KeepKeys), keylist.New(s.DropKeys)
 	isListed := func(sample fetch.Listed) bool {
 		hasField := func(name string) bool {
-			return slices.ContainsFunc(sample.Members, func(m catalog.Member) bool { return m.Field == name })
+			return len(sample.Members) == 0 /* a row of Parquet */ || slices.ContainsFunc(sample.Members, func(m catalog.Member) bool { return m.Field == name })
 		}
 		isKept, isDropped := keep.Has(sample.Key, hasField) || keep == nil, drop.Has(sample.Key, hasField)
 		return isKept && !isDropped
@@ -129,6 +129,9 @@ func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *d
 	shards := make([]order.Shard, len(d.Shards))
 	for i, shard := range d.Shards {
 		shards[i] = order.Shard{Samples: int(shard.Samples), ChunkSamples: int(shard.ChunkSamples), Bytes: shard.TarSize}
+		if shard.Parquet != nil {
+			shards[i].Spans = shard.Parquet.Spans
+		}
 	}
 	// The split comes first, so that editing a list of keys moves no sample to the other side.
 	byKey := s.Split != nil && s.Split.ByKey
@@ -144,7 +147,7 @@ func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *d
 		return shards, nil
 	}
 	kept := make([][]int32, len(shards))
-	for sample, err := range fetcher.List(ctx, d) {
+	for sample, err := range fetcher.Keys(ctx, d) {
 		if err != nil {
 			return nil, err
 		}

@@ -165,7 +165,7 @@ func (j *Joins) checkMatches(ctx context.Context, s *source) error {
 }
 
 func keyAt(ctx context.Context, fetcher *fetch.Fetcher, shard *dataset.Shard, place int) string {
-	for sample, err := range fetcher.List(ctx, &dataset.Dataset{Shards: []*dataset.Shard{shard}, Indexed: true}) {
+	for sample, err := range fetcher.Keys(ctx, &dataset.Dataset{Shards: []*dataset.Shard{shard}, Indexed: true}) {
 		if err == nil && sample.Place == place {
 			return fmt.Sprintf("%q", sample.Key)
 		}

@@ -39,7 +39,7 @@ func hashKeys(ctx context.Context, fetcher *fetch.Fetcher, seed maphash.Seed, da
 	for _, d := range datasets {
 		samples, _ := d.Totals()
 		hashes = slices.Grow(hashes, int(samples))
-		for sample, err := range fetcher.List(ctx, d.Dataset) {
+		for sample, err := range fetcher.Keys(ctx, d.Dataset) {
 			if err != nil {
 				return nil, err
 			}

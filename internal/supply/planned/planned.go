@@ -190,7 +190,7 @@ func (s *Supply) Share(ctx context.Context, ranks int) (map[order.ChunkID]bool, 
 // Outlook implements supply.Supply. No other process can replay these plans, so it names the blocks that come next.
 func (s *Supply) Outlook(at supply.Position) *supply.Outlook {
 	upcoming := s.upcoming.Load()
-	if upcoming == nil || len(*upcoming) == 0 {
+	if upcoming == nil || len(*upcoming) == 0 || s.HasParquet() {
 		return nil
 	}
 	outlook := &supply.Outlook{From: at.Data}

@@ -51,9 +51,12 @@ func (p *Pool) get(size int, prepareFresh func([]byte)) ([]byte, error) {
 
 func wholePages(size int) int { return (size + pageSize - 1) / pageSize * pageSize }
 
-// Clip takes back the pages past the length of a buffer, which must be at least Smallest.
+// Clip takes back the pages past the length of a buffer.
 func (p *Pool) Clip(buffer []byte) []byte {
-	size := wholePages(len(buffer))
+	if cap(buffer) < Smallest {
+		return buffer
+	}
+	size := wholePages(max(len(buffer), Smallest))
 	if size < cap(buffer) {
 		p.put(buffer[size:cap(buffer)])
 	}

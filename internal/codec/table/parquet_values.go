@@ -8,8 +8,9 @@ import (
 	"math"
 	"math/big"
 	"strconv"
-	"strings"
 	"time"
+	"unicode/utf8"
+	"unsafe"
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
@@ -21,7 +22,11 @@ func appendScalar(out []byte, v parquet.Value, logical any) []byte {
 	const clock = "15:04:05.999999999"
 	switch logical := logical.(type) {
 	case *format.StringType, *format.EnumType, *format.JsonType:
-		return appendString(out, strings.ToValidUTF8(string(v.ByteArray()), "\ufffd"))
+		text := v.ByteArray()
+		if !utf8.Valid(text) {
+			text = bytes.ToValidUTF8(text, []byte("\ufffd"))
+		}
+		return appendString(out, unsafe.String(unsafe.SliceData(text), len(text)))
 	case *format.UUIDType:
 		b := v.ByteArray()
 		return fmt.Appendf(out, `"%x-%x-%x-%x-%x"`, b[:4], b[4:6], b[6:8], b[8:10], b[10:])

@@ -11,7 +11,7 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 
-	"github.com/shardctl/shardctl/internal/source/table"
+	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 )
 
@@ -28,7 +28,7 @@ func readWith(name, text string, opts table.Options) (rows, warnings string, err
 		return "", "", err
 	}
 	var out []byte
-	err = opened.Rows(func(row table.Row) error { out = row.AppendJSON(out, -1); return nil })
+	err = opened.Rows(func(row table.Row) error { out = row.AppendJSON(out, nil); return nil })
 	return string(out), warnings, err
 }
 

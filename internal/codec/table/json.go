@@ -1,9 +1,11 @@
 package table
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 	"unsafe"
@@ -26,26 +28,6 @@ func parse(value string) (gjson.Result, *json.SyntaxError) {
 		}
 	}
 	return gjson.Parse(value), nil
-}
-
-func (f *textFile) jsonLines(visit func(Row) error) error {
-	row := Row{Place: Place{Unit: "line"}}
-	return f.eachLine(func(number int, line string) error {
-		row.Place.Number = number
-		for line := range strings.SplitSeq(line, "\r") { // an old Mac's lines; JSON has no bare one in a string
-			if line = strings.TrimSpace(line); line == "" {
-				continue
-			}
-			value, fault := parse(line)
-			if fault != nil {
-				return fmt.Errorf("%v is not JSON: %w", row.Place, fault)
-			}
-			if err := visitObject(&row, nil, value, visit); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }
 
 // visitObject visits the row that has the first cells and then an object's members.
@@ -231,15 +213,31 @@ func quote(text string) string { return string(appendString(make([]byte, 0, len(
 
 // appendString escapes no more than JSON demands, unlike encoding/json.
 func appendString(out []byte, text string) []byte {
-	out = append(out, '"')
-	for _, b := range []byte(text) {
-		if b >= ' ' && b != '"' && b != '\\' {
-			out = append(out, b)
-		} else if short := strings.IndexByte("\"\\\b\f\n\r\t", b); short >= 0 {
+	for out = append(out, '"'); ; text = text[1:] {
+		plain := plainLength(text)
+		if out, text = append(out, text[:plain]...), text[plain:]; text == "" {
+			return append(out, '"')
+		}
+		if short := strings.IndexByte("\"\\\b\f\n\r\t", text[0]); short >= 0 {
 			out = append(out, '\\', `"\bfnrt`[short])
 		} else {
-			out = fmt.Appendf(out, `\u%04x`, b)
+			out = fmt.Appendf(out, `\u%04x`, text[0])
 		}
 	}
-	return append(out, '"')
+}
+
+// plainLength counts the bytes before the first that needs an escape. It looks at eight at a time.
+func plainLength(text string) (n int) {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for data := unsafe.Slice(unsafe.StringData(text), len(text)); n+8 <= len(data); n += 8 {
+		word := binary.LittleEndian.Uint64(data[n:])
+		// Below 0x80, a subtraction sets the high bit of a byte that is too small, or that the xor has made 0.
+		if found := ((word - ones*' ') | ((word ^ ones*'"') - ones) | ((word ^ ones*'\\') - ones)) &^ word & highs; found != 0 {
+			return n + bits.TrailingZeros64(found)/8
+		}
+	}
+	for n < len(text) && text[n] >= ' ' && text[n] != '"' && text[n] != '\\' {
+		n++
+	}
+	return n
 }

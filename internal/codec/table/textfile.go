@@ -68,7 +68,7 @@ func (f *textFile) readAll() (all string, err error) {
 }
 
 // eachLine checks the length of all lines once it meets a long one, so that one which is too long is never held.
-func (f *textFile) eachLine(visit func(number int, line string) error) error {
+func (f *textFile) eachLine(visit func(number int, line []byte) error) error {
 	return f.readDecoded(func(r io.Reader) error {
 		lines, isChecked := bufio.NewScanner(r), false
 		lines.Buffer(make([]byte, 64<<10), 2*maxTextBytes)
@@ -84,7 +84,7 @@ func (f *textFile) eachLine(visit func(number int, line string) error) error {
 		for number := 1; lines.Scan(); number++ {
 			line, err := f.decoder.Line(number, lines.Bytes())
 			if err == nil {
-				err = visit(number, string(line))
+				err = visit(number, line)
 			}
 			if err != nil {
 				return errors.Join(lines.Err(), err) // a failed read cuts the last line short

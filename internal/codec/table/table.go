@@ -73,7 +73,8 @@ type Cell struct {
 	Column string
 	// JSON is the value, compact. For a cell that holds a file, it is the file's path or null.
 	JSON string
-	// File is the content of a binary cell, or of one of Hugging Face's image or audio cells. It is nil for others.
+	// File is the content of a binary cell, or of one of Hugging Face's image or audio cells. It is nil for others, and
+	// is valid only as long as the row.
 	File []byte
 	// Files has the elements of a list of such cells, whose paths JSON then lists if any has one.
 	Files []Cell
@@ -126,12 +127,12 @@ func (r Row) Columns() string {
 	return strings.Join(names, ", ")
 }
 
-// AppendJSON appends the row as an object, without its files and one more cell.
-func (r Row) AppendJSON(out []byte, without int) []byte {
+// AppendJSON appends the row as an object, without its files. isKept, unless nil, chooses among the cells.
+func (r Row) AppendJSON(out []byte, isKept func(cell int) bool) []byte {
 	out = append(out, '{')
 	start := len(out)
 	for i, cell := range r.Cells {
-		if i == without || (cell.MayHoldFile && cell.JSON == "null") {
+		if (isKept != nil && !isKept(i)) || (cell.MayHoldFile && cell.JSON == "null") {
 			continue
 		}
 		if len(out) > start {
@@ -169,7 +170,7 @@ func Open(name string, content *io.SectionReader, opts Options) (*Table, error) 
 	magic := make([]byte, 4)
 	_, _ = content.ReadAt(magic, 0) // a failure comes again below
 	switch ending := Ending(name); {
-	case string(magic) == "PAR1" || ending == "parquet":
+	case string(magic) == parquetMagic || ending == "parquet":
 		return openParquet(content)
 	case string(magic) == "PK\x03\x04" || string(magic) == "\xd0\xcf\x11\xe0":
 		return nil, errors.New("it is a spreadsheet or an archive (save the table as CSV)")

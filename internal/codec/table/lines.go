@@ -1,0 +1,99 @@
+package table
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"unicode"
+	"unsafe"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/shardctl/shardctl/internal/codec/text"
+)
+
+// Line is a row of JSON Lines, without the space around it.
+type Line struct {
+	Text   []byte
+	Number int
+	Offset int64
+}
+
+// AsUTF8 follows a byte-order mark.
+func AsUTF8(r io.Reader) io.Reader { return text.Decoder{}.Reader(r) }
+
+// EachLine visits the lines that are not blank. It refuses one of more than longest bytes, unless that is 0.
+func EachLine(r io.Reader, longest int64, visit func(Line) error) error {
+	if longest == 0 {
+		longest = int64(maxTextBytes)
+	}
+	lines, number, offset, next := bufio.NewScanner(r), 0, int64(0), int64(0)
+	lines.Buffer(make([]byte, 64<<10), int(longest))
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		advance, line, err := bufio.ScanLines(data, atEOF)
+		offset, next = next, next+int64(advance)
+		return advance, line, err
+	})
+	for lines.Scan() {
+		if number++; number == 1 && isWholeFile(lines.Bytes()) {
+			return errors.New("it is one JSON value, and not JSON Lines with an object on each line (shardctl pack SRC DEST takes it)")
+		}
+		if err := splitLine(Line{lines.Bytes(), number, offset}, visit); err != nil {
+			return errors.Join(lines.Err(), err) // a failed read cuts the last line short
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("line %d is longer than %s", number+1, humanize.IBytes(uint64(longest)))
+	}
+	return lines.Err()
+}
+
+func isWholeFile(firstLine []byte) bool {
+	firstLine = bytes.TrimSpace(bytes.TrimPrefix(firstLine, []byte("\ufeff")))
+	return bytes.HasPrefix(firstLine, []byte("[")) || string(firstLine) == "{"
+}
+
+// splitLine cuts at an old Mac's ends of lines. JSON has no bare one in a string.
+func splitLine(whole Line, visit func(Line) error) error {
+	for rest := bytes.TrimPrefix(whole.Text, []byte("\ufeff")); len(rest) > 0; {
+		var line []byte
+		rest = bytes.TrimLeftFunc(rest, unicode.IsSpace)
+		offset := whole.Offset + int64(len(whole.Text)-len(rest))
+		if line, rest, _ = bytes.Cut(rest, []byte("\r")); len(line) > 0 {
+			if err := visit(Line{bytes.TrimSpace(line), whole.Number, offset}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// ParseLine sets the row to a line, which its cells then point into.
+func (r *Row) ParseLine(line Line) error {
+	if _, err := (text.Decoder{}).Line(line.Number, line.Text); err != nil {
+		return err
+	}
+	return r.parseLine(line.Number, unsafe.String(unsafe.SliceData(line.Text), len(line.Text)))
+}
+
+func (r *Row) parseLine(number int, line string) error {
+	value, fault := parse(line)
+	if r.Place = (Place{"line", number}); fault != nil {
+		return fmt.Errorf("%v is not JSON: %w", r.Place, fault)
+	}
+	return visitObject(r, nil, value, func(Row) error { return nil })
+}
+
+func (f *textFile) jsonLines(visit func(Row) error) error {
+	var row Row
+	return f.eachLine(func(number int, line []byte) error {
+		return splitLine(Line{Text: line}, func(line Line) error {
+			if err := row.parseLine(number, string(line.Text)); err != nil {
+				return err
+			}
+			return visit(row)
+		})
+	})
+}
