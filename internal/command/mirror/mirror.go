@@ -10,12 +10,14 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
@@ -98,6 +100,9 @@ func setsToCopy(d fetch.Dataset, dest dataset.Place) ([]string, error) {
 		if names[shard.Name] || shard.URL() == dest.URL(shard.Name) {
 			return nil, fmt.Errorf("%s would be written twice, or over its own source", dest.URL(shard.Name))
 		}
+		if shard.IsTable() && strings.Contains(shard.Stem, "/") {
+			return nil, fmt.Errorf("%s: a copy has no subfolders, so its rows would get other keys (copy each folder by itself)", shard.URL())
+		}
 		if catalog.IsStaged(shard.Name) {
 			return nil, fmt.Errorf("%s: an overwrite of it is unfinished (wait for it; if it was stopped, shardctl index finishes it)", shard.Place.URL(""))
 		}
@@ -179,7 +184,7 @@ func checkRoom(dest dataset.Place, bytes int64) error {
 func (m *mirror) copyUnindexed(ctx context.Context, shard *dataset.Shard) error {
 	stream, out := m.fetcher.Stream(ctx, shard), m.pool.Create(ctx, m.dest, shard.Name)
 	defer stream.Close()
-	err := scanWhole(io.TeeReader(stream, out))
+	err := m.scanWhole(ctx, shard, io.TeeReader(stream, out))
 	if err == nil { // stamp it before it appears, or after a kill it would look like somebody else's file
 		err = m.dest.Put(ctx, stampName(shard), nil)
 	}
@@ -199,7 +204,33 @@ func (m *mirror) copyUnindexed(ctx context.Context, shard *dataset.Shard) error 
 	return m.dest.Put(ctx, stampName(shard), []byte(shard.ID()+" "+object.Version))
 }
 
-func scanWhole(r io.Reader) error {
+// scanWhole refuses a file that is cut short.
+func (m *mirror) scanWhole(ctx context.Context, shard *dataset.Shard, r io.Reader) (err error) {
+	switch {
+	case catalog.IsParquetName(shard.Name):
+		_, err = m.fetcher.Footer(ctx, shard)
+	case shard.IsTable():
+		err = scanLines(r)
+	default:
+		err = scanTar(r)
+	}
+	if err == nil {
+		_, err = io.Copy(io.Discard, r)
+	}
+	return err
+}
+
+func scanLines(r io.Reader) error {
+	inflated, _, err := compressed.NewReader(r)
+	if err != nil {
+		return err
+	}
+	defer inflated.Close()
+	_, err = io.Copy(io.Discard, inflated)
+	return err
+}
+
+func scanTar(r io.Reader) error {
 	scanner, err := tarshard.NewScanner(r)
 	if err != nil {
 		return err
@@ -208,7 +239,7 @@ func scanWhole(r io.Reader) error {
 		_, err = scanner.NextFunc(func(_, _ string, _ int64, _ io.Reader) error { return nil })
 	}
 	if _ = scanner.Close(); errors.Is(err, io.EOF) {
-		_, err = io.Copy(io.Discard, r)
+		return nil
 	}
 	return err
 }
