@@ -133,7 +133,7 @@ func (o *Options) stacksValues() bool { return !o.collates() && !o.External.Unst
 func newOutputs(o *Options) (_ *outputs, err error) {
 	transform := o.External.Transform
 	out := &outputs{opts: o, fetched: o.Fields, fields: &field.Output{ParsesAll: o.Decode, Decoders: o.decoders(), Except: []string{o.Mask}, KeepsApart: len(o.Pack) > 0}}
-	out.fields.LeavesJSON = o.External.ParsesJSON
+	out.fields.RepacksJSON = o.External.UnpacksJSON
 	if err := out.addMakers(); err != nil {
 		return nil, err
 	}

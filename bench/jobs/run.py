@@ -24,8 +24,9 @@ def main(name: str, folder: str, photos: str, method: str, workers: str = "0", l
         job.prepare()
         return
     counts = iter(getattr(job, method)(int(workers)))
+    while next(counts) == 0 and job.warms_up:  # a first 0 is where a job without a warm-up has its clock started
+        pass
     began = time.perf_counter()
-    next(counts)
     while job.warms_up and time.perf_counter() - began < float(limit) / 4:  # which uses up what was made ahead
         next(counts)
     began, cpu, loop_cpu, samples = time.perf_counter(), cpu_seconds(), time.thread_time(), 0

@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -23,9 +24,14 @@ FILES = 8
 class Text(Job):
     batch, hub_name = 256, ""
 
+    def documents(self) -> Iterator[str]:
+        """Go's comments are English."""
+        comments = (re.findall(r"^\s*// (.*)", text, re.MULTILINE) for text in texts(3000))
+        whole = "\n".join(" ".join(lines) for lines in comments if lines)
+        return (whole[start : start + 3000] for start in range(0, len(whole), 3000))
+
     def rows(self) -> datasets.Dataset:
-        documents = list(texts(3000))
-        rows = enumerate(itertools.islice(itertools.cycle(documents), 400_000))
+        rows = enumerate(itertools.islice(itertools.cycle(self.documents()), 400_000))
         return datasets.Dataset.from_list([{"text": f"{n} {text}", "id": f"id{n}", "score": n / 7} for n, text in rows])
 
     def prepare(self) -> None:
@@ -41,7 +47,7 @@ class Text(Job):
         return row["text"]
 
     def counted(self, loader: Iterable[Any], size: Any = len) -> Iterator[int]:
-        return itertools.chain([0], map(size, loader)) if self.hub_name else sizes(loader, size)
+        return map(size, loader) if self.hub_name else sizes(loader, size)
 
     def cache(self) -> str | None:
         return tempfile.mkdtemp(dir=self.folder) if self.hub_name else None
@@ -70,14 +76,18 @@ class Text(Job):
         rows = litdata.StreamingDataset(
             self.source, self.cache(), litdata.streaming.item_loader.ParquetLoader(), shuffle=True
         )
-        yield from self.counted(
-            litdata.StreamingDataLoader(
-                rows, batch_size=self.batch, num_workers=workers, collate_fn=self.collate, backend=backend
-            )
-        )
+        settings: dict[str, Any] = {"multiprocessing_context": "spawn"} if workers and backend == "process" else {}  # as it demands
+        settings |= {"num_workers": workers, "backend": backend, "persistent_workers": bool(settings)}
+        loader = litdata.StreamingDataLoader(rows, batch_size=self.batch, collate_fn=self.collate, **settings)
+        yield from self.counted(loader)
 
     def litdatas_threads(self, workers: int) -> Iterator[int]:
         return self.litdata(workers, "thread")
+
+
+class Code(Text):
+    def documents(self) -> Iterator[str]:
+        return texts(3000)
 
 
 class Photos(Text):

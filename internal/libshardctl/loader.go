@@ -8,8 +8,6 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/tinylib/msgp/msgp"
-
 	"github.com/shardctl/shardctl/internal/sys/bufpool"
 	"github.com/shardctl/shardctl/reader"
 )
@@ -26,7 +24,7 @@ type loader struct {
 	stop       func()
 	cancel     context.CancelFunc
 	fields     fieldBuffer // Python copies a batch's raw fields before its next request, so this lasts until then
-	reply      msgp.Raw    // likewise
+	reply      openReply   // likewise
 	wire       wire        // likewise
 }
 
@@ -99,10 +97,11 @@ func (l *loader) next(ctx context.Context) (any, error) {
 	if err := l.resetWire(); err != nil {
 		return nil, err
 	}
-	l.reply, err = l.wire.pack(l.reply[:0], map[string]any{ // now, while the batch is valid
+	packed, err := l.wire.pack(beginReply(l.reply, "result"), map[string]any{ // now, while the batch is valid
 		"keys": keys, "valid": len(batch.Valid()), "position": position, "is_last": isLast,
 		"fields": fields, "values": valueColumns(batch, &l.opts.External), "collated": collated, "kept": l.keptFields(batch), "tensors": loans.lend(batch, l.gpu),
 	})
+	l.reply = openReply(packed)
 	return l.reply, err
 }
 

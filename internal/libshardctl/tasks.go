@@ -13,10 +13,12 @@ import "C"
 import (
 	"context"
 	"errors"
+	"runtime"
 	"runtime/cgo"
-	"sync"
 	"time"
 	"unsafe"
+
+	"github.com/tinylib/msgp/msgp"
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/output"
@@ -30,10 +32,28 @@ type task struct {
 	done   chan struct{}
 	result any
 	err    error
-	reply  unsafe.Pointer // the latest
+	pinner runtime.Pinner // of its latest reply
 }
 
-var replyBuffers = sync.Pool{New: func() any { return new([]byte) }}
+// openReply is a map that lacks only its logs. A batch is packed as one, so that nothing has to copy it.
+type openReply []byte
+
+func beginReply(buffer []byte, name string) []byte {
+	return msgp.AppendString(msgp.AppendMapHeader(buffer[:0], 2), name)
+}
+
+func newReply(name string, value any) openReply {
+	packed, err := new(wire).pack(beginReply(nil, name), value)
+	if err != nil {
+		return failure(err)
+	}
+	return openReply(packed)
+}
+
+func failure(err error) openReply {
+	raised, _ := errors.AsType[*output.Raised](err)
+	return newReply("failure", map[string]any{"error": err.Error(), "kind": kindOf(err), "raised": raised})
+}
 
 // shardctlStart takes a request as JSON, and a value that goes with it as MessagePack.
 //
@@ -59,26 +79,22 @@ func shardctlStart(text *C.char, data unsafe.Pointer, size C.size_t) C.uintptr_t
 //export shardctlWait
 func shardctlWait(handle C.uintptr_t, milliseconds C.int, size *C.size_t) unsafe.Pointer {
 	t := cgo.Handle(handle).Value().(*task)
-	reply := map[string]any{} // with neither a result nor an error, the task is still running
+	var reply openReply
 	select {
 	case <-t.done:
-		if reply["result"] = t.result; t.err != nil {
-			raised, _ := errors.AsType[*output.Raised](t.err)
-			reply = map[string]any{"error": t.err.Error(), "kind": kindOf(t.err), "raised": raised}
+		if reply, _ = t.result.(openReply); t.err != nil {
+			reply = failure(t.err)
+		} else if reply == nil {
+			reply = newReply("result", t.result)
 		}
 	case <-time.After(time.Duration(milliseconds) * time.Millisecond):
+		reply = newReply("running", true)
 	}
-	reply["logs"] = logs.take()
-	buffer := replyBuffers.Get().(*[]byte)
-	defer replyBuffers.Put(buffer)
-	packed, err := new(wire).pack((*buffer)[:0], reply)
-	if err != nil {
-		packed, _ = new(wire).pack(nil, map[string]any{"error": err.Error()})
-	}
-	*buffer = packed
-	C.free(t.reply)
-	t.reply, *size = C.CBytes(packed), C.size_t(len(packed))
-	return t.reply
+	packed, _ := new(wire).pack(msgp.AppendString(reply, "logs"), logs.take()) // texts can always be packed
+	t.pinner.Unpin()
+	t.pinner.Pin(&packed[0])
+	*size = C.size_t(len(packed))
+	return unsafe.Pointer(&packed[0])
 }
 
 // kindOf chooses the class of Python's exception.
@@ -100,7 +116,7 @@ func kindOf(err error) string {
 func shardctlEnd(handle C.uintptr_t) {
 	t := cgo.Handle(handle).Value().(*task)
 	t.cancel()
-	C.free(t.reply)
+	t.pinner.Unpin()
 	cgo.Handle(handle).Delete()
 }
 

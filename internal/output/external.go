@@ -14,8 +14,8 @@ type External struct {
 	CollatesInOrder bool
 	// Unstacked leaves values out of the tensors, for a caller who takes samples one by one.
 	Unstacked bool
-	// ParsesJSON lets a field of JSON be a fields.JSONText.
-	ParsesJSON bool
+	// UnpacksJSON lets a field of JSON be a msgp.Raw.
+	UnpacksJSON bool
 	// HasStages says that reader.Options.Stages run outside too.
 	HasStages bool
 	// Started, unless nil, is given a context that ends when the calls which follow are no longer wanted.

@@ -83,6 +83,10 @@ def _installed_libraries() -> dict[str, str]:
 
 
 _loaded: tuple[int, ctypes.CDLL] | None = None  # and by which process
+_READ_ONLY = 0x100
+_view_of = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
 _ids = itertools.count(1)
 _encode = json.JSONEncoder(default=operator.index).encode
 
@@ -146,11 +150,11 @@ def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
     try:
         while True:
             address = go.shardctlWait(task, POLL_MILLISECONDS, ctypes.byref(size))
-            reply = _wire.unpack(ctypes.string_at(address, size.value))
-            for level, text in reply.get("logs", ()):
+            reply = _wire.unpack(_view_of(address, size.value, _READ_ONLY))
+            for level, text in reply["logs"] or ():
                 _report(getattr(logging, level), _in_python(text))
-            if "error" in reply:
-                raise _error_of(reply)
+            if "failure" in reply:
+                raise _error_of(reply["failure"])
             if "result" in reply:
                 return reply["result"]
     finally:

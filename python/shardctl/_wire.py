@@ -1,6 +1,7 @@
 """Values on their way from and to Go, as MessagePack: see internal/libshardctl/wire.go."""
 
 import ctypes
+import gc
 import importlib
 import io
 import json
@@ -15,6 +16,7 @@ import numpy as np
 _JSON, _ARRAY, _PICKLED = 1, 2, 6  # the types of our extensions. The library in Go has taken 3 to 5
 _INLINE_ARRAY_BYTES = 4 << 10
 _ALIGNMENT = 64
+_LARGE_MESSAGE_BYTES = 16 << 10
 
 # How Go batches the arrays of one name: see Layout in internal/output/array.go.
 NO_LENGTHS, PADS_ALL, VIEWS_FIRST, JOINED = 1, 2, 4, 8
@@ -108,8 +110,15 @@ def _tensor_of(values: "np.ndarray[Any, Any]", dtype: str) -> Any:
     return torch.from_numpy(values).view(getattr(torch, dtype))
 
 
-def unpack(data: bytes) -> Any:
-    return msgpack.unpackb(data, ext_hook=_extension, timestamp=3, unicode_errors="replace")  # 3 gives a datetime
+def unpack(data: bytes | memoryview) -> Any:
+    # All that is made here stays alive, and the collector would go through it again and again, for 4/5 of the time.
+    if pauses := len(data) > _LARGE_MESSAGE_BYTES and gc.isenabled():
+        gc.disable()
+    try:
+        return msgpack.unpackb(data, ext_hook=_extension, timestamp=3, unicode_errors="replace")  # 3 gives a datetime
+    finally:
+        if pauses:
+            gc.enable()
 
 
 def _extension(kind: int, data: bytes) -> Any:

@@ -1,10 +1,6 @@
 package fields
 
 import (
-	"unicode/utf8"
-
-	"github.com/tidwall/gjson"
-
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -52,15 +48,6 @@ func parseJSON(data []byte, reserve Reserve) (any, error) {
 
 // JSONText is sound JSON that has not been parsed.
 type JSONText struct{ Text []byte }
-
-// IsPlainJSON reports, several times faster than Decode, that data is a small object or list which any parser takes.
-func IsPlainJSON(data []byte) bool {
-	const mostBytes, mostContainers = 256 << 10, MaxDepth * 3 / 4
-	if len(data) == 0 || len(data) > mostBytes || (data[0] != '{' && data[0] != '[') {
-		return false
-	}
-	return bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) <= mostContainers && utf8.Valid(data) && gjson.ValidBytes(data)
-}
 
 func strictJSON(data []byte) (value any, err error) {
 	if data = bytes.TrimSpace(data); len(data) == 0 {

@@ -1,11 +1,9 @@
 package table
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/bits"
 	"slices"
 	"strings"
 	"unsafe"
@@ -188,7 +186,7 @@ func appendCompact(out []byte, value gjson.Result, depth int) (_ []byte, err err
 	case depth > maxDepth:
 		return nil, fmt.Errorf("its values are nested deeper than the limit of %d", maxDepth)
 	case value.Type == gjson.String && hasNeedlessEscape(value):
-		return appendString(out, value.Str), nil
+		return text.AppendQuoted(out, value.Str), nil
 	case value.Type != gjson.JSON:
 		return append(out, value.Raw...), nil
 	}
@@ -200,7 +198,7 @@ func appendCompact(out []byte, value gjson.Result, depth int) (_ []byte, err err
 			out = append(out, ',')
 		}
 		if isObject {
-			out = append(appendString(out, name.Str), ':')
+			out = append(text.AppendQuoted(out, name.Str), ':')
 		}
 		if out, err = appendCompact(out, member, depth+1); err != nil {
 			return nil, err
@@ -209,35 +207,4 @@ func appendCompact(out []byte, value gjson.Result, depth int) (_ []byte, err err
 	return append(out, opening+']'-'['), nil // braces lie as far apart
 }
 
-func quote(text string) string { return string(appendString(make([]byte, 0, len(text)+2), text)) }
-
-// appendString escapes no more than JSON demands, unlike encoding/json.
-func appendString(out []byte, text string) []byte {
-	for out = append(out, '"'); ; text = text[1:] {
-		plain := plainLength(text)
-		if out, text = append(out, text[:plain]...), text[plain:]; text == "" {
-			return append(out, '"')
-		}
-		if short := strings.IndexByte("\"\\\b\f\n\r\t", text[0]); short >= 0 {
-			out = append(out, '\\', `"\bfnrt`[short])
-		} else {
-			out = fmt.Appendf(out, `\u%04x`, text[0])
-		}
-	}
-}
-
-// plainLength counts the bytes before the first that needs an escape. It looks at eight at a time.
-func plainLength(text string) (n int) {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for data := unsafe.Slice(unsafe.StringData(text), len(text)); n+8 <= len(data); n += 8 {
-		word := binary.LittleEndian.Uint64(data[n:])
-		// Below 0x80, a subtraction sets the high bit of a byte that is too small, or that the xor has made 0.
-		if found := ((word - ones*' ') | ((word ^ ones*'"') - ones) | ((word ^ ones*'\\') - ones)) &^ word & highs; found != 0 {
-			return n + bits.TrailingZeros64(found)/8
-		}
-	}
-	for n < len(text) && text[n] >= ' ' && text[n] != '"' && text[n] != '\\' {
-		n++
-	}
-	return n
-}
+func quote(content string) string { return string(text.AppendQuoted(nil, content)) }

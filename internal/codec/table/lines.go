@@ -75,7 +75,7 @@ func (r *Row) ParseLine(line Line) error {
 	if _, err := (text.Decoder{}).Line(line.Number, line.Text); err != nil {
 		return err
 	}
-	return r.parseLine(line.Number, unsafe.String(unsafe.SliceData(line.Text), len(line.Text)))
+	return r.parseLine(line.Number, borrow(line.Text))
 }
 
 func (r *Row) parseLine(number int, line string) error {
@@ -97,3 +97,6 @@ func (f *textFile) jsonLines(visit func(Row) error) error {
 		})
 	})
 }
+
+// borrow returns text that is valid as long as data is unchanged.
+func borrow(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }

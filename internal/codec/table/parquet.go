@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
+
+	"github.com/shardctl/shardctl/internal/codec/text"
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
@@ -24,11 +27,16 @@ func openParquet(content *io.SectionReader) (*Table, error) {
 	return &Table{ClassNames: footer.ClassNames, Rows: func(visit func(Row) error) error {
 		buffers := bufpool.New(16 << 20)
 		defer buffers.Close()
-		return footer.Select(0, footer.Rows, nil, nil).Read(content, buffers, visit)
+		return footer.Select(0, footer.Rows, nil, nil).Read(content, buffers, func(row Row) error {
+			for i := range row.Cells {
+				row.Cells[i].JSON = strings.Clone(row.Cells[i].JSON)
+			}
+			return visit(row)
+		})
 	}}, nil
 }
 
-// Read visits the selected rows. It reads each byte of Ranges once at most.
+// Read visits the selected rows, whose texts too are valid only until visit returns. It reads each byte of Ranges once at most.
 func (s Selection) Read(content io.ReaderAt, buffers Buffers, visit func(Row) error) error {
 	const headerBytes = 4 << 10
 	readers := make([]*leafReader, len(s.leaves))
@@ -43,7 +51,7 @@ func (s Selection) Read(content io.ReaderAt, buffers Buffers, visit func(Row) er
 				return err
 			}
 		}
-		row.Cells = row.Cells[:0]
+		row.Cells, scratch = row.Cells[:0], scratch[:0]
 		s.root.eachChild(values, func(column *node, values leaves) { row.Cells = append(row.Cells, column.cell(values, &scratch)) })
 		return nil
 	}
@@ -105,8 +113,9 @@ func (n *node) cell(values leaves, scratch *[]byte) Cell {
 	cell := Cell{Column: n.name, JSON: "null", MayHoldFile: n.mayHoldFile()}
 	take := func(n *node, values leaves) {
 		if !n.isBinary {
-			*scratch = n.appendField((*scratch)[:0], values)
-			cell.JSON = string(*scratch)
+			start := len(*scratch)
+			*scratch = n.appendField(*scratch, values)
+			cell.JSON = borrow((*scratch)[start:])
 		} else if !n.isAbsent(values) {
 			if cell.File = values[0][0].ByteArray(); cell.File == nil {
 				cell.File = []byte{}
@@ -177,7 +186,7 @@ func (n *node) appendValue(out []byte, values leaves) []byte {
 	}
 	separator := byte('{')
 	n.eachChild(values, func(child *node, values leaves) {
-		out = child.appendField(append(appendString(append(out, separator), child.name), ':'), values)
+		out = child.appendField(append(text.AppendQuoted(append(out, separator), child.name), ':'), values)
 		separator = ','
 	})
 	return append(out, '}')

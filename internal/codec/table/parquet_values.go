@@ -10,7 +10,8 @@ import (
 	"strconv"
 	"time"
 	"unicode/utf8"
-	"unsafe"
+
+	"github.com/shardctl/shardctl/internal/codec/text"
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
@@ -22,24 +23,24 @@ func appendScalar(out []byte, v parquet.Value, logical any) []byte {
 	const clock = "15:04:05.999999999"
 	switch logical := logical.(type) {
 	case *format.StringType, *format.EnumType, *format.JsonType:
-		text := v.ByteArray()
-		if !utf8.Valid(text) {
-			text = bytes.ToValidUTF8(text, []byte("\ufffd"))
+		content := v.ByteArray()
+		if !utf8.Valid(content) {
+			content = bytes.ToValidUTF8(content, []byte("\ufffd"))
 		}
-		return appendString(out, unsafe.String(unsafe.SliceData(text), len(text)))
+		return text.AppendQuoted(out, borrow(content))
 	case *format.UUIDType:
 		b := v.ByteArray()
 		return fmt.Appendf(out, `"%x-%x-%x-%x-%x"`, b[:4], b[4:6], b[6:8], b[8:10], b[10:])
 	case *format.DateType:
-		return appendString(out, time.Unix(integer(v)*24*60*60, 0).UTC().Format(time.DateOnly))
+		return text.AppendQuoted(out, time.Unix(integer(v)*24*60*60, 0).UTC().Format(time.DateOnly))
 	case *format.TimeType:
-		return appendString(out, moment(integer(v), logical.Unit).Format(clock))
+		return text.AppendQuoted(out, moment(integer(v), logical.Unit).Format(clock))
 	case *format.TimestampType:
 		layout := time.DateOnly + "T" + clock
 		if logical.IsAdjustedToUTC {
 			layout += "Z07:00"
 		}
-		return appendString(out, moment(integer(v), logical.Unit).Format(layout))
+		return text.AppendQuoted(out, moment(integer(v), logical.Unit).Format(layout))
 	case *format.DecimalType:
 		return appendDecimal(out, v, int(logical.Scale))
 	case *format.Float16Type:
@@ -59,13 +60,13 @@ func appendScalar(out []byte, v parquet.Value, logical any) []byte {
 	case parquet.Int96: // Spark's timestamps: nanoseconds, and a Julian day
 		const daysTo1970 = 2440588
 		t := v.Int96()
-		return appendString(out, time.Unix((int64(t[2])-daysTo1970)*24*60*60, int64(t[1])<<32|int64(t[0])).UTC().Format(time.DateOnly+"T"+clock))
+		return text.AppendQuoted(out, time.Unix((int64(t[2])-daysTo1970)*24*60*60, int64(t[1])<<32|int64(t[0])).UTC().Format(time.DateOnly+"T"+clock))
 	case parquet.Float:
 		return appendFloat(out, float64(v.Float()), 32)
 	case parquet.Double:
 		return appendFloat(out, v.Double(), 64)
 	}
-	return appendString(out, base64.StdEncoding.EncodeToString(v.ByteArray()))
+	return text.AppendQuoted(out, base64.StdEncoding.EncodeToString(v.ByteArray()))
 }
 
 func integer(v parquet.Value) int64 {

@@ -11,11 +11,12 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/shardctl/shardctl/internal/codec/text"
+
 	"github.com/tidwall/gjson"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
-	"github.com/shardctl/shardctl/internal/codec/text"
 )
 
 // Table is an open file.
@@ -138,7 +139,7 @@ func (r Row) AppendJSON(out []byte, isKept func(cell int) bool) []byte {
 		if len(out) > start {
 			out = append(out, ',')
 		}
-		out = append(append(appendString(out, cell.Column), ':'), cell.JSON...)
+		out = append(append(text.AppendQuoted(out, cell.Column), ':'), cell.JSON...)
 	}
 	return append(out, '}')
 }

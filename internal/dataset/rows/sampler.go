@@ -97,7 +97,7 @@ func (s *Sampler) Select(footer *table.Footer, from, to int64) table.Selection {
 // Sample returns the sample of a row, counted from 0. Its fields are in order of name, and valid until the next call and as
 // long as the row. An error is this sample's alone.
 func (s *Sampler) Sample(row table.Row, number int64) (sample tarshard.Sample, err error) {
-	if sample.Key = OwnKey(row); sample.Key == "" {
+	if sample.Key = strings.Clone(OwnKey(row)); sample.Key == "" {
 		sample.Key = NumberedKey(s.stem, number)
 	}
 	if err := s.fill(row); err != nil {
@@ -113,9 +113,7 @@ func (s *Sampler) SampleOfLine(line table.Line, number int64) (tarshard.Sample, 
 	if err := s.row.ParseLine(line); err != nil {
 		return tarshard.Sample{Key: NumberedKey(s.stem, number)}, err
 	}
-	sample, err := s.Sample(s.row, number)
-	sample.Key = strings.Clone(sample.Key) // its own may point into the line
-	return sample, err
+	return s.Sample(s.row, number)
 }
 
 func (s *Sampler) fill(row table.Row) error {

@@ -5,7 +5,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
+	"strings"
 	"sync/atomic"
+
+	"github.com/tinylib/msgp/msgp"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -29,8 +32,8 @@ type Output struct {
 	FilterSeesClass bool
 	// HidesJSON says that the field json was not asked for, and is only fetched for a packed sequence's length.
 	HidesJSON bool
-	// LeavesJSON gives plain JSON as a fields.JSONText, for a caller who parses it.
-	LeavesJSON bool
+	// RepacksJSON gives JSON as MessagePack, for a caller who makes its own objects of that.
+	RepacksJSON bool
 }
 
 // Cost implements output.Output. The values are accounted for as they are made.
@@ -77,9 +80,9 @@ func (o *Output) parse(w *output.Worker, b *output.Batch, row int, withClass boo
 			b.Set(row, name, value, stacks && (isAskedFor || !o.KeepsApart))
 		}
 		var err error
-		if o.LeavesJSON && !isAskedFor && field.Name == "json" && fields.IsPlainJSON(field.Data) {
-			err = reserve(int64(len(field.Data)))
-			set(field.Name, fields.JSONText{Text: bytes.Clone(field.Data)}, false)
+		if packed, isPacked := o.repack(field, isAskedFor); isPacked {
+			err = reserve(int64(cap(packed)))
+			set(field.Name, packed, false)
 		} else {
 			err = o.Decoders.Parse(field.Name, field.Data, b.Items[row].Seed, reserve, set)
 		}
@@ -92,6 +95,13 @@ func (o *Output) parse(w *output.Worker, b *output.Batch, row int, withClass boo
 		}
 	}
 	return nil
+}
+
+func (o *Output) repack(field tarshard.Field, hasDecoder bool) (msgp.Raw, bool) {
+	if !o.RepacksJSON || hasDecoder || !strings.HasSuffix("."+field.Name, ".json") {
+		return nil, false
+	}
+	return fields.RepackJSON(field.Data)
 }
 
 // stuffing counts the zeros that "pack --sequence-length" filled its last sequence up with. The field json of such a
