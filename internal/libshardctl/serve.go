@@ -41,7 +41,6 @@ type request struct {
 	State       json.RawMessage
 	Environment map[string]string
 	Epoch       int
-	Key         string
 }
 
 // object is a reader or a writer. Its lock keeps a request from overtaking an interrupted one.
@@ -49,7 +48,7 @@ type object struct {
 	sync.Mutex
 	loader      *loader
 	workers     atomic.Pointer[workerPool]
-	writer      *writer.Writer
+	writer      *groupWriter
 	computation computation
 	writing     context.Context
 	stopWriting context.CancelFunc
@@ -108,7 +107,7 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 		}
 		o.computation.close()
 		if o.writer != nil {
-			o.writer.Abort()
+			o.writer.abort(o.stopWriting)
 		}
 		if o.loader != nil {
 			return nil, o.loader.close()
@@ -178,14 +177,24 @@ func (o *object) write(ctx context.Context, req *request, payload []byte) (_ any
 		return o.computation.serve(o.writing, req, payload)
 	case "create":
 		req.Writer.Logger = logger
-		o.writer, err = writer.Create(o.writing, req.Location, req.Writer)
+		created, err := writer.Create(o.writing, req.Location, req.Writer)
+		if err == nil {
+			o.writer = &groupWriter{Writer: created, isAppending: req.Writer.Append && !req.Writer.RepeatKeys}
+		}
 		return nil, err
 	case "commit":
-		return o.writer.Close()
+		return o.writer.commit()
 	}
-	fields, err := new(wire).unpack(payload)
-	if err != nil {
-		return nil, err
+	return nil, o.writer.write(payload)
+}
+
+// tryWrite is the request write, for a sample that needs no waiting and has no fault.
+func tryWrite(id int64, payload []byte) bool {
+	found, isOpen := objects.Load(id)
+	if !isOpen || !found.(*object).TryLock() {
+		return false
 	}
-	return nil, o.writer.Write(sampleOf(req.Key, fields.([]any)))
+	o := found.(*object)
+	defer o.Unlock()
+	return o.writing.Err() == nil && o.writer.tryAdd(payload)
 }

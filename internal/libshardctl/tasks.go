@@ -120,6 +120,19 @@ func shardctlEnd(handle C.uintptr_t) {
 	cgo.Handle(handle).Delete()
 }
 
+// shardctlTryWrite spares most samples the cost of a task. It returns 0 if it has done nothing.
+//
+//export shardctlTryWrite
+func shardctlTryWrite(id C.int64_t, data unsafe.Pointer, size C.size_t) (isDone C.int) {
+	_ = routine.Recover(func() error { // the task meets a failure again
+		if tryWrite(int64(id), unsafe.Slice((*byte)(data), size)) {
+			isDone = 1
+		}
+		return nil
+	})
+	return isDone
+}
+
 // shardctlHandOver makes a CUDA stream wait for a lent tensor. It returns nil, or an error for shardctlFree.
 //
 //export shardctlHandOver

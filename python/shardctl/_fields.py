@@ -36,7 +36,7 @@ def encode(field: str, value: Any) -> bytes:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if extension == "json":
-        return json.dumps(value, ensure_ascii=False, default=_plain).encode()
+        return _encode_json(value).encode()
     if extension in _INTEGER and hasattr(value, "__index__"):
         return str(value.__index__()).encode()
     if extension == "npy" and (hasattr(value, "__array__") or isinstance(value, int | float)):
@@ -78,3 +78,6 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"a {type(value).__name__} cannot be JSON")
+
+
+_encode_json = json.JSONEncoder(ensure_ascii=False, default=_plain).encode

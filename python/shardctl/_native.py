@@ -104,6 +104,7 @@ def library() -> ctypes.CDLL:
         for name, result, arguments in [
             ("shardctlStart", ctypes.c_size_t, [ctypes.c_char_p, ctypes.c_char_p, ctypes.c_size_t]),
             ("shardctlWait", ctypes.c_void_p, [ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]),
+            ("shardctlTryWrite", ctypes.c_int, [ctypes.c_int64, ctypes.c_char_p, ctypes.c_size_t]),
             ("shardctlEnd", None, [ctypes.c_size_t]),
             ("shardctlHandOver", ctypes.c_void_p, [ctypes.c_void_p, ctypes.c_size_t]),
             ("shardctlFree", None, [ctypes.c_void_p]),
@@ -159,6 +160,11 @@ def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
                 return reply["result"]
     finally:
         go.shardctlEnd(task)
+
+
+def write(id: int, sample: bytes) -> None:
+    if not library().shardctlTryWrite(id, sample, len(sample)):
+        call("write", id, sample)
 
 
 def cores() -> int:

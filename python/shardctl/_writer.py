@@ -6,7 +6,9 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from . import _fields, _native, _options, _wire
+import msgpack
+
+from . import _fields, _native, _options
 from ._options import Location, Size
 
 
@@ -51,7 +53,7 @@ class Writer:
     ) -> None:
         options = _options.for_go({name: value for name, value in locals().items() if name not in ("self", "dest")})
         self._id, self._count = _native.new_id(), 0
-        self._appends = append
+        self._appends, self._pack = append, msgpack.Packer().pack
         try:
             _native.call("create", self._id, location=os.fspath(dest), writer=options)
         except BaseException:
@@ -66,7 +68,7 @@ class Writer:
         if self._appends and "__key__" not in sample:
             raise ValueError('a sample needs a "__key__" when appending, as its number would repeat an earlier key')
         key = str(sample.get("__key__", f"{self._count:09d}"))
-        _native.call("write", self._id, _wire.pack(_fields.encode_all(key, sample)), key=key)
+        _native.write(self._id, self._pack([key, *_fields.encode_all(key, sample)]))
         self._count += 1
 
     def close(self) -> None:

@@ -172,8 +172,8 @@ func compact(value gjson.Result) (string, error) {
 	if value.Type != gjson.JSON && !hasNeedlessEscape(value) {
 		return value.Raw, nil
 	}
-	text, err := appendCompact(nil, value, 0)
-	return string(text), err
+	compacted, err := appendCompact(make([]byte, 0, len(value.Raw)), value, 0)
+	return borrow(compacted), err
 }
 
 // hasNeedlessEscape is false for half a surrogate pair, which UTF-8 cannot hold.

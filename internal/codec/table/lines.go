@@ -79,11 +79,30 @@ func (r *Row) ParseLine(line Line) error {
 }
 
 func (r *Row) parseLine(number int, line string) error {
+	if r.Place = (Place{"line", number}); r.members == nil {
+		r.members = new(text.Members)
+	}
+	if members, isPlain := r.members.Of(line); isPlain {
+		return r.setCells(members)
+	}
 	value, fault := parse(line)
-	if r.Place = (Place{"line", number}); fault != nil {
+	if fault != nil {
 		return fmt.Errorf("%v is not JSON: %w", r.Place, fault)
 	}
 	return visitObject(r, nil, value, func(Row) error { return nil })
+}
+
+// setCells is visitObject without a second look at long texts.
+func (r *Row) setCells(members []text.Member) (err error) {
+	r.Cells = r.Cells[:0]
+	for _, member := range members {
+		cell := Cell{Column: member.Name}
+		if cell.JSON, err = compact(member.Value()); err != nil {
+			return fmt.Errorf("%v: %w", r.Place, err)
+		}
+		r.Cells = append(r.Cells, cell)
+	}
+	return nil
 }
 
 func (f *textFile) jsonLines(visit func(Row) error) error {

@@ -59,6 +59,8 @@ type Row struct {
 	Cells []Cell
 	// Stray says why a line of a CSV file looks like a note or a sum. It is empty for a row of data.
 	Stray string
+
+	members *text.Members // for parsing the next line
 }
 
 // Place tells a person where a row is.

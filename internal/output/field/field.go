@@ -11,6 +11,7 @@ import (
 	"github.com/tinylib/msgp/msgp"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/tarshard"
@@ -98,10 +99,10 @@ func (o *Output) parse(w *output.Worker, b *output.Batch, row int, withClass boo
 }
 
 func (o *Output) repack(field tarshard.Field, hasDecoder bool) (msgp.Raw, bool) {
-	if !o.RepacksJSON || hasDecoder || !strings.HasSuffix("."+field.Name, ".json") {
+	if !o.RepacksJSON || hasDecoder || len(field.Data) > fields.MaxDocument || !strings.HasSuffix("."+field.Name, ".json") {
 		return nil, false
 	}
-	return fields.RepackJSON(field.Data)
+	return text.RepackJSON(field.Data)
 }
 
 // stuffing counts the zeros that "pack --sequence-length" filled its last sequence up with. The field json of such a

@@ -3,10 +3,13 @@ package measure
 
 import (
 	"bytes"
+	"iter"
 	"math"
 	"strconv"
 	"strings"
 	"unsafe"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/fields"
@@ -22,9 +25,10 @@ const maxJSONBytes = 8 << 20
 // Builder measures one shard's samples. For each, call Field with every field and then EndSample. The zero value is ready.
 type Builder struct {
 	columns.Table
-	fields map[string]*field
-	keys   *columns.Column
-	plain  [len(dimensions)]plainColumn
+	fields  map[string]*field
+	keys    *columns.Column
+	members text.Members
+	plain   [len(dimensions)]plainColumn
 }
 
 // dimensions are what pictures, sounds, videos and arrays are measured in.
@@ -197,26 +201,41 @@ func (b *Builder) jsonMembers(f *field, data []byte) {
 	if f.members == nil {
 		f.members = map[columns.ID]*columns.Column{}
 	}
-	object, isJSON := text.ParseJSON(unsafe.String(&data[0], len(data))) // what is kept is cloned below
-	if !isJSON {
-		return
-	}
-	for name, member := range object.ForEach {
+	for name, member := range b.membersOf(data) {
 		value, isValue := columns.ValueOf(member)
 		if !isValue {
 			continue
 		}
 		kind := value.Kind
-		column, isKnown := f.members[columns.ID{Name: name.Str, Kind: kind}]
+		column, isKnown := f.members[columns.ID{Name: name, Kind: kind}]
 		if !isKnown {
 			if len(b.Columns) >= columns.MaxColumns*3/4 { // the rest is for the other fields
 				b.IsTruncated = true
 				continue
 			}
-			column = b.Column(columns.ID{Name: strings.TrimSuffix(f.name, ".gz") + "." + name.Str, Kind: kind})
-			f.members[columns.ID{Name: strings.Clone(name.Str), Kind: kind}] = column
+			column = b.Column(columns.ID{Name: strings.TrimSuffix(f.name, ".gz") + "." + name, Kind: kind})
+			f.members[columns.ID{Name: strings.Clone(name), Kind: kind}] = column
 		}
 		column.SetMeasured(b.Samples, value)
+	}
+}
+
+// membersOf yields nothing unless the object is JSON. Its texts are valid only for the time being.
+func (b *Builder) membersOf(object []byte) iter.Seq2[string, gjson.Result] {
+	return func(yield func(string, gjson.Result) bool) {
+		borrowed := unsafe.String(&object[0], len(object))
+		members, isPlain := b.members.Of(borrowed)
+		for i := 0; isPlain && i < len(members); i++ {
+			if !yield(members[i].Name, members[i].Value()) {
+				return
+			}
+		}
+		if isPlain {
+			return
+		}
+		if parsed, isJSON := text.ParseJSON(borrowed); isJSON {
+			parsed.ForEach(func(name, value gjson.Result) bool { return yield(name.Str, value) })
+		}
 	}
 }
 

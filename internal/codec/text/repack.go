@@ -1,23 +1,25 @@
-package fields
+package text
 
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 	"unsafe"
 
+	"github.com/tidwall/gjson"
 	"github.com/tinylib/msgp/msgp"
-
-	"github.com/shardctl/shardctl/internal/codec/text"
 )
 
+const mostRepackedDepth = 100
+
 // RepackJSON turns an object or a list into the MessagePack of what Python's json module makes of it, which Python reads
-// several times faster. It checks the text in the same pass. ok is false for faults and rare forms, which Decode judges.
+// several times faster. It checks the text in the same pass. ok is false for faults and rare forms, which a full parser must judge.
 func RepackJSON(data []byte) (packed msgp.Raw, ok bool) {
-	if len(data) == 0 || len(data) > MaxDocument || (data[0] != '{' && data[0] != '[') || !utf8.Valid(data) {
+	if len(data) == 0 || (data[0] != '{' && data[0] != '[') || !utf8.Valid(data) {
 		return nil, false
 	}
 	r := repacker{rest: unsafe.String(&data[0], len(data)), out: make([]byte, 0, len(data)+len(data)/8+32)}
@@ -25,9 +27,57 @@ func RepackJSON(data []byte) (packed msgp.Raw, ok bool) {
 	return r.out, ok
 }
 
+// Member is one of a JSON object's. Raw is its value as it is written, and Text the content of one that is a string.
+type Member struct{ Name, Raw, Text string }
+
+// Value is the member's as gjson would give it, without a second pass over a string.
+func (m Member) Value() gjson.Result {
+	if m.Raw[0] == '"' {
+		return gjson.Result{Type: gjson.String, Raw: m.Raw, Str: m.Text}
+	}
+	return gjson.Parse(m.Raw)
+}
+
+// Members splits JSON objects, and reuses its memory for each.
+type Members struct {
+	scratch []byte
+	list    []Member
+}
+
+// Of returns members that are valid until the next call. Raw and a Name without escapes point into the object, which must
+// be UTF-8. ok is as for RepackJSON, and also false where there is a NaN or an Infinity.
+func (m *Members) Of(object string) (_ []Member, ok bool) {
+	r := repacker{rest: object, out: slices.Grow(m.scratch[:0], len(object)+2*wordBytes)}
+	defer func() { m.scratch = r.out }()
+	// next reads a value, and returns it as it is written and, if it is a string, its content.
+	next := func() (raw, content string) {
+		isString, before, start := r.peek() == '"', r.rest, len(r.out)
+		if ok = ok && r.value(1); ok && isString {
+			content = unsafe.String(unsafe.SliceData(r.out[start+stringHeaderBytes:]), len(r.out)-start-stringHeaderBytes)
+		}
+		return before[:len(before)-len(r.rest)], content
+	}
+	for m.list, ok = m.list[:0], r.take('{'); ok && !r.take('}'); {
+		ok = (len(m.list) == 0 || r.take(',')) && r.peek() == '"'
+		quoted, name := next()
+		if ok = ok && r.take(':'); ok && len(quoted) == len(name)+2 {
+			name = quoted[1 : len(quoted)-1]
+		} else {
+			name = strings.Clone(name)
+		}
+		raw, content := next()
+		m.list = append(m.list, Member{name, raw, content})
+	}
+	return m.list, ok && !r.hasNonFinite && r.peek() == 0 && r.rest == ""
+}
+
+// stringHeaderBytes precede the content of each repacked string.
+const stringHeaderBytes = 5
+
 type repacker struct {
-	rest string
-	out  []byte
+	rest         string
+	out          []byte
+	hasNonFinite bool
 }
 
 // peek passes over space, and returns the next byte or 0.
@@ -64,13 +114,13 @@ func (r *repacker) value(depth int) bool {
 	case first == '-' || isDigit(first):
 		return r.number()
 	case first == '{':
-		return depth < MaxDepth/2 && r.members(map32, '}', depth)
+		return depth < mostRepackedDepth && r.members(map32, '}', depth)
 	case first == '[':
-		return depth < MaxDepth/2 && r.members(array32, ']', depth)
+		return depth < mostRepackedDepth && r.members(array32, ']', depth)
 	}
 	for _, word := range jsonWords {
 		if rest, isWord := strings.CutPrefix(r.rest, word.text); isWord {
-			r.rest, r.out = rest, append(r.out, word.packed...)
+			r.rest, r.out, r.hasNonFinite = rest, append(r.out, word.packed...), r.hasNonFinite || len(word.packed) > 1
 			return true
 		}
 	}
@@ -104,7 +154,7 @@ func (r *repacker) string() bool {
 	const str32 = 0xdb
 	countAt := r.begin(str32)
 	for {
-		if r.out, r.rest = text.AppendUnquoted(r.out, r.rest); strings.HasPrefix(r.rest, `"`) {
+		if r.out, r.rest = AppendUnquoted(r.out, r.rest); strings.HasPrefix(r.rest, `"`) {
 			binary.BigEndian.PutUint32(r.out[countAt:], uint32(len(r.out)-countAt-4))
 			r.rest = r.rest[1:]
 			return true

@@ -1,4 +1,4 @@
-package fields
+package text
 
 import (
 	"bytes"
@@ -13,11 +13,11 @@ import (
 )
 
 var repacked = []string{
-	`{}`, `[ ]`, "[1]\r\n", `{"a": {"b": [null, true, false]}, "a2": ""}`, `["é\n\"\\\/\u00e9\ud83d\ude00\u0000", "a long text without any escape in it"]`,
+	`{}`, `[ ]`, "[1]\r\n", `{"\u0061\n": "b\t" , "c":1}`, `{"a": {"b": [null, true, false]}, "a2": ""}`, `["é\n\"\\\/\u00e9\ud83d\ude00\u0000", "a long text without any escape in it"]`,
 	`[0, -0, -0.0, 0.1, -123.456, 1e3, 1E-400, 0.30000000000000004, 123456789012345.6, 9007199254740993, -9223372036854775808, 18446744073709551615]`,
 }
 
-func TestRepackLeavesFaultsAndRareFormsToDecode(t *testing.T) {
+func TestRepackLeavesFaultsAndRareFormsToAParser(t *testing.T) {
 	for _, text := range repacked {
 		_, ok := RepackJSON([]byte(text))
 		check.True(t, ok, "%s was not repacked", text)
@@ -27,7 +27,8 @@ func TestRepackLeavesFaultsAndRareFormsToDecode(t *testing.T) {
 		`["\ud83d"]`, "[\"\xff\"]", `[18446744073709551616]`, strings.Repeat("[", 600) + strings.Repeat("]", 600),
 	} {
 		_, ok := RepackJSON([]byte(text))
-		check.True(t, !ok, "%.40q was repacked", text)
+		_, hasMembers := new(Members).Of(text)
+		check.True(t, !ok && !hasMembers, "%.40q was taken", text)
 	}
 }
 
@@ -66,11 +67,32 @@ func FuzzRepackAgreesWithEncodingJSON(f *testing.F) {
 		if !ok || bytes.Contains(data, []byte("NaN")) || bytes.Contains(data, []byte("Infinity")) {
 			return
 		}
-		want, err := strictJSON(data)
-		check.NoError(t, err)
+		var want any
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.UseNumber()
+		check.NoError(t, decoder.Decode(&want))
+		check.True(t, json.Valid(data), "it is not JSON")
+		checkMembers(t, data)
 		got, rest, err := msgp.ReadIntfBytes(packed)
 		check.NoError(t, err)
 		check.Equal(t, len(rest), 0)
 		check.Equal(t, withExactNumbers(got), withExactNumbers(want))
 	})
+}
+
+func checkMembers(t *testing.T, data []byte) {
+	members, ok := new(Members).Of(string(data))
+	check.Equal(t, ok, data[0] == '{')
+	want, got := map[string]json.RawMessage{}, map[string]json.RawMessage{}
+	if !ok {
+		return
+	}
+	check.NoError(t, json.Unmarshal(data, &want))
+	for _, member := range members {
+		var content string
+		_ = json.Unmarshal([]byte(member.Raw), &content) // it stays empty for other values
+		check.Equal(t, member.Text, content)
+		got[member.Name] = json.RawMessage(member.Raw)
+	}
+	check.Equal(t, got, want)
 }
