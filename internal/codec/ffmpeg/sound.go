@@ -192,7 +192,11 @@ func (s *Sound) copySamples(dst []float32, from int) error {
 		case 2:
 			spread[int32](out, step, plane, from, 0, 1.0/(1<<31))
 		case 3:
-			spread[float32](out, step, plane, from, 0, 1)
+			if step == 1 {
+				copy(out, unsafe.Slice((*float32)(plane), from+len(out))[from:])
+			} else {
+				spread[float32](out, step, plane, from, 0, 1)
+			}
 		default:
 			spread[float64](out, step, plane, from, 0, 1)
 		}

@@ -139,7 +139,7 @@ func (s *Sound) decode(dst []float32, first int64, channels int) error {
 		if err != nil {
 			return err
 		}
-		if s.mayHoldNaN && slices.ContainsFunc(block, func(value float32) bool { return value*0 != 0 }) {
+		if s.mayHoldNaN && !areFinite(block) {
 			return errors.New("some of its samples are NaN or infinite")
 		}
 		if channels < s.Channels {
@@ -147,6 +147,18 @@ func (s *Sound) decode(dst []float32, first int64, channels int) error {
 		}
 	}
 	return nil
+}
+
+// areFinite sums four at a time. Any finite value times 0 is 0.
+func areFinite(values []float32) bool {
+	var a, b, c, d float32
+	for ; len(values) >= 4; values = values[4:] {
+		a, b, c, d = a+values[0]*0, b+values[1]*0, c+values[2]*0, d+values[3]*0
+	}
+	for _, value := range values {
+		a += value * 0
+	}
+	return a+b+c+d == 0
 }
 
 // average mixes the channels down.

@@ -61,8 +61,17 @@ var converters = map[[2]int]func(dst []float32, src []byte){
 		}
 	},
 	{container.WAVIntegers, 2}: func(dst []float32, src []byte) {
+		// The last bit of the float 384 is worth 2^-15, so an addition of integers converts, three times as fast.
+		const offset, offsetBits = 384, 0x43c00000
+		convert := func(sample uint64) float32 {
+			return math.Float32frombits(uint32(offsetBits+int32(int16(sample)))) - offset
+		}
+		for ; len(dst) >= 4 && len(src) >= 8; dst, src = dst[4:], src[8:] {
+			four := le.Uint64(src)
+			dst[0], dst[1], dst[2], dst[3] = convert(four), convert(four>>16), convert(four>>32), convert(four>>48)
+		}
 		for i := range dst {
-			dst[i] = float32(int16(le.Uint16(src[2*i:2*i+2]))) / (1 << 15)
+			dst[i] = convert(uint64(le.Uint16(src[2*i:])))
 		}
 	},
 	{container.WAVIntegers, 3}: func(dst []float32, src []byte) {
