@@ -73,6 +73,50 @@ func TestBatchesAreTheSameWithTheDecodedCacheOffColdOrWarm(t *testing.T) {
 	}
 }
 
+func TestRandomCropsAreTheSameFromWholePictures(t *testing.T) {
+	files := photoFiles(24)
+	for i := range 12 { // large enough for each reduction
+		files[fmt.Sprintf("%05d.jpg", i)] = pictures.JPEG(i, 301+40*i, 203+31*i)
+	}
+	files["00003.jpg"] = files["00003.jpg"][:len(files["00003.jpg"])*2/3] // which only some crops notice
+	indexed, _ := files.Pack(t, "", writer.Options{})
+	foreign, _ := files.Pack(t, "", writer.Options{})
+	for _, source := range []string{indexed, withoutIndex(t, foreign)} {
+		cache := t.TempDir()
+		for _, opts := range []Options{
+			{Image: "random-resized-crop=16,flip"},
+			{Image: "grey,random-resized-crop=16", DecodedMemory: 16 << 20},
+			{Image: "grey,random-resized-crop=16"},
+			{Image: "flip"},
+			{Image: keptSteps, Views: []View{{Name: "local", Steps: []string{"random-resized-crop=8", "random-resized-crop=8"}}}},
+		} {
+			opts.SkipBad, opts.CacheDecoded, opts.CacheDir, opts.BatchSize = true, true, cache, 1
+			cached := open(t, source, opts)
+			opts.CacheDecoded, opts.DecodedMemory = false, 0
+			plain, hits := open(t, source, opts), int64(0)
+			for range 4 {
+				check.Equal(t, tensorsOf(t, cached), tensorsOf(t, plain))
+				hits += cached.Stats().DecodedHits
+			}
+			check.True(t, hits >= 10, "%d hits with %q", hits, opts.Image)
+		}
+	}
+}
+
+func TestADamagedRowOfAWholePictureIsMadeAgain(t *testing.T) {
+	source, _ := photoFiles(4).Pack(t, "", writer.Options{})
+	log, opts := &fixture.Log{}, Options{Image: "flip", BatchSize: 1, Epochs: 1}
+	want := tensorsOf(t, open(t, source, opts))
+	opts.CacheDecoded, opts.CacheDir, opts.Logger = true, t.TempDir(), log.Logger()
+	tensorsOf(t, open(t, source, opts))
+	paths, _ := keptEntries(t, opts.CacheDir)
+	fixture.FlipBit(t, paths[0], 500)
+	check.NoError(t, os.Truncate(paths[1], 600))
+	check.NoError(t, os.Rename(paths[2], paths[3]))
+	check.Equal(t, tensorsOf(t, open(t, source, opts)), want)
+	check.Equal(t, log.Count("is damaged"), 3)
+}
+
 func TestTheDecodedCacheIsNeverStale(t *testing.T) {
 	files, cache, source := photoFiles(12), t.TempDir(), t.TempDir()
 	read := func(steps string) (int64, *fixture.Log) {
@@ -124,7 +168,6 @@ func TestTheShardsGoFirstInASmallCache(t *testing.T) {
 func TestWhatCannotBeCachedIsRefused(t *testing.T) {
 	source, _ := photoFiles(2).Pack(t, "", writer.Options{})
 	for want, opts := range map[string]Options{
-		"resize":              {CacheDecoded: true, Image: "random-resized-crop=16,flip"},
 		"has nothing to keep": {CacheDecoded: true},
 		"needs a cache":       {CacheDecoded: true, Image: keptSteps, CacheDir: CacheOff},
 		"so add that":         {DecodedMemory: 1, Image: keptSteps},

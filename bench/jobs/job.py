@@ -17,7 +17,7 @@ Sample = dict[str, Any]
 class Job:
     folder: Path
     photos: Path  # shards with jpg and cls
-    warms_up = True  # or else the clock starts at the first count, and the second is all of the work
+    warms_up = True  # or else the clock starts at the first count, and stops at the last
 
     def prepare(self) -> None:
         """Writes the job's data to its folder."""

@@ -18,6 +18,7 @@ def cpu_seconds() -> float:
 
 
 def main(name: str, folder: str, photos: str, method: str, workers: str = "0", limit: str = "0") -> None:
+    sys.path.append(str(Path(__file__).parents[1] / "peers"))  # for its recipes
     module, kind = name.split(".")
     job = getattr(importlib.import_module(module), kind)(Path(folder), Path(photos))
     if method == "prepare":
@@ -32,7 +33,7 @@ def main(name: str, folder: str, photos: str, method: str, workers: str = "0", l
     began, cpu, loop_cpu, samples = time.perf_counter(), cpu_seconds(), time.thread_time(), 0
     for count in counts:
         samples += count
-        if time.perf_counter() - began >= float(limit):
+        if job.warms_up and time.perf_counter() - began >= float(limit):
             break
     times = {"seconds": time.perf_counter() - began, "loop_cpu_s": time.thread_time() - loop_cpu}
     print(json.dumps({"samples": samples, "cpu_s": cpu_seconds() - cpu, **times}), flush=True)

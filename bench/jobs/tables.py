@@ -4,10 +4,8 @@ import functools
 import io
 import itertools
 import re
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import datasets
@@ -17,7 +15,6 @@ from PIL import Image
 
 import shardctl
 
-sys.path.append(str(Path(__file__).parents[1] / "peers"))
 FILES = 8
 
 

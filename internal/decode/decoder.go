@@ -159,18 +159,20 @@ func (d *Decoder) keptFor(view int, cache Cache) *keptResult {
 }
 
 func (d *Decoder) decodePictures(group []int, rows []Row, header picture.Header, cache Cache) error {
-	s, data := d.views.steps[group[0]], rows[group[0]].Picture.Data
+	s, file := d.views.steps[group[0]], rows[group[0]].Picture
 	d.forgetSample()
+	var ofWhole Cache
 	keepsAny := false
 	for _, view := range group {
 		if kept := d.keptFor(view, cache); kept == nil {
+			ofWhole = cache
 			d.addWholeView(view, rows[view].Pixels)
 		} else if kept.pixels == nil {
 			keepsAny = true
 			d.findKept(kept, view, rows[view].Picture, cache)
 		}
 	}
-	err := d.runJobs(data, header, s.colors())
+	err := d.runJobs(file, header, s.colors(), ofWhole)
 	if err != nil && keepsAny {
 		// A kept result reads more of the file than a crop of it needs. Damage there must not fail a sample that passes
 		// without a cache.
@@ -178,7 +180,7 @@ func (d *Decoder) decodePictures(group []int, rows []Row, header picture.Header,
 		for _, view := range group {
 			d.addWholeView(view, rows[view].Pixels)
 		}
-		return d.runJobs(data, header, s.colors())
+		return d.runJobs(file, header, s.colors(), nil)
 	}
 	for _, view := range group {
 		if kept := d.keptFor(view, cache); kept != nil {
@@ -190,7 +192,7 @@ func (d *Decoder) decodePictures(group []int, rows []Row, header picture.Header,
 }
 
 func (d *Decoder) planPictures(group []int, rows []Row, header picture.Header, cache Cache) error {
-	s, data := d.views.steps[group[0]], rows[group[0]].Picture.Data
+	s, file := d.views.steps[group[0]], rows[group[0]].Picture
 	isKept := func(view int) bool { return cache != nil && d.views.keptOf[view] >= 0 }
 	d.forgetSample()
 	for _, view := range group {
@@ -203,7 +205,7 @@ func (d *Decoder) planPictures(group []int, rows []Row, header picture.Header, c
 			d.findKept(kept, view, rows[view].Picture, cache)
 		}
 	}
-	if d.runJobs(data, header, s.colors()) != nil {
+	if d.runJobs(file, header, s.colors(), nil) != nil {
 		return ErrNeedsHost // where a crop may yet miss the damage
 	}
 	for _, view := range group {
@@ -213,7 +215,7 @@ func (d *Decoder) planPictures(group []int, rows []Row, header picture.Header, c
 			plan.Pixels, plan.Shape = d.keptFor(view, cache).pixels, drawn.keptShape()
 			j.plan(nil, Origin{Shape: picture.Shape(plan.Shape)}, drawn.Ops[drawn.fixed:drawn.end], 0)
 		} else {
-			plan.JPEG, plan.Shape = data, Shape(header.Shape)
+			plan.JPEG, plan.Shape = file.Data, Shape(header.Shape)
 			j.plan(nil, header.Origin, drawn.Ops[:drawn.end], drawn.fixed)
 		}
 		plan.Stages, plan.IsTransposed = j.stages, j.isTransposed
@@ -283,7 +285,7 @@ func (d *Decoder) finish(view int, dst, kept []byte) {
 //
 // Only a job that begins with fixed steps insists on a scale of its own, and may so cost another decode. A cache can
 // stand in for those steps, so their pixels must not depend on the other views.
-func (d *Decoder) runJobs(data []byte, header picture.Header, colors picture.Colors) error {
+func (d *Decoder) runJobs(file File, header picture.Header, colors picture.Colors, cache Cache) error {
 	coarsest := d.files.MaxReduction(header)
 	shared := coarsest
 	for i := range d.jobs {
@@ -308,7 +310,11 @@ func (d *Decoder) runJobs(data []byte, header picture.Header, colors picture.Col
 		if area.Empty() {
 			continue
 		}
-		pixels, err := d.files.Decode(data, header, area, reduction, colors)
+		decodeArea := Whole.Decode
+		if cache != nil && reduction == shared {
+			decodeArea = cache.Area
+		}
+		pixels, err := decodeArea(Whole{file, header, colors, reduction, &d.files}, area)
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,9 @@ import (
 // Origin is a picture's size as it is stored, and how it is turned upright.
 type Origin = picture.Origin
 
+// Pixels is part of a decoded picture.
+type Pixels = picture.Pixels
+
 // CanAddRestartMarkers and AddRestartMarkers are package picture's.
 var (
 	CanAddRestartMarkers = picture.CanAddRestartMarkers

@@ -3,6 +3,7 @@ package decode
 import (
 	"cmp"
 	"fmt"
+	"image"
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/codec/picture"
@@ -54,6 +55,9 @@ func (v *Views) addKept(s *Steps) int {
 // Kept lists the different results that a Cache is asked for, each as the steps that give it. Their String and Identity
 // belong in its keys.
 func (v *Views) Kept() []*Steps { return v.kept }
+
+// KeepsWhole reports whether a view has no steps to keep, so that a Cache is asked for areas of its picture.
+func (v *Views) KeepsWhole() bool { return slices.Contains(v.keptOf, -1) }
 
 // KeptOf is the place in Kept of the result that a view begins with, or -1.
 func (v *Views) KeptOf(view int) int { return v.keptOf[view] }
@@ -114,6 +118,28 @@ type Cache interface {
 	Get(number int, file File, origin Origin, size int) (pixels []byte, isFound bool)
 	// Put hands back the room that Get gave, filled. It is not called for a picture that fails to decode.
 	Put(number int, pixels []byte)
+	// Area stands in for Whole.Decode, where a view has no steps to keep.
+	Area(whole Whole, area image.Rectangle) (picture.Pixels, error)
+}
+
+// Whole is a picture as it is stored, at 1/Reduction of its size.
+type Whole struct {
+	File
+	Header    picture.Header
+	Colors    picture.Colors
+	Reduction int
+
+	files *picture.Decoder
+}
+
+// Size is in reduced pixels.
+func (w Whole) Size() image.Point {
+	return image.Pt(w.Header.Width+w.Reduction-1, w.Header.Height+w.Reduction-1).Div(w.Reduction)
+}
+
+// Decode decodes at least an area. Its pixels are the same in any larger one, and valid until the next call.
+func (w Whole) Decode(area image.Rectangle) (picture.Pixels, error) {
+	return w.files.Decode(w.Data, w.Header, area, w.Reduction, w.Colors)
 }
 
 // File is a sample's field.

@@ -3,6 +3,7 @@ package decode
 import (
 	"bytes"
 	"hash/crc32"
+	"image"
 	"slices"
 	"strings"
 	"testing"
@@ -40,6 +41,10 @@ func (c *memoryCache) Get(number int, _ File, _ Origin, size int) ([]byte, bool)
 		entry = append(c.memory[number].last(size)[:0], entry...)
 	}
 	return entry, true
+}
+
+func (*memoryCache) Area(whole Whole, area image.Rectangle) (picture.Pixels, error) {
+	return whole.Decode(area)
 }
 
 func (c *memoryCache) Put(number int, pixels []byte) { c.entries[number] = slices.Clone(pixels) }

@@ -3,6 +3,7 @@ package gpudecode
 import (
 	"errors"
 	"fmt"
+	"image"
 	"log/slog"
 	"math"
 
@@ -43,6 +44,11 @@ func (EmptyCache) Get(_ int, _ decode.File, _ decode.Origin, size int) ([]byte, 
 
 // Put keeps nothing.
 func (EmptyCache) Put(int, []byte) {}
+
+// Area implements decode.Cache.
+func (EmptyCache) Area(whole decode.Whole, area image.Rectangle) (decode.Pixels, error) {
+	return whole.Decode(area)
+}
 
 // checkAgainstHost is there because few machines that test this code have a GPU, and libraries and drivers differ.
 func (r *Renderer) checkAgainstHost(device gpuupload.Device) error {

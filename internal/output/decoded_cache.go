@@ -148,6 +148,24 @@ func (e Entry) Peek(w *Worker, scratch *[]byte) (result []byte) {
 	return result
 }
 
+// GetRows is Get for some rows of a result that PutRows kept.
+func (e Entry) GetRows(w *Worker, rows decoded.Rows, from, to int, scratch *[]byte) []byte {
+	began := time.Now()
+	result := e.results.cache.GetRows(e.key(), rows, from, to, scratch)
+	w.Tally.Reading += time.Since(began)
+	w.Tally.Count(result)
+	if result != nil {
+		w.Tally.Bytes += int64(rows.Size() - len(result))
+	}
+	return result
+}
+
+// PutRows keeps rows that lie stride apart in data, and reports whether there was room.
+func (e Entry) PutRows(w *Worker, rows decoded.Rows, data []byte, stride int, scratch *[]byte) bool {
+	w.Tally.Bytes += int64(rows.Size())
+	return e.results.cache.PutRows(e.key(), rows, data, stride, scratch)
+}
+
 // Remove deletes a result that has a file of its own.
 func (e Entry) Remove() { e.results.cache.Remove(e.key()) }
 

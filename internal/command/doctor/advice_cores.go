@@ -60,46 +60,51 @@ func sideFor(text string) int {
 	return side
 }
 
-func cachedSteps(text string) (*decode.Steps, error) {
-	steps, err := decode.ParseSteps(text)
-	if err != nil {
-		return nil, err
-	}
-	return steps.Split()
-}
-
 // adviseDecodedCache tries the decoded cache.
 func (e *exam) adviseDecodedCache(ctx context.Context) error {
 	samples, _ := e.dataset.Totals()
 	if e.Reader.CacheDecoded || e.Reader.Image == "" || e.Reader.Mask != "" || !e.dataset.Indexed {
 		return nil
 	}
-	opts, words, caveat := e.decodingOptions(), []string{"--cache-decoded", "--cache", e.Fit.CacheDir}, ""
-	kept, err := cachedSteps(opts.Image)
-	if err != nil { // no step comes before the random ones
-		resize := fmt.Sprintf("resize=%d,", sideFor(opts.Image))
-		opts.Image, words, caveat = resize+opts.Image, append(words, "--image", resize+e.Reader.Image), " Crops are then taken from the smaller pictures."
-		if kept, err = cachedSteps(opts.Image); err != nil {
-			return nil
-		}
-	}
-	bytes := float64(kept.TypicalBytes()) * float64(samples) * float64(e.Ranks) / float64(e.Reader.WorldSize)
-	if bytes > float64(e.Fit.CacheRoom) {
-		return nil
-	}
-	rate, err := e.readDecodedCache(ctx, opts)
+	steps, err := decode.ParseSteps(e.decodingOptions().Image)
 	if err != nil {
 		return err
 	}
-	if bytes > float64(e.Fit.RAM) {
-		caveat += fmt.Sprintf(" The cache's disk must then read %s/s.", bytesText(float64(kept.TypicalBytes())*e.allowedRate(e.decodingAt(rate))))
+	var each float64
+	if kept, err := steps.Split(); err == nil {
+		each = float64(kept.TypicalBytes())
+	} else {
+		each = e.local.decodedBytes(steps)
+	}
+	bytes := each * float64(samples) * float64(e.Ranks) / float64(e.Reader.WorldSize)
+	if bytes > float64(e.Fit.CacheRoom) {
+		return nil
+	}
+	rate, err := e.readDecodedCache(ctx, e.decodingOptions())
+	if err != nil {
+		return err
 	}
 	text := "Keep the decoded pictures, which helps from the second epoch on."
 	if bytes > 0 {
 		text += fmt.Sprintf(" They take about %s.", bytesText(bytes))
 	}
-	e.addAdviceIfItHelps(text+caveat, e.Command("read", words...), e.decodingAt(rate))
+	if bytes > float64(e.Fit.RAM) {
+		text += fmt.Sprintf(" The cache's disk must then read %s/s.", bytesText(each*e.allowedRate(e.decodingAt(rate))))
+	}
+	e.addAdviceIfItHelps(text, e.Command("read", "--cache-decoded", "--cache", e.Fit.CacheDir), e.decodingAt(rate))
 	return nil
+}
+
+// decodedBytes is what a sample's pictures take at their full size, on average.
+func (s *localCopy) decodedBytes(steps *decode.Steps) (mean float64) {
+	for _, sample := range s.samples {
+		for _, field := range sample.Fields {
+			if origin, err := steps.OriginOf(field.Data); err == nil {
+				mean += float64(steps.Bytes(decode.Shape(origin.Shape))) / float64(len(s.samples))
+			}
+		}
+	}
+	return mean
 }
 
 // adviseShrinking tries storing smaller pictures, which spares the link and the disks as well as the cores.

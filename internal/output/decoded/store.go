@@ -108,9 +108,13 @@ func (s *Store) Get(key localcache.Key, scratch *[]byte) []byte {
 			err = catalog.ErrChecksum
 		}
 	}
-	s.log.Warn(fmt.Sprintf("decoded cache entry %s is damaged (%v), and is made again", file.Name(), err))
-	s.disk.Remove(key)
+	s.discard(key, file.Name(), err)
 	return nil
+}
+
+func (s *Store) discard(key localcache.Key, path string, damage error) {
+	s.log.Warn(fmt.Sprintf("decoded cache entry %s is damaged (%v), and is made again", path, damage))
+	s.disk.Remove(key)
 }
 
 const maxEntryBytes = 256 << 20
@@ -139,9 +143,13 @@ func (s *Store) Put(key localcache.Key, data []byte) bool {
 	if s.memory != nil {
 		return s.memory.put(key, data)
 	}
+	return s.write(key, binary.LittleEndian.AppendUint32(data, checksum(key, data)))
+}
+
+func (s *Store) write(key localcache.Key, entry []byte) bool {
 	// The cache warns of its other failures, and the caller has its result anyway.
 	reserve := max(0, s.reserve())
-	err := s.disk.Put(key, binary.LittleEndian.AppendUint32(data, checksum(key, data)), reserve)
+	err := s.disk.Put(key, entry, reserve)
 	if reserve > 0 && errors.Is(err, localcache.ErrFull) {
 		s.warning.Do(func() {
 			s.log.Warn(fmt.Sprintf("cache %s: %v for both the shards and what is decoded of them; the shards go first, and the rest is decoded again", s.disk.Dir(), err))

@@ -167,7 +167,7 @@ type worker struct {
 
 func (o *Output) workerOf(w *output.Worker) *worker {
 	return output.Local(w, o, func() *worker {
-		return &worker{decoder: o.views.NewDecoder(o.Log), rows: make([]decode.Row, len(o.steps)), cache: newSampleCache(w, o.cache)}
+		return &worker{decoder: o.views.NewDecoder(o.Log), rows: make([]decode.Row, len(o.steps)), cache: o.newSampleCache(w)}
 	})
 }
 
@@ -194,11 +194,8 @@ func (f *filler) decode(shared *output.Worker, row int) error {
 
 func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, uint64, decode.Cache) (string, error)) (err error) {
 	sample, item := &f.batch.Samples[row], f.batch.Items[row]
-	var cache decode.Cache
-	isRecalled := false
-	if f.cache != nil && !f.batch.IsStandIn() {
-		cache = &w.cache
-		w.cache.begin(item)
+	cache, isRecalled := w.cache.begin(f.batch, row), false
+	if cache != nil {
 		if isRecalled, err = f.recall(w, row); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package picture
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -29,11 +30,10 @@ func originOf(entry []byte) (origin decode.Origin) {
 
 // CanCache implements output.Cacher.
 func (o *Output) CanCache() (bool, error) {
-	if len(o.views.Kept()) > 0 {
-		return true, nil
+	if len(o.views.Kept()) == 0 && o.decodesOnGPU() {
+		return false, errors.New("--decode-on gpu decodes the files themselves, so only steps before the first random one are kept; put a resize first, as in resize=256,random-resized-crop=224,flip")
 	}
-	_, err := o.targets[0].steps[0].Split()
-	return false, err
+	return true, nil
 }
 
 // UseCache implements output.Cacher.
@@ -45,6 +45,9 @@ func (o *Output) UseCache(cache *output.DecodedCache) {
 }
 
 func (o *Output) openCache(cache *output.DecodedCache) {
+	if o.views.KeepsWhole() {
+		o.whole = &wholePictures{Results: cache.Open("whole pictures", decode.Identity())}
+	}
 	for _, kept := range o.views.Kept() {
 		o.cache = append(o.cache, cache.Open(kept.String(), decode.Identity()))
 	}
@@ -83,6 +86,8 @@ type sampleCache struct {
 	worker *output.Worker
 	item   supply.Item
 	kept   []keptPicture // for each of Views.Kept
+	whole  *wholePictures
+	rows   []byte // of a whole picture
 }
 
 type keptPicture struct {
@@ -95,19 +100,24 @@ type keptPicture struct {
 	scratch   []byte
 }
 
-func newSampleCache(w *output.Worker, results []*output.Results) sampleCache {
-	c := sampleCache{worker: w}
-	for _, each := range results {
+func (o *Output) newSampleCache(w *output.Worker) sampleCache {
+	c := sampleCache{worker: w, whole: o.whole}
+	for _, each := range o.cache {
 		c.kept = append(c.kept, keptPicture{results: each})
 	}
 	return c
 }
 
-func (c *sampleCache) begin(item supply.Item) {
-	c.item = item
+// begin returns the cache for a row, or nil if there is none.
+func (c *sampleCache) begin(b *output.Batch, row int) decode.Cache {
+	if (c.kept == nil && c.whole == nil) || b.IsStandIn() {
+		return nil
+	}
+	c.item = b.Items[row]
 	for i := range c.kept {
 		c.kept[i].recalled = nil
 	}
+	return c
 }
 
 // recall reads the entries of a picture whose bytes were omitted, and reports whether they were all still sound.

@@ -47,6 +47,7 @@ type Output struct {
 	steps   []*decode.Steps // those of all targets, in their order
 	views   *decode.Views
 	cache   []*output.Results // for each of views.Kept
+	whole   *wholePictures    // nil unless they are kept
 
 	gpu             *gpudecode.Renderer // nil where the host decodes
 	planned, onHost atomic.Int64        // samples meant for the GPU, and those of them that it did not take

@@ -104,12 +104,7 @@ func (f *unevenFiller) decode(shared *output.Worker, row int) error {
 				return err
 			}
 		}
-		var cache decode.Cache
-		if f.cache != nil && !f.batch.IsStandIn() {
-			cache = &w.cache
-			w.cache.begin(item)
-		}
-		if field, err := w.decoder.DecodeViews(rows, seed, cache); err != nil {
+		if field, err := w.decoder.DecodeViews(rows, seed, w.cache.begin(f.batch, row)); err != nil {
 			return output.InField(field, err)
 		}
 		for view := range rows {

@@ -66,7 +66,9 @@ func (b *Budget) InFlight() int64 { return int64(b.Prefetch + 1) }
 // Plan decides how many batches are made at once, and what that leaves for chunks.
 func (b *Budget) Plan(batch BatchSize) error {
 	// Every core needs a few rows to work on, and each batch ends with some work that only one core can do.
-	b.Batch, b.Prefetch = batch, min(max(3+b.cores/8, 2+4*b.cores/int(batch.Rows)), 32)
+	// More batches than that only even out the pace, which is not worth much memory: each page is slow when it is new.
+	evening := min(3+b.cores/8, int(b.Memory/4/max(1, batch.Total())))
+	b.Batch, b.Prefetch = batch, min(max(evening, 2+4*b.cores/int(batch.Rows)), 32)
 	if batch.TakesOneWorker {
 		b.Prefetch = max(b.Prefetch, 2+cmp.Or(int(batch.Workers), b.cores))
 	}
