@@ -59,9 +59,10 @@ func (a Array) String() string { return output.Array(a).String() }
 
 func init() {
 	output.Public = output.Twins{
-		Sample:  func(sample output.Sample) any { return Sample(sample) },
-		Array:   func(array output.Array) any { return Array(array) },
-		AsArray: func(value any) (output.Array, bool) { array, ok := value.(Array); return output.Array(array), ok },
+		PreparedOf: func(batch any) any { return batch.(*Batch).made.Prepared },
+		Sample:     func(sample output.Sample) any { return Sample(sample) },
+		Array:      func(array output.Array) any { return Array(array) },
+		AsArray:    func(value any) (output.Array, bool) { array, ok := value.(Array); return output.Array(array), ok },
 	}
 }
 

@@ -72,7 +72,7 @@ func (p *parts) open(ctx context.Context, source string) error {
 		Announce: func(ctx context.Context, planned func() supply.Position) {
 			announce.Run(ctx, &p.source, p.supply, planned)
 		},
-		LosesRows: o.SkipBad || outputs.stages.HasFilter(), DropsPadding: o.Padding == PaddingDrop, Epochs: o.Epochs, Host: host, Log: o.Logger, Started: o.External.Started,
+		LosesRows: o.SkipBad || outputs.stages.HasFilter(), DropsPadding: o.Padding == PaddingDrop, Epochs: o.Epochs, Host: host, Log: o.Logger, Started: o.External.Started, Prepare: o.External.Prepare,
 		Tuner: tuning.New(tuning.Settings{Workers: o.Workers, Connections: o.Connections, ReadAhead: o.ReadAhead}, host.CoresPerRank(), host.Ranks),
 	}
 	p.deviceUsers = outputs.deviceUsers()

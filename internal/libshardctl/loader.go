@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"iter"
 	"slices"
+	"unsafe"
 
+	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/sys/bufpool"
 	"github.com/shardctl/shardctl/reader"
 )
@@ -76,16 +78,18 @@ func (l *loader) next(ctx context.Context) (any, error) {
 		l.endLoop()
 		return nil, err
 	}
-	position, keys := l.position(), make([]string, len(batch.Samples))
-	for row := range batch.Samples {
-		keys[row] = batch.Samples[row].Key
+	ahead, isPacked := output.Public.PreparedOf(batch).(*packedAhead)
+	if !isPacked {
+		ahead = packAhead(unsafe.Slice((*output.Sample)(unsafe.SliceData(batch.Samples)), len(batch.Samples)), l.opts)
 	}
+	defer packedAheadPool.Put(ahead)
+	position := l.position()
 	isLast := position.Epoch != batch.Epoch
 	if isLast {
 		l.isMidEpoch = false
 		defer l.endLoop() // a caller who counts batches never asks for the end
 	}
-	fields, err := l.fields.place(batch, l.opts, isLast)
+	fields, err := l.fields.place(ahead, len(batch.Samples), isLast)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +102,7 @@ func (l *loader) next(ctx context.Context) (any, error) {
 		return nil, err
 	}
 	packed, err := l.wire.pack(beginReply(l.reply, "result"), map[string]any{ // now, while the batch is valid
-		"keys": keys, "valid": len(batch.Valid()), "position": position, "is_last": isLast,
+		"keys": ahead.keys, "valid": len(batch.Valid()), "position": position, "is_last": isLast,
 		"fields": fields, "values": valueColumns(batch, &l.opts.External), "collated": collated, "kept": l.keptFields(batch), "tensors": loans.lend(batch, l.gpu),
 	})
 	l.reply = openReply(packed)

@@ -4,8 +4,12 @@ package libshardctl
 
 import (
 	"slices"
+	"sync"
 	"unsafe"
 
+	"github.com/tinylib/msgp/msgp"
+
+	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/sys/bufpool"
 	"github.com/shardctl/shardctl/reader"
 )
@@ -20,13 +24,13 @@ type fieldBuffer struct{ memory []byte }
 const inlineBytes = 2 << 10
 
 // rawColumns has the bytes of each raw field for each row, or nil where the sample lacks it.
-func rawColumns(batch *reader.Batch, opts *reader.Options) map[string][][]byte {
+func rawColumns(samples []output.Sample, opts *reader.Options) map[string][][]byte {
 	columns := map[string][][]byte{}
-	for row := 0; row < len(batch.Samples) && opts.External.Transform == nil; row++ { // which returns all that is wanted
-		for field := range rawFields(&batch.Samples[row], opts) {
+	for row := 0; row < len(samples) && opts.External.Transform == nil; row++ { // which returns all that is wanted
+		for field := range rawFields((*reader.Sample)(&samples[row]), opts) {
 			column := columns[field.Name]
 			if column == nil {
-				column = make([][]byte, len(batch.Samples))
+				column = make([][]byte, len(samples))
 				columns[field.Name] = column
 			}
 			if column[row] = field.Data; field.Data == nil {
@@ -37,19 +41,54 @@ func rawColumns(batch *reader.Batch, opts *reader.Options) map[string][][]byte {
 	return columns
 }
 
+// packedAhead is the part of a reply that is made while Python works on earlier batches.
+type packedAhead struct {
+	keys   msgp.Raw
+	small  map[string]any      // raw fields, as packed lists of their bytes
+	large  map[string][][]byte // the other raw fields
+	memory []byte
+}
+
+var packedAheadPool = sync.Pool{New: func() any { return new(packedAhead) }}
+
+func packAhead(samples []output.Sample, opts *reader.Options) *packedAhead {
+	p := packedAheadPool.Get().(*packedAhead)
+	p.small, p.large = map[string]any{}, rawColumns(samples, opts)
+	p.memory = msgp.AppendArrayHeader(p.memory[:0], uint32(len(samples)))
+	for row := range samples {
+		p.memory = msgp.AppendString(p.memory, samples[row].Key)
+	}
+	p.keys = p.memory
+	for name, column := range p.large {
+		if start := len(p.memory); !slices.ContainsFunc(column, func(data []byte) bool { return len(data) > inlineBytes }) {
+			p.memory = appendColumn(p.memory, column)
+			p.small[name] = msgp.Raw(p.memory[start:])
+			delete(p.large, name)
+		}
+	}
+	return p
+}
+
+func appendColumn(b []byte, column [][]byte) []byte {
+	b = msgp.AppendArrayHeader(b, uint32(len(column)))
+	for _, data := range column {
+		if data == nil {
+			b = msgp.AppendNil(b)
+		} else {
+			b = msgp.AppendBytes(b, data)
+		}
+	}
+	return b
+}
+
 // place returns each raw field as a list of its bytes if they are few, and else as the address of its ranges. It leaves
 // large fields in the reader's buffers, unless the batch is about to be released. Small ones may lie on Go's heap, whose
 // addresses must not leave Go.
-func (b *fieldBuffer) place(batch *reader.Batch, opts *reader.Options, copiesAll bool) (_ map[string]any, err error) {
+func (b *fieldBuffer) place(ahead *packedAhead, rows int, copiesAll bool) (_ map[string]any, err error) {
 	isCopied := func(data []byte) bool { return copiesAll || len(data) < bufpool.Smallest }
-	rows, columns, placed := len(batch.Samples), rawColumns(batch, opts), map[string]any{}
+	columns, placed := ahead.large, ahead.small
 	copied := 1 // so that an empty field has an address too
-	for name, column := range columns {
-		if !slices.ContainsFunc(column, func(data []byte) bool { return len(data) > inlineBytes }) {
-			placed[name] = column
-			delete(columns, name)
-			continue
-		}
+	for _, column := range columns {
 		for _, data := range column {
 			if isCopied(data) {
 				copied += len(data)

@@ -74,16 +74,6 @@ func (w *wire) pack(b []byte, value any) (_ msgp.Raw, err error) {
 			}
 		}
 		return w.pack(b, fields.JSONText{Text: []byte(value)}) // it may be an integer of any size, or NaN
-	case [][]byte:
-		b = msgp.AppendArrayHeader(b, uint32(len(value)))
-		for _, data := range value {
-			if data == nil {
-				b = msgp.AppendNil(b)
-			} else {
-				b = msgp.AppendBytes(b, data)
-			}
-		}
-		return b, nil
 	case []any:
 		b = msgp.AppendArrayHeader(b, uint32(len(value)))
 		for i := 0; i < len(value) && err == nil; i++ {

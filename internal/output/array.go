@@ -21,9 +21,11 @@ func (a Array) String() string { return fmt.Sprintf("%s%v", a.DType, a.Shape) }
 
 // Twins converts to and from the types of package reader, which users' functions take and return.
 type Twins struct {
-	Sample  func(Sample) any
-	Array   func(Array) any
-	AsArray func(value any) (Array, bool)
+	// PreparedOf takes a *reader.Batch. It returns nil for one that External.Prepare has not seen.
+	PreparedOf func(batch any) any
+	Sample     func(Sample) any
+	Array      func(Array) any
+	AsArray    func(value any) (Array, bool)
 }
 
 // Public is set by package reader, which cannot be imported from here.

@@ -12,6 +12,8 @@ type External struct {
 	// Collate takes the place of reader.Options.Collate. Unless CollatesInOrder, it gets several batches at once.
 	Collate         func(samples []Sample, seed uint64) (map[string]Array, error)
 	CollatesInOrder bool
+	// Prepare gets each finished batch beside the caller's work on earlier ones. Twins.PreparedOf has its result.
+	Prepare func(samples []Sample) any
 	// Unstacked leaves values out of the tensors, for a caller who takes samples one by one.
 	Unstacked bool
 	// UnpacksJSON lets a field of JSON be a msgp.Raw.

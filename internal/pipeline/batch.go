@@ -16,6 +16,7 @@ import (
 // Batch is an output.Batch, and what it took to make it.
 type Batch struct {
 	*output.Batch
+	Prepared any // by Config.Prepare, or nil
 	// Bad holds the faults of the bad samples, and Filtered counts those that a filter turned away.
 	Bad      []error
 	Filtered int64

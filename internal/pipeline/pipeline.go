@@ -32,6 +32,8 @@ type Config struct {
 	// Collate, unless nil, gets each batch once it is padded: one at a time and in order, unless CollatesAtOnce.
 	Collate        func(*output.Batch) error
 	CollatesAtOnce bool
+	// Prepare is output.External's.
+	Prepare func([]output.Sample) any
 	// RowsPerWorker is how many rows each worker is at, of which all but one wait for another process.
 	RowsPerWorker int
 	// Started, unless nil, is given each pipeline's context.
@@ -222,6 +224,9 @@ func (p *Pipeline) complete(b *Batch) {
 	}
 	if b.Err == nil && !b.needsStandIn {
 		b.Err = p.collate(b)
+	}
+	if b.Err == nil && !b.needsStandIn && p.Prepare != nil {
+		b.Prepared = p.Prepare(b.Samples)
 	}
 	p.Trace.Span(trace.Batch+trace.Track(b.Number%int64(p.Budget.Prefetch)), "batch", began)
 }
