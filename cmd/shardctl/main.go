@@ -55,7 +55,8 @@ func newApp() *cli.App {
 		Name:  "shardctl",
 		Usage: "pack, stage and stream training data as WebDataset shards",
 		Description: "SRC and DEST are a folder, an s3://, gs:// or az:// URL or, for reading, hf://datasets/… or http(s)://….\n" +
-			"SRC may also be one shard, a pattern such as train-{000..146}.tar, or several joined by ::.\n\n" +
+			"SRC may also be one shard, a pattern such as train-{000..146}.tar, or several joined by ::.\n" +
+			"Parquet and JSON Lines files are read as shards too, where they lie.\n\n" +
 			"Example: shardctl pack photos/ s3://bucket/train --classes",
 		Version: "(devel)",
 		Commands: slices.Concat(

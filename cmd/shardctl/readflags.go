@@ -45,7 +45,7 @@ func readerFlags(opts *reader.Options) []cli.Flag {
 		textFlag("balance", "repeat rare values of a column and thin common ones, as `COLUMN[:power=1]`", &opts.Balance),
 		seedFlag("seed", "`N` decides the order and the augmentation", &opts.Seed),
 		switchFlag("no-shuffle", "read in stored order", &opts.NoShuffle),
-		countFlag("lanes", "read `N` places in the data at once, over all ranks", "64", &opts.Lanes),
+		countFlag("lanes", "read `N` places in the data at once, over all ranks", "64, or fewer for large row groups of Parquet", &opts.Lanes),
 		countFlag("window", "shuffle over `N` blocks of 4 MiB in each lane", "1", &opts.Window),
 		switchFlag("redeal", "give each rank other data in each epoch", &opts.Redeal),
 		&cli.IntFlag{Name: "rank", Usage: "this process's rank `R`", DefaultText: "RANK, or Slurm's", Destination: &opts.Rank, Base: 10},

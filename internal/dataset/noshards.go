@@ -37,7 +37,7 @@ func explainNoShards(ctx context.Context, place Place, files map[string]store.Ob
 	case len(folders) > 0:
 		instead = fmt.Sprintf("are in it; it holds folders, such as %s (shardctl pack SRC DEST makes shards of their files; add --classes if each folder is a class)", examples(folders))
 	case len(others) > 0:
-		instead = fmt.Sprintf("(.tar, .tar.gz, .tgz, .tar.zst) are in it; it holds other files, such as %s (shardctl pack SRC DEST makes shards of them)", examples(others))
+		instead = fmt.Sprintf("(.tar, .tar.gz, .tgz, .tar.zst, .parquet, .jsonl) are in it; it holds other files, such as %s (shardctl pack SRC DEST makes shards of them)", examples(others))
 	default:
 		instead = "found: the folder is missing or empty"
 	}

@@ -40,6 +40,7 @@ class Loader(Preparable):
 
     Args:
         source: A folder, an s3://, gs://, az://, hf:// or http(s):// URL, a shard, a pattern, or a list of these.
+            Parquet and JSON Lines files count as shards.
         batch_size: The samples that each rank takes in a step.
         batch_budget: Such as {"seconds": 300}, in place of batch_size: batches of like lengths, padded to at most that.
         pack: Such as {"npy": 4096}: fills rows of that many tokens with the field's documents. batch_size counts rows.
@@ -55,7 +56,8 @@ class Loader(Preparable):
         rank: This process's number. By default it comes from torch.distributed or JAX, or else from torchrun or Slurm.
         world_size: The number of ranks, which is found likewise.
         group: The process group, or the device mesh's dimension, whose ranks take different batches.
-        lanes: The places in the data that all ranks together read at once. The default is 64.
+        lanes: The places in the data that all ranks together read at once. The default is 64, or fewer for
+            large row groups of Parquet.
         window: How far samples are shuffled within a lane, in blocks of about 4 MiB. The default is 1.
         redeal: Gives each rank other data in each epoch, at the price of fetching it.
         repeats: Delivers each sample so many times in an epoch, each time with its own augmentation.

@@ -60,6 +60,7 @@ func (e *exam) measureCores(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	e.cores.asBytes[tableRows] = min(e.cores.asBytes[catalog.None], float64(e.machine.Cores)/e.local.rowSeconds)
 	if e.cores.asAsked = e.cores.asBytes[catalog.None]; e.decodes() {
 		began, cpu := time.Now(), cpuSeconds()
 		e.cores.asAsked, err = e.readCopy(ctx, string(catalog.None), e.decodingOptions(), 0)

@@ -84,6 +84,9 @@ func (e *exam) unlessMemory(err error) error {
 
 var compressions = []catalog.Compression{catalog.None, catalog.Zstd, catalog.Gzip}
 
+// tableRows stands for the compression of Parquet and JSON Lines, whose rows likewise cost work before they are samples.
+const tableRows catalog.Compression = "the rows of tables"
+
 // localCopy is some of the dataset's own samples, copied to local shards. Reading those at full speed tells what the cores
 // can do with this data, by the reader's own code and with no store in the way.
 type localCopy struct {
@@ -94,6 +97,8 @@ type localCopy struct {
 	sizes       map[catalog.Compression]float64
 	// fetchedBytes is what the reader fetches for one sample of the dataset, and fetchedShare its part of all the bytes.
 	fetchedBytes, fetchedShare float64
+	// rowSeconds is the CPU time of reading a table's row.
+	rowSeconds float64
 }
 
 // coreRates are the rates of reading the copies at full speed.

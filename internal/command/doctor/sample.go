@@ -66,6 +66,9 @@ func (e *exam) makeLocalCopy(ctx context.Context, fetcher *fetch.Fetcher) (err e
 			return err
 		}
 	}
+	if e.dataset.HasTables() {
+		return e.measureTables(ctx, fetcher)
+	}
 	s.fetchedBytes, s.fetchedShare = s.sizes[s.compression], 1
 	if samples, bytes := e.dataset.Totals(); e.dataset.Indexed {
 		s.fetchedBytes = float64(bytes) / float64(samples)
@@ -73,6 +76,27 @@ func (e *exam) makeLocalCopy(ctx context.Context, fetcher *fetch.Fetcher) (err e
 			s.fetchedBytes, s.fetchedShare = s.fetchedBytes*share, share
 		}
 	}
+	return nil
+}
+
+// measureTables finds what it costs to turn rows into samples, which the copy does not show.
+func (e *exam) measureTables(ctx context.Context, fetcher *fetch.Fetcher) error {
+	s, samples := &e.local, 0
+	began, cpu := time.Now(), cpuSeconds()
+	for loaded, err := range fetcher.Parts(ctx, e.dataset.Dataset) {
+		if err != nil {
+			return err
+		}
+		if samples += loaded.Len(); time.Since(began) > e.time(copyShare) {
+			break
+		}
+	}
+	s.rowSeconds = (cpuSeconds() - cpu) / float64(max(1, samples))
+	s.fetchedBytes, s.fetchedShare = s.sizes[s.compression], 1
+	if samples, bytes := e.dataset.Totals(); e.dataset.Indexed {
+		s.fetchedBytes = float64(bytes) / float64(samples)
+	}
+	s.compression, s.sizes[tableRows] = tableRows, s.fetchedBytes
 	return nil
 }
 
