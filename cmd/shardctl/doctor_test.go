@@ -134,6 +134,14 @@ func TestDoctorNamesTheCores(t *testing.T) {
 	check.True(t, strings.HasPrefix(p.stdout.String(), "bottleneck: none\n") && strings.Contains(p.stdout.String(), "nothing needs changing"), "%s", &p.stdout)
 }
 
+func TestDoctorCountsTheRowsOfTables(t *testing.T) {
+	source := filepath.Join(t.TempDir(), "rows.jsonl")
+	check.NoError(t, os.WriteFile(source, bytes.Repeat([]byte(`{"text": "some words"}`+"\n"), 5000), 0o600))
+	p := start(t, "doctor", source, "--duration", "300ms")
+	p.lines(t)
+	check.True(t, strings.Contains(p.stdout.String(), "the rows of tables, on"), "%s", &p.stdout)
+}
+
 func TestDoctorTellsLooseFilesFromBadSources(t *testing.T) {
 	_, proxy := s3server.Fake(t)
 	bucket, err := s3.Open(t.Context(), "s3://datasets/loose", s3.Options{})

@@ -47,6 +47,11 @@ func (s *localCopy) add(loaded *fetch.Part) {
 }
 
 func (e *exam) makeLocalCopy(ctx context.Context, fetcher *fetch.Fetcher) (err error) {
+	if e.dataset.HasTables() { // first, while the fetcher holds no decoded rows
+		if e.local.rowSeconds, err = e.measureRows(ctx, fetcher); err != nil {
+			return err
+		}
+	}
 	s, deadline := &e.local, time.Now().Add(e.time(copyShare))
 	isEnough := func() bool { return s.isFull() || (len(s.samples) > 0 && time.Now().After(deadline)) }
 	if e.dataset.Indexed {
@@ -66,9 +71,6 @@ func (e *exam) makeLocalCopy(ctx context.Context, fetcher *fetch.Fetcher) (err e
 			return err
 		}
 	}
-	if e.dataset.HasTables() {
-		return e.measureTables(ctx, fetcher)
-	}
 	s.fetchedBytes, s.fetchedShare = s.sizes[s.compression], 1
 	if samples, bytes := e.dataset.Totals(); e.dataset.Indexed {
 		s.fetchedBytes = float64(bytes) / float64(samples)
@@ -76,28 +78,24 @@ func (e *exam) makeLocalCopy(ctx context.Context, fetcher *fetch.Fetcher) (err e
 			s.fetchedBytes, s.fetchedShare = s.fetchedBytes*share, share
 		}
 	}
+	if e.dataset.HasTables() {
+		s.compression, s.sizes[tableRows] = tableRows, s.fetchedBytes/s.fetchedShare
+	}
 	return nil
 }
 
-// measureTables finds what it costs to turn rows into samples, which the copy does not show.
-func (e *exam) measureTables(ctx context.Context, fetcher *fetch.Fetcher) error {
-	s, samples := &e.local, 0
-	began, cpu := time.Now(), cpuSeconds()
+// measureRows returns the CPU time that turns a table's row into a sample, which the copy does not show.
+func (e *exam) measureRows(ctx context.Context, fetcher *fetch.Fetcher) (float64, error) {
+	began, cpu, samples := time.Now(), cpuSeconds(), 0
 	for loaded, err := range fetcher.Parts(ctx, e.dataset.Dataset) {
 		if err != nil {
-			return err
+			return 0, err
 		}
 		if samples += loaded.Len(); time.Since(began) > e.time(copyShare) {
 			break
 		}
 	}
-	s.rowSeconds = (cpuSeconds() - cpu) / float64(max(1, samples))
-	s.fetchedBytes, s.fetchedShare = s.sizes[s.compression], 1
-	if samples, bytes := e.dataset.Totals(); e.dataset.Indexed {
-		s.fetchedBytes = float64(bytes) / float64(samples)
-	}
-	s.compression, s.sizes[tableRows] = tableRows, s.fetchedBytes
-	return nil
+	return (cpuSeconds() - cpu) / float64(max(1, samples)), nil
 }
 
 // shareOf is the part of a plain shard that some fields take.
