@@ -88,3 +88,11 @@ func TestThePageHasOnePlaceForEachMeasurement(t *testing.T) {
 	slices.Sort(want)
 	check.Equal(t, placed, want)
 }
+
+func TestAFeatureIsHeldAgainstTheFastestPeer(t *testing.T) {
+	c := comparison{Title: "text", Standings: []*standing{
+		{Name: "slow", Role: rival, Values: []float64{1, 1}}, {Name: "fast", Role: rival, Values: []float64{10, 20}},
+		{Name: fromPython, Role: ours, Values: []float64{30, 40}}, {Name: "command", Role: ours, Values: []float64{90, 90}},
+	}}
+	check.Equal(t, featureRow(c), "| text | 35.0 |  | 90.0 | 15.0 fast | 2.50x (2.00–3.00) |\n")
+}

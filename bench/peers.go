@@ -30,6 +30,7 @@ var (
 	allPeers   = []peer{
 		webdataset,
 		{"litdata", "LitData", "bench", true},
+		{"litdata_threads", "LitData's threads", "bench", true},
 		{"mosaic", "MosaicML Streaming", "bench-mosaic", true},
 		{"energon", "Megatron-Energon", "bench", true},
 		{"dali", "DALI (CPU)", "bench", false},

@@ -34,11 +34,13 @@ type result struct {
 	Partial     bool // some data or peers were left out
 	Comparisons []comparison
 	Findings    []string // rows for the figures that are in no comparison
+	Features    []string // rows of the table of features
 	Costs       costs
 }
 
 func (r *result) add(other result) {
 	r.Comparisons, r.Findings = append(r.Comparisons, other.Comparisons...), append(r.Findings, other.Findings...)
+	r.Features = append(r.Features, other.Features...)
 	r.Costs.add(other.Costs)
 }
 
@@ -179,6 +181,9 @@ func (r result) markdown() string {
 	var tables []string
 	if rows != "" {
 		tables = append(tables, comparisonsHeader+rows)
+	}
+	if r.Features != nil {
+		tables = append(tables, featuresHeader+strings.Join(r.Features, ""))
 	}
 	if r.Findings != nil {
 		tables = append(tables, findingsHeader+strings.Join(r.Findings, ""))

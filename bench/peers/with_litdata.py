@@ -19,15 +19,14 @@ def prepare(tars: list[Path], out: Path) -> None:
         litdata.optimize(stored_samples, list(map(str, tars)), str(out), chunk_size=chunk_size, num_workers=1)
 
 
-def batches(trial: Trial) -> Any:
+def batches(trial: Trial, name: str = "litdata", backend: Any = "process") -> Any:
     # MinIO here has no TLS, and LitData has no setting that lets its fast client do without.
     litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
     dataset = litdata.StreamingDataset(
-        trial.folder("litdata"),
+        trial.folder(name),
         cache_dir=trial.cache if trial.bucket_path else None,
         shuffle=True,
         transform=lambda sample: (trial.work(sample["data"]), sample["cls"]),
     )
-    return iter(
-        litdata.StreamingDataLoader(dataset, batch_size=BATCH_SIZE, num_workers=trial.workers, collate_fn=trial.collate)
-    )
+    settings = {"batch_size": BATCH_SIZE, "num_workers": trial.workers, "collate_fn": trial.collate, "backend": backend}
+    return iter(litdata.StreamingDataLoader(dataset, **settings))
