@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ class Feature(Job):
     """Its samples have one field, and a class."""
 
     field, count, batch = "", 4096, 64
-    settings: dict[str, Any] = {}
+    settings: ClassVar[dict[str, Any]] = {}
 
     def contents(self) -> Iterator[Any]:
         """A few, which are repeated."""
@@ -72,7 +72,7 @@ class Feature(Job):
 
 class Bytes(Feature):
     field, count, batch, size = "bin", 200_000, 256, 1000
-    settings = {"decode": False}
+    settings: ClassVar[dict[str, Any]] = {"decode": False}
 
     def contents(self) -> Iterator[Any]:
         return (os.urandom(self.size) for _ in range(50))
@@ -150,8 +150,8 @@ class Tokens(Latents):
 
 class Jpeg(Feature):
     field, count, scale = "jpg", 2048, 1
-    saved: dict[str, Any] = {"quality": 90}
-    settings = {"image": "random-resized-crop=224,flip"}
+    saved: ClassVar[dict[str, Any]] = {"quality": 90}
+    settings: ClassVar[dict[str, Any]] = {"image": "random-resized-crop=224,flip"}
 
     def contents(self) -> Iterator[Any]:
         for sample in itertools.islice(shardctl.Dataset(self.photos), 200 // self.scale):
@@ -175,11 +175,11 @@ class LargeJpeg(Jpeg):
 
 
 class RestartMarkers(Jpeg):
-    saved = {"quality": 90, "restart_marker_rows": 1}
+    saved: ClassVar[dict[str, Any]] = {"quality": 90, "restart_marker_rows": 1}
 
 
 class Progressive(Jpeg):
-    saved = {"quality": 90, "progressive": True}
+    saved: ClassVar[dict[str, Any]] = {"quality": 90, "progressive": True}
 
 
 class WebP(Jpeg):
@@ -194,7 +194,7 @@ class Wav(Feature):
     """Ten seconds at 48 kHz become 16 kHz."""
 
     field, count, batch = "wav", 512, 16
-    settings = {"audio": "mono,resample=16000"}
+    settings: ClassVar[dict[str, Any]] = {"audio": "mono,resample=16000"}
 
     def contents(self) -> Iterator[Any]:
         from speech import voices

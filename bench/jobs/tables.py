@@ -73,7 +73,9 @@ class Text(Job):
         rows = litdata.StreamingDataset(
             self.source, self.cache(), litdata.streaming.item_loader.ParquetLoader(), shuffle=True
         )
-        settings: dict[str, Any] = {"multiprocessing_context": "spawn"} if workers and backend == "process" else {}  # as it demands
+        settings: dict[str, Any] = (
+            {"multiprocessing_context": "spawn"} if workers and backend == "process" else {}
+        )  # as it demands
         settings |= {"num_workers": workers, "backend": backend, "persistent_workers": bool(settings)}
         loader = litdata.StreamingDataLoader(rows, batch_size=self.batch, collate_fn=self.collate, **settings)
         yield from self.counted(loader)
@@ -113,7 +115,9 @@ class Photos(Text):
     def shardctl(self, _: int, folder: str = "data") -> Iterator[int]:
         recipe = self.recipe
         yield 0
-        loader = shardctl.Loader(self.source.removesuffix("data") + folder, self.batch, image=recipe, cache=self.cache())
+        loader = shardctl.Loader(
+            self.source.removesuffix("data") + folder, self.batch, image=recipe, cache=self.cache()
+        )
         yield from self.counted(loader, lambda batch: len(batch["image"]))
 
     def our_tars(self, workers: int) -> Iterator[int]:

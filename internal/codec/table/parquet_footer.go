@@ -218,7 +218,7 @@ func newColumnChunk(m *format.ColumnMetaData) columnChunk {
 }
 
 func usesDictionary(encoding format.Encoding) bool {
-	return encoding == format.RLEDictionary || encoding == format.PlainDictionary
+	return encoding == format.RLEDictionary || encoding == format.PlainDictionary //nolint:staticcheck // older writers use it
 }
 
 func (c *columnChunk) addPages(encoded []byte, rows int64) error {

@@ -94,7 +94,7 @@ func (f *Footer) Select(from, to int64, wantsValue, wantsFiles func(column strin
 		files := column.mayHoldFile() && (wantsFiles == nil || wantsFiles(column.name))
 		value := files || wantsValue == nil || wantsValue(column.name) // a file's path may give it its ending
 		if value || column.mayHoldFile() {                             // whose number decides the names of fields
-			kept := column.pruned(func(leaf *node) bool { return files || (value && !(column.mayHoldFile() && leaf.isBinary)) })
+			kept := column.pruned(func(leaf *node) bool { return files || (value && (!leaf.isBinary || !column.mayHoldFile())) })
 			s.root.children, s.root.leaves = append(s.root.children, kept), s.root.leaves+kept.leaves
 		}
 	}

@@ -28,7 +28,7 @@ func (s *Shard) readOwn(id ID) (*Column, error) {
 	switch {
 	case id == ID{Key, Text}:
 		fields = []string{}
-	case !(id == classID && s.ClassList != 0) && !(isMember && footer.Holds(name) != ""):
+	case (id != classID || s.ClassList == 0) && (!isMember || footer.Holds(name) == ""):
 		return nil, nil
 	}
 	c, place := &Column{ID: id}, -1
