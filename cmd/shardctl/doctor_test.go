@@ -125,7 +125,7 @@ func photoShards(t *testing.T, width, height int) string {
 
 func TestDoctorNamesTheCores(t *testing.T) {
 	source := photoShards(t, 800, 600)
-	report := diagnosis(t, doctor.CPU, nil, source, "--batch", "8", "--step-time", "50us", "--workers", "1", "--image", "random-resized-crop=32,flip")
+	report := diagnosis(t, doctor.CPU, nil, source, "--batch", "8", "--step-time", "50us", "--workers", "1", "--image", "resize=36,random-resized-crop=32,flip")
 	follow(t, strings.Replace(adviceWith(t, report, "--resize 36").Command, "DEST", t.TempDir(), 1))
 	follow(t, adviceWith(t, report, "--cache-decoded").Command)
 

@@ -76,7 +76,8 @@ func (e *exam) measureCores(ctx context.Context) (err error) {
 // readDecodedCache is the rate once the decoded cache has been filled.
 func (e *exam) readDecodedCache(ctx context.Context, opts reader.Options) (float64, error) {
 	opts.CacheDecoded, opts.DecodedMemory = true, defaultMemory
-	return e.readCopy(ctx, string(catalog.None), opts, 1)
+	const warmEpochs = 3 // crops of a large JPEG need it at several sizes
+	return e.readCopy(ctx, string(catalog.None), opts, warmEpochs)
 }
 
 // readCopy returns the rate of reading a copy at full speed, after its first batch and so many epochs.
