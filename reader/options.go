@@ -147,8 +147,9 @@ type Options struct {
 	// CacheSize and CacheShared are localcache.Options' MaxBytes and Shared.
 	CacheSize   int64
 	CacheShared bool
-	// CacheDecoded keeps the result of the image steps before the first random one, and of Deterministic stages. It
-	// lies in the cache or, with DecodedMemory, in so many bytes of memory besides Memory. No batch changes by it.
+	// CacheDecoded keeps the result of the image steps before the first random one, or else the whole decoded picture, and
+	// that of Deterministic stages. It lies in the cache or, with DecodedMemory, in so many bytes of memory besides Memory.
+	// No batch changes by it.
 	CacheDecoded  bool
 	DecodedMemory int64
 	// Memory bounds the reader's buffers, in bytes. The default is 1 GiB for every 16 cores, and more if the batches

@@ -102,7 +102,7 @@ func readingFlags(opts *reader.Options, stepTime *time.Duration) []cli.Flag {
 		textFlag("noise", "the dataset `SRC` of sounds that the audio step add-noise draws from", &opts.Noise),
 		textFlag("video", "decode a clip of each video by `STEPS`, such as clip=16:stride=4,random-resized-crop=224", &opts.Video),
 	), inTopic(topicCache,
-		switchFlag("cache-decoded", "keep the result of the image or audio steps before the first random one", &opts.CacheDecoded),
+		switchFlag("cache-decoded", "keep the result of the image or audio steps before the first random one, or else whole pictures", &opts.CacheDecoded),
 		sizeFlag("decoded-memory", "keep it in this `SIZE` of memory", "in the cache", &opts.DecodedMemory),
 	), inTopic(topicSpeed,
 		countFlag("workers", "`N` decoders", "tuned", &opts.Workers),

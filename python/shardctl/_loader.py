@@ -104,6 +104,7 @@ class Loader(Preparable):
         cache_size: The most that the cache may hold, such as "500GB".
         cache_shared: Lets other users of the machine share the cache.
         cache_decoded: Keeps the results of the image steps before the first random one, and of Deterministic stages.
+            Where the very first step is random, it keeps whole decoded pictures.
         decoded_memory: Keeps those results in so much memory, and not on the disk.
         memory: The limit on the loader's buffers.
         workers: The threads that decode, and the processes that run your functions. By default it follows the cores.
