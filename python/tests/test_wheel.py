@@ -10,6 +10,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import datasets
 import pytest
 from conftest import missing
 from PIL import Image
@@ -116,12 +117,17 @@ def test_the_readme_example_runs(wheel, bucket, tmp_path):
     machine = BareMachine(Path(sys.base_prefix), tmp_path)  # this Python, for its torchvision
     machine.install(wheel, "--no-deps")
     for name, color in [("blue", (0, 0, 255)), ("red", (255, 0, 0))]:
-        (tmp_path / "photos" / name).mkdir(parents=True)
-        Image.new("RGB", (300, 260), color).save(tmp_path / "photos" / name / "a.jpg")
-    machine.run("shardctl", "pack", "photos", f"{bucket}/readme/train", "--classes")
+        Image.new("RGB", (300, 260), color).save(tmp_path / f"{name}.jpg")
+    pictures = [{"bytes": (tmp_path / f"{name}.jpg").read_bytes(), "path": None} for name in ("blue", "red")]
+    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=["blue", "red"]))
+    datasets.Dataset.from_dict({"image": pictures, "label": [0, 1]}, features).to_parquet(
+        tmp_path / "data/train-0.parquet"
+    )
+    machine.run("shardctl", "sync", "data", "--to", f"{bucket}/readme/data")
 
     example = re.search(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)[1]
-    script = example.replace("s3://bucket/", f"{bucket}/readme/")
+    script, replaced = re.subn("hf://datasets/[^/]+/[^/]+", f"{bucket}/readme", example)
+    assert replaced == 1
     script += "assert images.shape == (2, 3, 224, 224)\n"
     script += "assert sorted(zip(labels.tolist(), images.mean((2, 3)).argmax(1).tolist())) == [(0, 2), (1, 0)]\n"
     assert "libjpeg" in machine.libraries_opened_by("python", "-c", script)
