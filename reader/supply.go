@@ -95,7 +95,7 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 
 // nameJSON has json.NAME stand for the field json, unless all the data is tars, which may have a field of that name.
 func (p *parts) nameJSON() {
-	if slices.ContainsFunc(slices.Concat(p.source.Datasets, p.source.Joined), func(d fetch.Dataset) bool { return d.HasTables() }) {
+	if slices.ContainsFunc(slices.Concat(p.source.Datasets, p.source.Joined), fetch.Dataset.HasTables) {
 		p.opts.Fields = rows.WithJSON(p.opts.Fields)
 		p.source.Fields = p.opts.Fields
 	}

@@ -117,6 +117,8 @@ func IsSidecar(name string) bool {
 	return slices.Contains([]string{"md", "txt", "json", "yaml", "yml", "py", "csv", "tsv", "idx", "index", "log", "md5", "sha256"}, table.Ending(name))
 }
 
+func mayBeData(name string) bool { return !IsSidecar(name) && path.Ext(name) != "" }
+
 // tablesAmong returns the tables that some files are, but for sidecars. It returns none if there are files of other kinds,
 // which a table may only describe. A plain .json file counts only where its ending was asked for.
 func tablesAmong(files []string, isJSONNamed bool) (tables []string) {
@@ -124,7 +126,7 @@ func tablesAmong(files []string, isJSONNamed bool) (tables []string) {
 		switch {
 		case catalog.IsTableName(file) && (isJSONNamed || !strings.EqualFold(path.Ext(file), ".json")):
 			tables = append(tables, file)
-		case !IsSidecar(file) && path.Ext(file) != "":
+		case mayBeData(file):
 			return nil
 		}
 	}
@@ -135,8 +137,8 @@ func tablesAmong(files []string, isJSONNamed bool) (tables []string) {
 func leadsToTables(ctx context.Context, place Place, files map[string]store.Object, depth int) bool {
 	const maxFolders, maxFiles = 4, 100
 	names := slices.DeleteFunc(slices.Collect(maps.Keys(files)), isHidden)
-	if slices.ContainsFunc(names, func(name string) bool { return !IsSidecar(name) && path.Ext(name) != "" }) || tablesAmong(names, false) != nil || depth == 0 {
-		return tablesAmong(names, false) != nil
+	if hasTables := tablesAmong(names, false) != nil; hasTables || depth == 0 || slices.ContainsFunc(names, mayBeData) {
+		return hasTables
 	}
 	folders, _ := place.subfolders(ctx, maxFolders) // the caller meets a failure again
 	return slices.ContainsFunc(folders, func(folder string) bool {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"unsafe"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/codec/table"
@@ -15,9 +14,6 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/tarshard"
 )
-
-// borrowText is valid as long as data is.
-func borrowText(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 
 var errStopped = errors.New("stopped")
 

@@ -75,8 +75,8 @@ func (f *Fetcher) fillRange(ctx context.Context, shard *dataset.Shard, offset in
 }
 
 // requestsFor cuts a selection's ranges into requests. It takes those of all columns if the cache has them, as after sync.
-func (f *Fetcher) requestsFor(ctx context.Context, shard *dataset.Shard, s table.Selection) []table.Range {
-	own, whole := cutRanges(s.Ranges()), cutRanges(s.Select(s.From, s.To, nil, nil).Ranges())
+func (f *Fetcher) requestsFor(ctx context.Context, shard *dataset.Shard, s table.Selection, needed []table.Range) []table.Range {
+	own, whole := cutRanges(needed), cutRanges(s.Select(s.From, s.To, nil, nil).Ranges())
 	if slices.Equal(own, whole) || slices.ContainsFunc(whole, func(r table.Range) bool { return !f.hasEntry(ctx, shard, rangeKey(shard, r), r.Size+crcBytes) }) {
 		return own
 	}
@@ -118,12 +118,13 @@ func (f *Fetcher) newRanges(ctx context.Context, shard *dataset.Shard, s table.S
 	if r.ctx, r.cancel = context.WithCancel(ctx); f.CacheFor(shard) == nil && !shard.Place.IsRemote() {
 		return r
 	}
-	cut := f.requestsFor(ctx, shard, s)
+	selected := s.Ranges()
+	cut := f.requestsFor(ctx, shard, s, selected)
 	r.requests = make([]request, len(cut))
 	for i := range cut {
 		r.requests[i].Range = cut[i]
 	}
-	for _, needed := range s.Ranges() {
+	for _, needed := range selected {
 		for i := r.find(needed.Offset); i < len(cut) && cut[i].Offset < needed.End(); i++ {
 			r.requests[i].unread += min(cut[i].End(), needed.End()) - max(cut[i].Offset, needed.Offset)
 		}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -158,7 +159,7 @@ func (r records) readInto(data []byte, offset int64, table *catalog.Table) error
 	var sample catalog.Sample
 	for range r.count {
 		size := number()
-		sample.Key, sample.Members = borrowText(data[offset:][:size]), sample.Members[:0]
+		sample.Key, sample.Members = text.Borrow(data[offset:][:size]), sample.Members[:0]
 		offset += size
 		for range number() {
 			name, size := r.names[number()], number()

@@ -1,7 +1,6 @@
 package fetch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,8 +57,10 @@ func (f *Fetcher) Stage(ctx context.Context, d Dataset, wanted func(shard, chunk
 		done += bytes
 		progress(done, result.Fetched)
 	}
-	if err := cmp.Or(f.stageChunks(ctx, d, missing, advance), f.stageStreams(ctx, d, missing, advance), f.stageRanges(ctx, d, missing, advance)); err != nil {
-		return result, err
+	for _, stage := range []func(context.Context, Dataset, [][]stagedEntry, func(int64)) error{f.stageChunks, f.stageStreams, f.stageRanges} {
+		if err := stage(ctx, d, missing, advance); err != nil {
+			return result, err
+		}
 	}
 	// Reading goes on when the cache cannot take an entry, so look.
 	if _, after, err := f.findMissing(ctx, d, wanted); err != nil || after.Fetched > 0 {

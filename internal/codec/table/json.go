@@ -173,7 +173,7 @@ func compact(value gjson.Result) (string, error) {
 		return value.Raw, nil
 	}
 	compacted, err := appendCompact(make([]byte, 0, len(value.Raw)), value, 0)
-	return borrow(compacted), err
+	return text.Borrow(compacted), err
 }
 
 // hasNeedlessEscape is false for half a surrogate pair, which UTF-8 cannot hold.

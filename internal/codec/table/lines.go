@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"unicode"
-	"unsafe"
 
 	"github.com/dustin/go-humanize"
 
@@ -75,7 +74,7 @@ func (r *Row) ParseLine(line Line) error {
 	if _, err := (text.Decoder{}).Line(line.Number, line.Text); err != nil {
 		return err
 	}
-	return r.parseLine(line.Number, borrow(line.Text))
+	return r.parseLine(line.Number, text.Borrow(line.Text))
 }
 
 func (r *Row) parseLine(number int, line string) error {
@@ -116,6 +115,3 @@ func (f *textFile) jsonLines(visit func(Row) error) error {
 		})
 	})
 }
-
-// borrow returns text that is valid as long as data is unchanged.
-func borrow(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }

@@ -115,7 +115,7 @@ func (n *node) cell(values leaves, scratch *[]byte) Cell {
 		if !n.isBinary {
 			start := len(*scratch)
 			*scratch = n.appendField(*scratch, values)
-			cell.JSON = borrow((*scratch)[start:])
+			cell.JSON = text.Borrow((*scratch)[start:])
 		} else if !n.isAbsent(values) {
 			if cell.File = values[0][0].ByteArray(); cell.File == nil {
 				cell.File = []byte{}

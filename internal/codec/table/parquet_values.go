@@ -27,7 +27,7 @@ func appendScalar(out []byte, v parquet.Value, logical any) []byte {
 		if !utf8.Valid(content) {
 			content = bytes.ToValidUTF8(content, []byte("\ufffd"))
 		}
-		return text.AppendQuoted(out, borrow(content))
+		return text.AppendQuoted(out, text.Borrow(content))
 	case *format.UUIDType:
 		b := v.ByteArray()
 		return fmt.Appendf(out, `"%x-%x-%x-%x-%x"`, b[:4], b[4:6], b[6:8], b[8:10], b[10:])

@@ -19,6 +19,9 @@ func plainBytes(word uint64) int {
 	return bits.TrailingZeros64(((word-ones*' ')|((word^ones*'"')-ones)|((word^ones*'\\')-ones))&^word&highs) / 8
 }
 
+// Borrow returns text that is valid as long as data is unchanged.
+func Borrow(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
+
 func bytesOf(text string) []byte { return unsafe.Slice(unsafe.StringData(text), len(text)) }
 
 var (

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
-	"unsafe"
 
 	"github.com/tidwall/gjson"
 	"github.com/tinylib/msgp/msgp"
@@ -22,7 +21,7 @@ func RepackJSON(data []byte) (packed msgp.Raw, ok bool) {
 	if len(data) == 0 || (data[0] != '{' && data[0] != '[') || !utf8.Valid(data) {
 		return nil, false
 	}
-	r := repacker{rest: unsafe.String(&data[0], len(data)), out: make([]byte, 0, len(data)+len(data)/8+32)}
+	r := repacker{rest: Borrow(data), out: make([]byte, 0, len(data)+len(data)/8+32)}
 	ok = r.value(0) && r.peek() == 0 && r.rest == ""
 	return r.out, ok
 }
@@ -53,7 +52,7 @@ func (m *Members) Of(object string) (_ []Member, ok bool) {
 	next := func() (raw, content string) {
 		isString, before, start := r.peek() == '"', r.rest, len(r.out)
 		if ok = ok && r.value(1); ok && isString {
-			content = unsafe.String(unsafe.SliceData(r.out[start+stringHeaderBytes:]), len(r.out)-start-stringHeaderBytes)
+			content = Borrow(r.out[start+stringHeaderBytes:])
 		}
 		return before[:len(before)-len(r.rest)], content
 	}

@@ -5,11 +5,11 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"unsafe"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/shardctl/shardctl/internal/codec/table"
+	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/tarshard"
@@ -37,7 +37,7 @@ func (s *Shard) readOwn(id ID) (*Column, error) {
 			c.Set(place, 0, sample.Key)
 		}
 		for _, field := range sample.Fields {
-			content := gjson.Parse(unsafe.String(unsafe.SliceData(field.Data), len(field.Data)))
+			content := gjson.Parse(text.Borrow(field.Data))
 			if !isMember {
 				c.SetJSON(place, content)
 				continue

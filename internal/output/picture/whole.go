@@ -59,20 +59,22 @@ func (c *sampleCache) Area(whole decode.Whole, area image.Rectangle) (decode.Pix
 	if len(whole.Data) >= whole.Header.Width*whole.Header.Height*channels { // its file is as quick to read
 		return whole.Decode(area)
 	}
+	rows := decoded.Rows{Count: size.Y, Bytes: size.X * channels}
+	reads, keeps := c.whole.choose()
+	if !reads {
+		return c.whole.decodeTimed(whole, area, rows)
+	}
 	name := fmt.Sprint(whole.Name, whole.Colors, whole.Reduction)
 	entry, isNamed := c.whole.PictureEntry(c.item, name)
 	if !isNamed {
 		entry = c.whole.Entry(c.item, 0, name, whole.Data, false)
 	}
-	rows, began := decoded.Rows{Count: size.Y, Bytes: size.X * channels}, time.Now()
-	reads, keeps := c.whole.choose()
-	if reads {
-		if data := entry.GetRows(c.worker, rows, area.Min.Y, area.Max.Y, &c.rows); data != nil {
-			c.whole.noteTime(&c.whole.reading, began, len(data))
-			return decode.Pixels{Data: data, Stride: rows.Stride(), Y: area.Min.Y}, nil
-		}
+	began := time.Now()
+	if data := entry.GetRows(c.worker, rows, area.Min.Y, area.Max.Y, &c.rows); data != nil {
+		c.whole.noteTime(&c.whole.reading, began, len(data))
+		return decode.Pixels{Data: data, Stride: rows.Stride(), Y: area.Min.Y}, nil
 	}
-	if reads && keeps {
+	if keeps {
 		if pixels, err := whole.Decode(image.Rectangle{Max: size}); err == nil { // or else the crop may yet miss the damage
 			if !entry.PutRows(c.worker, rows, pixels.Data, pixels.Stride, &c.rows) {
 				c.whole.noteFull()
@@ -80,10 +82,14 @@ func (c *sampleCache) Area(whole decode.Whole, area image.Rectangle) (decode.Pix
 			return pixels, nil
 		}
 	}
-	began = time.Now()
+	return c.whole.decodeTimed(whole, area, rows)
+}
+
+func (p *wholePictures) decodeTimed(whole decode.Whole, area image.Rectangle, rows decoded.Rows) (decode.Pixels, error) {
+	began := time.Now()
 	pixels, err := whole.Decode(area)
 	if err == nil {
-		c.whole.noteTime(&c.whole.decoding, began, area.Dy()*rows.Stride())
+		p.noteTime(&p.decoding, began, area.Dy()*rows.Stride())
 	}
 	return pixels, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset/naming"
+	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
 )
@@ -97,7 +98,7 @@ func (j *chatJoiner) addChat(row table.Row) (err error) {
 		row.Cells = slices.Concat(row.Cells[:at], row.Cells[at+1:])
 	}
 	stem, _ := naming.CutLast(path.Base(j.Opts.Labels))
-	sample := RowSample{Key: naming.KeyOf(fmt.Sprintf("%s-%09d", stem, row.Place.Number-1))}
+	sample := RowSample{Key: naming.KeyOf(rows.NumberedKey(stem, int64(row.Place.Number-1)))}
 	for number, name := range names {
 		m := j.finder.find(name)
 		isUsable, err := j.accepts(m, name, row.Place)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/codec/table"
-	"github.com/shardctl/shardctl/internal/dataset/naming"
+	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/source"
 )
 
@@ -56,7 +56,7 @@ func (j *joiner) readSpan(label *Label, row table.Row, name string) (err error) 
 		err = fmt.Errorf("its segment runs from %g to %g s", span.From, span.To)
 	}
 	if at := row.Index("__key__"); at >= 0 && row.Cells[at].Column == "__key__" {
-		label.key = naming.KeyOf(naming.MemberPath(row.Cells[at].AsTyped()))
+		label.key = rows.NamedKey(row.Cells[at].AsTyped())
 	}
 	label.span, span.MayBeWhole = span, !j.NeedsSegments && span.From == 0
 	return err

@@ -7,7 +7,6 @@ import (
 	"math"
 	"strconv"
 	"strings"
-	"unsafe"
 
 	"github.com/tidwall/gjson"
 
@@ -223,17 +222,14 @@ func (b *Builder) jsonMembers(f *field, data []byte) {
 // membersOf yields nothing unless the object is JSON. Its texts are valid only for the time being.
 func (b *Builder) membersOf(object []byte) iter.Seq2[string, gjson.Result] {
 	return func(yield func(string, gjson.Result) bool) {
-		borrowed := unsafe.String(&object[0], len(object))
-		members, isPlain := b.members.Of(borrowed)
-		for i := 0; isPlain && i < len(members); i++ {
-			if !yield(members[i].Name, members[i].Value()) {
-				return
+		borrowed := text.Borrow(object)
+		if members, isPlain := b.members.Of(borrowed); isPlain {
+			for _, member := range members {
+				if !yield(member.Name, member.Value()) {
+					return
+				}
 			}
-		}
-		if isPlain {
-			return
-		}
-		if parsed, isJSON := text.ParseJSON(borrowed); isJSON {
+		} else if parsed, isJSON := text.ParseJSON(borrowed); isJSON {
 			parsed.ForEach(func(name, value gjson.Result) bool { return yield(name.Str, value) })
 		}
 	}
