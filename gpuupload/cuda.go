@@ -17,6 +17,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"gorgonia.org/cu"
 )
 
@@ -85,7 +87,7 @@ func ordinalOfRank(count int) (int, error) {
 	case text == "":
 		return 0, nil
 	case err != nil:
-		return 0, fmt.Errorf("%s is %q, which is not the number of a GPU (or pass --device cuda:N)", name, text)
+		return 0, setting.Errorf("%s is %q, which is not the number of a GPU (or pass {device cuda:N})", name, text)
 	case count == 1 && visibleDevices() != "": // the launcher shows each rank its own
 		return 0, nil
 	case int(rank) >= count:

@@ -19,6 +19,8 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"gorgonia.org/cu"
 )
 
@@ -82,7 +84,7 @@ func (b *cudaBuffer) allocate(d *cudaDevice, size, resultSize int) error {
 func allocateOnDevice(size int) (cu.DevicePtr, error) {
 	pointer, err := cu.MemAlloc(int64(size))
 	if errors.Is(err, cu.OutOfMemory) {
-		return 0, fmt.Errorf("%w: %d bytes were asked for (a smaller --batch needs less)", ErrOutOfMemory, size)
+		return 0, setting.Errorf("%w: %d bytes were asked for (a smaller {batch} needs less)", ErrOutOfMemory, size)
 	}
 	if err != nil {
 		return 0, lackOf("GPU memory", size, err)
@@ -92,7 +94,7 @@ func allocateOnDevice(size int) (cu.DevicePtr, error) {
 
 func lackOf(memory string, size int, err error) error {
 	if errors.Is(err, cu.OutOfMemory) {
-		return fmt.Errorf("out of %s: %d bytes were asked for (a smaller --batch needs less)", memory, size)
+		return setting.Errorf("out of %s: %d bytes were asked for (a smaller {batch} needs less)", memory, size)
 	}
 	return fmt.Errorf("%d bytes of %s: %w", size, memory, err)
 }

@@ -166,8 +166,8 @@ func TestCUDAOutOfMemory(t *testing.T) {
 	device, err := Open("cuda:0")
 	check.NoError(t, err)
 	_, err = device.Alloc(2 << 30)
-	check.ErrorContains(t, err, "out of pinned host memory: 2147483648 bytes", "--batch")
+	check.ErrorContains(t, err, "out of pinned host memory: 2147483648 bytes", "Options.BatchSize")
 	_, err = device.AllocPictures(Pictures{Rows: 10, Height: 100, Width: 100, Channels: 3, DType: "float32"})
-	check.ErrorContains(t, err, "cuda:0", "out of GPU memory: 1200000 bytes", "--batch")
+	check.ErrorContains(t, err, "cuda:0", "out of GPU memory: 1200000 bytes", "Options.BatchSize")
 	check.NoError(t, device.Close()) // which fails if either has leaked
 }

@@ -12,6 +12,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/stores/httpx"
 	"github.com/shardctl/shardctl/internal/stores/retry"
@@ -109,7 +111,7 @@ func (o *Options) complete() (*net.TCPAddr, error) {
 	}
 	address, err := net.ResolveTCPAddr("tcp", o.Listen)
 	if err != nil {
-		return nil, fmt.Errorf("--listen takes HOST:PORT: %w", err)
+		return nil, setting.Errorf("{listen} takes HOST:PORT: %w", err)
 	}
 	return address, checkToken(o.Token, address)
 }

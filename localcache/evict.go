@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize"
 )
 
@@ -68,11 +70,11 @@ func (c *Cache) makeRoom(counter *sizeCounter, bytes int64) error {
 	case fits():
 		return nil
 	case isOverSize():
-		return fmt.Errorf("%w within its size of %s (--cache-size)", ErrFull, humanize.Bytes(uint64(c.opts.MaxBytes)))
+		return setting.Errorf("%w within its size of %s ({cache-size})", ErrFull, humanize.Bytes(uint64(c.opts.MaxBytes)))
 	case c.opts.MaxBytes > 0:
 		return fmt.Errorf("%w on its disk", ErrFull)
 	}
-	return fmt.Errorf("%w on its disk, beside the reserve that it leaves free (--cache-size sets another limit)", ErrFull)
+	return setting.Errorf("%w on its disk, beside the reserve that it leaves free ({cache-size} sets another limit)", ErrFull)
 }
 
 func groupsOf(records []*record) map[string]bool {

@@ -147,7 +147,7 @@ func TestAudio(t *testing.T) {
 
 		speech := files["speech.flac"]
 		source, _ := fixture.Files{"a.flac": speech[:len(speech)/2], "b.flac": []byte("<html>"), "c.wav": speech, "d.flac": {}, "e.txt": {'a'}}.Pack(t, "", writer.Options{NoShuffle: true})
-		check.ErrorContains(t, epochError(t, open(t, source, Options{Audio: "decode", NoShuffle: true})), `sample "a": field flac: the file is cut short`, "--on-error skip")
+		check.ErrorContains(t, epochError(t, open(t, source, Options{Audio: "decode", NoShuffle: true})), `sample "a": field flac: the file is cut short`, "Options.SkipBad")
 		batch := firstBatch(t, source, Options{Audio: "decode", Decode: true, SkipBad: true, Padding: PaddingDrop})
 		check.Equal(t, soundsOf(t, batch), [][]float32{floatsOf(wanted["speech.flac decode"])})
 	})

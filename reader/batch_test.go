@@ -55,7 +55,7 @@ func TestTensorsLineUpWithSamplesAroundBadOnes(t *testing.T) {
 
 func TestBadSamplesAreNamed(t *testing.T) {
 	for want, damage := range map[string]func(fixture.Files){
-		`shard-000000.tar: sample "00002": field jpg: truncated JPEG (pass --on-error skip`: func(f fixture.Files) { f["00002.jpg"] = f["00002.jpg"][:700] },
+		`shard-000000.tar: sample "00002": field jpg: truncated JPEG (pass Options.SkipBad`: func(f fixture.Files) { f["00002.jpg"] = f["00002.jpg"][:700] },
 		`sample "00002": field cls: the sample does not have it`:                            func(f fixture.Files) { delete(f, "00002.cls") },
 		`sample "00002": it has no picture`:                                                 func(f fixture.Files) { delete(f, "00002.jpg") },
 	} {

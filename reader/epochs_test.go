@@ -42,7 +42,7 @@ func TestEpochsOfAFixedLengthRunOnThroughTheData(t *testing.T) {
 		resumed := open(t, source, opts)
 		check.NoError(t, resumed.Restore(stateOf(t, jumping)))
 		check.Equal(t, append(readEpoch(t, resumed, nil), readEpoch(t, resumed, nil)...), all[38:48])
-		check.ErrorContains(t, open(t, source, Options{BatchSize: 5}).Restore(stateOf(t, jumping)), "--epoch-steps")
+		check.ErrorContains(t, open(t, source, Options{BatchSize: 5}).Restore(stateOf(t, jumping)), "Options.EpochSteps")
 		check.Golden(t, fmt.Sprintf("v2/fixed-epochs-indexed-%t.txt", isIndexed), fmt.Appendln(nil, keysOf(all[36:44])))
 	}
 }

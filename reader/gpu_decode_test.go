@@ -109,11 +109,11 @@ func TestCUDADecodingRefusesWhatItCannotDo(t *testing.T) {
 	source, _ := photoFiles(2).Pack(t, "", writer.Options{})
 	look := Map("image", "size", func(image Array, _ *rand.Rand) (int, error) { return len(image.Data), nil })
 	for want, opts := range map[string]Options{
-		"add --device cuda":           {Image: "decode", DecodeOn: "gpu"},
-		"must be cpu or gpu":          {Image: "decode", DecodeOn: "cuda"},
-		"budget of --decode-on gpu":   {Image: "decode", GPUDecodeMemory: 1 << 30},
-		"need --image":                onGPU(Options{}),
-		"a stage cannot read picture": onGPU(Options{Image: "decode", Stages: []Stage{look}}),
+		"add Options.Device \"cuda\"":        {Image: "decode", DecodeOn: "gpu"},
+		"must be cpu or gpu":                 {Image: "decode", DecodeOn: "cuda"},
+		"budget of Options.DecodeOn \"gpu\"": {Image: "decode", GPUDecodeMemory: 1 << 30},
+		"need Options.Image":                 onGPU(Options{}),
+		"a stage cannot read picture":        onGPU(Options{Image: "decode", Stages: []Stage{look}}),
 	} {
 		_, err := Open(t.Context(), source, opts)
 		check.ErrorContains(t, err, want)

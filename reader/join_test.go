@@ -94,7 +94,7 @@ func TestKeysWithoutOneMatchAreFoundBeforeTheFirstBatch(t *testing.T) {
 	source, _ := files.Pack(t, "", writer.Options{})
 	opts := Options{Join: []string{captions(t, t.TempDir(), files, slices.Concat(keys[2:], keys[2:3]), "txt")}, CacheDir: t.TempDir()}
 	_, err := Open(t.Context(), source, opts)
-	check.ErrorContains(t, err, "2 keys are missing there and 1 repeated", "--on-error skip")
+	check.ErrorContains(t, err, "2 keys are missing there and 1 repeated", "Options.SkipBad")
 
 	opts.DropKeys = keys[:3]
 	check.Equal(t, sortedKeys(readEpoch(t, open(t, source, opts), files)), keys[3:])
@@ -112,7 +112,7 @@ func TestAReorderedCopyLiesInTheCache(t *testing.T) {
 	maps.Copy(files, named(200, ""))
 	opts := Options{Join: []string{other}, CacheDir: t.TempDir(), CacheSize: 500_000, Logger: slog.New(slog.DiscardHandler)}
 	_, err := Open(t.Context(), source, opts)
-	check.ErrorContains(t, err, "its copy in their order needs", "raise --cache-size")
+	check.ErrorContains(t, err, "its copy in their order needs", "raise Options.CacheSize")
 
 	opts.CacheSize = 1 << 30
 	var ranks errgroup.Group

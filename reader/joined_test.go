@@ -113,7 +113,7 @@ func TestAStateKeepsItsSplitByPosition(t *testing.T) {
 		check.True(t, slices.Equal(keysOf(got), keysOf(want)), "%s resumes elsewhere", name)
 
 		val := open(t, a, Options{Split: SplitVal})
-		check.ErrorContains(t, epochError(t, val), "would share samples", "--split-by position")
+		check.ErrorContains(t, epochError(t, val), "would share samples", "Options.SplitBy \"position\"")
 		readEpoch(t, open(t, a, Options{Split: SplitVal, SplitBy: SplitByPosition}), nil)
 		check.NoError(t, resumed.Close())
 		readEpoch(t, val, nil)

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/output"
@@ -37,7 +39,7 @@ func (p *lossPolicy) apply(batch *pipeline.Batch, stats *Stats) error {
 		if errors.As(batch.Bad[0], &output.Mismatch{}) {
 			return batch.Bad[0]
 		}
-		return fmt.Errorf("%w (pass --on-error skip to go on without it)", batch.Bad[0])
+		return setting.Errorf("%w (pass {on-error skip} to go on without it)", batch.Bad[0])
 	}
 	if !p.opts.SkipBad && batch.Damage != nil {
 		return batch.Damage
@@ -57,14 +59,14 @@ func (p *lossPolicy) apply(batch *pipeline.Batch, stats *Stats) error {
 	}
 	tooMany := bad > alwaysTolerated && float64(bad) > p.opts.MaxBadShare*float64(counted)
 	if tooMany || (bad > 0 && bad == counted && p.opts.MaxBadShare < 1) {
-		return fmt.Errorf("%d of %d samples are bad, past the limit of %g%% (--max-bad-share); the last: %w", bad, seen, 100*p.opts.MaxBadShare, p.lastFault)
+		return setting.Errorf("%d of %d samples are bad, past the limit of %g%% ({max-bad-share}); the last: %w", bad, seen, 100*p.opts.MaxBadShare, p.lastFault)
 	}
 	if isLast && bad > 0 {
 		p.opts.Logger.Warn(fmt.Sprintf("epoch %d: skipped %s of %d", batch.Start.Epoch, english.Plural(int(bad), "bad sample", ""), seen))
 	}
 	if lost := seen - stats.Samples; float64(lost) > mostPadding*float64(counted) && p.opts.Padding != PaddingDrop && batch.Gaps < supply.GapsClosed && !p.hasWarned {
 		p.hasWarned = true
-		p.opts.Logger.Warn(fmt.Sprintf("%d%% of the rows are padding: copies of other samples, in the place of filtered or skipped ones. Leave them out of the loss, or leave those samples out beforehand with --where or --drop-keys", 100*lost/seen))
+		p.opts.Logger.Warn(setting.Sprintf("%d%% of the rows are padding: copies of other samples, in the place of filtered or skipped ones. Leave them out of the loss, or leave those samples out beforehand with {where} or {drop-keys}", 100*lost/seen))
 	}
 	return nil
 }

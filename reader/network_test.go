@@ -137,7 +137,7 @@ func TestSyncedSharesAreReadWithoutTheStore(t *testing.T) {
 	}
 
 	_, err := sync(Options{CacheDir: t.TempDir(), CacheSize: size / 2})
-	check.ErrorContains(t, err, "does not fit", "--cache-size")
+	check.ErrorContains(t, err, "does not fit", "Options.CacheSize")
 	check.Equal(t, proxy.ShardBytes.Load(), 0)
 	synced, err := sync(node)
 	check.True(t, err == nil && synced.Fetched > size*4/10 && synced.Fetched < size*65/100, "fetched %d of %d bytes: %v", synced.Fetched, size, err)

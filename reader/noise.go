@@ -2,7 +2,8 @@ package reader
 
 import (
 	"context"
-	"fmt"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/audio"
@@ -17,7 +18,7 @@ func (p *parts) openNoise(ctx context.Context, noises *audio.Noises) (err error)
 		err = p.noise.prepareLookup()
 	}
 	if err != nil {
-		return fmt.Errorf("--noise: %w", err)
+		return setting.Errorf("{noise}: %w", err)
 	}
 	noises.Count = p.noise.Len()
 	noises.Room.Store(p.pipeline.Budget.Memory / 8)

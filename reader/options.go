@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/plan/order"
@@ -295,13 +297,13 @@ func (o *Options) complete() (err error) {
 	case o.SplitBy != "" && o.SplitBy != SplitByPosition && o.SplitBy != SplitByKey:
 		return fmt.Errorf("unknown way to split %q (use position or key)", o.SplitBy)
 	case o.Split == "" && o.ValShare != defaultValShare:
-		return errors.New("--val-share is the share of a split, so choose a side with --split")
+		return setting.Errorf("{val-share} is the share of a split, so choose a side with {split}")
 	case o.Padding != "" && o.Padding != PaddingFill && o.Padding != PaddingDrop:
 		return fmt.Errorf("unknown padding %q (use fill or drop)", o.Padding)
 	case o.Padding == PaddingDrop && o.Tail == TailPad:
-		return errors.New("--tail pad adds the padding that --padding drop leaves out, so give one of them")
+		return setting.Errorf("{tail pad} adds the padding that {padding drop} leaves out, so give one of them")
 	case o.DecodedMemory > 0 && !o.CacheDecoded:
-		return errors.New("--decoded-memory is the budget of --cache-decoded, so add that")
+		return setting.Errorf("{decoded-memory} is the budget of {cache-decoded}, so add that")
 	case !(o.MaxBadShare > 0 && o.MaxBadShare <= 1):
 		return errors.New("the share of bad samples must lie above 0 and be at most 1")
 	case slices.Contains(o.Fields, ""):

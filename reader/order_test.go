@@ -113,7 +113,7 @@ func TestAWindowLargerThanMemoryLiesInTheCache(t *testing.T) {
 
 	compressed, _ := fixture.Random(3, 1000, 10<<10).Pack(t, "s3://datasets/gzip", writer.Options{Compression: tarshard.Gzip})
 	_, err := Open(t.Context(), compressed, Options{BatchSize: 8, CacheDir: CacheOff, Memory: 8 << 20})
-	check.ErrorContains(t, err, "--memory 8.0 MiB is too small", "raise it to")
+	check.ErrorContains(t, err, "Options.Memory 8.0 MiB is too small", "raise it to")
 }
 
 func TestDropLeavesOutTheTail(t *testing.T) {
@@ -192,7 +192,7 @@ func TestSubsets(t *testing.T) {
 
 		var log fixture.Log
 		check.Equal(t, keys(Options{KeepKeys: []string{"00150", "00003", "00004", "typo"}, DropKeys: []string{"00004"}, Logger: log.Logger()}), []string{"00003", "00150"})
-		check.Equal(t, log.Count("--keep-keys: no sample matches 1 of its 4 keys"), 1)
+		check.Equal(t, log.Count("Options.KeepKeys: no sample matches 1 of its 4 keys"), 1)
 		_, err := Open(t.Context(), source, Options{KeepKeys: []string{}})
 		check.ErrorContains(t, err, "no samples")
 	}
@@ -221,7 +221,7 @@ func TestWarningsAboutTheOrder(t *testing.T) {
 		source, _ := files.Pack(t, "", writer.Options{Classes: true, NoShuffle: sorted})
 		var log fixture.Log
 		open(t, source, Options{WorldSize: map[bool]int{true: 6, false: 24}[sorted], Logger: log.Logger()})
-		check.Equal(t, []bool{log.Count("class order") == 1, log.Count("--lanes 72") == 1}, []bool{sorted, !sorted})
+		check.Equal(t, []bool{log.Count("class order") == 1, log.Count("Options.Lanes 72") == 1}, []bool{sorted, !sorted})
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
@@ -64,7 +66,7 @@ var media = []func(o *Options, earlier []output.Output) ([]output.Media, error){
 		for _, each := range earlier {
 			if clips, isVideo := each.(*video.Output); isVideo {
 				if clips.HasSeveralClips() && o.Audio != "" {
-					return nil, errors.New("--audio is the sound of one clip, so it does not go with the option count")
+					return nil, setting.Errorf("{audio} is the sound of one clip, so it does not go with the option count")
 				}
 				config.Clip, config.ClipIsRandom = clips.LastClip, clips.IsRandom()
 			}
@@ -147,7 +149,7 @@ func newOutputs(o *Options) (_ *outputs, err error) {
 	})
 	switch {
 	case transform != nil && o.DecodeOn == "gpu":
-		return nil, errors.New("a transform cannot read pictures that are decoded on the GPU; use --decode-on cpu")
+		return nil, setting.Errorf("a transform cannot read pictures that are decoded on the GPU; use {decode-on cpu}")
 	case len(out.media) > 0 && (transform != nil || (varies && !o.stacksValues() && o.DecodeOn != "gpu")):
 		out.list = []output.Output{out.setApart(&apart.Output{Outputs: out.list, IsKept: transform == nil})}
 	case !makesValues && !o.Decode:
@@ -268,11 +270,11 @@ func (out *outputs) findCached() error {
 	}
 	switch {
 	case out.cached == nil && refusal == nil:
-		return errors.New("--cache-decoded has nothing to keep: it needs --image, --audio, --video or a deterministic stage")
+		return setting.Errorf("{cache-decoded} has nothing to keep: it needs {image}, {audio}, {video} or a deterministic stage")
 	case out.cached == nil:
 		return refusal
 	case o.CacheDir == CacheOff && o.DecodedMemory == 0:
-		return errors.New("--cache-decoded needs a cache, or --decoded-memory SIZE")
+		return setting.Errorf("{cache-decoded} needs a cache, or {decoded-memory SIZE}")
 	case refusal != nil:
 		o.Logger.Warn(fmt.Sprintf("some results are not cached: %v", refusal))
 	}

@@ -161,7 +161,7 @@ func TestDecodedValuesCountInTheBudget(t *testing.T) {
 	for _, files := range []fixture.Files{texts, {"a.json.gz": zipped("[" + strings.Repeat("{},", 100_000) + "{}]")}} {
 		source, _ := files.Pack(t, "", writer.Options{})
 		opts := Options{Decode: true, Memory: 16 << 20, SkipBad: true}
-		check.ErrorContains(t, epochError(t, open(t, source, opts)), "--memory 16 MiB is too small for batches whose fields decode to", "raise it to")
+		check.ErrorContains(t, epochError(t, open(t, source, opts)), "Options.Memory 16 MiB is too small for batches whose fields decode to", "raise it to")
 		opts.Memory = 256 << 20
 		check.Equal(t, len(keysOf(readEpoch(t, open(t, source, opts), nil))), len(files))
 	}

@@ -105,7 +105,7 @@ var unpaired = []string{"Rank", "WorldSize", "Epochs", "Device", "DecodeOn", "GP
 
 // refusedPairs have no meaning. Each has what the error must say. The names stand for all their variants.
 var refusedPairs = map[[2]string]string{
-	{"tail=pad", "padding"}:   "adds the padding that --padding drop leaves out",
+	{"tail=pad", "padding"}:   "adds the padding that Options.Padding \"drop\" leaves out",
 	{"tail", "budget"}:        "batches have no fixed size",
 	{"budget", "pack"}:        "rows are decided in one way",
 	{"balance", "weights"}:    "both set the shares",

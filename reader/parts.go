@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/announce"
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -168,7 +170,7 @@ func (p *parts) openDecodedCache(outputs []output.Cacher) error {
 		return nil
 	}
 	if p.opts.DecodedMemory == 0 && p.source.Fetcher.Cache() == nil {
-		return errors.New("--cache-decoded needs --cache DIR, or --decoded-memory SIZE")
+		return setting.Errorf("{cache-decoded} needs {cache DIR}, or {decoded-memory SIZE}")
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	p.decoded, p.stopDecodedWaits = output.NewDecodedCache(ctx, &p.source, p.opts.DecodedMemory), cancel

@@ -3,11 +3,12 @@ package reader
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/steps"
@@ -37,7 +38,7 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 	}
 	for plan.Column, plan.Budget = range o.BatchBudget {
 		if !(plan.Budget > 0 && plan.Budget < math.MaxInt32*256) || plan.Column == "" {
-			return nil, errors.New("--batch-budget needs a column and a number above 0, such as seconds=300")
+			return nil, setting.Errorf("{batch-budget} needs a column and a number above 0, such as seconds=300")
 		}
 		if o.Audio != "" && strings.HasSuffix("."+plan.Column, ".seconds") {
 			sound, err := steps.ParseSound(o.Audio)
@@ -47,7 +48,7 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 			plan.Longest = sound.Longest
 		}
 		if o.Tail != TailKeep {
-			return nil, fmt.Errorf("batches have no fixed size with --batch-budget, so it does not go with --tail %s", o.Tail)
+			return nil, setting.Errorf("batches have no fixed size with {batch-budget}, so it does not go with {tail} %s", o.Tail)
 		}
 	}
 	if err := cmp.Or(o.planPacking(plan), o.planBalance(plan)); err != nil {
@@ -57,7 +58,7 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 	case rules == 0 && plan.Buckets == nil && o.BatchBy+o.Balance == "":
 		return nil, nil
 	case rules > 1:
-		return nil, errors.New("a batch's rows are decided in one way: give one --batch-budget, or --pack")
+		return nil, setting.Errorf("a batch's rows are decided in one way: give one {batch-budget}, or {pack}")
 	}
 	return plan, nil
 }
@@ -68,20 +69,20 @@ func (o *Options) planPacking(plan *planned.Plan) error {
 	_, hasFirst := o.Pack[o.PackFirst]
 	switch {
 	case !slices.Contains([]TooLong{"", TooLongSplit, TooLongTruncate, TooLongDrop}, o.TooLong):
-		return fmt.Errorf("--too-long is %q, and must be split, truncate or drop", o.TooLong)
+		return setting.Errorf("{too-long} is %q, and must be split, truncate or drop", o.TooLong)
 	case o.TooLong != "" && len(o.Pack) == 0:
-		return errors.New("--too-long is about the rows of --pack, so add that")
+		return setting.Errorf("{too-long} is about the rows of {pack}, so add that")
 	case o.PackFirst != "" && !hasFirst:
-		return fmt.Errorf("the first packed field, %s, is not among those of --pack", o.PackFirst)
+		return setting.Errorf("the first packed field, %s, is not among those of {pack}", o.PackFirst)
 	case hasFirst && o.Fields != nil && !slices.Contains(o.Fields, o.PackFirst):
-		return fmt.Errorf("--pack needs the field %s, which --fields leaves out", o.PackFirst)
+		return setting.Errorf("{pack} needs the field %s, which {fields} leaves out", o.PackFirst)
 	}
 	for field, tokens := range o.Pack {
 		if tokens < 1 || tokens > maxRowTokens || field == "" {
-			return fmt.Errorf("--pack needs a field and from 1 to %d tokens, such as npy=4096", maxRowTokens)
+			return setting.Errorf("{pack} needs a field and from 1 to %d tokens, such as npy=4096", maxRowTokens)
 		}
 		if tokens != plan.RowTokens {
-			return fmt.Errorf("the fields of --pack lie side by side, so their rows cannot have both %d and %d tokens", plan.RowTokens, tokens)
+			return setting.Errorf("the fields of {pack} lie side by side, so their rows cannot have both %d and %d tokens", plan.RowTokens, tokens)
 		}
 	}
 	return nil
@@ -95,9 +96,9 @@ func (o *Options) planBalance(plan *planned.Plan) (err error) {
 	switch {
 	case o.Balance == "":
 	case err != nil || column == "" || !(plan.Power >= 0 && plan.Power <= 1):
-		return errors.New("--balance needs a column, and may have a power from 0 to 1, such as cls:power=0.5")
+		return setting.Errorf("{balance} needs a column, and may have a power from 0 to 1, such as cls:power=0.5")
 	case len(o.Weights) > 1:
-		return errors.New("--weights and --balance both set the shares of the samples, so give one of them")
+		return setting.Errorf("{weights} and {balance} both set the shares of the samples, so give one of them")
 	}
 	return nil
 }

@@ -204,13 +204,13 @@ func TestPlansRefuseWhatTheyCannotDo(t *testing.T) {
 	source, _ := files.Pack(t, "", writer.Options{})
 	pack := map[string]int{"npy": 8}
 	for words, opts := range map[string]Options{
-		"in one way":             {Pack: pack, BatchBudget: map[string]float64{"length": 9}},
-		"number above 0":         {BatchBudget: map[string]float64{"length": 0}},
-		"the columns are":        {BatchBudget: map[string]float64{"seconds": 9}},
-		"--tail pad":             {BatchBudget: map[string]float64{"length": 9}, Tail: TailPad},
-		"--fields leaves out":    {Pack: pack, Fields: []string{"txt"}},
-		"leaves no batch":        {Pack: pack, BatchSize: 999, Tail: TailDrop},
-		"does not go with \"cen": {Image: "bucket=64,center-crop=8"},
+		"in one way":                {Pack: pack, BatchBudget: map[string]float64{"length": 9}},
+		"number above 0":            {BatchBudget: map[string]float64{"length": 0}},
+		"the columns are":           {BatchBudget: map[string]float64{"seconds": 9}},
+		"Options.Tail \"pad\"":      {BatchBudget: map[string]float64{"length": 9}, Tail: TailPad},
+		"Options.Fields leaves out": {Pack: pack, Fields: []string{"txt"}},
+		"leaves no batch":           {Pack: pack, BatchSize: 999, Tail: TailDrop},
+		"does not go with \"cen":    {Image: "bucket=64,center-crop=8"},
 	} {
 		_, err := Open(t.Context(), source, opts)
 		check.ErrorContains(t, err, words)
@@ -238,7 +238,7 @@ func TestABudgetTakesNoUnknownLengthForZero(t *testing.T) {
 	}
 	source, _ := files.Pack(t, "", writer.Options{NoShuffle: true})
 	opts := Options{BatchBudget: map[string]float64{"json.n": 12}}
-	check.ErrorContains(t, epochError(t, open(t, source, opts)), "10 samples have no json.n", "number 0 of", "--where 'json.n >= 0'")
+	check.ErrorContains(t, epochError(t, open(t, source, opts)), "10 samples have no json.n", "number 0 of", "Options.Where 'json.n >= 0'")
 	expectIsolated := func(r *Reader) {
 		steps := readEpoch(t, r, nil)
 		check.Equal(t, sortedKeys(steps), keysUpTo(40))

@@ -1,9 +1,10 @@
 package reader
 
 import (
-	"fmt"
 	"slices"
 	"sync"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
@@ -27,7 +28,7 @@ func (p *parts) checkOtherSide() error {
 	}
 	for key := range resumedByPosition.Range {
 		if other := key.(*parts); other.opts.Split != p.opts.Split && slices.ContainsFunc(other.source.Datasets, p.reads) {
-			return fmt.Errorf("the %s side was restored from a state that is split by position, and this side is split by key, so they would share samples (give both --split-by position)", other.opts.Split)
+			return setting.Errorf("the %s side was restored from a state that is split by position, and this side is split by key, so they would share samples (give both {split-by position})", other.opts.Split)
 		}
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/dataset/where"
@@ -83,12 +85,12 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 			p.supply, err = p.joins, p.joins.Wrap(ctx, p.supply, p.indexed.Ordered())
 		}
 	case outputs.plan != nil || len(o.Join) > 0:
-		err = fmt.Errorf("buckets, --batch-budget, --pack, --batch-by, --balance and --join need an exact order: %w", ErrNoIndex)
+		err = setting.Errorf("buckets, {batch-budget}, {pack}, {batch-by}, {balance} and {join} need an exact order: %w", ErrNoIndex)
 	case subset.IsAll():
 		p.nameJSON()
 		p.supply, err = streamed.New(&p.source)
 	default:
-		err = fmt.Errorf("weights, key lists, --where and splits need an exact order: %w", ErrNoIndex)
+		err = setting.Errorf("weights, key lists, {where} and splits need an exact order: %w", ErrNoIndex)
 	}
 	return err
 }

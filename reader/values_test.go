@@ -128,7 +128,7 @@ func TestMasksAndConversionsFollowThePicture(t *testing.T) {
 	check.Equal(t, []any{halves.DType, halves.Shape, len(halves.Data)}, []any{"float16", []int{rows, 32, 32, 1}, 2 * rows * pixels})
 
 	for want, opts := range map[string]Options{
-		"need --image":       {DType: "float16"},
+		"need Options.Image": {DType: "float16"},
 		"unknown dtype":      {Image: "decode", DType: "half"},
 		"not uint8":          {Image: "normalize", DType: "uint8"},
 		"neither one number": {Image: "normalize", Mean: []float32{1, 2}},

@@ -150,7 +150,7 @@ func TestVideoMistakes(t *testing.T) {
 	check.ErrorContains(t, epochError(t, open(t, source, Options{Video: "clip=2,from=webm"})), "field webm")
 	for want, opts := range map[string]Options{
 		"begin them with clip": {Video: "resize=224"}, "did you mean flip": {Video: "clip=2,flop"}, "with ignore-rotation": {Video: "clip=2,ignore-rotation,bucket=256"},
-		"add that to the video steps": {Video: "clip=2", Mean: []float32{1}}, "need --image": {Video: "clip=2", Mask: "png"},
+		"add that to the video steps": {Video: "clip=2", Mean: []float32{1}}, "need Options.Image": {Video: "clip=2", Mask: "png"},
 		"use clip=T:start=center": {Video: "clip=2,resize=8", CacheDecoded: true}, "whole decoded video": {Video: "spread=2,flip", CacheDecoded: true},
 	} {
 		_, err := Open(t.Context(), source, opts)

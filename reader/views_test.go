@@ -63,11 +63,11 @@ func TestViewsTheirMasksAndTheirGeometry(t *testing.T) {
 	check.Equal(t, []any{dropped.Shape, dropped.Data}, []any{[]int{3, 5, 16, 16, 3}, want})
 
 	for want, opts := range map[string]Options{
-		"cannot share a tensor":  {Views: []View{{Name: "a", Steps: []string{"center-crop=8", "center-crop=9"}}}},
-		`two views are named`:    {Image: steps, Views: []View{{Name: "image", Steps: []string{steps}}}},
-		`view "a": `:             {Views: []View{{Name: "a", Steps: []string{"flop"}}}},
-		"has its own mean":       {Image: "normalize:mean=0.5", Mean: []float32{0.5}},
-		"need --image or --view": {Geometry: true},
+		"cannot share a tensor":        {Views: []View{{Name: "a", Steps: []string{"center-crop=8", "center-crop=9"}}}},
+		`two views are named`:          {Image: steps, Views: []View{{Name: "image", Steps: []string{steps}}}},
+		`view "a": `:                   {Views: []View{{Name: "a", Steps: []string{"flop"}}}},
+		"has its own mean":             {Image: "normalize:mean=0.5", Mean: []float32{0.5}},
+		"need Options.Image or a view": {Geometry: true},
 	} {
 		_, err := Open(t.Context(), source, opts)
 		check.ErrorContains(t, err, ErrOptions.Error(), want)

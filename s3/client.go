@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/signer"
@@ -110,7 +112,7 @@ func (b *bucket) classify(err error, retryAfter time.Duration) error {
 	case status == http.StatusNotFound:
 		return store.ErrNotFound
 	case status == http.StatusForbidden || status == http.StatusUnauthorized:
-		return fmt.Errorf("%w: %w (check the credentials and the bucket's policy; some buckets need --requester-pays)", store.ErrDenied, described)
+		return setting.Errorf("%w: %w (check the credentials and the bucket's policy; some buckets need {requester-pays})", store.ErrDenied, described)
 	case status == http.StatusPreconditionFailed || status == http.StatusRequestedRangeNotSatisfiable:
 		return store.ErrChanged
 	case httpx.IsTransientStatus(status):

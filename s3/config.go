@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"os"
 	"strings"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
@@ -43,7 +44,7 @@ type settings struct {
 
 func resolve(ctx context.Context, opts Options) (*settings, error) {
 	if opts.RequesterPays && opts.Anonymous {
-		return nil, errors.New("--requester-pays needs the credentials of the account that pays, so it does not go with --anonymous")
+		return nil, setting.Errorf("{requester-pays} needs the credentials of the account that pays, so it does not go with {anonymous}")
 	}
 	cfg, err := loadSDKConfig(ctx)
 	if err != nil {
@@ -93,7 +94,7 @@ func parseEndpoint(text string) (*url.URL, error) {
 	endpoint, err := url.Parse(text)
 	if err != nil || (endpoint.Scheme != "http" && endpoint.Scheme != "https") || endpoint.Host == "" ||
 		strings.Trim(endpoint.Path, "/") != "" || endpoint.User != nil || endpoint.RawQuery != "" {
-		return nil, errors.New("the endpoint (--endpoint, AWS_ENDPOINT_URL) must look like https://host or http://host:port, with no user, path or query")
+		return nil, setting.Errorf("the endpoint ({endpoint}, AWS_ENDPOINT_URL) must look like https://host or http://host:port, with no user, path or query")
 	}
 	return endpoint, nil
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/ssocreds"
@@ -77,7 +79,7 @@ func (c sdkCredentials) RetrieveWithCredContext(call *credentials.CredContext) (
 type credentialsError struct{ cause error }
 
 func (e *credentialsError) Error() string {
-	const advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; or pass --anonymous for a public bucket"
+	advice := setting.Spell("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; or pass {anonymous} for a public bucket")
 	if strings.Contains(e.cause.Error(), "no EC2 IMDS role found") { // the last place that the SDK looks
 		return "no AWS credentials found (" + advice + ")"
 	}

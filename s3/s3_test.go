@@ -127,7 +127,7 @@ func TestNoCredentialsIsAnErrorAndNotAnonymous(t *testing.T) {
 	var header atomic.Value
 	server := httptest.NewServer(signedBy(&header))
 	defer server.Close()
-	check.ErrorContains(t, getError(t, open(t, "s3://bucket", Options{Endpoint: server.URL})), "no AWS credentials", "--anonymous")
+	check.ErrorContains(t, getError(t, open(t, "s3://bucket", Options{Endpoint: server.URL})), "no AWS credentials", "Options.S3.Anonymous")
 	check.Equal(t, header.Load(), nil)
 	check.NoError(t, getError(t, open(t, "s3://bucket", Options{Endpoint: server.URL, Anonymous: true})))
 	check.Equal(t, header.Load(), "")

@@ -62,7 +62,7 @@ func TestRequesterPays(t *testing.T) {
 		}
 		s3server.Forward(server.URL).ServeHTTP(w, r)
 	})
-	check.ErrorContains(t, getError(t, open(t, "s3://datasets", Options{})), "--requester-pays")
+	check.ErrorContains(t, getError(t, open(t, "s3://datasets", Options{})), "Options.S3.RequesterPays")
 	s := open(t, "s3://datasets/prefix", Options{RequesterPays: true})
 	storetest.Run(t, s, s)
 }

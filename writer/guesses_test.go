@@ -26,7 +26,7 @@ func TestTheKeyColumnIsGuessedOnlyWithOneReading(t *testing.T) {
 	source, want := named("1.jpg", "2.jpg", "3.jpg").Write(t), texts("1.txt", "one", "2.txt", "two", "3.txt", "three")
 	for _, rows := range []string{"1,3.jpg,three\n2,1.jpg,one\n3,2.jpg,two", "1,3,three\n2,1,one\n3,2,two"} {
 		opts := captionsFrom(t, "id,photo,label\n"+rows)
-		expectRefusal(t, source, opts, "line 2 names 3.jpg", "--key-column")
+		expectRefusal(t, source, opts, "line 2 names 3.jpg", "Options.KeyColumn")
 		opts.KeyColumn = "photo"
 		expectContent(t, mustPack(t, source, opts).dest, want)
 	}
@@ -46,10 +46,10 @@ func TestARowInAnotherFolderIsNoMatch(t *testing.T) {
 	source, dog := data+"/test/img", texts("1.txt", "dog")
 	for _, prefix := range []string{"", "../", data + "/", "/mnt/old/", `D:\old\`} {
 		expectContent(t, mustPack(t, source, captionsFrom(t, "file,label\n"+prefix+"train/img/1.jpg,cat\n"+prefix+"test/img/1.jpg,dog")).dest, dog)
-		expectRefusal(t, source, captionsFrom(t, "file,label\n"+prefix+"train/img/1.jpg,cat"), "--labels-root")
+		expectRefusal(t, source, captionsFrom(t, "file,label\n"+prefix+"train/img/1.jpg,cat"), "Options.LabelsRoot")
 	}
-	expectRefusal(t, source, captionsFrom(t, "file,label\n"+data+"/cats/1.jpg,cat"), "--labels-root")
-	expectRefusal(t, source, captionsFrom(t, "file,label\n/old/a/1.jpg,cat\n/old/b/1.jpg,dog"), `"old/a" or "old/b"`, "--labels-root")
+	expectRefusal(t, source, captionsFrom(t, "file,label\n"+data+"/cats/1.jpg,cat"), "Options.LabelsRoot")
+	expectRefusal(t, source, captionsFrom(t, "file,label\n/old/a/1.jpg,cat\n/old/b/1.jpg,dog"), `"old/a" or "old/b"`, "Options.LabelsRoot")
 	mustPack(t, source, captionsFrom(t, "file,label\n/old/b/1.jpg,dog")).expectGuess(t, `"old/b"`)
 
 	opts := captionsFrom(t, "file,label\na/1.jpg,cat\nb/1.jpg,dog")
@@ -57,7 +57,7 @@ func TestARowInAnotherFolderIsNoMatch(t *testing.T) {
 	opts.LabelsRoot = "b/"
 	got := mustPack(t, source, opts)
 	expectContent(t, got.dest, dog)
-	got.expectWarnings(t, `1 row names another folder than the source (see --labels-root), such as "a/1.jpg" (line 2)`)
+	got.expectWarnings(t, `1 row names another folder than the source (see Options.LabelsRoot), such as "a/1.jpg" (line 2)`)
 }
 
 func TestARowWithAnotherEndingMatchesByStem(t *testing.T) {
@@ -71,7 +71,7 @@ func TestKeyListsTakeTheNamesOfFiles(t *testing.T) {
 	source := named("a.jpg", "cat.0.jpg", "cat.jpg", "cafe\u0301/a.jpg").Write(t)
 	got := mustPack(t, source, writer.Options{DropKeys: []string{"a.jpg", "cat.0", "café/a", "typo"}})
 	expectContent(t, got.dest, named("cat.jpg"))
-	got.expectWarnings(t, `--drop-keys: no sample matches 1 of its 4 keys, such as "typo"`)
+	got.expectWarnings(t, `Options.DropKeys: no sample matches 1 of its 4 keys, such as "typo"`)
 }
 
 func TestCaptionsAndKeysStayAsTyped(t *testing.T) {
@@ -83,20 +83,20 @@ func TestEncodingsOfLabelsAndZipNames(t *testing.T) {
 	const apple, banana = "\xc6\xbb\xb9\xfb", "\xcf\xe3\xbd\xb6"
 	source, opts := named("1.jpg", "2.jpg").Write(t), captionsFrom(t, "id,label\n1,"+apple+"\n2,"+banana)
 	_, err := pack(t, source, t.TempDir(), opts)
-	check.ErrorContains(t, err, "line 2", "--encoding")
+	check.ErrorContains(t, err, "line 2", "Options.Encoding")
 	opts.Encoding = "gbk"
 	expectContent(t, mustPack(t, source, opts).dest, texts("1.txt", "苹果", "2.txt", "香蕉"))
 
 	archive := saved(t, "x.zip", zipped(t, named(apple+"/1.jpg", banana+"/2.jpg")))
 	_, err = pack(t, archive, t.TempDir(), writer.Options{Classes: true})
-	check.ErrorContains(t, err, "--encoding")
+	check.ErrorContains(t, err, "Options.Encoding")
 	check.Equal(t, mustPack(t, archive, writer.Options{Classes: true, Encoding: "gbk"}).Classes, []string{"苹果", "香蕉"})
 }
 
 func TestNotesAndSumsAreNoSamples(t *testing.T) {
 	for _, stray := range []string{"exported on Monday", "Total,,3", "TOTAL,all,3"} {
 		source := saved(t, "x.csv", []byte("id,kind,n\n1,sum,1\n2,total,2\n"+stray+"\n"))
-		expectRefusal(t, source, writer.Options{}, "line 4", "--incomplete")
+		expectRefusal(t, source, writer.Options{}, "line 4", "Options.Incomplete")
 		check.Equal(t, mustPack(t, source, writer.Options{Incomplete: writer.Keep}).Samples, 3)
 		got := mustPack(t, source, writer.Options{Incomplete: writer.Skip, KeyColumn: "id"})
 		expectContent(t, got.dest, texts("1.json", `{"id":1,"kind":"sum","n":1}`, "2.json", `{"id":2,"kind":"total","n":2}`))
@@ -120,7 +120,7 @@ func TestListsInAJSONObjectMayBeColumns(t *testing.T) {
 func TestPicturesThatShareAStem(t *testing.T) {
 	source := named("cat/1.jpg", "cat/1.png", "cat/1.txt", "dog/2.jpg").Write(t)
 	for _, opts := range []writer.Options{{}, {Classes: true}} {
-		expectRefusal(t, source, opts, `such as "cat/1"`, "--separate-pictures", "--keep-together")
+		expectRefusal(t, source, opts, `such as "cat/1"`, "Options.SeparatePictures", "Options.KeepTogether")
 	}
 	expectRefusal(t, named("1.wav", "1.mp3", "2.wav").Write(t), writer.Options{}, "several sounds")
 	for _, opts := range []writer.Options{{KeepTogether: true}, {Fields: []string{"jpg"}}} {
@@ -139,7 +139,7 @@ func TestPicturesThatShareAStem(t *testing.T) {
 
 func TestFoldersThatAreSplitsAreNoClasses(t *testing.T) {
 	source := named("train/cat/1.jpg", "val/cat/2.jpg").Write(t)
-	expectRefusal(t, source, writer.Options{Classes: true}, "look like splits", "--classes-from")
+	expectRefusal(t, source, writer.Options{Classes: true}, "look like splits", "Options.ClassesFrom")
 	check.Equal(t, mustPack(t, source, writer.Options{ClassesFrom: saved(t, "classes.txt", []byte("train\nval"))}).Samples, 2)
 	check.Equal(t, mustPack(t, named("train/1.jpg", "car/2.jpg").Write(t), writer.Options{Classes: true}).Classes, []string{"car", "train"})
 }
@@ -153,7 +153,7 @@ func TestWhatANASAndWindowsLeaveIsLeftOut(t *testing.T) {
 func TestAShardSizeWithoutAUnitIsPointedOut(t *testing.T) {
 	source := fixture.Random(1, 4, 10).Write(t)
 	mustPack(t, source, writer.Options{ShardSize: 100}).expectWarnings(t, "means 100 bytes, which makes 4 shards")
-	check.Equal(t, mustPack(t, source, writer.Options{ShardSize: 100 << 20}).log.Count("--shard-size"), 0)
+	check.Equal(t, mustPack(t, source, writer.Options{ShardSize: 100 << 20}).log.Count("Options.ShardSize"), 0)
 }
 
 // 7-Zip made the archive, with -mm=Deflate64. Its first file repeats itself from more than 32 KiB back.
@@ -178,7 +178,7 @@ func TestTokensMayHaveAName(t *testing.T) {
 	got.expectGuess(t, "ids.npy has the tokens")
 
 	files["a.mask.npy"] = npy("uint8", []int{4}, "1111")
-	expectRefusal(t, files.Write(t), opts, "ids.npy or mask.npy", "--fields")
+	expectRefusal(t, files.Write(t), opts, "ids.npy or mask.npy", "Options.Fields")
 	expectRefusal(t, named("a.txt").Write(t), opts, "needs tokens in a field npy", `"a.txt"`)
 	opts.Fields = []string{"ids.npy"}
 	expectContent(t, mustPack(t, files.Write(t), opts).dest, want)

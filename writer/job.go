@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"golang.org/x/sync/errgroup"
 
 	"github.com/dustin/go-humanize/english"
@@ -109,8 +111,8 @@ func (j *job) refuseKnownKeys(ctx context.Context) error {
 		return nil
 	}
 	example, err := j.spool.Read(repeated[0])
-	return cmp.Or(err, fmt.Errorf("%s already has %s that this append adds, such as %q, and readers would get both samples "+
-		"(--drop-keys takes the output of shardctl ls DEST, and leaves those out; --repeat-keys adds them all the same)", j.Place().URL(""), english.Plural(len(repeated), "key", ""), example.Key))
+	return cmp.Or(err, setting.Errorf("%s already has %s that this append adds, such as %q, and readers would get both samples "+
+		"({drop-keys} takes the output of shardctl ls DEST, and leaves those out; {repeat-keys} adds them all the same)", j.Place().URL(""), english.Plural(len(repeated), "key", ""), example.Key))
 }
 
 // lock comes after the source is listed, since only then can a part tell the other parts of its job from strangers.

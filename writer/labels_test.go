@@ -56,7 +56,7 @@ func TestLabelFilesAsPeopleSaveThem(t *testing.T) {
 func TestRowsAndFilesThatDoNotPairAreReported(t *testing.T) {
 	source := texts("1.jpg", "", "2.jpg", "", "3.jpg", "", "007.jpg", "", "5.jpg", "").Write(t)
 	opts := writer.Options{Labels: saved(t, "l.csv", []byte("id,image,y\n5,1.jpg,4\n3,2.jpg,10\n2,2.jpg,9\n5,1.jpg,4\n1,7.jpg,1\n")), ClassColumn: "y"}
-	expectRefusal(t, source, opts, "line 4", `"2.jpg" has an earlier row`, "--repeated-rows list")
+	expectRefusal(t, source, opts, "line 4", `"2.jpg" has an earlier row`, "Options.RepeatedRows list")
 	opts.RepeatedRows = writer.FirstRow
 	got := mustPack(t, source, opts)
 	got.expectWarnings(t, `1 row has no file, such as "7.jpg" (line 6)`, `3 files have no row, such as "007.jpg", "3.jpg", "5.jpg"`,
@@ -73,7 +73,7 @@ func TestAmbiguousLabelsAreRefused(t *testing.T) {
 	source := named("a/1.jpg", "b/1.jpg", "a/2.jpg", "a/3.jpg", "a/3.json").Write(t)
 	for text, want := range map[string]string{
 		"file,y\n1.jpg,x":                  `line 2: "1.jpg" may be a/1.jpg or b/1.jpg`,
-		"2.jpg,x\n3.jpg,y":                 "--header",
+		"2.jpg,x\n3.jpg,y":                 "Options.Header",
 		"file,y\n2.txt,x":                  `the column "file" has "2.txt"`,
 		"file,y\n2.jpg,a, b":               "line 2 has 3 cells",
 		"file,y\n2.jpg,\"a\na/1.jpg,b":     "line 2: extraneous or missing",
@@ -129,7 +129,7 @@ func TestIncompleteSamples(t *testing.T) {
 func TestALabelFileAmongPicturesIsPointedOut(t *testing.T) {
 	mustPack(t, named("1.jpg", "2.jpg", "metadata.jsonl").Write(t), writer.Options{}).expectWarnings(t, `"metadata.jsonl" is packed as a sample`)
 	for _, files := range []fixture.Files{named("1.jpg", "1.csv"), named("1.wav", "2.csv")} {
-		check.Equal(t, mustPack(t, files.Write(t), writer.Options{}).log.Count("--labels"), 0)
+		check.Equal(t, mustPack(t, files.Write(t), writer.Options{}).log.Count("Options.Labels"), 0)
 	}
 }
 

@@ -82,7 +82,7 @@ func TestKaldisFolderAndTheOtherFlags(t *testing.T) {
 	check.Equal(t, counts, []int64{2, 1})
 	check.Equal(t, mustPack(t, source, writer.Options{CutEvery: time.Second, DryRun: true}).Samples, 6)
 	broken := fixture.Files{"a.wav": voice, "b.mp4": []byte("#EXTM3U\n")}.Write(t)
-	expectRefusal(t, broken, writer.Options{VideoSize: 64, TempDir: t.TempDir()}, "b.mp4", "--check")
+	expectRefusal(t, broken, writer.Options{VideoSize: 64, TempDir: t.TempDir()}, "b.mp4", "Options.Check")
 	check.Equal(t, mustPack(t, broken, writer.Options{VideoSize: 64, Check: true}).Broken, []string{"b"})
 }
 

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
@@ -207,35 +209,35 @@ func (o *Options) check() error {
 	case !slices.Contains([]Stem{"", FirstDot, LastDot}, o.Stem):
 		return fmt.Errorf("unknown stem rule %q (use first-dot or last-dot)", o.Stem)
 	case !slices.Contains([]Incomplete{"", Keep, Skip, Fail}, o.Incomplete):
-		return fmt.Errorf("--incomplete takes keep, skip or fail, and not %q", o.Incomplete)
+		return setting.Errorf("{incomplete} takes keep, skip or fail, and not %q", o.Incomplete)
 	case o.Append && o.Overwrite:
-		return errors.New("--append and --overwrite exclude each other")
+		return setting.Errorf("{append} and {overwrite} exclude each other")
 	case o.SeparatePictures && o.KeepTogether:
-		return errors.New("--separate-pictures and --keep-together exclude each other")
+		return setting.Errorf("{separate-pictures} and {keep-together} exclude each other")
 	case o.RepeatedRows != "" && o.Labels == "":
-		return errors.New("--repeated-rows is about the rows of --labels, so add that")
+		return setting.Errorf("{repeated-rows} is about the rows of {labels}, so add that")
 	case o.Classes && o.ClassColumn != "":
-		return errors.New("--classes and --class-column exclude each other")
+		return setting.Errorf("{classes} and {class-column} exclude each other")
 	case o.Resize < 0 || o.Resize > maxResize:
-		return fmt.Errorf("--resize takes a size from 1 to %d", maxResize)
+		return setting.Errorf("{resize} takes a size from 1 to %d", maxResize)
 	case o.Quality < 0 || o.Quality > 100 || (o.Quality > 0 && o.Resize == 0):
-		return errors.New("--quality runs from 1 to 100, and goes with --resize")
+		return setting.Errorf("{quality} runs from 1 to 100, and goes with {resize}")
 	case o.VideoSize < 0 || o.VideoSize == 1 || o.VideoSize > maxResize || o.VideoKeyframes < 0 || !(o.VideoFPS >= 0 && o.VideoFPS <= 1000):
-		return fmt.Errorf("--video-size takes a size from 2 to %d, --video-fps a rate up to 1000, and --video-keyframes a count", maxResize)
+		return setting.Errorf("{video-size} takes a size from 2 to %d, {video-fps} a rate up to 1000, and {video-keyframes} a count", maxResize)
 	case o.AudioRate != 0 && (o.AudioRate < sound.MinRate || o.AudioRate > sound.MaxRate):
-		return fmt.Errorf("--audio-rate takes a rate from %d to %d", sound.MinRate, sound.MaxRate)
+		return setting.Errorf("{audio-rate} takes a rate from %d to %d", sound.MinRate, sound.MaxRate)
 	case o.Segments != nil && (len(o.Segments) != 2 || o.Labels == "" || o.RepeatedRows != ""):
-		return errors.New("--segments takes two columns of --labels, as in start,end, and no --repeated-rows")
+		return setting.Errorf("{segments} takes two columns of {labels}, as in start,end, and no {repeated-rows}")
 	case o.CutEvery != 0 && o.CutEvery < 100*time.Millisecond:
-		return errors.New("--cut-every takes a length of 100ms or more")
+		return setting.Errorf("{cut-every} takes a length of 100ms or more")
 	case o.SequenceLength < 0 || o.SequenceLength > maxSequenceLength:
-		return fmt.Errorf("--sequence-length takes a length from 1 to %d", maxSequenceLength)
+		return setting.Errorf("{sequence-length} takes a length from 1 to %d", maxSequenceLength)
 	case o.SequenceLength > 0 && (o.Classes || o.ClassesFrom+o.Labels+o.ClassColumn+o.CaptionColumn != ""):
-		return errors.New("--sequence-length joins documents, so it takes no classes or labels")
+		return setting.Errorf("{sequence-length} joins documents, so it takes no classes or labels")
 	case o.Part < 0 || o.Part > o.Parts || o.Parts > catalog.MaxParts:
-		return fmt.Errorf("--part I/N takes I from 0 to N, and N up to %d", catalog.MaxParts)
+		return setting.Errorf("{part I/N} takes I from 0 to N, and N up to %d", catalog.MaxParts)
 	case o.Parts > 0 && (o.Append || o.Overwrite):
-		return errors.New("--part takes neither --append nor --overwrite, as one part could undo another (pack into a new folder)")
+		return setting.Errorf("{part} takes neither {append} nor {overwrite}, as one part could undo another (pack into a new folder)")
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -64,7 +66,7 @@ func (j *job) list(src string) error {
 		return err
 	}
 	if in.HasSegments && opts.CutEvery > 0 {
-		return fmt.Errorf("%w: the rows of --labels say where to cut, so leave out --cut-every", ErrOptions)
+		return setting.Errorf("%w: the rows of {labels} say where to cut, so leave out {cut-every}", ErrOptions)
 	}
 	samples, selected := stages.Select(in, found)
 	if opts.SequenceLength > 0 {
@@ -99,7 +101,7 @@ func (j *job) warnOfTinyShards() {
 	size, shards := j.opts.ShardSize, len(j.shards)
 	holdOneSample := len(j.spool.Entries) < 2*shards && j.opts.ShardSamples != 1
 	if size > 0 && (size <= 10_000 || (size < 1<<20 && shards > 1 && holdOneSample)) {
-		j.in.Warn("--shard-size %d means %d bytes, which makes %s (write %dMB for megabytes, or --shard-samples %d for samples)", size, size, english.Plural(shards, "shard", ""), size, size)
+		j.in.Warn("{shard-size} %d means %d bytes, which makes %s (write %dMB for megabytes, or {shard-samples} %d for samples)", size, size, english.Plural(shards, "shard", ""), size, size)
 	}
 }
 

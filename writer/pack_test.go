@@ -157,7 +157,7 @@ func TestDestinations(t *testing.T) {
 	first, second := named("a.txt", "b.txt", "c.txt"), named("d.txt")
 	dest := named("notes.md").Write(t)
 	_, err := pack(t, first.Write(t), dest, writer.Options{})
-	check.ErrorContains(t, err, "notes.md", "--overwrite")
+	check.ErrorContains(t, err, "notes.md", "Options.Overwrite")
 	first.Pack(t, dest, writer.Options{ShardSamples: 1, Overwrite: true})
 	first.Pack(t, dest, writer.Options{ShardSamples: 1}) // the same again
 	_, err = pack(t, named("a.txt", "b.txt", "x.txt").Write(t), dest, writer.Options{ShardSamples: 1})

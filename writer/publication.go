@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/source/filename"
@@ -53,7 +55,7 @@ func (p *publication) knownKeys(ctx context.Context) ([]uint64, error) {
 	}
 	hashes, err := p.KeyHashes(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("the new keys cannot be compared with the old (--repeat-keys appends without that): %w", err)
+		return nil, setting.Errorf("the new keys cannot be compared with the old ({repeat-keys} appends without that): %w", err)
 	}
 	return hashes, nil
 }

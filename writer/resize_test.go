@@ -73,7 +73,7 @@ func TestResizeRefusesCoordinatesInPixels(t *testing.T) {
 		{"xml", "<bndbox><xmin>3</xmin></bndbox>"}, {"keypoints.npy", ""},
 	} {
 		source := fixture.Files{"a.jpg": large, "a." + labels[0]: []byte(labels[1])}.Write(t)
-		expectRefusal(t, source, writer.Options{Resize: 20}, "a."+labels[0]+" has boxes or points", "--keep-coordinates")
+		expectRefusal(t, source, writer.Options{Resize: 20}, "a."+labels[0]+" has boxes or points", "Options.KeepCoordinates")
 		check.Equal(t, mustPack(t, source, writer.Options{Resize: 20, KeepCoordinates: true}).Samples, 1)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -84,8 +86,8 @@ func (r *Resumable) claim(w *Writer, job string) error {
 }
 
 func otherJob(p *publication, state, found, own string) error {
-	return fmt.Errorf("%s holds the %swork of another source, function or settings: it has (%s), and this is (%s). "+
-		"Write to another place, or pass --overwrite; if the function is the same, pass that version", p.Place().URL(""), state, found, own)
+	return setting.Errorf("%s holds the %swork of another source, function or settings: it has (%s), and this is (%s). "+
+		"Write to another place, or pass {overwrite}; if the function is the same, pass that version", p.Place().URL(""), state, found, own)
 }
 
 // Saved is the number of samples in the finished shards.

@@ -206,7 +206,7 @@ func TestShardsAreReshardedThroughScratch(t *testing.T) {
 	check.Equal(t, fixture.Read(t, mustPack(t, first.dest, opts).dest), want)
 	check.Equal(t, len(fixture.Read(t, opts.TempDir)), 0)
 	check.Equal(t, mustPack(t, first.dest+"/shard-000001.tar.gz", opts).Samples, 30)
-	expectRefusal(t, first.dest, writer.Options{TempDir: "/missing"}, "--temp-dir")
+	expectRefusal(t, first.dest, writer.Options{TempDir: "/missing"}, "Options.TempDir")
 	_, err := pack(t, first.dest+"/shard-{000000..000001}.tar.gz", first.dest, writer.Options{Overwrite: true})
 	check.ErrorContains(t, err, "both the source and the destination")
 

@@ -28,7 +28,7 @@ func TestResizeShrinksAndCheckLeavesOut(t *testing.T) {
 	photo := pictures.JPEG(0, 90, 60)
 	files := fixture.Files{"a.jpg": photo, "a.seg.png": mask.Bytes(), "small.jpg": pictures.JPEG(1, 50, 20), "b.bmp": bitmap.Bytes(), "cut.jpg": photo[:len(photo)/2], "cut.txt": nil, "torn.png": mask.Bytes()[:mask.Len()-30]}
 	source := files.Write(t)
-	expectRefusal(t, source, writer.Options{Resize: 20}, "cut.jpg: truncated JPEG", "--check")
+	expectRefusal(t, source, writer.Options{Resize: 20}, "cut.jpg: truncated JPEG", "Options.Check")
 
 	checked := mustPack(t, source, writer.Options{Check: true})
 	check.Equal(t, checked.Broken, []string{"cut", "torn"})

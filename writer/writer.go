@@ -10,6 +10,8 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
@@ -96,7 +98,7 @@ func (w *Writer) Write(sample tarshard.Sample) error {
 		return err
 	}
 	if _, isKnown := slices.BinarySearch(w.knownKeys, xxhash.Sum64String(sample.Key)); isKnown {
-		return fmt.Errorf("%s already has the key %q, and readers would get both samples (--repeat-keys adds it all the same)", w.publication.Place().URL(""), sample.Key)
+		return setting.Errorf("%s already has the key %q, and readers would get both samples ({repeat-keys} adds it all the same)", w.publication.Place().URL(""), sample.Key)
 	}
 	w.lastKey, w.samples, w.bytes = sample.Key, w.samples+1, w.bytes+tarSizeOf(sample)
 	for _, field := range sample.Fields {

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/shardctl/shardctl/gpuupload"
@@ -25,6 +27,7 @@ func run(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
+	setting.Use(setting.AsFlag)
 	slog.SetDefault(slog.New(warningHandler{}))
 
 	app := newApp()

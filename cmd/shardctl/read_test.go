@@ -2,15 +2,21 @@ package main
 
 import (
 	"bufio"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/shardctl/shardctl/hint"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/urfave/cli/v2"
 
@@ -66,4 +72,45 @@ func TestReadSavesItsStateWhenItsTerminalOrPipeIsGone(t *testing.T) {
 		left := shardctl(t, "read", source, "--json", "--state", state)[0].Samples
 		check.True(t, cmd.ProcessState.ExitCode() == 1 && left > 0 && left < 300, "it ended with %v, and left %d samples", cmd.ProcessState, left)
 	}
+}
+
+func TestEverySettingThatAMessageNamesIsAFlagAndAField(t *testing.T) {
+	hasField := func(options reflect.Type, path string) bool {
+		for name := range strings.SplitSeq(path, ".") {
+			field, has := options.FieldByName(name)
+			if !has {
+				return false
+			}
+			options = field.Type
+		}
+		return true
+	}
+	options := []reflect.Type{reflect.TypeFor[reader.Options](), reflect.TypeFor[writer.Options](), reflect.TypeFor[hint.Options]()}
+	commands, count := newApp().Commands, 0
+	check.NoError(t, filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		source, err := os.ReadFile(path)
+		for line := range strings.Lines(string(source)) {
+			for _, text := range regexp.MustCompile(`"(?:[^"\\]|\\.)*"`).FindAllString(line, -1) {
+				for _, found := range setting.InBraces.FindAllStringSubmatch(text, -1) {
+					if !strings.Contains(string(source), "/sys/setting") && !strings.Contains(path, "internal/") {
+						continue // such as a pattern of net/http
+					}
+					count++
+					field := strings.Fields(strings.TrimPrefix(setting.InGo(found[1], found[2]), "Options."))[0]
+					if !slices.ContainsFunc(commands, func(c *cli.Command) bool { return hasFlag(c, found[1]) }) ||
+						!slices.ContainsFunc(options, func(each reflect.Type) bool { return hasField(each, field) }) {
+						t.Errorf("%s: %s is no setting", path, found[0])
+					}
+					if regexp.MustCompile(`(fmt\.\w+|errors\.New)\(` + regexp.QuoteMeta(text)).MatchString(line) {
+						t.Errorf("%s: %s is not spelled", path, found[0])
+					}
+				}
+			}
+		}
+		return err
+	}))
+	check.True(t, count > 200, "only %d settings were found", count)
 }

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -70,13 +72,13 @@ func (r *resolver) resolve(ctx context.Context) (*Dataset, error) {
 		}
 	}
 	if s.index != nil && len(r.folders) > 1 {
-		return nil, errors.New("an index kept elsewhere (--index, --out) serves the shards of one folder, and this source has several")
+		return nil, setting.Errorf("an index kept elsewhere ({index}, --out) serves the shards of one folder, and this source has several")
 	}
 	if err := r.describe(); err != nil {
 		return nil, err
 	}
 	if s.index != nil && !s.IgnoreManifests && !r.dataset.Indexed && !r.partlyIndexed {
-		return nil, fmt.Errorf("--index %s holds no manifest of these shards (shardctl index --out writes one)", s.index.URL(""))
+		return nil, setting.Errorf("{index} %s holds no manifest of these shards (shardctl index --out writes one)", s.index.URL(""))
 	}
 	return &r.dataset, r.checkShards(ctx)
 }
@@ -165,7 +167,7 @@ func (r *resolver) describe() error {
 	var unindexed []*Shard
 	for _, shard := range d.Shards {
 		if seen[file{shard.Place, shard.Name}] {
-			return fmt.Errorf("%s: the source names it twice, which would repeat its samples (--weights repeats on purpose)", shard.URL())
+			return setting.Errorf("%s: the source names it twice, which would repeat its samples ({weights} repeats on purpose)", shard.URL())
 		}
 		seen[file{shard.Place, shard.Name}] = true
 		if shard.Digest == "" && shard.IsKept {

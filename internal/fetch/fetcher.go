@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"golang.org/x/sync/semaphore"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -132,7 +134,7 @@ func (f *Fetcher) openCache() (err error) {
 	dir := f.config.CacheDir
 	if dir == "" {
 		if dir, err = localcache.DefaultDir(); err != nil {
-			f.config.Log.Warn(fmt.Sprintf("no cache: %v (pass --cache DIR)", err))
+			f.config.Log.Warn(setting.Sprintf("no cache: %v (pass {cache DIR})", err))
 			return nil
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -213,7 +215,7 @@ func (l *load) checkMemory(j *job) error {
 
 // tooLarge advises room for several, as the next is read while earlier ones are still in batches.
 func tooLarge(memory, size, advised int64, what string) error {
-	return fmt.Errorf("%s takes %s, so --memory %s is %w: raise it to at least %s", what, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(memory)), tuning.ErrTooSmall, humanize.IBytes(uint64(advised)))
+	return setting.Errorf("%s takes %s, so {memory} %s is %w: raise it to at least %s", what, humanize.IBytes(uint64(size)), humanize.IBytes(uint64(memory)), tuning.ErrTooSmall, humanize.IBytes(uint64(advised)))
 }
 
 func (l *load) allocate(j *job) (err error) {

@@ -16,6 +16,8 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"gorgonia.org/cu"
 
 	"github.com/shardctl/shardctl/gpuupload"
@@ -45,7 +47,7 @@ type cudaGPU struct {
 func openGPU(device gpuupload.Device) (gpu, error) {
 	cuda, isCUDA := device.(cudaDevice)
 	if !isCUDA {
-		return nil, errors.New("--decode-on gpu needs --device cuda")
+		return nil, setting.Errorf("{decode-on gpu} needs {device cuda}")
 	}
 	g := &cudaGPU{cudaDevice: cuda}
 	err := g.Do("preparing to decode", func() (err error) {
@@ -101,7 +103,7 @@ func (g *cudaGPU) newEngine(memory int) (engine, error) {
 			return err
 		}
 		if e.memory, err = cu.MemAlloc(int64(memory)); errors.Is(err, cu.OutOfMemory) {
-			return fmt.Errorf("%w (lower --gpu-decode-memory)", gpuupload.ErrOutOfMemory)
+			return setting.Errorf("%w (lower {gpu-decode-memory})", gpuupload.ErrOutOfMemory)
 		}
 		return err
 	})

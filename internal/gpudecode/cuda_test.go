@@ -108,7 +108,7 @@ func TestCUDAStartFailsWhereTheGPUDisagrees(t *testing.T) {
 		"NVJPEG_DOUBLE_BIAS=3":    "3.0 levels from the host's on a built-in picture",
 		"CUDA_DOUBLE_IDLE=1":      "levels from the host's",
 		"NVJPEG_DOUBLE_WIDEST=9":  "nvJPEG refused",
-		"CUDA_DOUBLE_MEMORY=20e6": "lower --gpu-decode-memory",
+		"CUDA_DOUBLE_MEMORY=20e6": "lower Options.GPUDecodeMemory",
 	} {
 		t.Run(setting, func(t *testing.T) {
 			name, value, _ := strings.Cut(setting, "=")

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"gorgonia.org/cu"
 
 	"github.com/shardctl/shardctl/gpuupload"
@@ -41,7 +43,7 @@ func statusError(status C.int) error {
 	case 0:
 		return nil
 	case C.JPEG_NO_MEMORY:
-		return fmt.Errorf("%w for nvJPEG's own buffers (a smaller --gpu-decode-memory needs less)", gpuupload.ErrOutOfMemory)
+		return setting.Errorf("%w for nvJPEG's own buffers (a smaller {gpu-decode-memory} needs less)", gpuupload.ErrOutOfMemory)
 	}
 	return nvjpegStatus(status)
 }
@@ -62,7 +64,7 @@ type nvjpeg struct {
 // releases lack.
 func openNVJPEG() (_ nvjpeg, err error) {
 	if !hasNVJPEG() {
-		return nvjpeg{}, errors.New("--decode-on gpu needs nvJPEG, and neither libnvjpeg.so.12 nor .13 was found (pip install nvidia-nvjpeg-cu12, or nvidia-nvjpeg for CUDA 13, or set SHARDCTL_LIBNVJPEG to the file)")
+		return nvjpeg{}, setting.Errorf("{decode-on gpu} needs nvJPEG, and neither libnvjpeg.so.12 nor .13 was found (pip install nvidia-nvjpeg-cu12, or nvidia-nvjpeg for CUDA 13, or set SHARDCTL_LIBNVJPEG to the file)")
 	}
 	for _, backend := range []C.int{C.JPEG_ON_HARDWARE, C.JPEG_ON_CORES} {
 		for _, flags := range []C.uint{C.JPEG_STRICT | C.JPEG_SMOOTHS_COLOR, C.JPEG_STRICT} {

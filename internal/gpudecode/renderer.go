@@ -3,9 +3,10 @@ package gpudecode
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"runtime"
 	"sync"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/dustin/go-humanize"
 
@@ -72,7 +73,7 @@ type Renderer struct {
 // 0. The device must stay open until Close.
 func Open(device gpuupload.Device, memory int64) (*Renderer, error) {
 	if memory = cmp.Or(memory, defaultMemory); memory < leastMemory {
-		return nil, fmt.Errorf("--gpu-decode-memory must be at least %s", humanize.IBytes(leastMemory))
+		return nil, setting.Errorf("{gpu-decode-memory} must be at least %s", humanize.IBytes(leastMemory))
 	}
 	gpu, err := openGPU(device)
 	if err != nil {
@@ -119,7 +120,7 @@ func (r *Renderer) Render(samples []*Sample, targets []Target) error {
 			size += samples[count].deviceBytes()
 		}
 		if count == 0 {
-			return fmt.Errorf("one sample's views need --gpu-decode-memory %s or more", humanize.IBytes(uint64(engines*samples[0].deviceBytes()+1<<20)))
+			return setting.Errorf("one sample's views need {gpu-decode-memory} %s or more", humanize.IBytes(uint64(engines*samples[0].deviceBytes()+1<<20)))
 		}
 		done, some := make(chan error), samples[:count]
 		r.requests <- func(e engine) { done <- routine.Recover(func() error { return e.render(some, targets) }) }

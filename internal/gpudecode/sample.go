@@ -1,9 +1,10 @@
 package gpudecode
 
 import (
-	"fmt"
 	"slices"
 	"unsafe"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/steps"
@@ -195,7 +196,7 @@ func (s *Sample) adjust(op *steps.Op, p picture) error {
 	kinds, table := adjustments[op.Kind], address(0)
 	switch {
 	case kinds == nil:
-		return fmt.Errorf("an image step has an operation (number %d) that the GPU has no kernel for; use --decode-on cpu", op.Kind)
+		return setting.Errorf("an image step has an operation (number %d) that the GPU has no kernel for; use {decode-on cpu}", op.Kind)
 	case kinds[0] == sumGreys:
 		table = s.send(nil, 8)
 	case kinds[0] == countLevels:

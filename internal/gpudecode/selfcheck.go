@@ -2,10 +2,11 @@ package gpudecode
 
 import (
 	"errors"
-	"fmt"
 	"image"
 	"log/slog"
 	"math"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
@@ -74,11 +75,11 @@ func (r *Renderer) checkAgainstHost(device gpuupload.Device) error {
 	} {
 		differences, err := r.Compare(device, check.file, check.views, 1, check.cache)
 		if err != nil {
-			return fmt.Errorf("checking the GPU's decoding against the host's: %w; use --decode-on cpu", err)
+			return setting.Errorf("checking the GPU's decoding against the host's: %w; use {decode-on cpu}", err)
 		}
 		for view, difference := range differences {
 			if difference > check.tolerance {
-				return fmt.Errorf("the GPU's result of %s is %.1f levels from the host's on a built-in picture, where %v are allowed; use --decode-on cpu", check.views[view], difference, check.tolerance)
+				return setting.Errorf("the GPU's result of %s is %.1f levels from the host's on a built-in picture, where %v are allowed; use {decode-on cpu}", check.views[view], difference, check.tolerance)
 			}
 		}
 	}

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/machine"
@@ -40,6 +42,7 @@ type request struct {
 	Compute     computeRequest
 	State       json.RawMessage
 	Environment map[string]string
+	Arguments   []string // of the Python package, for messages to name
 	Epoch       int
 }
 
@@ -67,6 +70,7 @@ func serve(ctx context.Context, message, payload []byte) (any, error) {
 	}
 	if req.Environment != nil {
 		adoptEnvironment(req.Environment)
+		setting.Use(setting.InPython(req.Arguments))
 	}
 	switch req.Op { // these must not wait for the object's lock
 	case "place":

@@ -57,7 +57,7 @@ const copies = 4
 // MostValueBytes is what the values of a batch may take together.
 func (b *Batch) MostValueBytes() int64 { return b.Budget.Ceiling / copies }
 
-const leaveOut = "leave such samples out with --where or --on-error skip"
+const leaveOut = "leave such samples out with {where} or {on-error skip}"
 
 // CheckFits returns the fault of a sample with a value that no batch could hold.
 func (b *Batch) CheckFits(bytes int64) error {
@@ -82,7 +82,7 @@ func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
 	if b.refusal == nil && b.bytes+bytes > b.MostValueBytes() {
 		whole := max(b.bytes+bytes, (b.bytes+bytes)/int64(row+1)*int64(len(b.Items)))
 		what := fmt.Sprintf("batches whose fields decode to about %s (sample %q of %s)", humanize.IBytes(uint64(whole)), b.Samples[row].Key, b.Samples[row].Shard)
-		b.refusal = b.Budget.TooSmall(copies*whole, what, "lower --batch")
+		b.refusal = b.Budget.TooSmall(copies*whole, what, "lower {batch}")
 	}
 	if b.refusal == nil {
 		a.held, b.bytes = a.held+bytes, b.bytes+bytes

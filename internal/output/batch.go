@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/codec/libfiles"
@@ -251,7 +253,7 @@ func (b *Batch) Add(t *Tensor) (err error) {
 		}
 	}
 	if b.Tensors = append(b.Tensors, t); isTaken {
-		return fmt.Errorf("two tensors are named %q (leave one out with --fields)", t.Name)
+		return setting.Errorf("two tensors are named %q (leave one out with {fields})", t.Name)
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func TestOnlyTheBatchThatIsDueMayPassTheAllowance(t *testing.T) {
 		go func() { reserved <- later.Reserve(&Worker{}, 0, 1<<20) }()
 		synctest.Wait()
 		check.Equal(t, len(reserved), 0)
-		check.ErrorContains(t, due.Reserve(&Worker{}, 0, 3<<20), "lower --batch")
+		check.ErrorContains(t, due.Reserve(&Worker{}, 0, 3<<20), "lower Options.BatchSize")
 		due.refund()
 		check.NoError(t, <-reserved)
 	})

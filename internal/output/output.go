@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/tarshard"
 )
@@ -219,11 +221,11 @@ func (m Mismatch) Error() string { return m.Err.Error() }
 func (m Mismatch) Unwrap() error { return m.Err }
 
 // Mismatchf formats a Mismatch.
-func Mismatchf(format string, args ...any) error { return Mismatch{fmt.Errorf(format, args...)} }
+func Mismatchf(format string, args ...any) error { return Mismatch{setting.Errorf(format, args...)} }
 
 // Missing is the fault of a sample that lacks a field which every sample must have.
 func Missing(field string) error {
-	return InField(field, Mismatchf("%w (leave the field out with --fields, or leave such samples out with a filter or --on-error skip)", ErrMissing))
+	return InField(field, Mismatchf("%w (leave the field out with {fields}, or leave such samples out with a filter or {on-error skip})", ErrMissing))
 }
 
 // InField says which field an error is about, if there is either.

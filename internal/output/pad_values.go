@@ -1,10 +1,11 @@
 package output
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
 )
@@ -40,11 +41,11 @@ func (p PadValues) Of(tensor string) float64 {
 func (p PadValues) CheckUsed(padded []string) error {
 	for _, name := range slices.Sorted(maps.Keys(p.Named)) {
 		if !slices.ContainsFunc(padded, func(tensor string) bool { return slices.Contains(namesOf(tensor), name) }) {
-			return fmt.Errorf("--pad-value names %q, and the tensors that are padded are %q", name, padded)
+			return setting.Errorf("{pad-value} names %q, and the tensors that are padded are %q", name, padded)
 		}
 	}
 	if p.Others != 0 && len(padded) > 0 && !slices.ContainsFunc(padded, func(tensor string) bool { return !isSound(tensor) }) {
-		return fmt.Errorf("one number as --pad-value does not apply to sound, and nothing else is padded (give it under the name %q)", padded[0])
+		return setting.Errorf("one number as {pad-value} does not apply to sound, and nothing else is padded (give it under the name %q)", padded[0])
 	}
 	return nil
 }

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/store"
@@ -89,27 +91,29 @@ func (d *destination) isReadable() bool {
 
 // admit refuses a pack that would destroy or mix with something, unless the options say so.
 func (d *destination) admit(job string, opts *Options) error {
-	refuse := func(why string, args ...any) error { return fmt.Errorf("%s: %s", d.URL(""), fmt.Sprintf(why, args...)) }
+	refuse := func(why string, args ...any) error {
+		return fmt.Errorf("%s: %s", d.URL(""), setting.Sprintf(why, args...))
+	}
 	switch names := slices.DeleteFunc(slices.Sorted(maps.Keys(d.files)), opts.IsClutter); {
 	case d.isUnfinished() && d.manifest.Unfinished.Plan == job:
 	case opts.Overwrite && len(d.sets) > 0:
-		return refuse("it also holds the set %q, which --overwrite does not delete and readers would mix in (pack into another folder)", d.sets[0])
+		return refuse("it also holds the set %q, which {overwrite} does not delete and readers would mix in (pack into another folder)", d.sets[0])
 	case opts.Overwrite:
 	case opts.Parts > 0 && (d.manifest != nil || len(names) > 0):
 		return refuse("it holds a pack of other files or settings, or other files (every part needs the same source and flags, and a new folder)")
 	case d.isUnfinished():
-		return refuse("it holds an unfinished pack of other files or settings (run that one again, or pass --overwrite)")
+		return refuse("it holds an unfinished pack of other files or settings (run that one again, or pass {overwrite})")
 	case opts.Append:
 		listed := setOf(d.manifest.Files())
 		for _, name := range names {
 			if catalog.IsShardName(name) && !listed[name] && !slices.Contains(d.receipts, name) && !slices.Contains(d.sets, catalog.SetOf(name)) {
-				return refuse("%s is in no manifest, and readers would leave it out (run shardctl index before --append)", name)
+				return refuse("%s is in no manifest, and readers would leave it out (run shardctl index before {append})", name)
 			}
 		}
 	case d.manifest != nil:
-		return refuse("it already holds a dataset (pass --overwrite to replace it, or --append to add to it)")
+		return refuse("it already holds a dataset (pass {overwrite} to replace it, or {append} to add to it)")
 	case len(names) > 0:
-		return refuse("it already holds other files, such as %s (pass --overwrite to pack beside them)", names[0])
+		return refuse("it already holds other files, such as %s (pass {overwrite} to pack beside them)", names[0])
 	}
 	return nil
 }

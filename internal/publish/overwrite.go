@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch/multipart"
 	"github.com/shardctl/shardctl/store"
@@ -47,7 +49,7 @@ func (l *Lock) moveIntoPlace(ctx context.Context, staged *catalog.Manifest) erro
 	var stagedNames []string
 	for i, shard := range staged.Shards {
 		if files[shard.Name].Size != shard.Size {
-			return fmt.Errorf("%s: %w, or cut short (pack again with --overwrite)", l.URL(shard.Name), store.ErrNotFound)
+			return setting.Errorf("%s: %w, or cut short (pack again with {overwrite})", l.URL(shard.Name), store.ErrNotFound)
 		}
 		final.Shards[i].Name = catalog.UsualName(shard.Name)
 		obsolete, stagedNames = append(obsolete, final.Shards[i].Name), append(stagedNames, shard.Name)

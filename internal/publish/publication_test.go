@@ -211,7 +211,7 @@ func TestAnAppendRefusesKeysThatAreThere(t *testing.T) {
 	samples("de").Pack(t, dest, opts)
 	before := namesIn(t, dest)
 	_, err := writer.Pack(t.Context(), samples("bef").Write(t), dest, opts)
-	check.ErrorContains(t, err, `2 keys that this append adds, such as "b"`, "--drop-keys", "--repeat-keys")
+	check.ErrorContains(t, err, `2 keys that this append adds, such as "b"`, "Options.DropKeys", "Options.RepeatKeys")
 	check.Equal(t, namesIn(t, dest), before)
 
 	sample := func(key string) tarshard.Sample {

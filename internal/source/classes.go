@@ -10,6 +10,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -140,7 +142,7 @@ func (in *Intake) ReuseClasses() error {
 		err = errors.New("its classes are not those of the dataset that is appended to")
 	}
 	if err != nil {
-		return fmt.Errorf("--classes-from %s: %w", url, err)
+		return setting.Errorf("{classes-from} %s: %w", url, err)
 	}
 	in.Classes.set(names)
 	in.Classes.closedBy = url

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/cespare/xxhash/v2"
 	"github.com/dustin/go-humanize/english"
 
@@ -69,12 +71,14 @@ func (in *Intake) RemoveWorkDir() {
 }
 
 // Warn logs a warning.
-func (in *Intake) Warn(format string, args ...any) { in.Opts.Logger.Warn(fmt.Sprintf(format, args...)) }
+func (in *Intake) Warn(format string, args ...any) {
+	in.Opts.Logger.Warn(setting.Sprintf(format, args...))
+}
 
 // Guess notes, for the summary, what was not stated and had one reading only.
 func (in *Intake) Guess(format string, args ...any) {
 	const most = 20 // there may be thousands of tables
-	if guess := fmt.Sprintf(format, args...); len(in.Guesses) < most && !slices.Contains(in.Guesses, guess) {
+	if guess := setting.Sprintf(format, args...); len(in.Guesses) < most && !slices.Contains(in.Guesses, guess) {
 		in.Guesses = append(in.Guesses, guess)
 	}
 }
@@ -109,7 +113,7 @@ type Tally struct {
 func (t *Tally) Add(format string, args ...any) {
 	const shown = 3
 	if t.Count++; t.Count <= shown {
-		t.examples = append(t.examples, fmt.Sprintf(format, args...))
+		t.examples = append(t.examples, setting.Sprintf(format, args...))
 	}
 }
 

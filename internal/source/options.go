@@ -2,11 +2,12 @@ package source
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/codec/text"
@@ -60,11 +61,11 @@ func (o *Options) Validate() error {
 	}
 	switch {
 	case !slices.Contains([]string{"", "\t", ",", ";", "|"}, o.Delimiter):
-		return fmt.Errorf("--delimiter takes tab , ; or |, and not %q", o.Delimiter)
+		return setting.Errorf("{delimiter} takes tab , ; or |, and not %q", o.Delimiter)
 	case !slices.Contains([]string{"", ListRows, FirstRow}, o.RepeatedRows):
-		return fmt.Errorf("--repeated-rows takes list or first, and not %q", o.RepeatedRows)
+		return setting.Errorf("{repeated-rows} takes list or first, and not %q", o.RepeatedRows)
 	case !slices.Contains([]string{"", table.QuotesAsCSV, table.QuotesAsText}, o.Quotes):
-		return fmt.Errorf("--quotes takes csv or text, and not %q", o.Quotes)
+		return setting.Errorf("{quotes} takes csv or text, and not %q", o.Quotes)
 	}
 	_, err := where.Parse(o.Where)
 	return err

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -92,7 +94,7 @@ func (s *Sample) Index(name string) int {
 func (s *Sample) Add(f Field, flag string) error {
 	place, exists := slices.BinarySearchFunc(s.Fields, f.Name, func(f Field, name string) int { return cmp.Compare(f.Name, name) })
 	if exists {
-		return fmt.Errorf("%s: sample %q has a field %s already", flag, s.Key, f.Name)
+		return fmt.Errorf("%s: sample %q has a field %s already", setting.Spell(flag), s.Key, f.Name)
 	}
 	s.Fields = slices.Insert(s.Fields, place, f)
 	return nil

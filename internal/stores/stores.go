@@ -4,7 +4,6 @@ package stores
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"net/url"
@@ -13,6 +12,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/stores/azure"
 	"github.com/shardctl/shardctl/internal/stores/gcs"
@@ -83,7 +84,7 @@ func (o *Opener) Locate(ctx context.Context, location string, isFile bool, setti
 	case match != nil:
 		kind, isRemote = storeKinds[match[1]]
 		if !isRemote {
-			return nil, "", fmt.Errorf("%s is not supported; use a folder or %s:// (--endpoint names an S3-compatible service)", match[0], strings.Join(slices.Sorted(maps.Keys(storeKinds)), "://, "))
+			return nil, "", setting.Errorf("%s is not supported; use a folder or %s:// ({endpoint} names an S3-compatible service)", match[0], strings.Join(slices.Sorted(maps.Keys(storeKinds)), "://, "))
 		}
 	}
 	root, name, err := kind.split(location, isFile)

@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/plan/order"
 )
 
@@ -127,7 +129,7 @@ func (s State) CheckAgainst(current State) error {
 	case s.Plan != current.Plan:
 		return fmt.Errorf("the state's batches were planned in another way, or from a column that has changed since (%q, and this run has %q)", s.Plan, current.Plan)
 	case (s.EpochSteps > 0) != (current.EpochSteps > 0):
-		return errors.New("either the state or this run has --epoch-steps, and the other does not")
+		return setting.Errorf("either the state or this run has {epoch-steps}, and the other does not")
 	}
 	for _, setting := range []struct {
 		name           string

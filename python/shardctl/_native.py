@@ -9,7 +9,6 @@ import json
 import logging
 import operator
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,8 @@ BINARIES = Path(__file__).parent / "_bin"
 _BUNDLED = ("libjpeg", "libdeflate", "libwebp", "libtiff", "libsndfile", "libsoxr", "libmpg123")
 POLL_MILLISECONDS = 100  # how long Ctrl-C may go unheard
 
-# The arguments of Loader and Writer, which enter themselves here. Go's advice names them as flags.
+# The arguments of Loader and Writer, which enter themselves here. Go's messages name them.
 ARGUMENTS: set[str] = set()
-_COMMAND_OR_FLAG = re.compile(
-    r"\b(?:shardctl \w+|pack)(?: [A-Z]+)?(?: --[\w-]+)+|--([a-z-]+)(?: (skip|drop|pad|keep|key|position|off)\b)?"
-)
 
 log = logging.getLogger("shardctl")
 
@@ -46,7 +42,7 @@ _ERRORS = {"usage": ValueError, "gpu_memory": OutOfGPUMemory, "worker_ended": Wo
 
 def _error_of(reply: dict[str, Any]) -> Exception:
     """Where a function of the user's has raised, a handler of that exception's own type catches the error too."""
-    message, raised = _in_python(reply["error"]), reply.get("raised")
+    message, raised = reply["error"], reply.get("raised")
     if not raised:
         return _ERRORS.get(reply.get("kind", ""), Error)(message)
     message += f"\n\nIn the worker:\n{raised['Traceback']}"
@@ -121,16 +117,6 @@ def library() -> ctypes.CDLL:
     return _loaded[1]
 
 
-def _in_python(message: str) -> str:
-    def as_argument(match: re.Match[str]) -> str:
-        name = "batch_size" if match[1] == "batch" else (match[1] or "").replace("-", "_")
-        if name not in ARGUMENTS:
-            return match[0]
-        return name if not match[2] else f"{name}=False" if match[2] == "off" else f'{name}="{match[2]}"'
-
-    return _COMMAND_OR_FLAG.sub(as_argument, message)
-
-
 def _report(level: int, text: str) -> None:
     if level == logging.INFO and not log.hasHandlers() and log.level <= level:
         print(f"shardctl: {text}", file=sys.stderr)  # logging that nobody has set up shows only warnings
@@ -146,14 +132,14 @@ def call(op: str, id: int, payload: bytes = b"", **request: Any) -> Any:
     """Makes a request of the reader or writer with that id. The GIL is free while it waits."""
     go, size = library(), ctypes.c_size_t()
     if op in ("open", "create", "place", "cores") or "writer" in request:
-        request["environment"] = environment()
+        request |= {"environment": environment(), "arguments": list(ARGUMENTS)}
     task = go.shardctlStart(_encode({"op": op, "id": id, **request}).encode(), payload, len(payload))
     try:
         while True:
             address = go.shardctlWait(task, POLL_MILLISECONDS, ctypes.byref(size))
             reply = _wire.unpack(_view_of(address, size.value, _READ_ONLY))
             for level, text in reply["logs"] or ():
-                _report(getattr(logging, level), _in_python(text))
+                _report(getattr(logging, level), text)
             if "failure" in reply:
                 raise _error_of(reply["failure"])
             if "result" in reply:

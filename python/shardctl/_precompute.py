@@ -233,4 +233,4 @@ def _rows_of(result: Any, keys: list[str]) -> list[bytes]:
     return [_packed(key, {name: rows[row] for name, rows in columns.items()}) for row, key in enumerate(keys)]
 
 
-_native.ARGUMENTS.update(name.rstrip("_") for name in _OF_PACK)
+_native.ARGUMENTS.update(_OF_PACK)

@@ -69,7 +69,8 @@ def test_the_docstring_has_every_argument_and_an_example_that_runs(kind, picture
     exec(f"if True:{example}", {"shardctl": shardctl, **given})
 
 
-def test_advice_names_arguments_but_leaves_commands_alone():
-    advice = "pass --on-error skip, --cache off or a lower --batch, or run shardctl pack --overwrite"
-    want = 'pass on_error="skip", cache=False or a lower batch_size, or run shardctl pack --overwrite'
-    assert _native._in_python(advice) == want
+def test_advice_names_arguments_but_leaves_the_users_text_alone(tmp_path):
+    with shardctl.Writer(tmp_path) as writer:
+        writer.write({"__key__": "a --seed {batch}", "npy": b"no array"})
+    with pytest.raises(shardctl.Error, match=r'sample "a --seed \{batch\}".*pass on_error="skip"'):
+        list(shardctl.Loader(tmp_path))

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize/english"
 	"golang.org/x/text/unicode/norm"
 )
@@ -80,7 +82,7 @@ func chooseDelimiter(text string, opts *Options) (*delimited, error) {
 	case best.header.cells == nil:
 		return nil, cmp.Or(best.records(func(record) error { return nil }), errors.New("it is empty"))
 	case rival != nil && len(best.header.cells) > 1:
-		return nil, fmt.Errorf("its cells may be separated by %s or by %s (pass --delimiter)", delimiterNames[best.delimiter], delimiterNames[rival.delimiter])
+		return nil, setting.Errorf("its cells may be separated by %s or by %s (pass {delimiter})", delimiterNames[best.delimiter], delimiterNames[rival.delimiter])
 	}
 	return best, nil
 }
@@ -97,7 +99,7 @@ func (d *delimited) checkQuotes(isTSV bool) error {
 	var doubt error
 	err := d.records(func(r record) error {
 		if doubt == nil && slices.ContainsFunc(r.cells, mayBeRows) {
-			doubt = fmt.Errorf("line %d opens a quote that closes on a later line (pass --quotes text if those lines are rows, or --quotes csv if they are one cell)", r.line)
+			doubt = setting.Errorf("line %d opens a quote that closes on a later line (pass {quotes text} if those lines are rows, or {quotes csv} if they are one cell)", r.line)
 		}
 		return nil
 	})
@@ -158,7 +160,7 @@ func (d *delimited) quotedRecords() func() (int, []string, error) {
 			cells, err = lenient.Read()
 			return fault.StartLine, cells, err
 		}
-		return 0, nil, fmt.Errorf("line %d: %w (write a quote inside quotes twice, or pass --quotes text if no cell is quoted)", fault.StartLine, fault.Err)
+		return 0, nil, setting.Errorf("line %d: %w (write a quote inside quotes twice, or pass {quotes text} if no cell is quoted)", fault.StartLine, fault.Err)
 	}
 }
 
@@ -182,7 +184,7 @@ func (d *delimited) body(visit func(record) error) error {
 		case r.line <= d.header.line || slices.Equal(r.cells, d.header.cells):
 			return nil
 		case len(r.cells) > len(d.header.cells):
-			return fmt.Errorf("line %d has %d cells, and the header has %d (put quotes round a cell that holds %q, or name the columns with --header a,b)", r.line, len(r.cells), len(d.header.cells), d.delimiter)
+			return setting.Errorf("line %d has %d cells, and the header has %d (put quotes round a cell that holds %q, or name the columns with {header a,b})", r.line, len(r.cells), len(d.header.cells), d.delimiter)
 		}
 		return visit(r)
 	})
@@ -214,7 +216,7 @@ func (d *delimited) findColumns() error {
 			c.name = lower
 		}
 		if taken[c.name] {
-			return fmt.Errorf("line %d: two columns are named %q (if the file has no header, name its columns with --header a,b)", d.header.line, name)
+			return setting.Errorf("line %d: two columns are named %q (if the file has no header, name its columns with {header a,b})", d.header.line, name)
 		}
 		taken[c.name] = name != ""
 	}

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // headerWithin is how many rows, not counting empty ones, may come before the header.
@@ -74,7 +76,6 @@ func (o *Options) isKnownColumn(name string) bool {
 
 // checkHeader refuses or reports a header that may be a row of data, or that has such a row above it.
 func (d *delimited) checkHeader() error {
-	const cure = "name the columns with --header a,b; if that line has those very names, it is taken for the header"
 	if d.Header != nil {
 		return nil
 	}
@@ -83,16 +84,16 @@ func (d *delimited) checkHeader() error {
 		return fileOrURL.MatchString(cell) || !isKnown && (number.MatchString(cell) || sentence.MatchString(cell))
 	}
 	if i := slices.IndexFunc(header.cells, looksLikeData); i >= 0 {
-		return fmt.Errorf("line %d would be the header, but %.60q looks like data (%s)", header.line, header.cells[i], cure)
+		return setting.Errorf("line %d would be the header, but %.60q looks like data (name the columns with {header a,b}; if that line has those very names, it is taken for the header)", header.line, header.cells[i])
 	}
-	guess := fmt.Sprintf("line %d is the header, with %s between the cells: %.60q (--header)", header.line, delimiterNames[d.delimiter], strings.Join(header.cells, ", "))
+	guess := setting.Sprintf("line %d is the header, with %s between the cells: %.60q ({header})", header.line, delimiterNames[d.delimiter], strings.Join(header.cells, ", "))
 	if len(d.above) > 0 {
 		last := d.above[len(d.above)-1]
 		if last.line == header.line-1 && len(last.cells) >= len(header.cells) {
-			return fmt.Errorf("line %d (%.60q) may be the header, or a row of data like the line above it (give the names of the columns with --header a,b)", header.line, strings.Join(header.cells, ","))
+			return setting.Errorf("line %d (%.60q) may be the header, or a row of data like the line above it (give the names of the columns with {header a,b})", header.line, strings.Join(header.cells, ","))
 		}
 		if guess += fmt.Sprintf("; what is above it, such as %.40q, is left out", last.cells[0]); !isKnown {
-			d.Warn(fmt.Sprintf("line %d is left out as a title, since it has fewer cells than line %d (--header a,b names the columns, and --delimiter what separates them)", last.line, header.line))
+			d.Warn(setting.Sprintf("line %d is left out as a title, since it has fewer cells than line %d ({header a,b} names the columns, and {delimiter} what separates them)", last.line, header.line))
 		}
 	}
 	d.Guess(guess)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/tidwall/gjson"
 
 	"github.com/shardctl/shardctl/internal/codec/text"
@@ -93,7 +95,7 @@ func openJSON(all string, file *textFile, opts *Options) (*Table, error) {
 	case slices.Contains(lists, "annotations"):
 		return nil, fmt.Errorf("it holds several tables (%.100s), and no images with ids as COCO's files do; join them into one row for each file", strings.Join(lists, ", "))
 	case containers == members && last.IsArray() && opts.NeedsNoKey:
-		return nil, errors.New("its lists may be columns or rows (name a column with --caption-column or --class-column; for rows, pass --key-column key)")
+		return nil, setting.Errorf("its lists may be columns or rows (name a column with {caption-column} or {class-column}; for rows, pass {key-column key})")
 	}
 	opts.Guess("each member of the JSON object is a row")
 	return objectOfRows(whole, opts.KeyColumns[0]), nil

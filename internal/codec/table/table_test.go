@@ -80,16 +80,16 @@ func TestWhatHasTwoReadingsIsRefusedAndAFlagSettlesIt(t *testing.T) {
 		opts       table.Options
 		rows       string
 	}{
-		{"x.tsv", quoted, []string{"line 2", "--quotes"}, table.Options{Quotes: "text"}, `{"id":1,"t":"\"Come in"}{"id":2,"t":"please"}{"id":3,"t":"and sit down\""}{"id":4,"t":"thanks"}`},
+		{"x.tsv", quoted, []string{"line 2", "Options.Quotes"}, table.Options{Quotes: "text"}, `{"id":1,"t":"\"Come in"}{"id":2,"t":"please"}{"id":3,"t":"and sit down\""}{"id":4,"t":"thanks"}`},
 		{"x.tsv", quoted, []string{"line 2"}, table.Options{Quotes: "csv"}, `{"id":1,"t":"Come in\n2\tplease\n3\tand sit down"}{"id":4,"t":"thanks"}`},
 		{"x.tsv", "t\n\"a\nb\"\n", []string{"line 2"}, table.Options{Quotes: "text"}, `{"t":"\"a"}{"t":"b\""}`},
-		{"x.tsv", "a dog, asleep\thttp://x/1\na cat\thttp://x/2\n", []string{"line 1", "--header"}, ab, `{"a":"a dog, asleep","b":"http://x/1"}{"a":"a cat","b":"http://x/2"}`},
-		{"x.csv", "a.jpg,0\nb.jpg,1\n", []string{`"a.jpg" looks like data`, "--header"}, ab, `{"a":"a.jpg","b":0}{"a":"b.jpg","b":1}`},
-		{"x.tsv", "A dog runs home.\t7\nA cat.\t8\n", []string{`"A dog runs home." looks like data`, "--header"}, ab, `{"a":"A dog runs home.","b":7}{"a":"A cat.","b":8}`},
+		{"x.tsv", "a dog, asleep\thttp://x/1\na cat\thttp://x/2\n", []string{"line 1", "Options.Header"}, ab, `{"a":"a dog, asleep","b":"http://x/1"}{"a":"a cat","b":"http://x/2"}`},
+		{"x.csv", "a.jpg,0\nb.jpg,1\n", []string{`"a.jpg" looks like data`, "Options.Header"}, ab, `{"a":"a.jpg","b":0}{"a":"b.jpg","b":1}`},
+		{"x.tsv", "A dog runs home.\t7\nA cat.\t8\n", []string{`"A dog runs home." looks like data`, "Options.Header"}, ab, `{"a":"A dog runs home.","b":7}{"a":"A cat.","b":8}`},
 		{"x.csv", "town,2020\nUlm,5\n", []string{`"2020" looks like data`}, table.Options{Header: []string{"town", "2020"}}, `{"town":"Ulm","2020":5}`},
-		{"x.csv", "a|Hello|hello\n", []string{"--header"}, table.Options{Header: []string{"a", "b", "c"}}, `{"a":"a","b":"Hello","c":"hello"}`},
-		{"x.csv", "a,b\ncat,noun\nid,noun\n", []string{"line 3", "--header"}, ab, `{"a":"cat","b":"noun"}{"a":"id","b":"noun"}`},
-		{"x.csv", "a;b,c\nx;y,z\n", []string{"--delimiter"}, table.Options{Delimiter: ";"}, `{"a":"x","b,c":"y,z"}`},
+		{"x.csv", "a|Hello|hello\n", []string{"Options.Header"}, table.Options{Header: []string{"a", "b", "c"}}, `{"a":"a","b":"Hello","c":"hello"}`},
+		{"x.csv", "a,b\ncat,noun\nid,noun\n", []string{"line 3", "Options.Header"}, ab, `{"a":"cat","b":"noun"}{"a":"id","b":"noun"}`},
+		{"x.csv", "a;b,c\nx;y,z\n", []string{"Options.Delimiter"}, table.Options{Delimiter: ";"}, `{"a":"x","b,c":"y,z"}`},
 	} {
 		_, _, err := read(test.name, test.text)
 		check.ErrorContains(t, err, test.refusal...)

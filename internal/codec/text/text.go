@@ -10,6 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/ianaindex"
@@ -85,7 +87,7 @@ func (d Decoder) Line(number int, line []byte) ([]byte, error) {
 	isText := utf8.Valid(line) && bytes.IndexByte(line, 0) < 0
 	switch {
 	case d.Encoding != nil && (!isText || bytes.ContainsRune(line, utf8.RuneError)): // what a decoder makes of bytes that it cannot read
-		return nil, fmt.Errorf("line %d is not in the encoding that --encoding names", number)
+		return nil, setting.Errorf("line %d is not in the encoding that {encoding} names", number)
 	case !isText:
 		return nil, fmt.Errorf("line %d is not UTF-8 text: %.60q (save the file as UTF-8, or give pack or columns --encoding NAME, such as windows-1252, gbk, shift_jis or utf-16le)", number, bytes.TrimSpace(line))
 	}

@@ -24,7 +24,7 @@ func TestUnicodeNeedsNoName(t *testing.T) {
 func TestOtherTextIsRefused(t *testing.T) {
 	for _, line := range []string{"caf\xe9 noir", "\xc6\xbb\xb9\xfb", "苹果"[:5], "a\x00b\x00"} {
 		_, err := read(t, "café\n"+line+"\n", "")
-		check.ErrorContains(t, err, "line 2", "--encoding")
+		check.ErrorContains(t, err, "line 2", "Options.Encoding")
 	}
 }
 
@@ -37,7 +37,7 @@ func TestANamedEncoding(t *testing.T) {
 		check.True(t, err == nil && got == file[2], "%q gives %q, %v", file, got, err)
 	}
 	_, err := read(t, "a\ncaf\xe9\n", "utf-8")
-	check.ErrorContains(t, err, "line 2", "--encoding")
+	check.ErrorContains(t, err, "line 2", "Options.Encoding")
 	_, err = text.NewDecoder("klingon")
 	check.ErrorContains(t, err, "klingon", "gbk")
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/codec/text"
@@ -117,11 +119,11 @@ func (l *List) Warnings(flag string) (warnings []string) {
 		if line.key == "" {
 			unmatched = append(unmatched, line.text)
 		} else if line.other != "" && warnings == nil {
-			warnings = append(warnings, fmt.Sprintf("%s: %q matches both %+q and %+q", flag, line.text, line.key, line.other))
+			warnings = append(warnings, fmt.Sprintf("%s: %q matches both %+q and %+q", setting.Spell(flag), line.text, line.key, line.other))
 		}
 	}
 	if unmatched != nil {
-		warnings = append(warnings, fmt.Sprintf("%s: no sample matches %d of its %d keys, such as %q (shardctl ls lists the keys)", flag, len(unmatched), len(l.lines), unmatched[0]))
+		warnings = append(warnings, fmt.Sprintf("%s: no sample matches %d of its %d keys, such as %q (shardctl ls lists the keys)", setting.Spell(flag), len(unmatched), len(l.lines), unmatched[0]))
 	}
 	return warnings
 }

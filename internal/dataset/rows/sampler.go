@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/tarshard"
@@ -119,7 +121,7 @@ func (s *Sampler) SampleOfLine(line table.Line, number int64) (tarshard.Sample, 
 func (s *Sampler) fill(row table.Row) error {
 	for _, member := range s.members {
 		if !slices.ContainsFunc(row.Cells, func(cell table.Cell) bool { return strings.EqualFold(cell.Column, member) }) {
-			return fmt.Errorf("it has no column %q, which --fields names", member)
+			return setting.Errorf("it has no column %q, which {fields} names", member)
 		}
 	}
 	if s.wants(JSONField) {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/parser"
 
@@ -55,7 +57,7 @@ func Parse(text string) (*Filter, error) {
 	}
 	if err != nil {
 		firstLine, _, _ := strings.Cut(err.Error(), "\n")
-		return nil, fmt.Errorf("--where %.200q: %s (an example is 'width >= 512 and json.status == \"ok\"')", text, firstLine)
+		return nil, setting.Errorf("{where} %.200q: %s (an example is 'width >= 512 and json.status == \"ok\"')", text, firstLine)
 	}
 	return f, nil
 }

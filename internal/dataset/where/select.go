@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -61,7 +63,7 @@ func (f *Filter) Select(ctx context.Context, datasets ...*dataset.Dataset) ([]Ke
 			own[number], err = f.apply(shard)
 			return err
 		}); err != nil {
-			return nil, fmt.Errorf("--where: %w", err)
+			return nil, setting.Errorf("{where}: %w", err)
 		}
 		for _, result := range own {
 			kept[i] = append(kept[i], result.kept)
@@ -69,7 +71,7 @@ func (f *Filter) Select(ctx context.Context, datasets ...*dataset.Dataset) ([]Ke
 		results = append(results, own...)
 	}
 	if err := columns.CheckUnchanged(ctx, datasets...); err != nil {
-		return nil, fmt.Errorf("--where: %w", err)
+		return nil, setting.Errorf("{where}: %w", err)
 	}
 	used := make([]columns.Stats, len(f.Columns))
 	for _, result := range results {
@@ -128,9 +130,9 @@ func (f *Filter) checkGaps(results []shardResult) error {
 		for _, r := range results {
 			switch {
 			case !isCovered[r.SetURL()]:
-				return fmt.Errorf("--where: the dataset of %s has no column %q, so all its samples would be left out (%s)", r.URL(), id.Name, adviseNil(id.Name))
+				return setting.Errorf("{where}: the dataset of %s has no column %q, so all its samples would be left out (%s)", r.URL(), id.Name, adviseNil(id.Name))
 			case isAdded && r.found[slot].wasNeverGiven && r.found[slot].Name == "":
-				return fmt.Errorf("--where: the column %q was added to other shards, and not to %s (shardctl columns --from adds it; or %s)", id.Name, r.URL(), adviseNil(id.Name))
+				return setting.Errorf("{where}: the column %q was added to other shards, and not to %s (shardctl columns --from adds it; or %s)", id.Name, r.URL(), adviseNil(id.Name))
 			}
 		}
 	}
@@ -152,7 +154,7 @@ func adviseNil(name string) string {
 func (f *Filter) CheckColumns(all []columns.Stats) error {
 	for _, id := range f.Columns {
 		if !slices.ContainsFunc(all, func(c columns.Stats) bool { return c.ID == id || (c.Name == id.Name && !f.compared[id]) }) {
-			return fmt.Errorf("--where: %w", columns.Unknown(id, all))
+			return setting.Errorf("{where}: %w", columns.Unknown(id, all))
 		}
 	}
 	return f.CheckValues(all)
@@ -163,10 +165,10 @@ func (f *Filter) CheckValues(all []columns.Stats) error {
 	for _, c := range all {
 		switch {
 		case f.compared[c.ID] && c.IsRounded:
-			return fmt.Errorf("--where: the column %q has whole numbers that were rounded (if an earlier release stored it, run shardctl columns SRC, or the --from that added it, again; "+
+			return setting.Errorf("{where}: the column %q has whole numbers that were rounded (if an earlier release stored it, run shardctl columns SRC, or the --from that added it, again; "+
 				"otherwise they do not fit in 64 bits, so store them as texts)", c.Name)
 		case f.needsAllTexts[c.ID] && c.TooLong > 0 && !f.testsNil[c.Name]:
-			return fmt.Errorf("--where: %s too long for the column %q, and cannot be tested (shardctl columns --from adds texts of any length; or %s)",
+			return setting.Errorf("{where}: %s too long for the column %q, and cannot be tested (shardctl columns --from adds texts of any length; or %s)",
 				english.Plural(int(c.TooLong), "text is", "texts are"), c.Name, adviseNil(c.Name))
 		}
 	}
@@ -175,5 +177,5 @@ func (f *Filter) CheckValues(all []columns.Stats) error {
 
 // Empty is the error for a source of which no sample passes.
 func (f *Filter) Empty(source string, all []columns.Stats) error {
-	return fmt.Errorf("--where %.200q leaves no sample of %s (%s)", f.text, source, columns.Describe(all))
+	return setting.Errorf("{where} %.200q leaves no sample of %s (%s)", f.text, source, columns.Describe(all))
 }

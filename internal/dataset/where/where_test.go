@@ -49,6 +49,6 @@ func TestBadExpressionsAreNamed(t *testing.T) {
 		strings.Repeat("x + ", 100_000) + "1 > 0": "exceeds",
 	} {
 		_, err := where.Parse(text)
-		check.ErrorContains(t, err, "--where", want)
+		check.ErrorContains(t, err, "Options.Where", want)
 	}
 }

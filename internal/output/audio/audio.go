@@ -11,6 +11,8 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/mel"
 	"github.com/shardctl/shardctl/internal/codec/sound"
@@ -63,7 +65,7 @@ func New(c Config) (output.Media, error) {
 		return nil, err
 	}
 	if _, noise, _ := list.AroundNoise(); (noise == nil) != (c.Noises == nil) {
-		return nil, errors.New("the audio step add-noise and --noise, the dataset that it draws from, need each other")
+		return nil, setting.Errorf("the audio step add-noise and {noise}, the dataset that it draws from, need each other")
 	}
 	if rate := list.Rate(); list.Features == "log-mel" && rate != 0 && rate != mel.WhisperRate {
 		return nil, fmt.Errorf("audio step log-mel is Whisper's, which needs resample=%d and not %d (fbank takes any rate)", mel.WhisperRate, rate)
@@ -73,7 +75,7 @@ func New(c Config) (output.Media, error) {
 		err = sound.LoadResampler()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("--audio: %w", err)
+		return nil, setting.Errorf("{audio}: %w", err)
 	}
 	o := &Output{Config: c, all: list, masks: list.Masks}
 	if c.IsSeen {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/steps"
@@ -114,7 +116,7 @@ func (m *mixer) add(to signal, step *steps.Noise, rng *seeded.Rand) error {
 		})
 	}
 	if err != nil { // it is not the fault of the sample at hand
-		return fmt.Errorf("%w: --noise: sample %q: %w", output.ErrFatal, n.key, err)
+		return setting.Errorf("%w: {noise}: sample %q: %w", output.ErrFatal, n.key, err)
 	}
 	part := resized(&m.part, frames)
 	for filled := copy(part, n.values[startIn(len(n.values)):]); filled < frames; {

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
 )
@@ -29,7 +31,7 @@ func (c Options) For(steps *decode.Steps) (gpuupload.Pictures, error) {
 		result.Mean, result.Std = [3]float32{0.449}, [3]float32{0.226}
 	}
 	if (c.Mean != nil && steps.Mean != nil) || (c.Std != nil && steps.Std != nil) {
-		return result, errors.New("the step normalize has its own mean or deviation, so leave out --mean and --std")
+		return result, setting.Errorf("the step normalize has its own mean or deviation, so leave out {mean} and {std}")
 	}
 	mean, std := slices.Concat(c.Mean, steps.Mean), slices.Concat(c.Std, steps.Std)
 	for into, given := range map[*[3]float32][]float32{&result.Mean: mean, &result.Std: std} {

@@ -4,6 +4,8 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/sys/bufpool"
 	"github.com/shardctl/shardctl/localcache"
 )
@@ -50,7 +52,7 @@ func (a *memoryStore) take(size int) (room []byte) {
 	defer a.mu.Unlock()
 	if a.left < entryOverhead || (len(a.free) < size && !a.grow(size)) {
 		a.warning.Do(func() {
-			a.log.Warn("the decoded cache has used up its memory (--decoded-memory); the rest is decoded in every epoch")
+			a.log.Warn(setting.Spell("the decoded cache has used up its memory ({decoded-memory}); the rest is decoded in every epoch"))
 		})
 		return nil
 	}

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/output"
 )
@@ -49,7 +51,7 @@ func (o *Output) tokensOf(b *output.Batch, item int) (array output.Array, err er
 		return array, output.Missing(o.Field)
 	}
 	if err == nil && len(array.Shape) != 1 {
-		err = output.Mismatchf("--pack needs an array with one axis")
+		err = output.Mismatchf("{pack} needs an array with one axis")
 	}
 	return array, output.InField(o.Field, err)
 }
@@ -98,10 +100,10 @@ func (f *filler) finish() (err error) {
 	b, dtype := f.batch, *cmp.Or(f.dtype.Load(), new("int64"))
 	padding, canPad := fields.EncodeNumber(dtype, f.PadValue)
 	if !canPad {
-		return fmt.Errorf("%s is %s, which cannot be padded with %v (see --pad-value)", f.Field, dtype, f.PadValue)
+		return setting.Errorf("%s is %s, which cannot be padded with %v (see {pad-value})", f.Field, dtype, f.PadValue)
 	}
 	if size := int64(b.Packed.Rows) * int64(f.RowTokens) * int64(len(padding)+2*indexBytes); size > b.Budget.Ceiling {
-		return b.Budget.TooSmall(2*size, "two batches of packed rows", "lower --batch")
+		return b.Budget.TooSmall(2*size, "two batches of packed rows", "lower {batch}")
 	}
 	size := len(padding)
 	err = f.addRows(f.Field, dtype, padding, func(to []byte, item, _ int) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
@@ -89,7 +91,7 @@ func (o *Output) findPictures(rows []decode.Row, sample *output.Sample) (err err
 func (f *filler) addTensors(t *target) (_ *tensors, err error) {
 	b, shape := f.batch, f.shapeOf(len(f.slots))
 	if size := t.sampleBytes(&f.Config, shape) * int64(len(b.Samples)); size > b.Budget.Ceiling {
-		return nil, b.Budget.TooSmall(2*size, fmt.Sprintf("two batches of %v pictures", shape), "lower --batch")
+		return nil, b.Budget.TooSmall(2*size, fmt.Sprintf("two batches of %v pictures", shape), "lower {batch}")
 	}
 	add := func(tensor output.Tensor) *output.Tensor {
 		if tensor.IsFixed = true; t.stacked {
@@ -153,7 +155,7 @@ func (o *Output) pictureFor(steps *decode.Steps, sample *output.Sample) (decode.
 		}
 	}
 	if best == nil {
-		return decode.File{}, errors.New("it has no picture for --image (a field such as jpg, png or webp)")
+		return decode.File{}, setting.Errorf("it has no picture for {image} (a field such as jpg, png or webp)")
 	}
 	return decode.File{Name: best.Name, Data: best.Data}, nil
 }

@@ -2,8 +2,9 @@ package picture
 
 import (
 	"errors"
-	"fmt"
 	"sync"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
@@ -17,11 +18,11 @@ func (c *Config) decodesOnGPU() bool { return c.DecodeOn == "gpu" }
 func (c *Config) checkDecodeOn() error {
 	switch {
 	case c.DecodeOn != "" && c.DecodeOn != "cpu" && !c.decodesOnGPU():
-		return fmt.Errorf("--decode-on is %q, and must be cpu or gpu", c.DecodeOn)
+		return setting.Errorf("{decode-on} is %q, and must be cpu or gpu", c.DecodeOn)
 	case c.decodesOnGPU() && c.OnHost:
-		return errors.New("--decode-on gpu leaves the pictures on the GPU, so add --device cuda")
+		return setting.Errorf("{decode-on gpu} leaves the pictures on the GPU, so add {device cuda}")
 	case !c.decodesOnGPU() && c.GPUDecodeMemory != 0:
-		return errors.New("--gpu-decode-memory is the budget of --decode-on gpu, so add that")
+		return setting.Errorf("{gpu-decode-memory} is the budget of {decode-on gpu}, so add that")
 	}
 	return nil
 }
@@ -106,7 +107,7 @@ func (g *gpuFiller) decodeOnHost(w *worker, row int) error {
 	}
 	// A few such files are usual, and not worth a word.
 	if g.onHost.Add(1) == 1000 {
-		g.Log.Info(fmt.Sprintf("1000 of the first %d pictures were decoded on the host, since the GPU takes only baseline JPEG that fits in --gpu-decode-memory", g.planned.Load()))
+		g.Log.Info(setting.Sprintf("1000 of the first %d pictures were decoded on the host, since the GPU takes only baseline JPEG that fits in {gpu-decode-memory}", g.planned.Load()))
 	}
 	return nil
 }

@@ -2,8 +2,9 @@ package picture
 
 import (
 	"encoding/binary"
-	"errors"
 	"slices"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
@@ -31,7 +32,7 @@ func originOf(entry []byte) (origin decode.Origin) {
 // CanCache implements output.Cacher.
 func (o *Output) CanCache() (bool, error) {
 	if len(o.views.Kept()) == 0 && o.decodesOnGPU() {
-		return false, errors.New("--decode-on gpu decodes the files themselves, so only steps before the first random one are kept; put a resize first, as in resize=256,random-resized-crop=224,flip")
+		return false, setting.Errorf("{decode-on gpu} decodes the files themselves, so only steps before the first random one are kept; put a resize first, as in resize=256,random-resized-crop=224,flip")
 	}
 	return true, nil
 }

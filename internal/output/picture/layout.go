@@ -100,7 +100,7 @@ func (l *layout) tensor(name, dtype string, rows int, rowShape []int, isWhole bo
 	b, views := l.batch, len(l.target.steps)
 	size := rows * bytesOf(dtype, rowShape)
 	if l.err == nil && int64(size) > b.Budget.Ceiling {
-		l.err = b.Budget.TooSmall(2*int64(size), fmt.Sprintf("two batches of pictures of up to %v", l.shape), "lower --batch")
+		l.err = b.Budget.TooSmall(2*int64(size), fmt.Sprintf("two batches of pictures of up to %v", l.shape), "lower {batch}")
 	}
 	if l.err != nil {
 		return nil

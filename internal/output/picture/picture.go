@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/gpudecode"
 	"github.com/shardctl/shardctl/internal/output"
@@ -94,7 +96,7 @@ func (c *Config) targets() (targets []*target, err error) {
 	if len(views) == 0 {
 		converts := c.Geometry || c.DType != "" || c.ChannelsFirst || c.Mean != nil || c.Std != nil
 		if c.Mask != "" || c.decodesOnGPU() || (converts && !c.HasVideo) {
-			return nil, errors.New("a mask, a dtype, channels first, the geometry, decoding on the GPU, a mean and a deviation are for pictures, so they need --image or --view")
+			return nil, setting.Errorf("a mask, a dtype, channels first, the geometry, decoding on the GPU, a mean and a deviation are for pictures, so they need {image} or a view")
 		}
 		return nil, nil
 	}

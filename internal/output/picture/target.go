@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/steps"
@@ -29,7 +31,7 @@ func newTarget(c *Config, view View) (*target, error) {
 	case len(view.Steps) == 0 || len(view.Steps) > maxViews:
 		return nil, fmt.Errorf("it must have from 1 to %d lists of steps", maxViews)
 	case c.decodesOnGPU() && c.IsSeen(t.name):
-		return nil, errors.New("a stage cannot read pictures that are decoded on the GPU; use --decode-on cpu")
+		return nil, setting.Errorf("a stage cannot read pictures that are decoded on the GPU; use {decode-on cpu}")
 	}
 	erasures := 0
 	for i, text := range view.Steps {
@@ -75,9 +77,9 @@ func formOf(s *decode.Steps) form {
 func (t *target) checkUneven(c *Config) error {
 	switch s := t.steps[0]; {
 	case s.IsUneven() && c.decodesOnGPU():
-		return errors.New("from=*, pad=largest and patches lay pictures out on the host; use --decode-on cpu")
+		return setting.Errorf("from=*, pad=largest and patches lay pictures out on the host; use {decode-on cpu}")
 	case s.TakesAll && c.Mask != "":
-		return errors.New("a sample has one mask, so --mask does not go with from=*")
+		return setting.Errorf("a sample has one mask, so {mask} does not go with from=*")
 	case s.Patches.Side > 0 && s.Patches.Count == 0 && t.stacked:
 		return errors.New("the patches of several views can share a tensor only with the option count")
 	}

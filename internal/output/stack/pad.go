@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/output"
 )
@@ -71,7 +73,7 @@ func (f *filler) awaitRoom(model *output.NamedArray, shape []int, arrays []*outp
 		}
 	}
 	if size > float64(b.Budget.Ceiling) || padding > float64(b.MostValueBytes()) {
-		return b.Budget.TooSmall(int64(min(max(2*size, 4*padding), 1<<60)), fmt.Sprintf("two batches of %s, padded to %v", model.Name, shape), "lower --batch")
+		return b.Budget.TooSmall(int64(min(max(2*size, 4*padding), 1<<60)), fmt.Sprintf("two batches of %s, padded to %v", model.Name, shape), "lower {batch}")
 	}
 	b.AwaitRoomForPadding(int64(padding))
 	return nil
@@ -85,7 +87,7 @@ func (f *filler) write(t *output.Tensor, row int, array *output.NamedArray) erro
 		var canPad bool
 		value := f.PadValues.Of(t.Name)
 		if padding, canPad = fields.EncodeNumber(t.DType, value); !canPad {
-			return fmt.Errorf("%s is %s, which cannot be padded with %v (--pad-value takes a value for each tensor, as in %[1]s=0)", t.Name, t.DType, value)
+			return setting.Errorf("%s is %s, which cannot be padded with %v ({pad-value} takes a value for each tensor, as in %[1]s=0)", t.Name, t.DType, value)
 		}
 	}
 	if t.Views == 0 {

@@ -164,7 +164,7 @@ func rejectOthers(b *output.Batch, name string, model *output.NamedArray) bool {
 		case array == nil:
 			b.Fail(row, output.Missing(name))
 		case model == nil:
-			b.Fail(row, output.InField(name, output.Mismatchf("most samples in its batch do not have it (leave it out with --fields, or batch it with a collate function)")))
+			b.Fail(row, output.InField(name, output.Mismatchf("most samples in its batch do not have it (leave it out with {fields}, or batch it with a collate function)")))
 		case name == "audio":
 			b.Fail(row, output.Mismatchf("its audio of %v cannot be batched with the others' %v (add the audio step mono)", array.Array, model.Array))
 		case array.Layout&output.PadsAll != 0 || len(array.Shape) == 0:

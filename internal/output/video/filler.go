@@ -25,7 +25,7 @@ func (o *Output) Begin(b *output.Batch) (_ output.Filler, err error) {
 	f, length := &filler{Output: o, batch: b}, o.clip.Length
 	f.shape = f.shapeOf(b)
 	if size := o.clipBytes(f.shape) * int64(len(b.Samples)); size > b.Budget.Ceiling {
-		return output.Filler{}, b.Budget.TooSmall(2*size, fmt.Sprintf("two batches of clips of %v", f.shape), "lower --batch")
+		return output.Filler{}, b.Budget.TooSmall(2*size, fmt.Sprintf("two batches of clips of %v", f.shape), "lower {batch}")
 	}
 	result := o.result
 	result.Rows, result.Height, result.Width = len(b.Samples)*o.clip.Frames(), f.shape.Height, f.shape.Width

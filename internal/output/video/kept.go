@@ -2,9 +2,10 @@ package video
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/decode"
@@ -21,7 +22,7 @@ func (o *Output) IsRandom() bool { return o.clip.IsRandom() }
 // CanCache implements output.Cacher.
 func (o *Output) CanCache() (bool, error) {
 	if o.IsRandom() {
-		return false, errors.New("a clip that starts at random has other frames in each epoch, so they cannot be cached; use clip=T:start=center, clip=T:start=first or spread=T, or leave out --cache-decoded")
+		return false, setting.Errorf("a clip that starts at random has other frames in each epoch, so they cannot be cached; use clip=T:start=center, clip=T:start=first or spread=T, or leave out {cache-decoded}")
 	}
 	_, err := o.steps.Split()
 	return err == nil, err

@@ -3,8 +3,9 @@ package video
 
 import (
 	"errors"
-	"fmt"
 	"sync/atomic"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
@@ -54,10 +55,10 @@ func New(c Config) (output.Media, error) {
 	}
 	steps, err := decode.ParseSteps(pictureSteps)
 	if err != nil {
-		return nil, fmt.Errorf("--video: %w", err)
+		return nil, setting.Errorf("{video}: %w", err)
 	}
 	if steps.IsUneven() || steps.Paired != nil {
-		return nil, errors.New("--video takes one video of each sample, and no from=*, from=a+b, pad=largest or patches")
+		return nil, setting.Errorf("{video} takes one video of each sample, and no from=*, from=a+b, pad=largest or patches")
 	}
 	if _, isFixed := steps.FixedShape(); steps.DrawsShape() && !isFixed {
 		return nil, errors.New("a video step that draws a size needs a crop after it")

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"sort"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Mix is weights that a run had until a position. They are those of its first sources, since sources can only be added.
@@ -42,7 +44,7 @@ func (o *Order) After(mixes []Mix) (*Order, error) {
 		return &after, nil
 	}
 	if o.mix == nil || o.config.Repeats > 1 {
-		return nil, errors.New("the mix can change only to one of several datasets, and without --repeats")
+		return nil, setting.Errorf("the mix can change only to one of several datasets, and without {repeats}")
 	}
 	r := &remix{drawn: make([][]int64, len(o.sources))}
 	for i := range r.drawn {

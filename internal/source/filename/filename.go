@@ -10,6 +10,8 @@ import (
 	"sync"
 	"unicode"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source"
@@ -134,7 +136,7 @@ func Group(files []File, rule string, separate bool) (Groups, error) {
 		case f.stem() != before.stem():
 			return g, fmt.Errorf("%s and %s would both get the key %q, as dots in a key become underscores (rename one)", before.Path, f.Path, f.Key)
 		case f.Field == before.Field:
-			return g, fmt.Errorf("sample %q: %w %s: both %s and %s would be it (rename one; for pictures, --separate-pictures keeps both)", f.Key, tarshard.ErrRepeatedField, f.Field, before.Path, f.Path)
+			return g, setting.Errorf("sample %q: %w %s: both %s and %s would be it (rename one; for pictures, {separate-pictures} keeps both)", f.Key, tarshard.ErrRepeatedField, f.Field, before.Path, f.Path)
 		}
 	}
 	g.starts = append(g.starts, int32(len(files)))

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
@@ -32,7 +34,7 @@ type fileSource struct {
 func openFiles(in *source.Intake, found *listing) (_ source.Origin, err error) {
 	opts := in.Opts
 	if opts.Labels == "" && opts.NamesColumns() {
-		return nil, fmt.Errorf("%w: a column or the format of a table is named, but there is no table (pass --labels FILE)", source.ErrOptions)
+		return nil, setting.Errorf("%w: a column or the format of a table is named, but there is no table (pass {labels FILE})", source.ErrOptions)
 	}
 	if in.LeftOut = len(found.leftOut); in.LeftOut > 0 {
 		in.Warn("left out %s, such as %q", english.Plural(in.LeftOut, "hidden, system or extensionless file or folder", "hidden, system or extensionless files and folders"), slices.Min(slices.Collect(maps.Keys(found.leftOut))))
@@ -45,7 +47,7 @@ func openFiles(in *source.Intake, found *listing) (_ source.Origin, err error) {
 		return nil, err
 	}
 	if s.Compound != nil {
-		in.Guess("the double endings %.100s are fields (--stem)", strings.Join(s.Compound, ", "))
+		in.Guess("the double endings %.100s are fields ({stem})", strings.Join(s.Compound, ", "))
 	}
 	if err := s.checkSharedStems(); err != nil {
 		return nil, err
@@ -59,14 +61,14 @@ func openFiles(in *source.Intake, found *listing) (_ source.Origin, err error) {
 		s.hintAtLabels()
 	}
 	if s.rows != nil && opts.Classes {
-		return nil, fmt.Errorf("%w: a row is a sample here, so its class comes from --class-column and not --classes", source.ErrOptions)
+		return nil, setting.Errorf("%w: a row is a sample here, so its class comes from {class-column} and not {classes}", source.ErrOptions)
 	}
 	folders := s.classFolders(found)
 	if opts.Classes || (opts.ClassesFrom != "" && opts.ClassColumn == "") {
 		return s, s.numberFolders(folders)
 	}
 	if len(folders) > 1 && opts.Labels == "" && opts.SequenceLength == 0 && s.looksLikeClasses() {
-		in.Warn("the samples have no labels; if the folders are classes, pass --classes")
+		in.Warn("the samples have no labels; if the folders are classes, pass {classes}")
 	}
 	return s, nil
 }
@@ -79,7 +81,7 @@ func (s *fileSource) checkSharedStems() error {
 		isOf       func(field string) bool
 		name, cure string
 	}{
-		{decode.IsImageField, "pictures", "--separate-pictures makes each a sample"},
+		{decode.IsImageField, "pictures", setting.Spell("{separate-pictures} makes each a sample")},
 		{sound.IsField, "sounds", "rename them to make each a sample"},
 		{ffmpeg.IsVideoField, "videos", "rename them to make each a sample"},
 	} {
@@ -99,7 +101,7 @@ func (s *fileSource) checkSharedStems() error {
 			}
 		}
 		if shared.Count > 0 && !s.Opts.KeepTogether && (single >= shared.Count || (single > 0 && hasClasses)) {
-			return fmt.Errorf("%s several %s with one stem, such as %v, and training would see only one of them (%s; --keep-together leaves them one, as for a mask)",
+			return setting.Errorf("%s several %s with one stem, such as %v, and training would see only one of them (%s; {keep-together} leaves them one, as for a mask)",
 				shared.Counted("sample has", "samples have"), kind.name, &shared, kind.cure)
 		}
 	}
@@ -113,7 +115,7 @@ func (s *fileSource) hintAtLabels() {
 	}
 	for i := range s.Count() {
 		if files := s.At(i); len(files) == 1 && files[0].Field != "json" && slices.Contains(tableEndings, files[0].Field) {
-			s.Warn("%q is packed as a sample; if it holds the others' labels, name it with --labels", files[0].Path)
+			s.Warn("%q is packed as a sample; if it holds the others' labels, name it with {labels}", files[0].Path)
 			return
 		}
 	}
@@ -163,11 +165,11 @@ func (s *fileSource) folderOf(path string) string {
 
 func (s *fileSource) numberFolders(folders []string) error {
 	if len(folders) == 0 {
-		return fmt.Errorf("--classes: %s is in no folder, so it has no class", s.Files[0].Path)
+		return setting.Errorf("{classes}: %s is in no folder, so it has no class", s.Files[0].Path)
 	}
 	const mostSplits = 4 // among more folders, train is likelier a vehicle
 	if s.Opts.ClassesFrom == "" && len(folders) <= mostSplits && dataset.AreSeveralSplits(folders) {
-		return fmt.Errorf("--classes: the folders %q look like splits (pack each by itself; if they are classes, list them in a file for --classes-from)", folders)
+		return setting.Errorf("{classes}: the folders %q look like splits (pack each by itself; if they are classes, list them in a file for {classes-from})", folders)
 	}
 	numbers, err := s.Classes.Adopt(folders)
 	if err != nil {
@@ -185,7 +187,7 @@ func (s *fileSource) numberFolders(folders []string) error {
 	}
 	for _, f := range s.Files {
 		if rest, isUnder := strings.CutPrefix(f.Path, s.classRoot+folders[0]+"/"); isUnder && strings.Contains(rest, "/") {
-			return fmt.Errorf("--classes: the only class would be %q (if the classes are the folders in it, name it as the source; if not, list it in a file for --classes-from)", folders[0])
+			return setting.Errorf("{classes}: the only class would be %q (if the classes are the folders in it, name it as the source; if not, list it in a file for {classes-from})", folders[0])
 		}
 	}
 	return nil
@@ -220,9 +222,9 @@ func (s *fileSource) Each(visit func(*source.Sample) error) error {
 		switch folder := s.folderOf(files[0].Path); {
 		case s.classOf == nil:
 		case folder != "":
-			err = current.Add(source.ClassField(s.classOf[folder]), "--classes")
+			err = current.Add(source.ClassField(s.classOf[folder]), "{classes}")
 		case s.Opts.Incomplete != source.Skip && slices.ContainsFunc(files, func(f filename.File) bool { return decode.IsImageField(f.Field) }):
-			err = fmt.Errorf("--classes: %s is in no folder, so it has no class (--incomplete skip leaves it out)", files[0].Path)
+			err = setting.Errorf("{classes}: %s is in no folder, so it has no class ({incomplete skip} leaves it out)", files[0].Path)
 		default:
 			s.LeftOut += len(files)
 			unclassed.Add("%q", files[0].Path)
@@ -239,7 +241,7 @@ func (s *fileSource) Each(visit func(*source.Sample) error) error {
 		}
 	}
 	if unclassed.Count > 0 {
-		s.Warn("--classes: left out %s in no class's folder, such as %v", unclassed.Counted("file that is", "files that are"), &unclassed)
+		s.Warn("{classes}: left out %s in no class's folder, such as %v", unclassed.Counted("file that is", "files that are"), &unclassed)
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -63,7 +65,7 @@ func isSeveralOthers(l location) bool {
 }
 
 func refuseSeveral(location) (source.Origin, error) {
-	return nil, fmt.Errorf("%w: only shards and tables can be named several at a time (add more folders or archives with --append)", source.ErrOptions)
+	return nil, setting.Errorf("%w: only shards and tables can be named several at a time (add more folders or archives with {append})", source.ErrOptions)
 }
 
 // looksLikeShards takes a single tar for a shard only if a manifest lists it. Otherwise it is an archive, whose files
@@ -132,17 +134,17 @@ func openFolder(l location) (source.Origin, error) {
 			return nil, err
 		}
 		if in.Opts.From == "" {
-			in.Guess("each row of the folder's tables is a sample, and its other files are left out (--from)")
+			in.Guess("each row of the folder's tables is a sample, and its other files are left out ({from})")
 		}
 		for i := range tables {
 			tables[i] = strings.TrimRight(folder, "/") + "/" + tables[i]
 		}
 		return openRows(location{Intake: in, expanded: tables})
 	case in.Opts.From == "" && nested >= 0:
-		return nil, fmt.Errorf("%s has shards in folders, such as %s (name those folders, joined by ::, or pass --from files to make each tar a sample)", in.Name, path.Dir(shards[nested]))
+		return nil, setting.Errorf("%s has shards in folders, such as %s (name those folders, joined by ::, or pass {from files} to make each tar a sample)", in.Name, path.Dir(shards[nested]))
 	case in.Opts.From == "" && len(shards) > 0:
 		if !found.leftOut[catalog.Dir] {
-			in.Guess("the folder's tars are shards, and its other files are left out (--from)")
+			in.Guess("the folder's tars are shards, and its other files are left out ({from})")
 		}
 		return openShards(location{Intake: in, given: folder})
 	}
@@ -155,7 +157,7 @@ func openFolder(l location) (source.Origin, error) {
 
 func warnOfContainers(in *source.Intake, found *listing) {
 	if i := slices.IndexFunc(found.files, func(f filename.File) bool { return strings.HasSuffix(f.Path, ".tar") }); i >= 0 {
-		in.Warn("tars such as %q lie among other files, so each is packed whole as a field (--from shards reads the samples in them)", found.files[i].Path)
+		in.Warn("tars such as %q lie among other files, so each is packed whole as a field ({from shards} reads the samples in them)", found.files[i].Path)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"io"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
@@ -28,7 +30,7 @@ type tableFile struct {
 func openRows(l location) (source.Origin, error) {
 	in, locations := l.Intake, l.expanded
 	if o := in.Opts; o.Classes || o.SeparatePictures || o.Labels+o.LabelsRoot+o.Stem != "" {
-		return nil, fmt.Errorf("%w: %s holds rows, which take no --classes, --labels, --stem or --separate-pictures (see --class-column)", source.ErrOptions, in.Name)
+		return nil, setting.Errorf("%w: %s holds rows, which take no {classes}, {labels}, {stem} or {separate-pictures} (see {class-column})", source.ErrOptions, in.Name)
 	}
 	if len(locations) == 0 {
 		return nil, fmt.Errorf("%s: it has no JSON Lines, Parquet or CSV files", in.Name)
@@ -77,7 +79,7 @@ func (s *rowSource) Each(visit func(*source.Sample) error) error {
 			err = opened.Rows(func(row table.Row) error {
 				current, number = source.Sample{Key: rows.NumberedKey(t.stem, int64(number)), Fields: current.Fields[:0]}, number+1
 				if number == 1 && namesSoundFile(row) {
-					s.Warn("%s names sound files, and only its rows are packed (to pack the sound, name its folder as the source and this file with --labels)", t.name)
+					s.Warn("%s names sound files, and only its rows are packed (to pack the sound, name its folder as the source and this file with {labels})", t.name)
 				}
 				switch {
 				case row.Stray == "" || s.Opts.Incomplete == source.Keep:
@@ -85,7 +87,7 @@ func (s *rowSource) Each(visit func(*source.Sample) error) error {
 					strays.Add("%v of %s", row.Place, t.name)
 					return nil
 				default:
-					return fmt.Errorf("%v may be no sample: %s (--incomplete skip leaves such lines out, and keep packs them)", row.Place, row.Stray)
+					return setting.Errorf("%v may be no sample: %s ({incomplete skip} leaves such lines out, and keep packs them)", row.Place, row.Stray)
 				}
 				err := s.fill(&current, row, &given)
 				if err == nil {

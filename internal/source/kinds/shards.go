@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
@@ -30,7 +32,7 @@ type shardSource struct {
 func openShards(l location) (source.Origin, error) {
 	in := l.Intake
 	if o := in.Opts; o.Classes || o.SeparatePictures || (o.NamesColumns() && o.Labels == "") || o.Stem != "" {
-		return nil, fmt.Errorf("%w: %s holds shards, which take no --classes, --stem or --separate-pictures, and columns only with --labels", source.ErrOptions, in.Name)
+		return nil, setting.Errorf("%w: %s holds shards, which take no {classes}, {stem} or {separate-pictures}, and columns only with {labels}", source.ErrOptions, in.Name)
 	}
 	fetcher, err := fetch.New(fetch.Config{S3: in.Opts.S3, IndexDir: in.Opts.IndexDir, CacheDir: fetch.CacheOff, NeedsWholeSamples: true, Log: in.Opts.Logger})
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
@@ -28,7 +30,7 @@ func listTar(in *source.Intake, content *source.Input, found *listing) (source.T
 	case errors.Is(err, io.ErrUnexpectedEOF) && (content == nil || content.Size() >= tarshard.TrailerSize):
 		return nil, errCutShort
 	case errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, tar.ErrHeader):
-		return nil, errors.New("not a zip or tar archive, or a damaged one (pass --from rows for a table)")
+		return nil, setting.Errorf("not a zip or tar archive, or a damaged one (pass {from rows} for a table)")
 	}
 	return &tarTree{content}, err
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
@@ -67,7 +69,7 @@ func decodeName(name string, decoder text.Decoder) (string, error) {
 	}
 	decoded, err := decoder.ReadAll(strings.NewReader(name), len(name))
 	if err != nil {
-		return "", fmt.Errorf("the name %q is neither UTF-8 nor in an encoding that --encoding names (Windows writes cp437 or cp850 in the West, and else such as gbk or shift_jis)", name)
+		return "", setting.Errorf("the name %q is neither UTF-8 nor in an encoding that {encoding} names (Windows writes cp437 or cp850 in the West, and else such as gbk or shift_jis)", name)
 	}
 	return decoded, nil
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/tidwall/gjson"
 
 	"github.com/shardctl/shardctl/internal/codec/table"
@@ -40,7 +42,7 @@ func JoinFiles(in *source.Intake, samples filename.Groups, isArchive bool) (labe
 		return j.add(row)
 	})
 	if j.areChats && err == nil && j.withoutRow.Count == samples.Count() {
-		err = fmt.Errorf("%s: no row names any of the files: one has %v, and a file is %q (see --labels-root)", in.Opts.Labels, &j.withoutFile, samples.Files[0].Path)
+		err = setting.Errorf("%s: no row names any of the files: one has %v, and a file is %q (see {labels-root})", in.Opts.Labels, &j.withoutFile, samples.Files[0].Path)
 	}
 	return j.labels, j.rows, err
 }
@@ -79,7 +81,7 @@ func (j *chatJoiner) begin(t *table.Table) error {
 		return j.key.choose(t, j.Ctx.Err)
 	}
 	j.HasLists = true
-	j.Guess("each chat is a sample, and files that none names are left out (--repeated-rows)")
+	j.Guess("each chat is a sample, and files that none names are left out ({repeated-rows})")
 	return nil
 }
 

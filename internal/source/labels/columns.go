@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
@@ -28,7 +30,7 @@ type Label struct {
 // appendRow adds a row to a label whose JSON is a list of rows.
 func (l *Label) appendRow(row Label, name string) error {
 	if l.class != "" && row.class != "" && l.class != row.class {
-		return fmt.Errorf("the rows of %q have different classes, and cls is one number (leave out --class-column: each row's class is in json)", name)
+		return setting.Errorf("the rows of %q have different classes, and cls is one number (leave out {class-column}: each row's class is in json)", name)
 	}
 	if l.caption != "" && row.caption != "" {
 		l.caption += "\n"
@@ -93,7 +95,7 @@ func ColumnsOf(in *source.Intake, t *table.Table, mayGuess bool) (c Columns, err
 	for _, name := range slices.Sorted(maps.Keys(t.ClassNames)) {
 		if table.SameName(name, c.class) || (mayGuess && c.class == "" && len(t.ClassNames) == 1) {
 			if c.class == "" {
-				in.Guess("the column %q has the classes (--class-column)", name)
+				in.Guess("the column %q has the classes ({class-column})", name)
 			}
 			c.class = name
 			c.numbers, err = in.Classes.Adopt(t.ClassNames[name])
@@ -152,7 +154,7 @@ func (c *Columns) CheckSeen() error {
 		isSeen bool
 	}{{c.class, c.hasClass}, {c.caption, c.hasCaption}} {
 		if wanted.name != "" && !wanted.isSeen && c.firstColumns != "" {
-			return fmt.Errorf("it has no column %q (its columns are %s; --header a,b names those of a CSV file without a header)", wanted.name, c.firstColumns)
+			return setting.Errorf("it has no column %q (its columns are %s; {header a,b} names those of a CSV file without a header)", wanted.name, c.firstColumns)
 		}
 	}
 	return nil
@@ -167,13 +169,13 @@ func (l Label) AddTo(s *source.Sample, opts *source.Options) (err error) {
 		return l.addSegments(s, opts)
 	}
 	if opts.CaptionColumn != "" && l.caption != "" {
-		err = s.Add(source.Inline("txt", []byte(l.caption)), "--caption-column")
+		err = s.Add(source.Inline("txt", []byte(l.caption)), "{caption-column}")
 	}
 	if l.class != "" {
 		number, isSettled := strings.CutPrefix(l.class, settledMark)
 		class := source.Inline("cls", []byte(number))
 		class.IsClass = !isSettled
-		err = cmp.Or(err, s.Add(class, "--class-column"))
+		err = cmp.Or(err, s.Add(class, "{class-column}"))
 	}
-	return cmp.Or(err, s.Add(source.Inline("json", []byte(l.JSON)), "--labels"))
+	return cmp.Or(err, s.Add(source.Inline("json", []byte(l.JSON)), "{labels}"))
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset/naming"
@@ -174,7 +176,7 @@ func (j *joiner) accepts(m match, name string, at table.Place) (bool, error) {
 	case m.other != noSample:
 		return false, fmt.Errorf("%q may be %s or %s (give its folder too)", name, j.finder.At(m.sample)[0].Path, j.finder.At(m.other)[0].Path)
 	case m.folder != "" && m.folder != j.folder.folder && (m.fit == mayBeMoved || j.folder.fit == mayBeMoved):
-		return false, fmt.Errorf("the source may be the folder %q or %q of the rows (choose one with --labels-root)", j.folder.folder, m.folder)
+		return false, setting.Errorf("the source may be the folder %q or %q of the rows (choose one with {labels-root})", j.folder.folder, m.folder)
 	default:
 		return true, nil
 	}
@@ -226,10 +228,10 @@ func (j *joiner) settle() error {
 
 func (j *joiner) report(url string) error {
 	if j.Opts.KeyColumn == "" {
-		j.Guess("the column %q names the files (--key-column)", j.key.name)
+		j.Guess("the column %q names the files ({key-column})", j.key.name)
 	}
 	if j.folder.fit == mayBeMoved {
-		j.Guess("the folder %q of the rows is the source (--labels-root)", j.folder.folder)
+		j.Guess("the folder %q of the rows is the source ({labels-root})", j.folder.folder)
 	}
 	if j.byStem.Count > 0 {
 		j.Guess("%s matched by stem, as the file has another ending, such as %v", j.byStem.Counted("row is", "rows are"), &j.byStem)
@@ -241,7 +243,7 @@ func (j *joiner) report(url string) error {
 		isFault         bool
 	}{
 		{&j.withoutFile, "row has", "rows have", "no file", true},
-		{&j.elsewhere, "row names", "rows name", "another folder than the source (see --labels-root)", true},
+		{&j.elsewhere, "row names", "rows name", setting.Spell("another folder than the source (see {labels-root})"), true},
 		{&j.withoutRow, "file has", "files have", "no row", true},
 		{&j.repeated, "row is", "rows are", "repeated, and only the first is used", false},
 	} {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 )
@@ -115,13 +117,13 @@ func (k *keyColumn) choose(t *table.Table, stop func() error) error {
 	case columns == "":
 		return errors.New("it has no rows")
 	case folder != "":
-		return fmt.Errorf("no row names any of the files: %s, and the source is not in %q (if that is the source, pass --labels-root %q)", example, folder, folder)
+		return setting.Errorf("no row names any of the files: %s, and the source is not in %q (if that is the source, pass {labels-root} %q)", example, folder, folder)
 	case example != "":
-		return fmt.Errorf("no row names any of the files: %s, and a file is %q (--key-column names another column)", example, k.finder.Files[0].Path)
+		return setting.Errorf("no row names any of the files: %s, and a file is %q ({key-column} names another column)", example, k.finder.Files[0].Path)
 	case k.given != "":
-		return fmt.Errorf("it has no column %q (its columns are %s; --header a,b names those of a file without a header)", k.given, columns)
+		return setting.Errorf("it has no column %q (its columns are %s; {header a,b} names those of a file without a header)", k.given, columns)
 	}
-	return fmt.Errorf("none of its columns (%s) is known to name the files (pass --key-column NAME, or --header a,b if it has no header)", columns)
+	return setting.Errorf("none of its columns (%s) is known to name the files (pass {key-column NAME}, or {header a,b} if it has no header)", columns)
 }
 
 // checkHeader refuses a header that names a file, in the chosen column or, without one, in any.
@@ -129,7 +131,7 @@ func (k *keyColumn) checkHeader(header []string, chosen string) error {
 	for _, name := range header {
 		isSuspect := (chosen == "" || table.SameName(name, chosen)) && k.candidate(name).rank == len(usualKeyColumns)
 		if m := k.finder.find(name); isSuspect && m.sample != noSample {
-			return fmt.Errorf("its header looks like data, as %q names the file %s (name its columns with --header a,b and --key-column a)", name, k.finder.At(m.sample)[0].Path)
+			return setting.Errorf("its header looks like data, as %q names the file %s (name its columns with {header a,b} and {key-column} a)", name, k.finder.At(m.sample)[0].Path)
 		}
 	}
 	return nil
@@ -172,7 +174,7 @@ func (k *keyColumn) checkRivals() error {
 		}
 	}
 	if faults != nil {
-		return fmt.Errorf("two columns may name the files: %s (choose one with --key-column)", slices.Min(faults))
+		return setting.Errorf("two columns may name the files: %s (choose one with {key-column})", slices.Min(faults))
 	}
 	return nil
 }

@@ -4,10 +4,11 @@ package media
 import (
 	"cmp"
 	"encoding/binary"
-	"fmt"
 	"math"
 	"os"
 	"slices"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/codec/sound"
 )
@@ -50,7 +51,7 @@ func (s Sound) Cut(pieces []Piece, rate int, progressed func() error) error {
 		first := min(s.frameAt(piece.From), s.Frames-1)
 		end := max(first+1, s.frameAt(piece.To))
 		if (end-first)*int64(s.Channels) > sound.MaxValues {
-			return fmt.Errorf("a sound of %.0f s is too long for one sample (pass --cut-every)", piece.To-piece.From)
+			return setting.Errorf("a sound of %.0f s is too long for one sample (pass {cut-every})", piece.To-piece.From)
 		}
 		for {
 			held = slices.Delete(held, 0, len(held)-min(len(held), int(max(0, next-first))*s.Channels))

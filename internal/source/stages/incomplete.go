@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/decode"
@@ -88,7 +90,7 @@ func (c *fieldCounter) report(in *source.Intake) (skipped map[int32]bool, err er
 			return slices.Contains(strings.Split(strings.ToLower(names), " or "), strings.ToLower(field))
 		}
 		if !slices.ContainsFunc(slices.Collect(maps.Keys(having)), isAmong) && total > 0 {
-			return nil, fmt.Errorf("--fields: no sample has the field %s", field)
+			return nil, setting.Errorf("{fields}: no sample has the field %s", field)
 		}
 	}
 	asked := map[string]bool{"json": opts.Labels != "", "cls": opts.ClassColumn != "", "txt": opts.CaptionColumn != ""}
@@ -114,14 +116,14 @@ func (c *fieldCounter) report(in *source.Intake) (skipped map[int32]bool, err er
 		}
 		if isExpected {
 			reports = append(reports, fmt.Sprintf("%d of %d samples lack the field %s, such as %v", total-having[field], total, field, &examples)+
-				map[string]string{"": " (they are packed; see --incomplete)", source.Skip: ", and are left out"}[opts.Incomplete])
+				map[string]string{"": setting.Spell(" (they are packed; see {incomplete})"), source.Skip: ", and are left out"}[opts.Incomplete])
 		} else {
 			reports = append(reports, fmt.Sprintf("only %d of %d samples have the field %s, such as %v", having[field], total, field, &examples)+
-				map[string]string{source.Skip: " (name it in --fields to skip the others)"}[opts.Incomplete])
+				map[string]string{source.Skip: setting.Spell(" (name it in {fields} to skip the others)")}[opts.Incomplete])
 		}
 	}
 	if len(reports) > maxReports {
-		reports = append(reports[:maxReports], "more fields are missing from some samples (--dry-run counts them)")
+		reports = append(reports[:maxReports], setting.Spell("more fields are missing from some samples ({dry-run} counts them)"))
 	}
 	if opts.Incomplete == source.Fail && reports != nil {
 		return nil, errors.New(strings.Join(reports, "; "))

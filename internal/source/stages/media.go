@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/semaphore"
 
@@ -66,7 +68,7 @@ func (m *mediaStage) makeWorkDir() (err error) {
 	}
 	info, err := os.Lstat(dir)
 	if err != nil || !info.IsDir() || int(info.Sys().(*syscall.Stat_t).Uid) != os.Getuid() {
-		return errors.Join(err, fmt.Errorf("%s is not a folder of your own (pass another --temp-dir)", dir))
+		return errors.Join(err, setting.Errorf("%s is not a folder of your own (pass another {temp-dir})", dir))
 	}
 	m.WorkDir = dir + "/"
 	return nil
@@ -121,7 +123,7 @@ func (m *mediaStage) report() {
 		m.Warn("the source has no sounds or videos that need to be cut or converted")
 	}
 	if m.captioned.Count > 0 {
-		m.Warn("--cut-every: each piece has the whole txt of its recording, as for %v (--segments gives each its own)", &m.captioned)
+		m.Warn("{cut-every}: each piece has the whole txt of its recording, as for %v ({segments} gives each its own)", &m.captioned)
 	}
 }
 
@@ -131,7 +133,7 @@ func (m *mediaStage) deliver(r *recording, fault error, visit func(*source.Sampl
 	case m.Ctx.Err() != nil || errors.As(fault, &outside) || errors.Is(fault, libfiles.ErrMissing) || errors.Is(fault, syscall.ENOSPC):
 		return errors.Join(m.Ctx.Err(), fault)
 	case fault != nil && !m.Opts.Check:
-		return fmt.Errorf("%w (--check leaves such samples out)", fault)
+		return setting.Errorf("%w ({check} leaves such samples out)", fault)
 	case fault != nil:
 		m.Warn("left out %v", fault)
 	case r.isCutEvenly && r.samples[0].Index("txt") >= 0:

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"golang.org/x/image/draw"
 
 	"github.com/shardctl/shardctl/internal/decode"
@@ -60,13 +62,13 @@ func (p *pictureStage) Each(visit func(*source.Sample) error) (err error) {
 		return func() error {
 			samples, pictures = samples+1, pictures+count
 			if coordinates >= 0 {
-				return fmt.Errorf("%s.%s has boxes or points, which --resize would leave unscaled (pack without --resize; or, if they are not in pixels, pass --keep-coordinates)", s.Key, s.Fields[coordinates].Name)
+				return setting.Errorf("%s.%s has boxes or points, which {resize} would leave unscaled (pack without {resize}; or, if they are not in pixels, pass {keep-coordinates})", s.Key, s.Fields[coordinates].Name)
 			}
 			switch {
 			case fault == nil:
 				return visit(s)
 			case !p.Opts.Check:
-				return fmt.Errorf("%w (--check leaves such samples out)", fault)
+				return setting.Errorf("%w ({check} leaves such samples out)", fault)
 			}
 			p.Broken = append(p.Broken, s.Key)
 			p.Warn("left out %v", fault)

@@ -20,7 +20,7 @@ func (s segmentStage) Each(visit func(*source.Sample) error) error {
 		for _, own := range recording.Segments {
 			segment := source.Sample{Key: own.Key, Fields: slices.Clone(recording.Fields), AddedRow: recording.AddedRow, Span: own.Span}
 			for _, field := range own.Fields {
-				if err := segment.Add(field, "--labels"); err != nil {
+				if err := segment.Add(field, "{labels}"); err != nil {
 					return err
 				}
 			}

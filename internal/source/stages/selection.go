@@ -94,9 +94,9 @@ func (s *Selection) Incomplete() (fieldSets map[int32]bool, err error) {
 
 func (s *Selection) report(fieldless source.Tally) {
 	if s.Skipped += fieldless.Count; fieldless.Count > 0 {
-		s.Warn("--fields: left out %s none of them, such as %v", fieldless.Counted("sample that has", "samples that have"), &fieldless)
+		s.Warn("{fields}: left out %s none of them, such as %v", fieldless.Counted("sample that has", "samples that have"), &fieldless)
 	}
-	for _, warning := range append(s.keep.Warnings("--keep-keys"), s.drop.Warnings("--drop-keys")...) {
+	for _, warning := range append(s.keep.Warnings("{keep-keys}"), s.drop.Warnings("{drop-keys}")...) {
 		if s.IsSharedOut {
 			warning = "among this part's samples, " + warning
 		}

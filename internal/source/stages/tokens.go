@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
@@ -43,7 +45,7 @@ func tokenField(document *source.Sample) (place int, err error) {
 	}
 	for i, f := range document.Fields {
 		if isTokenField(f.Name) && place >= 0 {
-			return 0, fmt.Errorf("--sequence-length: the tokens of %q may be %s or %s (choose one with --fields)", document.Key, document.Fields[place].Name, f.Name)
+			return 0, setting.Errorf("{sequence-length}: the tokens of %q may be %s or %s (choose one with {fields})", document.Key, document.Fields[place].Name, f.Name)
 		} else if isTokenField(f.Name) {
 			place = i
 		}
@@ -56,11 +58,11 @@ func (s *tokenSource) checkField(name string) error {
 	name = strings.TrimSuffix(name, ".gz")
 	if s.field == "" {
 		if s.field = name; name != "npy" && s.Opts.Fields == nil {
-			s.Guess("the field %s has the tokens (--fields)", name)
+			s.Guess("the field %s has the tokens ({fields})", name)
 		}
 	}
 	if name != s.field {
-		return fmt.Errorf("other documents have their tokens in the field %s (choose one with --fields)", s.field)
+		return setting.Errorf("other documents have their tokens in the field %s (choose one with {fields})", s.field)
 	}
 	return nil
 }
@@ -95,10 +97,10 @@ func (s *tokenSource) Each(visit func(*source.Sample) error) error {
 		return err
 	}
 	if s.field == "" && others.Count > 0 && s.Opts.Parts < 2 {
-		return fmt.Errorf("--sequence-length needs tokens in a field npy or NAME.npy, and %s has only files such as %v", s.Name, &others)
+		return setting.Errorf("{sequence-length} needs tokens in a field npy or NAME.npy, and %s has only files such as %v", s.Name, &others)
 	}
 	if s.LeftOut += others.Count; others.Count > 0 {
-		s.Warn("--sequence-length: left out %s no field npy, such as %v", others.Counted("sample that has", "samples that have"), &others)
+		s.Warn("{sequence-length}: left out %s no field npy, such as %v", others.Counted("sample that has", "samples that have"), &others)
 	}
 	return s.endPadded(visit)
 }
@@ -166,13 +168,13 @@ func (s *tokenSource) endPadded(visit func(*source.Sample) error) error {
 	short := fmt.Sprintf("the last sequence has only %d of %d tokens", s.filled(), s.Opts.SequenceLength)
 	switch s.Opts.Incomplete {
 	case source.Fail:
-		return fmt.Errorf("%s (--incomplete keep pads it, and skip leaves it out)", short)
+		return setting.Errorf("%s ({incomplete keep} pads it, and skip leaves it out)", short)
 	case source.Skip:
 		s.Skipped++
 		s.Warn("%s, and is left out", short)
 		return nil
 	case "":
-		s.Warn("%s, and is padded with zeros (--incomplete skip leaves it out)", short)
+		s.Warn("%s, and is padded with zeros ({incomplete skip} leaves it out)", short)
 	}
 	s.file = append(s.file, make([]byte, (s.Opts.SequenceLength-s.filled())*fields.ItemSize(s.dtype))...)
 	return s.end(visit)

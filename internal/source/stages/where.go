@@ -1,11 +1,11 @@
 package stages
 
 import (
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
@@ -37,12 +37,12 @@ func (w *whereStage) Each(visit func(*source.Sample) error) error {
 		return func() error {
 			for _, id := range w.filter.Columns {
 				if reason := b.Unmeasured[id.Name]; reason != "" {
-					return fmt.Errorf("--where cannot measure %s: %s", id.Name, reason)
+					return setting.Errorf("{where} cannot measure %s: %s", id.Name, reason)
 				}
 			}
 			if i := s.Index(dataset.ClassField); i >= 0 && s.Fields[i].IsClass {
 				if usesClass {
-					return errors.New("--where cannot use cls, as --class-column is numbered afterwards (use the column itself, as json.NAME)")
+					return setting.Errorf("{where} cannot use cls, as {class-column} is numbered afterwards (use the column itself, as json.NAME)")
 				}
 				w.Classes.Note(s.Fields[i].Data) // so that a subset numbers its classes like the whole
 			}

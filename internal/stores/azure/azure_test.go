@@ -35,7 +35,7 @@ func TestKeysAndSignatures(t *testing.T) {
 		_, err := open(t, root, isAnonymous).Stat(t.Context(), "x")
 		return err
 	}
-	check.True(t, errors.Is(stat(server.Root, true), store.ErrDenied), "--anonymous has used the key")
+	check.True(t, errors.Is(stat(server.Root, true), store.ErrDenied), "Options.S3.Anonymous has used the key")
 	_, _, err := open(t, "az://missing", false).ListPage(t.Context(), "", false, "")
 	check.ErrorContains(t, err, `container "missing" does not exist`)
 

@@ -10,6 +10,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
@@ -89,5 +91,5 @@ func (c markedCredential) GetToken(ctx context.Context, opts policy.TokenRequest
 type credentialsError struct{ cause error }
 
 func (e *credentialsError) Error() string {
-	return fmt.Sprintf("no credentials for Azure (run az login, or set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN; pass --anonymous for a public container): %v", e.cause)
+	return setting.Sprintf("no credentials for Azure (run az login, or set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN; pass {anonymous} for a public container): %v", e.cause)
 }

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/credentials"
 
@@ -23,7 +25,7 @@ import (
 	"github.com/shardctl/shardctl/store"
 )
 
-const howToLogIn = "run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS; pass --anonymous for a public bucket"
+const howToLogIn = "run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS; pass {anonymous} for a public bucket"
 
 // client makes one request at a time to a bucket's service, and classifies its error.
 type client struct {
@@ -37,7 +39,7 @@ type client struct {
 
 func newClient(bucketName string, opts Options) (*client, error) {
 	if opts.RequesterPays && opts.Anonymous {
-		return nil, errors.New("--requester-pays needs the credentials of the account that pays, so it does not go with --anonymous")
+		return nil, setting.Errorf("{requester-pays} needs the credentials of the account that pays, so it does not go with {anonymous}")
 	}
 	c := &client{bucketName: bucketName, endpoint: &url.URL{Scheme: "https", Host: "storage.googleapis.com"}, transport: httpx.NewTransport(), requesterPays: opts.RequesterPays}
 	if emulator := os.Getenv("STORAGE_EMULATOR_HOST"); emulator != "" { // which gets no credentials from Google's clients either
@@ -134,12 +136,12 @@ func (c *client) authorize(ctx context.Context, header http.Header) error {
 	}
 	found, err := c.credentials()
 	if err != nil {
-		return fmt.Errorf("no credentials for Google Cloud: %w (%s)", err, howToLogIn)
+		return fmt.Errorf("no credentials for Google Cloud: %w (%s)", err, setting.Spell(howToLogIn))
 	}
 	token, err := found.Token(ctx)
 	if err != nil {
 		refusal, isRefusal := errors.AsType[*auth.Error](err)
-		err = fmt.Errorf("getting a token for Google Cloud: %w (%s)", err, howToLogIn)
+		err = fmt.Errorf("getting a token for Google Cloud: %w (%s)", err, setting.Spell(howToLogIn))
 		if isRefusal && refusal.Response != nil && !refusal.Temporary() && !c.hasWorked.Load() {
 			return err
 		}
@@ -152,7 +154,7 @@ func (c *client) authorize(ctx context.Context, header http.Header) error {
 			project, _ = found.ProjectID(ctx)
 		}
 		if project == "" {
-			return errors.New("--requester-pays needs a project to bill (set GOOGLE_CLOUD_QUOTA_PROJECT)")
+			return setting.Errorf("{requester-pays} needs a project to bill (set GOOGLE_CLOUD_QUOTA_PROJECT)")
 		}
 		header.Set("X-Goog-User-Project", project)
 	}
@@ -176,7 +178,7 @@ func (c *client) classify(reply *http.Response) error {
 	case status == http.StatusNotFound:
 		return store.ErrNotFound
 	case status == http.StatusUnauthorized && c.credentials != nil && !c.hasWorked.Load():
-		return fmt.Errorf("wrong credentials: %w (%s)", described, howToLogIn)
+		return fmt.Errorf("wrong credentials: %w (%s)", described, setting.Spell(howToLogIn))
 	case status == http.StatusUnauthorized && c.credentials != nil, // a token that has just expired
 		status == http.StatusBadRequest && says("crc32c"), httpx.IsTransientStatus(status):
 		return &store.Transient{Err: described, RetryAfter: httpx.RetryAfter(reply.Header)}
@@ -185,7 +187,7 @@ func (c *client) classify(reply *http.Response) error {
 	case status == http.StatusRequestedRangeNotSatisfiable:
 		return store.ErrChanged
 	case status == http.StatusBadRequest && says("requester pays"):
-		return fmt.Errorf("%w (pass --requester-pays)", described)
+		return setting.Errorf("%w (pass {requester-pays})", described)
 	}
 	return described
 }

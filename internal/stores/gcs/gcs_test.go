@@ -133,7 +133,7 @@ func TestDefaultCredentials(t *testing.T) {
 		check.True(t, !isTransient, "it would be tried again: %v", err)
 	}
 
-	expectFinal("no credentials", "gcloud auth application-default login", "--anonymous") // the variable names a missing file
+	expectFinal("no credentials", "gcloud auth application-default login", "Options.S3.Anonymous") // the variable names a missing file
 	check.Equal(t, sent(Options{Anonymous: true}), "|")
 	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", "")
 	check.Equal(t, sent(Options{}), "Bearer of-machine|")

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"golang.org/x/net/http/httpguts"
 )
 
@@ -48,7 +50,7 @@ func findToken() (token, origin string, err error) {
 		origin = tokenFile()
 		saved, err := os.ReadFile(origin)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", "", fmt.Errorf("reading the Hub's saved token: %w (set HF_TOKEN, or pass --anonymous)", err)
+			return "", "", setting.Errorf("reading the Hub's saved token: %w (set HF_TOKEN, or pass {anonymous})", err)
 		}
 		if token = strings.TrimSpace(string(saved)); token == "" {
 			return "", "", nil

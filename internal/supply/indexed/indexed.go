@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
@@ -88,7 +90,7 @@ func (s *Supply) setOrder(sources []order.Source) error {
 		return fmt.Errorf("%s: %w", s.Datasets[0].Source.Name, err)
 	}
 	if made.Steps(0, s.Layout) == 0 {
-		return fmt.Errorf("--tail drop leaves no batch: there are %d samples, and a step takes %d", made.Len(), s.globalBatch())
+		return setting.Errorf("{tail drop} leaves no batch: there are %d samples, and a step takes %d", made.Len(), s.globalBatch())
 	}
 	s.order, s.selection = made, selectionID(sources)
 	return nil
@@ -102,12 +104,12 @@ func (s *Supply) warnOfOrder() {
 	if traffic, world := s.order.Traffic(s.Layout), s.Layout.World; traffic > 1.1 {
 		better := (s.Order.Lanes + world - 1) / world * world
 		if better != s.Order.Lanes && order.LanesFor(better, s.order.Len())%world == 0 {
-			s.Log.Warn(fmt.Sprintf("%d ranks share %d lanes unevenly, and fetch about %.1fx the dataset unless they share a cache; --lanes %d avoids that", world, s.order.Lanes(), traffic, better))
+			s.Log.Warn(setting.Sprintf("%d ranks share %d lanes unevenly, and fetch about %.1fx the dataset unless they share a cache; {lanes} %d avoids that", world, s.order.Lanes(), traffic, better))
 		}
 	}
 	for _, d := range s.Datasets {
 		if d.ClassOrdered && s.Order.Window == 1 {
-			s.Log.Warn(fmt.Sprintf("%s is stored in class order, so a batch holds few classes; reshard it (shardctl pack shuffles), or widen --window", d.Source.Name))
+			s.Log.Warn(setting.Sprintf("%s is stored in class order, so a batch holds few classes; reshard it (shardctl pack shuffles), or widen {window}", d.Source.Name))
 		}
 	}
 }

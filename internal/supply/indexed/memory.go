@@ -21,7 +21,7 @@ func (s *Supply) FitWindow(b *tuning.Budget, bytes int64) error {
 }
 
 func (s *Supply) fit(b *tuning.Budget, footprint order.Footprint) error {
-	const otherCure = "lower --lanes or --window"
+	const otherCure = "lower {lanes} or {window}"
 	s.budget, s.requestChunks = b, math.MaxInt
 	stored := b.InFlight() * b.Batch.Stored()
 	if s.HasParquet() {

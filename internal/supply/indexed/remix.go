@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 )
@@ -56,7 +58,7 @@ func (s *Supply) followLanes(saved int) error {
 	s.Order.Lanes, s.state = saved, supply.State{}
 	err := s.setOrder(sources)
 	if err == nil && saved%s.Layout.World != 0 {
-		s.Log.Warn(fmt.Sprintf("the state has %d lanes, so some of the %d ranks fetch the same row groups unless they share a cache (a run that may grow should begin with more --lanes)", saved, s.Layout.World))
+		s.Log.Warn(setting.Sprintf("the state has %d lanes, so some of the %d ranks fetch the same row groups unless they share a cache (a run that may grow should begin with more {lanes})", saved, s.Layout.World))
 	}
 	return err
 }
@@ -82,7 +84,7 @@ func (s *Supply) selectAs(saved supply.State) error {
 			s.Log.Warn("the state was saved by a release that chose other samples for these settings, and the run goes on with those: it split joined datasets as one, and matched only exact keys")
 		}
 		if s.asked.FollowsSavedSplit && s.IsSplitByPosition() {
-			s.Log.Warn("the state is split by position, and the run goes on so; whatever reads the other side needs --split-by position too")
+			s.Log.Warn(setting.Spell("the state is split by position, and the run goes on so; whatever reads the other side needs {split-by position} too"))
 		}
 		return nil
 	}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
@@ -92,7 +94,7 @@ func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.So
 		return nil, err
 	}
 	if !s.firstRules {
-		for _, warning := range slices.Concat(keep.Warnings("--keep-keys"), drop.Warnings("--drop-keys")) {
+		for _, warning := range slices.Concat(keep.Warnings("{keep-keys}"), drop.Warnings("{drop-keys}")) {
 			config.Log.Warn(warning)
 		}
 	}
@@ -119,7 +121,7 @@ func (s *Subset) dropLong(ctx context.Context, datasets []*dataset.Dataset, sour
 			return err
 		}
 		if !isAnyLeft {
-			return fmt.Errorf("--too-long drop leaves no document, since all have more than %d tokens", s.Longest)
+			return setting.Errorf("{too-long drop} leaves no document, since all have more than %d tokens", s.Longest)
 		}
 	}
 	return nil

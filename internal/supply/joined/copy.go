@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize"
 
 	"github.com/shardctl/shardctl/internal/fetch"
@@ -56,16 +58,16 @@ func (j *Joins) openCopy(ctx context.Context, s *source) (*alignedCopy, error) {
 	if err != nil {
 		return nil, err
 	}
-	place, cure := os.TempDir(), "set TMPDIR to a larger disk, or give --cache DIR"
+	place, cure := os.TempDir(), "set TMPDIR to a larger disk, or give {cache DIR}"
 	if cache := j.config.Fetcher.Cache(); cache != nil {
-		place, cure = "the cache "+cache.Dir(), "raise --cache-size, or give --cache a larger disk"
+		place, cure = "the cache "+cache.Dir(), "raise {cache-size}, or give {cache} a larger disk"
 		err = j.openCached(ctx, c, cache.WithContext(ctx))
 	} else {
 		err = j.writeTemporary(ctx, c)
 	}
 	if _, isOfDisk := errors.AsType[diskError](err); isOfDisk {
-		return nil, fmt.Errorf("--join %s is in another order than the samples, and its copy in their order needs %s in %s: %w (%s; or pack both datasets with --no-shuffle)",
-			s.original.Source.Name, humanize.Bytes(uint64(c.size)), place, err, cure)
+		return nil, setting.Errorf("{join} %s is in another order than the samples, and its copy in their order needs %s in %s: %w (%s; or pack both datasets with --no-shuffle)",
+			s.original.Source.Name, humanize.Bytes(uint64(c.size)), place, err, setting.Spell(cure))
 	}
 	return c, err
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -58,10 +60,10 @@ func Open(ctx context.Context, config *supply.Config, options Options) (*Joins, 
 	for _, text := range options.Sources {
 		d, err := config.Fetcher.Open(ctx, text)
 		if err != nil {
-			return nil, fmt.Errorf("--join: %w", err)
+			return nil, setting.Errorf("{join}: %w", err)
 		}
 		if !d.Indexed {
-			return nil, fmt.Errorf("--join %s: %w", d.Source.Name, supply.ErrNoIndex)
+			return nil, setting.Errorf("{join} %s: %w", d.Source.Name, supply.ErrNoIndex)
 		}
 		config.Joined, versions = append(config.Joined, d), append(versions, d.Version()[:16])
 		j.sources = append(j.sources, &source{
@@ -156,9 +158,9 @@ func (j *Joins) checkMatches(ctx context.Context, s *source) error {
 	if len(counts) == 0 {
 		return nil
 	}
-	text := fmt.Sprintf("--join %s: %s missing there and %d repeated, such as %s", s.original.Source.Name, english.Plural(counts[missing], "key is", "keys are"), counts[repeated], example)
+	text := setting.Sprintf("{join} %s: %s missing there and %d repeated, such as %s", s.original.Source.Name, english.Plural(counts[missing], "key is", "keys are"), counts[repeated], example)
 	if !j.options.SkipBad {
-		return errors.New(text + " (pass --on-error skip to go on without those samples, or leave them out with --keep-keys)")
+		return setting.Errorf("%s (pass {on-error skip} to go on without those samples, or leave them out with {keep-keys})", text)
 	}
 	j.config.Log.Warn(text + "; those samples are skipped")
 	return nil

@@ -4,10 +4,11 @@ package planned
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"sync"
 	"sync/atomic"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/plan/batching"
 	"github.com/shardctl/shardctl/internal/plan/order"
@@ -104,13 +105,13 @@ func (s *Supply) checkDropped(ctx context.Context) error {
 		return s.noBatch()
 	}
 	if share := float64(len(r.Left(0, r.Steps))) / float64(len(r.Items)); share > tolerated && (s.plan.Buckets != nil || s.plan.BatchBy != "") {
-		s.Log.Warn(fmt.Sprintf("--tail drop leaves out %.0f%% of the samples, and a bucket or a value that fills no batch never comes; --tail pad keeps them", 100*share))
+		s.Log.Warn(setting.Sprintf("{tail drop} leaves out %.0f%% of the samples, and a bucket or a value that fills no batch never comes; {tail pad} keeps them", 100*share))
 	}
 	return nil
 }
 
 func (s *Supply) noBatch() error {
-	return fmt.Errorf("--tail drop leaves no batch: the samples do not fill %d rows on each rank", s.Layout.Batch)
+	return setting.Errorf("{tail drop} leaves no batch: the samples do not fill %d rows on each rank", s.Layout.Batch)
 }
 
 // meanCost is what a source's sample counts for, with its repeats.

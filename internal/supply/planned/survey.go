@@ -7,6 +7,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/plan/batching"
@@ -50,7 +52,7 @@ func (s *Supply) survey(ctx context.Context, warns bool) error {
 	switch over /= s.rules.Repeats; {
 	case over == 0 || !warns:
 	case s.plan.Budget > 0:
-		s.Log.Warn(fmt.Sprintf("%s over --batch-budget %s=%g; such a sample is a batch of its own (--where can leave it out)",
+		s.Log.Warn(setting.Sprintf("%s over {batch-budget} %s=%g; such a sample is a batch of its own ({where} can leave it out)",
 			english.Plural(over, "sample is", "samples are"), s.plan.Column, s.plan.Budget))
 	case s.plan.Truncates:
 		s.Log.Info(fmt.Sprintf("%s truncated to %d tokens", english.Plural(over, "document is", "documents are"), s.plan.RowTokens))
@@ -86,14 +88,14 @@ func (s *Supply) checkLong(items []batching.Item) error {
 	plan, long := &s.plan, 0
 	for i := 0; plan.RowTokens > 0 && i < len(items); i++ {
 		if items[i].Whole >= maxTokens {
-			return fmt.Errorf("--pack takes documents of fewer than %d tokens (leave longer ones out with --where '%s.length < %[1]d')", maxTokens, plan.Field)
+			return setting.Errorf("{pack} takes documents of fewer than %d tokens (leave longer ones out with {where} '%s.length < %[1]d')", maxTokens, plan.Field)
 		}
 		if items[i].Whole > float32(plan.RowTokens) && items[i].Copy == 0 {
 			long++
 		}
 	}
 	if long > 0 && plan.RefusesLong {
-		return fmt.Errorf("%s longer than a row of %d tokens, and a split could part an answer from its question: choose with --too-long split, truncate or drop",
+		return setting.Errorf("%s longer than a row of %d tokens, and a split could part an answer from its question: choose with {too-long} split, truncate or drop",
 			english.Plural(long, "document is", "documents are"), plan.RowTokens)
 	}
 	return nil
@@ -116,8 +118,8 @@ func (s *Supply) checkUnknown(r *round) error {
 	if count == 0 {
 		return nil
 	}
-	return fmt.Errorf("--batch-budget: %s no %s, or a negative one, such as %s (shardctl columns --from adds values, and --where '%[2]s >= 0' leaves such samples out; "+
-		"with --on-error skip each is a batch of its own)", english.Plural(count, "sample has", "samples have"), s.plan.Column, example)
+	return setting.Errorf("{batch-budget}: %s no %s, or a negative one, such as %s (shardctl columns --from adds values, and {where} '%[2]s >= 0' leaves such samples out; "+
+		"with {on-error skip} each is a batch of its own)", english.Plural(count, "sample has", "samples have"), s.plan.Column, example)
 }
 
 // countClasses works out how often a sample of each class comes in a pass. That takes all of the column.
@@ -139,7 +141,7 @@ func (s *Supply) countClasses(ctx context.Context) error {
 		}
 	}
 	if missing := int(counts[0]); missing > 0 && s.plan.Balance != sourceColumn {
-		return fmt.Errorf("--balance: %s no %s (--where '%[2]s != nil' leaves such samples out)", english.Plural(missing, "sample has", "samples have"), s.plan.Balance)
+		return setting.Errorf("{balance}: %s no %s ({where} '%[2]s != nil' leaves such samples out)", english.Plural(missing, "sample has", "samples have"), s.plan.Balance)
 	}
 	total := 0.0
 	for _, class := range slices.Sorted(maps.Keys(counts)) {

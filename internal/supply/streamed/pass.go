@@ -176,7 +176,7 @@ func (p *pass) allow(flow supply.Flow, large *largeSample) error {
 		return context.Canceled
 	}
 	if needed := p.config.Fetcher.Held() + large.bytes; needed > p.budget.Ceiling {
-		return p.budget.TooSmall(2*needed, fmt.Sprintf("sample %q of %s beside those before it", large.key, humanize.IBytes(uint64(large.bytes))), "lower --batch")
+		return p.budget.TooSmall(2*needed, fmt.Sprintf("sample %q of %s beside those before it", large.key, humanize.IBytes(uint64(large.bytes))), "lower {batch}")
 	}
 	close(large.allowed)
 	return nil

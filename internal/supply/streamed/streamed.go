@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
@@ -31,7 +33,7 @@ type Supply struct {
 // New refuses several ranks unless epochs have a fixed length.
 func New(config *supply.Config) (*Supply, error) {
 	if config.Layout.World > 1 && config.EpochSteps == 0 {
-		return nil, fmt.Errorf("%d ranks would take unequal numbers of steps, and hang: %w, or give the steps of an epoch with --epoch-steps", config.Layout.World, supply.ErrNoIndex)
+		return nil, setting.Errorf("%d ranks would take unequal numbers of steps, and hang: %w, or give the steps of an epoch with {epoch-steps}", config.Layout.World, supply.ErrNoIndex)
 	}
 	return &Supply{Config: config}, nil
 }
@@ -111,7 +113,7 @@ func (s *Supply) runEpoch(flow supply.Flow, at supply.Position) bool {
 	case len(items) == 0:
 		return flow.Send(supply.Step{Start: at, Err: fmt.Errorf("the state is damaged: there is no step %d in epoch %d", at.Step, at.Epoch)})
 	case s.Layout.Tail == order.Drop && len(items) < batch:
-		return flow.Send(supply.Step{Start: at, Err: fmt.Errorf("--tail drop leaves no batch: there are %d samples, and a step takes %d", len(items), batch)})
+		return flow.Send(supply.Step{Start: at, Err: setting.Errorf("{tail drop} leaves no batch: there are %d samples, and a step takes %d", len(items), batch)})
 	}
 	return send(supply.Position{Epoch: at.Epoch + 1}, isWhole)
 }

@@ -1,9 +1,10 @@
 package machine
 
 import (
-	"fmt"
 	"os"
 	"strconv"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // RankFromEnv reads torchrun's variables, or else Slurm's. Without either, the process is rank 0 of 1.
@@ -18,7 +19,7 @@ func RankFromEnv() (rank, world int, err error) {
 	var values [2]int
 	for i, name := range names {
 		if values[i], err = strconv.Atoi(os.Getenv(name)); err != nil {
-			return 0, 0, fmt.Errorf("%s is %q, and %s and %s must both be numbers (or pass --rank and --world-size)", name, os.Getenv(name), names[0], names[1])
+			return 0, 0, setting.Errorf("%s is %q, and %s and %s must both be numbers (or pass {rank} and {world-size})", name, os.Getenv(name), names[0], names[1])
 		}
 	}
 	return values[0], values[1], nil

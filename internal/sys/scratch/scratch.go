@@ -3,10 +3,11 @@ package scratch
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"os"
 	"slices"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // MemoryBytes is how much is held before a file is made. It fits the list of a million files.
@@ -29,7 +30,7 @@ func (s *File) Write(p []byte) (int, error) {
 	const small = 1 << 20
 	if len(s.tail)+len(p) > MemoryBytes || (s.file != nil && len(s.tail)+len(p) > small) {
 		if err := s.store(s.tail, p); err != nil {
-			return 0, fmt.Errorf("keeping the source in %s (--temp-dir names another place): %w", cmp.Or(s.Dir, os.TempDir()), err)
+			return 0, setting.Errorf("keeping the source in %s ({temp-dir} names another place): %w", cmp.Or(s.Dir, os.TempDir()), err)
 		}
 		if s.tail = s.tail[:0]; cap(s.tail) > 2*small {
 			s.tail = nil

@@ -2,7 +2,8 @@ package tuning
 
 import (
 	"cmp"
-	"fmt"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/dustin/go-humanize"
 
@@ -81,7 +82,7 @@ func (b *Budget) Plan(batch BatchSize) error {
 	}
 	batches := b.InFlight()*batch.Total() + decoders()
 	if b.Memory = min(max(b.Memory, forChunks+batches), b.Ceiling); batches > b.Memory-overhead {
-		return b.TooSmall(batches, "two batches", "lower --batch")
+		return b.TooSmall(batches, "two batches", "lower {batch}")
 	}
 	b.Chunks = b.Memory - overhead - b.InFlight()*batch.Rows*batch.RowBytes - decoders()
 	// A decoder may prove far larger than was guessed. It gets what lies above the plan, or else half of the read-ahead.
@@ -96,5 +97,5 @@ func (b *Budget) Plan(batch BatchSize) error {
 
 // TooSmall is the refusal of something that needs so many bytes. otherCure is what would help besides more memory.
 func (b *Budget) TooSmall(needed int64, what, otherCure string) error {
-	return fmt.Errorf("--memory %s is %w for %s: raise it to %s, or %s", humanize.IBytes(uint64(b.Memory)), ErrTooSmall, what, humanize.IBytes(uint64(needed*6/5)), otherCure)
+	return setting.Errorf("{memory} %s is %w for %s: raise it to %s, or %s", humanize.IBytes(uint64(b.Memory)), ErrTooSmall, what, humanize.IBytes(uint64(needed*6/5)), setting.Spell(otherCure))
 }
