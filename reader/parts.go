@@ -176,6 +176,9 @@ func (p *parts) openDecodedCache(outputs []output.Cacher) error {
 	p.decoded, p.stopDecodedWaits = output.NewDecodedCache(ctx, &p.source, p.opts.DecodedMemory), cancel
 	for _, o := range outputs {
 		o.UseCache(p.decoded)
+		if needer, ok := o.(output.Needer); ok && p.source.Needs == nil {
+			p.source.Needs = needer.Needs()
+		}
 	}
 	return nil
 }

@@ -48,7 +48,7 @@ func (o *Options) batchPlan(media []output.Output) (*planned.Plan, error) {
 			plan.Longest = sound.Longest
 		}
 		if o.Tail != TailKeep {
-			return nil, setting.Errorf("batches have no fixed size with {batch-budget}, so it does not go with {tail} %s", o.Tail)
+			return nil, setting.Errorf("batches have no fixed size with {batch-budget}, so it does not go with {tail %s}", o.Tail)
 		}
 	}
 	if err := cmp.Or(o.planPacking(plan), o.planBalance(plan)); err != nil {

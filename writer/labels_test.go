@@ -56,7 +56,7 @@ func TestLabelFilesAsPeopleSaveThem(t *testing.T) {
 func TestRowsAndFilesThatDoNotPairAreReported(t *testing.T) {
 	source := texts("1.jpg", "", "2.jpg", "", "3.jpg", "", "007.jpg", "", "5.jpg", "").Write(t)
 	opts := writer.Options{Labels: saved(t, "l.csv", []byte("id,image,y\n5,1.jpg,4\n3,2.jpg,10\n2,2.jpg,9\n5,1.jpg,4\n1,7.jpg,1\n")), ClassColumn: "y"}
-	expectRefusal(t, source, opts, "line 4", `"2.jpg" has an earlier row`, "Options.RepeatedRows list")
+	expectRefusal(t, source, opts, "line 4", `"2.jpg" has an earlier row`, `Options.RepeatedRows "list"`)
 	opts.RepeatedRows = writer.FirstRow
 	got := mustPack(t, source, opts)
 	got.expectWarnings(t, `1 row has no file, such as "7.jpg" (line 6)`, `3 files have no row, such as "007.jpg", "3.jpg", "5.jpg"`,

@@ -11,26 +11,12 @@ import (
 	"github.com/shardctl/shardctl/internal/command/tabulate"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
-	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/source"
 )
 
 func whereFlag(expression *string) cli.Flag {
 	return textFlag("where", "take only the samples whose columns pass `TEST`, such as 'width >= 512 and json.similarity > 0.3'", expression)
-}
-
-// keptBy applies a command's --where. It returns nil without the flag.
-func keptBy(c *cli.Context, d *dataset.Dataset) (where.Kept, error) {
-	filter, err := where.Parse(c.String("where"))
-	if err != nil {
-		return nil, usageError{err}
-	}
-	kept, err := filter.Select(c.Context, d)
-	if err != nil {
-		return nil, err
-	}
-	return kept[0], nil
 }
 
 // parsePart gives 0 of 0 without the flag.
@@ -107,10 +93,8 @@ func columnsCommand() *cli.Command {
 			if err == nil {
 				result.Columns, err = columns.List(c.Context, &dataset.Dataset{Indexed: true, Shards: own})
 			}
-			if err != nil {
-				return err
-			}
-			return result.print(c.Bool("json"))
+			result.Columns = columns.Distinct(result.Columns)
+			return printResult(c, result, err, result.print)
 		})
 	})
 }
@@ -121,10 +105,7 @@ type columnsResult struct {
 	Columns  []columns.Stats `json:"columns"`
 }
 
-func (r columnsResult) print(asJSON bool) error {
-	if r.Columns = columns.Distinct(r.Columns); asJSON {
-		return printJSON(r)
-	}
+func (r columnsResult) print() {
 	if r.Measured > 0 {
 		printf("measured %s\n", countText(int64(r.Measured), "shard"))
 	}
@@ -133,7 +114,6 @@ func (r columnsResult) print(asJSON bool) error {
 		printGuesses(r.Added.Guesses)
 	}
 	printColumns(r.Columns)
-	return nil
 }
 
 func printColumns(all []columns.Stats) {

@@ -45,14 +45,7 @@ func diagnose(c *cli.Context, opts doctor.Options) error {
 		printLine("measuring for about " + opts.Duration.String())
 	}
 	report, err := doctor.Examine(c.Context, c.Args().First(), opts)
-	if err != nil {
-		return err
-	}
-	if c.Bool("json") {
-		err = printJSON(report)
-	} else {
-		printDiagnosis(report)
-	}
+	err = printResult(c, report, err, func() { printDiagnosis(report) })
 	if err == nil && c.IsSet("report") {
 		err = report.Save(c.String("report"))
 	}
@@ -93,16 +86,10 @@ func spellCommand(c *cli.Context, verb string, words []string) string {
 		}
 		return wanted && hasFlag(c.App.Command(verb), name)
 	}
-	for given := c.Lineage()[1].Args().Tail(); len(given) > 0 && given[0] != "--"; {
-		name, _, hasValue := strings.Cut(strings.TrimLeft(given[0], "-"), "=")
-		length := 1
-		if !hasValue && takesValue(c.Command, name) {
-			length = 2
+	for _, flag := range givenFlags(c) {
+		if carries(flag.name) && !slices.Contains(words, "--"+flag.name) {
+			line = append(line, flag.words...)
 		}
-		if carries(name) && !slices.Contains(words, "--"+name) {
-			line = append(line, given[:length]...)
-		}
-		given = given[length:]
 	}
 	for i, word := range line {
 		line[i] = shellWord(word)

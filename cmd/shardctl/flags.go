@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/s3"
 )
@@ -28,24 +29,45 @@ func flagsFirst(commands []*cli.Command, args []string) []string {
 	if current == nil || commands != nil {
 		return args
 	}
-	flags, arguments := slices.Clone(args[:start]), []string{"--"}
-	for rest := args[start:]; len(rest) > 0; rest = rest[1:] {
-		switch word := rest[0]; {
-		case word == "--":
-			return slices.Concat(flags, arguments, rest[1:])
-		case !strings.HasPrefix(word, "-") || word == "-":
-			arguments = append(arguments, word)
-		case word == "--help" || word == "-h":
-			return append(args[:start:start], word)
-		case !takesValue(current, strings.TrimLeft(word, "-")):
-			flags = append(flags, word)
-		case len(rest) == 1:
-			return append(flags, word) // so that its value is reported missing
-		default:
-			flags, rest = append(flags, word, rest[1]), rest[1:]
+	flags, arguments := splitWords(current, args[start:])
+	line := slices.Clone(args[:start])
+	for _, flag := range flags {
+		if flag.name == "help" || flag.name == "h" {
+			return append(line[:start], flag.words...)
+		}
+		line = append(line, flag.words...)
+		if len(flag.words) == 1 && takesValue(current, strings.TrimLeft(flag.words[0], "-")) {
+			return line // so that its value is reported missing
 		}
 	}
-	return append(flags, arguments...)
+	return slices.Concat(line, []string{"--"}, arguments)
+}
+
+// givenFlag is a flag as it was typed, with its value.
+type givenFlag struct {
+	name  string
+	words []string
+}
+
+func splitWords(c *cli.Command, words []string) (flags []givenFlag, arguments []string) {
+	for ; len(words) > 0 && words[0] != "--"; words = words[1:] {
+		typed := strings.TrimLeft(words[0], "-")
+		name, _, _ := strings.Cut(typed, "=")
+		switch {
+		case typed == words[0] || words[0] == "-":
+			arguments = append(arguments, words[0])
+		case takesValue(c, typed) && len(words) > 1:
+			flags, words = append(flags, givenFlag{name, words[:2]}), words[1:]
+		default:
+			flags = append(flags, givenFlag{name, words[:1]})
+		}
+	}
+	return flags, append(arguments, words[min(1, len(words)):]...)
+}
+
+func givenFlags(c *cli.Context) []givenFlag {
+	flags, _ := splitWords(c.Command, c.Lineage()[1].Args().Tail())
+	return flags
 }
 
 func takesValue(c *cli.Command, name string) bool {
@@ -160,4 +182,21 @@ func withSource(c *cli.Context, config fetch.Config, use func(*fetch.Fetcher, fe
 		return err
 	}
 	return use(fetcher, d)
+}
+
+// withKept is the action of a command that looks at the samples which its --where keeps. kept is nil without the flag.
+func withKept(config *fetch.Config, use func(*cli.Context, *fetch.Fetcher, fetch.Dataset, where.Kept) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		filter, err := where.Parse(c.String("where"))
+		if err != nil {
+			return usageError{err}
+		}
+		return withSource(c, *config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
+			kept, err := filter.Select(c.Context, d.Dataset)
+			if err != nil {
+				return err
+			}
+			return use(c, fetcher, d, kept[0])
+		})
+	}
 }

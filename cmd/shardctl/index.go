@@ -30,16 +30,12 @@ func indexCommand() *cli.Command {
 		}
 		bar := &progress{label: "indexing", inBytes: true}
 		result, err := indexing.Index(c.Context, fetcher, source, bar.update)
-		if bar.clear(); err != nil {
-			return err
-		}
-		if c.Bool("json") {
-			return printJSON(result)
-		}
-		printf("indexed %s in %s, %s\n", english.Plural(int(result.Samples), "sample", ""), english.Plural(result.Shards, "shard", ""), bytesText(result.Bytes))
-		if len(result.KeptIn) > 0 {
-			printf("the source cannot be written to, so the index is kept in the cache: %s\n", plain(strings.Join(result.KeptIn, ", ")))
-		}
-		return nil
+		bar.clear()
+		return printResult(c, result, err, func() {
+			printf("indexed %s in %s, %s\n", english.Plural(int(result.Samples), "sample", ""), english.Plural(result.Shards, "shard", ""), bytesText(result.Bytes))
+			if len(result.KeptIn) > 0 {
+				printf("the source cannot be written to, so the index is kept in the cache: %s\n", plain(strings.Join(result.KeptIn, ", ")))
+			}
+		})
 	}))
 }

@@ -13,30 +13,25 @@ import (
 
 	"github.com/shardctl/shardctl/internal/command/inspect"
 	"github.com/shardctl/shardctl/internal/command/unpack"
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 )
 
 func lsCommand() *cli.Command {
 	var config fetch.Config
 	flags := append(sourceFlags(&config.S3, &config.IndexDir), whereFlag(nil), jsonFlag("print a line of JSON for each sample"))
-	return command("ls", "SRC", "list the samples in stored order", "ls s3://bucket/train --json", flags, func(c *cli.Context) error {
-		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
-			kept, err := keptBy(c, d.Dataset)
+	return command("ls", "SRC", "list the samples in stored order", "ls s3://bucket/train --json", flags, withKept(&config, func(c *cli.Context, fetcher *fetch.Fetcher, d fetch.Dataset, kept where.Kept) error {
+		asJSON := c.Bool("json")
+		for sample, err := range fetcher.List(c.Context, d.Dataset) {
+			if err == nil && kept.Has(sample.Shard, sample.Place) {
+				err = printSample(sample, d.Shards[sample.Shard].Name, asJSON)
+			}
 			if err != nil {
 				return err
 			}
-			asJSON := c.Bool("json")
-			for sample, err := range fetcher.List(c.Context, d.Dataset) {
-				if err == nil && kept.Has(sample.Shard, sample.Place) {
-					err = printSample(sample, d.Shards[sample.Shard].Name, asJSON)
-				}
-				if err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	})
+		}
+		return nil
+	}))
 }
 
 func printSample(sample fetch.Listed, shard string, asJSON bool) error {
@@ -88,50 +83,27 @@ func catCommand() *cli.Command {
 func unpackCommand() *cli.Command {
 	var config fetch.Config
 	flags := append(sourceFlags(&config.S3, &config.IndexDir), whereFlag(nil), jsonFlag("print the result as JSON"))
-	return command("unpack", "SRC DIR", "write every sample's files into a folder", "unpack s3://bucket/train/shard-000000.tar files/", flags, func(c *cli.Context) error {
+	return command("unpack", "SRC DIR", "write every sample's files into a folder", "unpack s3://bucket/train/shard-000000.tar files/", flags, withKept(&config, func(c *cli.Context, fetcher *fetch.Fetcher, d fetch.Dataset, kept where.Kept) error {
 		dir := c.Args().Get(1)
 		if dir == "" || strings.Contains(dir, "://") {
 			return usagef("unpack writes to a local folder")
 		}
-		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
-			kept, err := keptBy(c, d.Dataset)
-			if err != nil {
-				return err
-			}
-			bar := &progress{label: "unpacking", inBytes: true}
-			result, err := unpack.Dataset(c.Context, fetcher, d.Dataset, kept, dir, slog.Default(), bar.update)
-			if bar.clear(); err != nil {
-				return err
-			}
-			if c.Bool("json") {
-				return printJSON(result)
-			}
+		bar := &progress{label: "unpacking", inBytes: true}
+		result, err := unpack.Dataset(c.Context, fetcher, d.Dataset, kept, dir, slog.Default(), bar.update)
+		bar.clear()
+		return printResult(c, result, err, func() {
 			printf("unpacked %s into %s, %s\n", countText(result.Samples, "sample"), countText(result.Files, "file"), bytesText(result.Bytes))
-			return nil
 		})
-	})
+	}))
 }
 
 func infoCommand() *cli.Command {
 	var config fetch.Config
 	flags := append(sourceFlags(&config.S3, &config.IndexDir), whereFlag(nil), jsonFlag("print the summary as JSON"))
-	return command("info", "SRC", "summarize a dataset (shards without an index are read to count them)", "info s3://bucket/train", flags, func(c *cli.Context) error {
-		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
-			kept, err := keptBy(c, d.Dataset)
-			if err != nil {
-				return err
-			}
-			summary, err := inspect.Summarize(c.Context, fetcher, d, kept)
-			if err != nil {
-				return err
-			}
-			if c.Bool("json") {
-				return printJSON(summary)
-			}
-			printSummary(summary)
-			return nil
-		})
-	})
+	return command("info", "SRC", "summarize a dataset (shards without an index are read to count them)", "info s3://bucket/train", flags, withKept(&config, func(c *cli.Context, fetcher *fetch.Fetcher, d fetch.Dataset, kept where.Kept) error {
+		summary, err := inspect.Summarize(c.Context, fetcher, d, kept)
+		return printResult(c, summary, err, func() { printSummary(summary) })
+	}))
 }
 
 func printSummary(s inspect.Summary) {

@@ -97,7 +97,7 @@ func command(name, arguments, usage, example string, flags []cli.Flag, action cl
 		Name: name, ArgsUsage: arguments, Usage: usage, Description: "Example: shardctl " + example, Flags: flags,
 		HideHelpCommand: true, OnUsageError: onUsageError,
 		Action: func(c *cli.Context) error {
-			if err := cmp.Or(checkArguments(c), checkRepeatedFlags(c, os.Args)); err != nil {
+			if err := cmp.Or(checkArguments(c), checkRepeatedFlags(c)); err != nil {
 				return err
 			}
 			return action(c)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/shardctl/shardctl/internal/dataset/keylist"
 	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
@@ -134,7 +135,7 @@ func digests(lines []line) (samples []string) {
 
 func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 	for _, text := range []string{"a\ncafé\n", "\ufeffa\r\n\r\ncafé \r\n", "a\rcafé", "\xff\xfea\x00\r\x00\n\x00c\x00a\x00f\x00\xe9\x00"} {
-		keys, err := readKeys(fixture.Files{"keys": []byte(text)}.Write(t) + "/keys")
+		keys, err := keylist.ReadFile(fixture.Files{"keys": []byte(text)}.Write(t)+"/keys", "")
 		check.NoError(t, err)
 		check.Equal(t, keys, []string{"a", "café"})
 	}

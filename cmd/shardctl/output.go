@@ -16,6 +16,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/schollz/progressbar/v3"
+	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 )
 
@@ -28,6 +29,17 @@ func printJSON(value any) error {
 	encoder := json.NewEncoder(stdout)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
+}
+
+// printResult prints a command's result as JSON or else with inWords, unless there is an error.
+func printResult(c *cli.Context, result any, err error, inWords func()) error {
+	if err == nil && c.Bool("json") {
+		return printJSON(result)
+	}
+	if err == nil {
+		inWords()
+	}
+	return err
 }
 
 // plain quotes text that would otherwise move a terminal's cursor or break a line.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"maps"
 	"runtime/debug"
 	"slices"
@@ -123,14 +122,8 @@ func packCommand() *cli.Command {
 		opts.Progress = func(done, total int64) { scanning.clear(); packing.update(done, total) }
 		result, err := writer.Pack(c.Context, c.Args().Get(0), c.Args().Get(1), opts)
 		scanning.clear()
-		if packing.clear(); err != nil {
-			return err
-		}
-		if c.Bool("json") {
-			return printJSON(packSummary(result))
-		}
-		printPacked(result, &opts)
-		return nil
+		packing.clear()
+		return printResult(c, packSummary(result), err, func() { printPacked(result, &opts) })
 	})
 }
 
@@ -151,7 +144,7 @@ func printPacked(result writer.Result, opts *writer.Options) {
 	if opts.DryRun {
 		verb, bytes = "would pack", result.TarBytes
 	}
-	printf("%s %s (%s) into %d %s, %s\n", verb, samplesText(result.Samples), plain(strings.Join(slices.Sorted(maps.Keys(result.Fields)), ", ")), result.Shards, english.PluralWord(result.Shards, "shard", ""), bytesText(bytes))
+	printf("%s %s (%s) into %s, %s\n", verb, countText(result.Samples, "sample"), plain(strings.Join(slices.Sorted(maps.Keys(result.Fields)), ", ")), countText(result.Shards, "shard"), bytesText(bytes))
 	printGuesses(result.Guesses)
 	if result.Reused > 0 {
 		printf("%d of the shards %s there already\n", result.Reused, english.PluralWord(result.Reused, "was", "were"))
@@ -164,11 +157,6 @@ func printPacked(result writer.Result, opts *writer.Options) {
 	} else if opts.Parts > 0 {
 		printf("shardctl index publishes the dataset once all %d parts are packed\n", opts.Parts)
 	}
-}
-
-// samplesText has no separator of thousands, as scripts read the summary.
-func samplesText(count int64) string {
-	return fmt.Sprint(count, " ", english.PluralWord(int(count), "sample", ""))
 }
 
 func printGuesses(guesses []string) {
@@ -187,14 +175,14 @@ func printPreview(result writer.Result) {
 		printf("\n")
 	}
 	for _, field := range slices.Sorted(maps.Keys(result.Fields)) {
-		printf("field    %s, in %s\n", plain(field), samplesText(result.Fields[field]))
+		printf("field    %s, in %s\n", plain(field), countText(result.Fields[field], "sample"))
 	}
 	if classes := result.Classes; len(classes) > 0 {
 		printf("classes  %d, starting %s\n", len(classes), plain(strings.Join(classes[:min(len(classes), shown)], ", ")))
 	}
 	for i, shard := range result.Preview.Shards {
 		if i < shown || i == result.Shards-1 {
-			printf("shard    %s, %s, %s\n", shard.Name, samplesText(int64(shard.Samples)), bytesText(shard.TarBytes))
+			printf("shard    %s, %s, %s\n", shard.Name, countText(shard.Samples, "sample"), bytesText(shard.TarBytes))
 		} else if i == shown {
 			printf("shard    %d more\n", result.Shards-shown-1)
 		}

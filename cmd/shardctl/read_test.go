@@ -88,16 +88,13 @@ func TestEverySettingThatAMessageNamesIsAFlagAndAField(t *testing.T) {
 	options := []reflect.Type{reflect.TypeFor[reader.Options](), reflect.TypeFor[writer.Options](), reflect.TypeFor[hint.Options]()}
 	commands, count := newApp().Commands, 0
 	check.NoError(t, filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
-		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || strings.Contains(path, "testkit") {
 			return err
 		}
 		source, err := os.ReadFile(path)
 		for line := range strings.Lines(string(source)) {
 			for _, text := range regexp.MustCompile(`"(?:[^"\\]|\\.)*"`).FindAllString(line, -1) {
 				for _, found := range setting.InBraces.FindAllStringSubmatch(text, -1) {
-					if !strings.Contains(string(source), "/sys/setting") && !strings.Contains(path, "internal/") {
-						continue // such as a pattern of net/http
-					}
 					count++
 					field := strings.Fields(strings.TrimPrefix(setting.InGo(found[1], found[2]), "Options."))[0]
 					if !slices.ContainsFunc(commands, func(c *cli.Command) bool { return hasFlag(c, found[1]) }) ||

@@ -131,7 +131,7 @@ func numbersFlag[T float32 | float64](name, usage, takes string, above float64, 
 
 func keysFlag(name, usage string, keys *[]string) cli.Flag {
 	return parsedFlag(name, usage, func(path string) (err error) {
-		*keys, err = readKeys(path)
+		*keys, err = keylist.ReadFile(path, "")
 		return err
 	})
 }
@@ -231,5 +231,3 @@ func commaList(text string) (items []string) {
 	}
 	return items
 }
-
-func readKeys(path string) ([]string, error) { return keylist.ReadFile(path, "") }

@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/shardctl/shardctl/hint"
+	"github.com/shardctl/shardctl/internal/dataset/keylist"
 )
 
 func serveCommand() *cli.Command {
@@ -44,7 +45,7 @@ func readToken(path string) (string, error) {
 	if path == "" {
 		return strings.TrimSpace(os.Getenv("SHARDCTL_TOKEN")), nil
 	}
-	lines, err := readKeys(path)
+	lines, err := keylist.ReadFile(path, "")
 	if unreadable, ok := errors.AsType[*os.PathError](err); ok { // the path may be the token, by mistake
 		return "", usagef("--token-file: %w", unreadable.Err)
 	} else if err != nil || len(lines) != 1 {

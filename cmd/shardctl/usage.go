@@ -123,19 +123,13 @@ var onceOnly = []string{
 	"pad-value", "split", "to", "video", "weights", "where",
 }
 
-func checkRepeatedFlags(c *cli.Context, args []string) error {
+func checkRepeatedFlags(c *cli.Context) error {
 	isGiven := map[string]bool{}
-	for i := 0; i < len(args) && args[i] != "--"; i++ {
-		name, _, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
-		if !strings.HasPrefix(args[i], "-") || !takesValue(c.Command, name) {
-			continue
+	for _, flag := range givenFlags(c) {
+		if isGiven[flag.name] && slices.Contains(onceOnly, flag.name) {
+			return usagef("--%s is given twice, and the second would replace the first (give it once)", flag.name)
 		}
-		if isGiven[name] && slices.Contains(onceOnly, name) {
-			return usagef("--%s is given twice, and the second would replace the first (give it once)", name)
-		}
-		if isGiven[name] = true; !hasValue {
-			i++
-		}
+		isGiven[flag.name] = true
 	}
 	return nil
 }

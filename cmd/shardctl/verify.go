@@ -26,15 +26,8 @@ func verifyCommand() *cli.Command {
 		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
 			bar := &progress{label: "verifying", inBytes: true}
 			report, err := verify.Dataset(c.Context, fetcher, d.Dataset, opts, slog.Default(), bar.update)
-			if bar.clear(); err != nil {
-				return err
-			}
-			if c.Bool("json") {
-				err = printJSON(report)
-			} else {
-				printReport(report)
-			}
-			return cmp.Or(verdict(report), err)
+			bar.clear()
+			return cmp.Or(printResult(c, report, err, func() { printReport(report) }), verdict(report))
 		})
 	})
 }

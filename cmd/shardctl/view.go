@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/shardctl/shardctl/internal/command/view"
+	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/page"
 	"github.com/shardctl/shardctl/reader"
@@ -36,19 +37,12 @@ func viewCommand() *cli.Command {
 		if err := page.CheckPath(out); err != nil {
 			return err
 		}
-		return withSource(c, config, func(fetcher *fetch.Fetcher, d fetch.Dataset) error {
-			kept, err := keptBy(c, d.Dataset)
-			if err != nil {
-				return err
-			}
+		return withKept(&config, func(c *cli.Context, fetcher *fetch.Fetcher, d fetch.Dataset, kept where.Kept) error {
 			shown, err := view.Gather(c.Context, fetcher, d, kept, opts, slog.Default())
 			if err == nil {
 				err = shown.Save(out)
 			}
-			if err == nil {
-				printf("wrote %s with %s\n", plain(out), countText(len(shown.Cards), "sample"))
-			}
-			return err
-		})
+			return printResult(c, nil, err, func() { printf("wrote %s with %s\n", plain(out), countText(len(shown.Cards), "sample")) })
+		})(c)
 	})
 }

@@ -13,11 +13,9 @@ import (
 	"github.com/shardctl/shardctl/localcache"
 )
 
-const (
-	// maxTries is how often bytes that fail their checksum are fetched. A link that spoils a third of its replies then
-	// loses less than one chunk in a billion.
-	maxTries = 20
-)
+// maxTries is how often bytes that fail their checksum are fetched. A link that spoils a third of its replies then
+// loses less than one chunk in a billion.
+const maxTries = 20
 
 // The kinds of cache entry.
 const (
@@ -124,6 +122,25 @@ func (f *Fetcher) fillEntry(ctx context.Context, shard *dataset.Shard, key local
 		}
 		f.getter.spool.forget(indexFile(shard)) // only an index can fail here, as a stream's checksum is made from what came
 	}
+}
+
+// fillChecked is fillEntry for a shard's bytes that no index has a checksum of. The last bytes of entry are for one.
+func (f *Fetcher) fillChecked(ctx context.Context, shard *dataset.Shard, key localcache.Key, entry []byte, download func(data []byte) error) error {
+	data, crc, isCached := entry[:len(entry)-crcBytes], entry[len(entry)-crcBytes:], true
+	defer func() { f.noteOrigin(ctx, shard, isCached) }()
+	return f.fillEntry(ctx, shard, key, entry, func() error {
+		if isCached && binary.LittleEndian.Uint32(crc) != catalog.Checksum(0, data) {
+			return catalog.ErrChecksum
+		}
+		return nil
+	}, func() error {
+		isCached = false
+		err := download(data)
+		if f.CacheFor(shard) != nil {
+			binary.LittleEndian.PutUint32(crc, catalog.Checksum(0, data))
+		}
+		return err
+	})
 }
 
 // Once returns the result of some work from the cache, where the first of a machine's processes to ask puts it. The

@@ -64,7 +64,6 @@ type Fetcher struct {
 	buffers  *bufpool.Pool
 	indexes  indexCache
 	getter   *rangeGetter
-	omitter  Omitter
 	rewrites rewriteWatch
 	spans    spanStore
 	asked    []string // config.Fields as they were given

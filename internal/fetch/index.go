@@ -3,7 +3,6 @@ package fetch
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"sort"
 
@@ -33,17 +32,10 @@ func (h *head) pageRange(page int) (offset, size int64) {
 	return first.TableOffset, last.TableOffset + last.TableSize - first.TableOffset
 }
 
-func (f *Fetcher) readIndex(ctx context.Context, shard *dataset.Shard, data []byte, offset int64) error {
-	body, _, err := f.getter.get(ctx, indexFile(shard), offset, int64(len(data)))
-	if err != nil {
-		return err
-	}
-	defer body.Close()
-	_, err = io.ReadFull(body, data)
-	return err
-}
-
 func indexError(shard *dataset.Shard, err error) error {
+	if err == nil {
+		return nil
+	}
 	return fmt.Errorf("%s: its index %s: %w", shard.Name, shard.Index.URL(shard.IndexName()), err)
 }
 
@@ -52,17 +44,17 @@ func (f *Fetcher) head(ctx context.Context, shard *dataset.Shard) (*head, error)
 	if takesWhole { // which saves a round trip
 		size += shard.IndexSize
 	}
-	value, err := f.indexes.get(ctx, indexKey{shard.Digest, -1}, size, func() (any, error) {
+	return loadOnce(ctx, &f.indexes, indexKey{shard.Digest, -1}, size, func() (*head, error) {
 		h, data := &head{}, make([]byte, shard.HeadSize())
 		err := f.fillEntry(ctx, shard, entryKey(shard, headEntry, 0), data, func() (err error) {
 			h.chunks, err = shard.ParseHead(data)
 			return err
 		}, func() error {
 			if !takesWhole {
-				return f.readIndex(ctx, shard, data, 0)
+				return f.getter.read(ctx, indexFile(shard), 0, data)
 			}
 			h.whole = make([]byte, shard.IndexSize)
-			err := f.readIndex(ctx, shard, h.whole, 0)
+			err := f.getter.read(ctx, indexFile(shard), 0, h.whole)
 			copy(data, h.whole)
 			return err
 		})
@@ -77,15 +69,11 @@ func (f *Fetcher) head(ctx context.Context, shard *dataset.Shard) (*head, error)
 		h.pages = append(h.pages, len(h.chunks))
 		return h, nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return value.(*head), nil
 }
 
 func (f *Fetcher) page(ctx context.Context, shard *dataset.Shard, h *head, page int) ([]byte, error) {
 	offset, size := h.pageRange(page)
-	value, err := f.indexes.get(ctx, indexKey{shard.Digest, page}, size, func() (any, error) {
+	return loadOnce(ctx, &f.indexes, indexKey{shard.Digest, page}, size, func() ([]byte, error) {
 		data, unused := make([]byte, size), h.whole
 		err := f.fillEntry(ctx, shard, entryKey(shard, pageEntry, page), data, func() error {
 			for _, chunk := range h.chunks[h.pages[page]:h.pages[page+1]] {
@@ -96,21 +84,14 @@ func (f *Fetcher) page(ctx context.Context, shard *dataset.Shard, h *head, page 
 			return nil
 		}, func() error {
 			if unused == nil {
-				return f.readIndex(ctx, shard, data, offset)
+				return f.getter.read(ctx, indexFile(shard), offset, data)
 			}
 			copy(data, unused[offset:])
 			unused = nil
 			return nil
 		})
-		if err != nil {
-			return nil, indexError(shard, err)
-		}
-		return data, nil
+		return data, indexError(shard, err)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return value.([]byte), nil
 }
 
 // encodedTable returns a chunk's place, and its table as the index stores it.
@@ -151,7 +132,7 @@ func (f *Fetcher) tableOnDisk(ctx context.Context, shard *dataset.Shard, h *head
 			return verify(err)
 		})
 	} else if !shard.Index.IsRemote() {
-		found = verify(f.readIndex(ctx, shard, table, chunk.TableOffset)) == nil
+		found = verify(f.getter.read(ctx, indexFile(shard), chunk.TableOffset, table)) == nil
 	}
 	if !found {
 		return nil
@@ -161,10 +142,7 @@ func (f *Fetcher) tableOnDisk(ctx context.Context, shard *dataset.Shard, h *head
 
 func parseTable(shard *dataset.Shard, n int, chunk catalog.Chunk, encoded []byte) (*catalog.Table, error) {
 	table, err := chunk.ParseTable(encoded, shard.SamplesIn(n))
-	if err != nil {
-		return nil, indexError(shard, err)
-	}
-	return table, nil
+	return table, indexError(shard, err)
 }
 
 func (f *Fetcher) table(ctx context.Context, shard *dataset.Shard, n int) (*catalog.Table, error) {
@@ -179,15 +157,12 @@ func (f *Fetcher) table(ctx context.Context, shard *dataset.Shard, n int) (*cata
 func (f *Fetcher) Index(ctx context.Context, shard *dataset.Shard) ([]byte, error) {
 	index := make([]byte, shard.IndexSize)
 	for try := 1; ; try++ {
-		err := f.readIndex(ctx, shard, index, 0)
+		err := f.getter.read(ctx, indexFile(shard), 0, index)
 		if err != nil {
 			return nil, indexError(shard, err)
 		}
-		if err = shard.CheckIndex(index); err == nil {
-			return index, nil
-		}
-		if try >= triesFor(shard.Index) {
-			return nil, indexError(shard, err)
+		if err = shard.CheckIndex(index); err == nil || try >= triesFor(shard.Index) {
+			return index, indexError(shard, err)
 		}
 		f.getter.spool.forget(indexFile(shard))
 	}
@@ -216,7 +191,7 @@ func (f *Fetcher) IndexFrom(ctx context.Context, shard *dataset.Shard, offset in
 	if err := f.fillEntry(ctx, shard, entryKey(shard, headEntry, 0), data, func() error {
 		_, err := shard.ParseHead(data)
 		return err
-	}, func() error { return f.readIndex(ctx, shard, data, 0) }); err != nil {
+	}, func() error { return f.getter.read(ctx, indexFile(shard), 0, data) }); err != nil {
 		return nil, indexError(shard, err)
 	}
 	return data[offset:], nil

@@ -26,24 +26,25 @@ type indexEntry struct {
 	value  any // nil if loading failed
 }
 
-func (c *indexCache) get(ctx context.Context, key indexKey, size int64, load func() (any, error)) (any, error) {
+func loadOnce[T any](ctx context.Context, c *indexCache, key indexKey, size int64, load func() (T, error)) (value T, err error) {
 	for {
 		entry, isNew := c.find(key, size)
 		if isNew {
-			value, err := load()
-			if entry.value = value; err != nil {
+			defer close(entry.loaded)
+			if value, err = load(); err != nil {
 				c.forget(entry) // each who asks gets an error of their own, as this one's context may have caused it
+			} else {
+				entry.value = value
 			}
-			close(entry.loaded)
 			return value, err
 		}
 		select {
 		case <-entry.loaded:
 			if entry.value != nil {
-				return entry.value, nil
+				return entry.value.(T), nil
 			}
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return value, ctx.Err()
 		}
 	}
 }

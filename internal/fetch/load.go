@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/shardctl/shardctl/internal/sys/setting"
@@ -30,16 +29,10 @@ const largeBytes = 4 << 20
 // Start begins to load chunks of one indexed shard, given in ascending order. Neighbours share a request, and loads
 // begin in the order in which they were started. The caller holds the parts.
 func (f *Fetcher) Start(ctx context.Context, wants ...Want) []*Part {
-	l := &load{fetcher: f, shard: wants[0].Shard}
-	needed := &atomic.Bool{}
-	l.ctx = retry.WithUrgency(ctx, needed)
-	parts := make([]*Part, len(wants))
-	for i, want := range wants {
-		parts[i] = f.newPart(want)
-		parts[i].needed = needed
-		parts[i].setCharge(want.EstimatedBytes())
-		parts[i].Retain()
-		l.jobs = append(l.jobs, &job{Part: parts[i]})
+	parts, urgent := f.newLoads(ctx, wants)
+	l := &load{ctx: urgent, fetcher: f, shard: wants[0].Shard}
+	for _, part := range parts {
+		l.jobs = append(l.jobs, &job{Part: part})
 	}
 	if l.shard.Parquet != nil {
 		f.startRows(ctx, parts)
@@ -181,8 +174,8 @@ func (l *load) prepare(j *job) (err error) {
 	if narrows {
 		narrow(j.table, j.Samples, fields)
 	}
-	l.omit(j)
-	if j.hasOmitted {
+	l.narrowToNeeds(j)
+	if j.isPartial != nil {
 		j.selected, j.selects = rangesOf(j.table, minDiskSkip), true
 	} else if narrows {
 		j.selected = rangesOf(j.table, minSkip)
@@ -191,24 +184,11 @@ func (l *load) prepare(j *job) (err error) {
 	if j.partial = j.selects && l.shard.Compression == catalog.None; j.partial {
 		j.ranges = j.selected
 		if l.fetcher.CacheFor(l.shard) != nil { // the name costs a hash of every member
-			j.key.Name += selectionName(j.table, j.hasOmitted)
+			j.key.Name += selectionName(j.table, j.isPartial != nil)
 		}
 	}
 	if j.selects {
 		rebase(j.table, j.selected)
-	}
-	return nil
-}
-
-// checkMemory refuses a chunk that the whole budget cannot hold. Chunks have equal numbers of samples, so one with a
-// few huge samples can be far larger than the average that the budget was planned for.
-func (l *load) checkMemory(j *job) error {
-	size := totalSize(j.ranges)
-	if l.shard.Compression != catalog.None && j.Purpose != ForCopy && j.Purpose != ForCache {
-		size += j.place.TarSize
-	}
-	if memory := l.fetcher.config.Memory; memory > 0 && size > max(memory, largeBytes) {
-		return tooLarge(memory, size, size*5/2, fmt.Sprintf("%s: chunk %d", l.shard.Name, j.Chunk))
 	}
 	return nil
 }
@@ -219,13 +199,18 @@ func tooLarge(memory, size, advised int64, what string) error {
 }
 
 func (l *load) allocate(j *job) (err error) {
-	if j.stored == nil {
-		if err := l.checkMemory(j); err != nil {
-			return err
-		}
-		j.stored, err = l.fetcher.buffers.Get(int(totalSize(j.ranges)))
-		j.setCharge(max(j.charge, int64(cap(j.stored))))
+	if j.stored != nil {
+		return nil
 	}
+	size := totalSize(j.ranges)
+	if l.shard.Compression != catalog.None && j.Purpose != ForCopy && j.Purpose != ForCache {
+		size += j.place.TarSize
+	}
+	if err := j.checkMemory(size); err != nil {
+		return err
+	}
+	j.stored, err = l.fetcher.buffers.Get(int(totalSize(j.ranges)))
+	j.setCharge(max(j.charge, int64(cap(j.stored))))
 	return err
 }
 
@@ -342,13 +327,10 @@ func (l *load) finish(j *job, err error) {
 	if !j.isStoredLent {
 		l.fetcher.buffers.Put(j.stored)
 	}
-	j.err, j.stored = err, nil
-	j.chargeForContent()
 	now := time.Now()
 	retry.MeterOf(l.ctx).Busy.Add(int64(now.Sub(l.counted)))
-	l.counted = now
-	j.markDone()
-	j.Release()
+	l.counted, j.stored = now, nil
+	j.complete(err)
 }
 
 // unpack turns the stored bytes into what the part holds.

@@ -65,7 +65,7 @@ func (f *Fetcher) Footer(ctx context.Context, shard *dataset.Shard) (*table.Foot
 		return nil, fmt.Errorf("%s: its server does not tell its size, and Parquet is read from its end", shard.URL())
 	}
 	key := indexKey{shard.ID(), -1}
-	value, err := f.indexes.get(ctx, key, 0, func() (any, error) {
+	return loadOnce(ctx, &f.indexes, key, 0, func() (*table.Footer, error) {
 		for try := 1; ; try++ {
 			footer, err := table.ReadFooter(shard.Size, func(r table.Range) ([]byte, error) {
 				data := make([]byte, r.Size+crcBytes)
@@ -80,10 +80,6 @@ func (f *Fetcher) Footer(ctx context.Context, shard *dataset.Shard) (*table.Foot
 			}
 		}
 	})
-	if err != nil {
-		return nil, err
-	}
-	return value.(*table.Footer), nil
 }
 
 func mayBeTheLink(shard *dataset.Shard, err error, try int) bool {

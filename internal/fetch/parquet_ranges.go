@@ -2,7 +2,6 @@ package fetch
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/internal/sys/trace"
@@ -34,11 +32,7 @@ func rangeKey(shard *dataset.Shard, r table.Range) localcache.Key {
 
 // readRange reads from the store, and only the version that was opened.
 func (f *Fetcher) readRange(ctx context.Context, shard *dataset.Shard, offset int64, data []byte) error {
-	body, _, err := f.getter.get(ctx, shardFile(shard), offset, int64(len(data)))
-	if err == nil {
-		defer body.Close()
-		_, err = io.ReadFull(body, data)
-	}
+	err := f.getter.read(ctx, shardFile(shard), offset, data)
 	if errors.Is(err, store.ErrChanged) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("%w since the run began, and versions are never mixed", store.ErrChanged)
 	}
@@ -47,31 +41,14 @@ func (f *Fetcher) readRange(ctx context.Context, shard *dataset.Shard, offset in
 
 // fillRange is readRange through the cache. The last bytes of entry are for a checksum. isSuspect fetches it anew.
 func (f *Fetcher) fillRange(ctx context.Context, shard *dataset.Shard, offset int64, entry []byte, isSuspect bool) error {
-	data, crc := entry[:len(entry)-crcBytes], entry[len(entry)-crcBytes:]
-	key, cache, isCached := rangeKey(shard, table.Range{Offset: offset, Size: int64(len(data))}), f.CacheFor(shard), true
+	key := rangeKey(shard, table.Range{Offset: offset, Size: int64(len(entry) - crcBytes)})
 	if isSuspect {
 		f.getter.spool.forget(shardFile(shard))
 	}
-	if cache == nil {
-		f.noteOrigin(ctx, shard, false)
-		return f.readRange(ctx, shard, offset, data)
-	}
-	if isSuspect {
+	if cache := f.CacheFor(shard); isSuspect && cache != nil {
 		cache.WithContext(ctx).Remove(key)
 	}
-	err := f.fillEntry(ctx, shard, key, entry, func() error {
-		if isCached && binary.LittleEndian.Uint32(crc) != catalog.Checksum(0, data) {
-			return catalog.ErrChecksum
-		}
-		return nil
-	}, func() error {
-		isCached = false
-		err := f.readRange(ctx, shard, offset, data)
-		binary.LittleEndian.PutUint32(crc, catalog.Checksum(0, data))
-		return err
-	})
-	f.noteOrigin(ctx, shard, isCached)
-	return err
+	return f.fillChecked(ctx, shard, key, entry, func(data []byte) error { return f.readRange(ctx, shard, offset, data) })
 }
 
 // requestsFor cuts a selection's ranges into requests. It takes those of all columns if the cache has them, as after sync.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -38,6 +39,8 @@ type Want struct {
 	Exact bool
 	// SkipsGaps asks the same of samples that lie apart, since the others are fetched at another time or by another rank.
 	SkipsGaps bool
+	// Needs, unless nil, may leave more fields out.
+	Needs Needs
 	// After, unless nil, is a part of the same chunk, ForCache, that was started earlier and must be done first.
 	After *Part
 }
@@ -63,26 +66,38 @@ type Part struct {
 	faults       map[int32]error // of samples that were bad as they were made
 	data         []byte
 	place        catalog.Chunk
-	hasOmitted   bool
+	isPartial    []bool // by the place in the chunk, unless all the samples are whole
 	encodedTable []byte // of a part ForCache
 }
 
 // EstimatedBytes is roughly the memory that the part will hold.
 func (w Want) EstimatedBytes() int64 {
-	samples := w.Shard.SamplesIn(w.Chunk)
-	if w.Purpose == ForCache {
+	if w.Purpose == ForCache || w.Shard.Samples <= 0 {
 		return 0
 	}
+	samples := w.Shard.SamplesIn(w.Chunk)
 	if w.Samples != nil {
 		samples = len(w.Samples)
 	}
-	return w.Shard.TarSize / max(1, w.Shard.Samples) * int64(samples)
+	return w.Shard.TarSize / w.Shard.Samples * int64(samples)
 }
 
 func (f *Fetcher) newPart(want Want) *Part {
 	p := &Part{Want: want, fetcher: f, done: make(chan struct{})}
 	p.refs.Store(1)
 	return p
+}
+
+// newLoads returns parts that are held by the caller and by their loader, and a context that tells if one is waited for.
+func (f *Fetcher) newLoads(ctx context.Context, wants []Want) ([]*Part, context.Context) {
+	parts, needed := make([]*Part, len(wants)), &atomic.Bool{}
+	for i, want := range wants {
+		parts[i] = f.newPart(want)
+		parts[i].needed = needed
+		parts[i].setCharge(want.EstimatedBytes())
+		parts[i].Retain()
+	}
+	return parts, retry.WithUrgency(ctx, needed)
 }
 
 func (p *Part) setCharge(bytes int64) {
@@ -130,6 +145,23 @@ func (p *Part) IsDone() bool { return p.isDone.Load() }
 func (p *Part) markDone() {
 	p.isDone.Store(true)
 	close(p.done)
+}
+
+// complete ends the loading, and the loader's hold on the part.
+func (p *Part) complete(err error) {
+	p.err = err
+	p.chargeForContent()
+	p.markDone()
+	p.Release()
+}
+
+// checkMemory refuses a chunk that the whole budget cannot hold. Chunks have equal numbers of samples, so one with a
+// few huge samples can be far larger than the average that the budget was planned for.
+func (p *Part) checkMemory(size int64) error {
+	if memory := p.fetcher.config.Memory; memory > 0 && size > max(memory, largeBytes) {
+		return tooLarge(memory, size, size*5/2, fmt.Sprintf("%s: chunk %d", p.Shard.Name, p.Chunk))
+	}
+	return nil
 }
 
 // Wait returns once the part is loaded, or with the reason that it could not be.

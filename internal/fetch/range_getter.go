@@ -62,6 +62,16 @@ func (g *rangeGetter) get(ctx context.Context, file remoteFile, offset, length i
 	return body, object, err
 }
 
+// read fills data from an offset.
+func (g *rangeGetter) read(ctx context.Context, file remoteFile, offset int64, data []byte) error {
+	body, _, err := g.get(ctx, file, offset, int64(len(data)))
+	if err == nil {
+		defer body.Close()
+		_, err = io.ReadFull(body, data)
+	}
+	return err
+}
+
 func (g *rangeGetter) supportOf(s store.Store) *rangeSupport {
 	support, ok := g.servers.Load(s)
 	if !ok {

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/tarshard"
 )
 
 // minSkip is the least that is worth leaving out at the price of another request, and minDiskSkip at that of another read.
@@ -23,6 +25,39 @@ func narrow(table *catalog.Table, samples []int32, fields []string) {
 		return (isListed || samples == nil) && (fields == nil || slices.Contains(fields, field))
 	})
 }
+
+// Needs returns those of a sample's fields whose bytes are needed, and may change the list. The fields have only their
+// names. It is called on many goroutines at once.
+type Needs func(shard *dataset.Shard, chunk int, sample int32, fields []tarshard.Field) []tarshard.Field
+
+// narrowToNeeds empties the members that are not needed, but only of a plain chunk on a disk. Over the network, each
+// sample's other fields would cost a request.
+func (l *load) narrowToNeeds(j *job) {
+	if j.Needs == nil || l.shard.Compression != catalog.None || l.shard.IsTable() {
+		return
+	}
+	if isLocal := l.fetcher.CacheFor(l.shard) == nil && !l.shard.Place.IsRemote(); !isLocal && !l.fetcher.HasStoredChunk(l.shard, j.Chunk) {
+		return
+	}
+	var sample tarshard.Sample
+	isPartial := make([]bool, j.table.Len())
+	for n := range isPartial {
+		_, members := j.table.At(n)
+		sample.Fields = sample.Fields[:0]
+		for i := range members {
+			sample.Fields = append(sample.Fields, tarshard.Field{Name: j.table.Field(&members[i])})
+		}
+		sample.Fields = j.Needs(l.shard, j.Chunk, int32(n), sample.Fields)
+		for i := range members {
+			if _, isNeeded := sample.Field(j.table.Field(&members[i])); !isNeeded {
+				members[i].Size, members[i].CRC, isPartial[n], j.isPartial = 0, catalog.Checksum(0, nil), true, isPartial
+			}
+		}
+	}
+}
+
+// IsPartial reports whether a sample of a loaded part has empty fields in the place of those that were not needed.
+func (p *Part) IsPartial(n int32) bool { return p.isPartial != nil && p.isPartial[n] }
 
 // rangesOf returns the ranges that hold a table's members, with no gap between them below leastGap.
 func rangesOf(table *catalog.Table, leastGap int64) (ranges []byteRange) {
@@ -70,13 +105,13 @@ func rebase(table *catalog.Table, ranges []byteRange) {
 
 // selectionName tells apart the cache entries of one chunk. It covers the members and not only the ranges, since
 // the bytes between the members of a range are not verified.
-func selectionName(table *catalog.Table, hasOmitted bool) string {
+func selectionName(table *catalog.Table, isPartial bool) string {
 	hash := sha256.New()
 	for i := range table.Len() {
 		_, members := table.At(i)
 		for _, member := range members {
 			fmt.Fprintln(hash, i, table.Field(&member))
-			if hasOmitted {
+			if isPartial {
 				fmt.Fprintln(hash, member.Size)
 			}
 		}

@@ -44,6 +44,11 @@ func (f *Fetcher) Sample(ctx context.Context, shard *dataset.Shard, place int64)
 	return copyOf(part, n)
 }
 
+// Whole reads one of the part's samples again, with all its fields.
+func (p *Part) Whole(ctx context.Context, n int32) (tarshard.Sample, error) {
+	return p.fetcher.Sample(ctx, p.Shard, p.Shard.SampleNumber(p.Chunk, n))
+}
+
 // Find goes through all the indexes for the one sample with a key. Without an index it reads up to the first.
 func (f *Fetcher) Find(ctx context.Context, d *dataset.Dataset, key string) (tarshard.Sample, error) {
 	if !d.Indexed {

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
+
+	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/scratch"
 
 	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -30,7 +32,7 @@ type span struct {
 	size   int64
 	header []byte
 
-	mu      sync.Mutex
+	mu      routine.Watched
 	file    *os.File
 	names   []string // of fields, by their number in the file
 	ends    []int64  // of each row's record
@@ -38,7 +40,6 @@ type span struct {
 	flushed int // rows that can be read
 	err     error
 	isEnded bool
-	changed chan struct{} // is closed and replaced when more can be read
 }
 
 // add appends a record: the key, and each field's number, size and content.
@@ -46,10 +47,9 @@ func (s *span) add(sample tarshard.Sample, fault error) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "shardctl-"); err != nil {
+		if s.file, err = scratch.Create(""); err != nil {
 			return errNoRoom(err)
 		}
-		_ = os.Remove(s.file.Name()) // at worst it stays behind
 		s.writer = bufio.NewWriterSize(s.file, 64<<10)
 	}
 	if fault != nil {
@@ -88,10 +88,7 @@ func (s *span) startOf(n int) int64 {
 }
 
 func (s *span) flush() error {
-	defer func() {
-		close(s.changed)
-		s.changed = make(chan struct{})
-	}()
+	s.mu.Changed()
 	if s.writer == nil {
 		return nil
 	}
@@ -122,25 +119,18 @@ type records struct {
 
 // await returns the rows between two. With an error they may be fewer.
 func (s *span) await(ctx context.Context, from, to int64) (records, error) {
-	for {
-		s.mu.Lock()
-		changed, isThere := s.changed, int64(s.flushed) >= to-s.from
-		if isThere || s.isEnded {
-			defer s.mu.Unlock()
-			first, last := min(int(from-s.from), s.flushed), min(int(to-s.from), s.flushed)
-			found := records{s.file, s.startOf(first), s.startOf(last) - s.startOf(first), int64(last - first), s.names}
-			if isThere {
-				return found, nil
-			}
-			return found, s.err
-		}
-		s.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return records{}, ctx.Err()
-		}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	isThere := func() bool { return int64(s.flushed) >= to-s.from }
+	if err := s.mu.Await(ctx, func() bool { return isThere() || s.isEnded }); err != nil {
+		return records{}, err
 	}
+	first, last := min(int(from-s.from), s.flushed), min(int(to-s.from), s.flushed)
+	found := records{s.file, s.startOf(first), s.startOf(last) - s.startOf(first), int64(last - first), s.names}
+	if isThere() {
+		return found, nil
+	}
+	return found, s.err
 }
 
 // readInto reads the records to an offset of data, and lists them in the table.

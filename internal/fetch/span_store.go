@@ -62,7 +62,7 @@ func (f *Fetcher) useSpan(ctx context.Context, shard *dataset.Shard, row int64) 
 	from, to := shard.SpanOf(row)
 	s := store.byKey[spanKey{shard, from}]
 	if s == nil {
-		s = &span{spanKey: spanKey{shard, from}, to: to, isServed: make([]bool, to-from), unserved: int(to - from), faults: map[int64]error{}, changed: make(chan struct{})}
+		s = &span{spanKey: spanKey{shard, from}, to: to, isServed: make([]bool, to-from), unserved: int(to - from), faults: map[int64]error{}}
 		ctx, s.cancel = context.WithCancel(retry.WithMeter(store.ctx, retry.MeterOf(ctx))) // it outlives the load that began it
 		before, turn := store.lastTurn, make(chan struct{})
 		store.byKey[s.spanKey], store.lastTurn = s, turn
@@ -177,9 +177,7 @@ func (f *Fetcher) startRows(ctx context.Context, parts []*Part) {
 				}
 				f.releaseSpan(use.span, use.from, use.to, p.err != nil && ctx.Err() == nil)
 			}
-			p.chargeForContent()
-			p.markDone()
-			p.Release()
+			p.complete(p.err)
 		}
 	})
 }
@@ -193,8 +191,8 @@ func (p *Part) loadRows(ctx context.Context, uses []spanUse) (err error) {
 		}
 		size += found[i].size
 	}
-	if memory := p.fetcher.config.Memory; memory > 0 && size > max(memory, largeBytes) {
-		return tooLarge(memory, size, size*5/2, fmt.Sprintf("%s: chunk %d", p.Shard.Name, p.Chunk))
+	if err := p.checkMemory(size); err != nil {
+		return err
 	}
 	if p.data, err = p.fetcher.buffers.Get(int(size)); err != nil {
 		return err

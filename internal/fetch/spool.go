@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"os"
 	"sync"
 	"syscall"
+
+	"github.com/shardctl/shardctl/internal/sys/scratch"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/stores/retry"
@@ -36,7 +39,6 @@ func indexFile(shard *dataset.Shard) remoteFile {
 }
 
 // spool serves ranges of files whose server can only send them whole. It downloads each once, into a temporary file.
-// That file has no name, so not even a kill leaves it behind.
 type spool struct {
 	log       *slog.Logger
 	ctx       context.Context
@@ -63,11 +65,10 @@ type spooledCopy struct {
 	file  *spoolFile
 	start int64 // in file
 
-	mu       sync.Mutex
+	mu       routine.Watched
 	object   store.Object
 	received int64
 	err      error
-	changed  chan struct{} // is closed and replaced when the fields above change
 }
 
 func newSpool(log *slog.Logger) *spool {
@@ -95,7 +96,7 @@ func (s *spool) use(ctx context.Context, remote remoteFile, download func(contex
 		s.warnOfRepeats(err)
 		return nil
 	}
-	c := &spooledCopy{file: s.file, start: s.file.size, changed: make(chan struct{})}
+	c := &spooledCopy{file: s.file, start: s.file.size}
 	s.copies[remote], s.file.size = c, s.file.size+remote.size
 	c.file.users.Add(2)
 	ctx = retry.WithMeter(s.ctx, retry.MeterOf(ctx)) // the download outlives the request that began it
@@ -105,7 +106,7 @@ func (s *spool) use(ctx context.Context, remote remoteFile, download func(contex
 		defer func() { <-s.slots }()
 		if err := routine.Recover(func() error { return c.fill(ctx, remote.size, download) }); err != nil {
 			s.forget(remote)
-			c.update(func() { c.err = err })
+			c.mu.Change(func() { c.err = err })
 		}
 	})
 	return c
@@ -131,12 +132,11 @@ func (s *spool) makeRoom(size int64) error {
 		s.warnOfRepeats(errNoSpoolRoom)
 		s.dropFile()
 	}
-	file, err := os.CreateTemp("", "shardctl-")
-	if err != nil {
-		return err
+	file, err := scratch.Create("")
+	if err == nil {
+		s.file = &spoolFile{File: file}
 	}
-	s.file = &spoolFile{File: file}
-	return os.Remove(file.Name())
+	return err
 }
 
 func (s *spool) warnOfRepeats(cause error) {
@@ -177,42 +177,25 @@ func (c *spooledCopy) fill(ctx context.Context, size int64, download func(contex
 		return err
 	}
 	defer body.Close()
-	c.update(func() { c.object = object })
+	c.mu.Change(func() { c.object = object })
 	return copyExactly(c, body, size)
 }
 
 func (c *spooledCopy) Write(data []byte) (int, error) {
 	n, err := c.file.WriteAt(data, c.start+c.received)
-	c.update(func() { c.received += int64(n) })
+	c.mu.Change(func() { c.received += int64(n) })
 	return n, err
-}
-
-func (c *spooledCopy) update(change func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	change()
-	close(c.changed)
-	c.changed = make(chan struct{})
 }
 
 // await returns how many bytes have arrived, once that is more than offset.
 func (c *spooledCopy) await(ctx context.Context, offset int64) (int64, error) {
-	for {
-		c.mu.Lock()
-		received, err, changed := c.received, c.err, c.changed
-		c.mu.Unlock()
-		if received > offset {
-			return received, nil
-		}
-		if err != nil {
-			return 0, err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err := c.mu.Await(ctx, func() bool { return c.received > offset || c.err != nil })
+	if c.received > offset {
+		return c.received, nil
 	}
+	return 0, cmp.Or(c.err, err)
 }
 
 // open ends the caller's use of the copy when it fails, or when the result is closed.

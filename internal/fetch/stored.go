@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"sort"
-	"sync/atomic"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
@@ -54,25 +52,17 @@ func (f *Fetcher) StartStoredChunks(ctx context.Context, shard *dataset.Shard, n
 	if shard.Digest != "" {
 		return f.Start(ctx, wants...)
 	}
-	parts, needed := make([]*Part, len(wants)), &atomic.Bool{}
-	for i, want := range wants {
-		parts[i] = f.newPart(want)
-		parts[i].needed = needed
-		parts[i].Retain()
-	}
+	parts, ctx := f.newLoads(ctx, wants)
 	end := min(shard.Size, int64(numbers[len(numbers)-1]+1)*streamChunkBytes)
 	f.queue.workers.Go(func() {
-		chunks := &stream{ctx: retry.WithUrgency(ctx, needed), fetcher: f, shard: shard, end: end}
+		chunks := &stream{ctx: ctx, fetcher: f, shard: shard, end: end}
 		defer chunks.Close()
 		var err error
 		for _, part := range parts {
 			if err == nil {
 				err = routine.Recover(func() error { return chunks.loadPart(part) })
 			}
-			part.err = err
-			part.chargeForContent()
-			part.markDone()
-			part.Release()
+			part.complete(err)
 		}
 	})
 	return parts

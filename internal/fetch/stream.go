@@ -2,13 +2,11 @@ package fetch
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -83,30 +81,19 @@ func (s *stream) nextChunk() error {
 	if s.buffer == nil {
 		s.buffer = make([]byte, size+crcBytes)
 	}
-	data, crc := s.buffer[:size], s.buffer[size:size+crcBytes]
-	isCached := true
-	err := s.fetcher.fillEntry(s.ctx, s.shard, entryKey(s.shard, streamEntry, int(s.offset/streamChunkBytes)), s.buffer[:size+crcBytes], func() error {
-		if binary.LittleEndian.Uint32(crc) != catalog.Checksum(0, data) {
-			return catalog.ErrChecksum
-		}
-		return nil
-	}, func() error {
-		isCached = false
+	err := s.fetcher.fillChecked(s.ctx, s.shard, entryKey(s.shard, streamEntry, int(s.offset/streamChunkBytes)), s.buffer[:size+crcBytes], func(data []byte) error {
 		if err := s.seek(s.offset); err != nil {
 			return err
 		}
-		if _, err := io.ReadFull(s.body, data); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		n, err := io.ReadFull(s.body, data)
+		s.bodyOffset += int64(n)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return store.ErrChanged
-		} else if err != nil {
-			return err
 		}
-		s.bodyOffset += size
-		binary.LittleEndian.PutUint32(crc, catalog.Checksum(0, data))
-		return nil
+		return err
 	})
 	if err == nil {
-		s.offset, s.unread = s.offset+size, data
-		s.fetcher.noteOrigin(s.ctx, s.shard, isCached)
+		s.offset, s.unread = s.offset+size, s.buffer[:size]
 	}
 	return err
 }

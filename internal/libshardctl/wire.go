@@ -140,14 +140,12 @@ func (w *wire) unpackArray(data []byte) (_ any, err error) {
 	array.DType, data, _ = msgp.ReadStringBytes(data)
 	count, data, _ = msgp.ReadArrayHeaderBytes(data)
 	array.Shape = make([]int, count)
-	size := fields.ItemSize(array.DType)
 	for i := range array.Shape {
 		array.Shape[i], data, _ = msgp.ReadIntBytes(data)
-		size *= array.Shape[i]
 	}
 	layout, data, _ = msgp.ReadUint8Bytes(data)
 	if address, _, notAddress := msgp.ReadUint64Bytes(data); notAddress == nil {
-		array.Data = bytes.Clone(w.memory[address-w.address():][:size])
+		array.Data = bytes.Clone(w.memory[address-w.address():][:output.SizeOf(array.DType, array.Shape)])
 	} else {
 		array.Data, _, err = msgp.ReadBytesBytes(data, nil) // a copy, which is aligned
 	}

@@ -1,9 +1,9 @@
 package output
 
 import (
-	"context"
 	"fmt"
-	"sync"
+
+	"github.com/shardctl/shardctl/internal/sys/routine"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/semaphore"
@@ -17,29 +17,20 @@ const chargeEvery = 64 << 10
 // Allowance bounds the memory of parsed values, which can be thousands of times that of their fields. The batch that
 // the consumer needs next may always go on, or the run would hang. Later ones wait while there is no room.
 type Allowance struct {
-	mu      sync.Mutex
-	changed sync.Cond
-	held    int64
-	due     int64 // the number of the batch that the consumer needs next
+	mu   routine.Watched
+	held int64
+	due  int64 // the number of the batch that the consumer needs next
 
 	decoders *semaphore.Weighted
 }
 
-// NewAllowance returns an allowance in which nobody waits once ctx has ended.
-func NewAllowance(ctx context.Context, budget *tuning.Budget) *Allowance {
-	a := &Allowance{decoders: semaphore.NewWeighted(budget.Decoders)}
-	a.changed.L = &a.mu
-	context.AfterFunc(ctx, func() { a.SetDue(1 << 62) })
-	return a
+// NewAllowance returns an empty one.
+func NewAllowance(budget *tuning.Budget) *Allowance {
+	return &Allowance{decoders: semaphore.NewWeighted(budget.Decoders)}
 }
 
 // SetDue lets the batches up to that number go on.
-func (a *Allowance) SetDue(number int64) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.due = max(a.due, number)
-	a.changed.Broadcast()
-}
+func (a *Allowance) SetDue(number int64) { a.mu.Change(func() { a.due = max(a.due, number) }) }
 
 // Charge is one batch's share of an Allowance.
 type Charge struct {
@@ -67,6 +58,14 @@ func (b *Batch) CheckFits(bytes int64) error {
 	return nil
 }
 
+// CheckTensorFits refuses a tensor that the budget could not hold twice. what describes its rows.
+func (b *Batch) CheckTensorFits(bytes int64, what string) error {
+	if bytes > b.Budget.Ceiling {
+		return b.Budget.TooSmall(2*bytes, "two batches of "+what, "lower {batch}")
+	}
+	return nil
+}
+
 // Reserve is called before so many bytes are allocated for a row's values. Its error fails the whole batch.
 func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
 	if w.uncharged += bytes; w.uncharged < chargeEvery {
@@ -76,9 +75,7 @@ func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
 	a := b.Allowance
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for b.Number > a.due && a.held+bytes > b.Budget.Memory/8 {
-		a.changed.Wait()
-	}
+	_ = a.mu.Await(b.ctx, func() bool { return b.Number <= a.due || a.held+bytes <= b.Budget.Memory/8 }) // the batch fails by itself
 	if b.refusal == nil && b.bytes+bytes > b.MostValueBytes() {
 		whole := max(b.bytes+bytes, (b.bytes+bytes)/int64(row+1)*int64(len(b.Items)))
 		what := fmt.Sprintf("batches whose fields decode to about %s (sample %q of %s)", humanize.IBytes(uint64(whole)), b.Samples[row].Key, b.Samples[row].Shard)
@@ -95,9 +92,7 @@ func (b *Batch) AwaitRoomForPadding(bytes int64) {
 	a := b.Allowance
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for b.Number > a.due && bytes > b.Budget.Ceiling/16 {
-		a.changed.Wait()
-	}
+	_ = a.mu.Await(b.ctx, func() bool { return b.Number <= a.due || bytes <= b.Budget.Ceiling/16 }) // the batch fails by itself
 }
 
 // Room is a decoder's share of the memory, while it works on one sample.
@@ -131,9 +126,6 @@ func (r *Room) Release() {
 
 func (c *Charge) refund() {
 	if a := c.Allowance; c.bytes > 0 {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.held, c.bytes = a.held-c.bytes, 0
-		a.changed.Broadcast()
+		a.mu.Change(func() { a.held, c.bytes = a.held-c.bytes, 0 })
 	}
 }

@@ -72,6 +72,15 @@ func CheckArray(a Array) error {
 	return nil
 }
 
+// SizeOf is the number of bytes in an array.
+func SizeOf(dtype string, shape []int) int {
+	size := fields.ItemSize(dtype)
+	for _, length := range shape {
+		size *= length
+	}
+	return size
+}
+
 // dtypeOf is "" for a type that is no number.
 func dtypeOf(t reflect.Type) string {
 	switch kind := t.Kind(); {

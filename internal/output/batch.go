@@ -14,7 +14,6 @@ import (
 	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/gpuupload"
-	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/supply"
@@ -147,30 +146,32 @@ func (b *Batch) Load(from, to int) {
 			continue
 		}
 		sample.Fields, spare = slices.Clip(fields), spare[min(len(fields), len(spare)):]
-		if err := item.Part.Shard.RenumberClass(fields); err != nil {
-			b.Fail(row, err)
-		} else if err := item.Match.AddTo(&sample.Sample); err != nil {
-			if errors.Is(err, supply.ErrUnreadable) {
-				b.unreadable.CompareAndSwap(nil, new(err))
-			}
-			b.Fail(row, err)
-		} else if err := Require(sample, b.Required); err != nil {
+		if err := cmp.Or(item.Part.Shard.RenumberClass(fields), item.Match.AddTo(&sample.Sample), Require(sample, b.Required)); err != nil {
 			b.Fail(row, err)
 		}
 	}
 }
 
-// Restore reads a loaded row's omitted fields. Damage is the sample's fault, and any other error fails the batch.
-func (b *Batch) Restore(row int) error {
-	item := b.Items[row]
-	err := item.Part.Restore(b.ctx, item.Sample, b.Samples[row].Fields)
-	if err != nil && !errors.Is(err, catalog.ErrChecksum) {
+// LoadWhole loads a row anew, with the fields that were not needed. Damage is the sample's fault, and any other error
+// fails the batch.
+func (b *Batch) LoadWhole(row int) error {
+	whole, err := b.Items[row].Part.Whole(b.ctx, b.Items[row].Sample)
+	if err == nil {
+		b.reset(row, Sample{Sample: whole, Shard: b.Samples[row].Shard})
+	} else if !errors.Is(err, catalog.ErrChecksum) {
 		b.unreadable.CompareAndSwap(nil, &err)
 	}
 	return err
 }
 
-// Failure is the error of Reserve, Restore, a joined copy or a missing library that fails the batch, once the workers are done.
+func (b *Batch) reset(row int, sample Sample) {
+	b.Samples[row], b.Faults[row] = sample, nil
+	if b.Arrays != nil {
+		b.Arrays[row] = nil
+	}
+}
+
+// Failure is the error of Reserve, LoadWhole, a joined copy or a missing library that fails the batch, once the workers are done.
 func (b *Batch) Failure() error {
 	if err := b.unreadable.Load(); err != nil {
 		return *err
@@ -205,7 +206,7 @@ func (b *Batch) Peek() iter.Seq2[int, *Sample] {
 func (b *Batch) Fail(row int, err error) {
 	sample := &b.Samples[row]
 	b.Faults[row] = fmt.Errorf("%s: sample %q: %w", sample.Shard, sample.Key, err)
-	if errors.Is(err, ErrFatal) || errors.Is(err, libfiles.ErrMissing) {
+	if errors.Is(err, ErrFatal) || errors.Is(err, supply.ErrUnreadable) || errors.Is(err, libfiles.ErrMissing) {
 		b.unreadable.CompareAndSwap(nil, new(b.Faults[row]))
 	}
 }
@@ -247,7 +248,8 @@ func (b *Batch) Unset(row int, name string) {
 // Add gives the batch a tensor, and a plain buffer for it unless it has one.
 func (b *Batch) Add(t *Tensor) (err error) {
 	isTaken := b.Tensor(t.Name) != nil
-	if t.rows = cmp.Or(t.OwnRows, len(b.Samples)); t.Buffer == nil {
+	t.rows, t.RowBytes = cmp.Or(t.OwnRows, len(b.Samples)), cmp.Or(t.RowBytes, SizeOf(t.DType, t.RowShape))
+	if t.Buffer == nil {
 		if t.Buffer, err = b.Pool.get(t.RowBytes*t.rows*max(1, t.Views), !t.IsFixed); err != nil {
 			return err
 		}
@@ -260,10 +262,7 @@ func (b *Batch) Add(t *Tensor) (err error) {
 
 // AddShaped adds a tensor that need not have a row for each sample. Row(0) is all of it.
 func (b *Batch) AddShaped(name, dtype string, shape ...int) (*Tensor, error) {
-	t := &Tensor{Name: name, DType: dtype, RowShape: shape, RowBytes: fields.ItemSize(dtype), OwnRows: 1, IsWhole: true}
-	for _, length := range shape {
-		t.RowBytes *= length
-	}
+	t := &Tensor{Name: name, DType: dtype, RowShape: shape, OwnRows: 1, IsWhole: true}
 	return t, b.Add(t)
 }
 

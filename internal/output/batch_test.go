@@ -56,7 +56,7 @@ func TestOnlyTheBatchThatIsDueMayPassTheAllowance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		due, _ := batchOf(t, "a")
 		later, _ := batchOf(t, "b")
-		allowance := NewAllowance(t.Context(), due.Budget)
+		allowance := NewAllowance(due.Budget)
 		*due.Charge, *later.Charge = Charge{Allowance: allowance}, Charge{Allowance: allowance, Number: 1}
 		check.NoError(t, due.Reserve(&Worker{}, 0, 2<<20))
 		reserved := make(chan error, 1)

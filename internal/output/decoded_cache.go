@@ -26,6 +26,13 @@ type Cacher interface {
 	UseCache(cache *DecodedCache)
 }
 
+// Needer is a Cacher that can do without the fields whose results are kept. If a result has gone by the time that it is
+// wanted, Row returns ErrNotFetched.
+type Needer interface {
+	// Needs follows UseCache. It returns nil if all fields are always needed.
+	Needs() fetch.Needs
+}
+
 // DecodedCache keeps outputs' results beside the shards in the disk cache, or in memory.
 type DecodedCache struct {
 	*decoded.Store
@@ -85,9 +92,6 @@ func (c *DecodedCache) Open(work, version string) *Results {
 	}
 	return r
 }
-
-// OmitFields has the fetcher leave out the fields that choose names, where that saves work.
-func (c *DecodedCache) OmitFields(choose fetch.Omitter) { c.source.Fetcher.SetOmitter(choose) }
 
 // HasPicture reports whether the entry that PictureEntry names is there.
 func (r *Results) HasPicture(shard *dataset.Shard, chunk int, sample int32, field string) bool {

@@ -94,11 +94,25 @@ func (fillers Fillers) Moved(to, from int) {
 	}
 }
 
-// Arranged runs that of each filler, up to the first error.
-func (fillers Fillers) Arranged() (err error) {
+// Check runs that of each filler, up to the first error.
+func (fillers Fillers) Check() error {
+	return fillers.each(func(f Filler) func() error { return f.Check })
+}
+
+// Finish does likewise.
+func (fillers Fillers) Finish() error {
+	return fillers.each(func(f Filler) func() error { return f.Finish })
+}
+
+// Arranged does likewise.
+func (fillers Fillers) Arranged() error {
+	return fillers.each(func(f Filler) func() error { return f.Arranged })
+}
+
+func (fillers Fillers) each(pick func(Filler) func() error) (err error) {
 	for _, filler := range fillers {
-		if err == nil && filler.Arranged != nil {
-			err = filler.Arranged()
+		if run := pick(filler); err == nil && run != nil {
+			err = run()
 		}
 	}
 	return err
@@ -132,6 +146,14 @@ func Source(s *Sample, name string) (field string, data []byte, has bool) {
 		}
 	}
 	return field, data, has
+}
+
+// FileIn returns the field that steps name with from=.
+func FileIn(s *Sample, name string) (tarshard.Field, error) {
+	if data, has := s.Field(name); has {
+		return tarshard.Field{Name: name, Data: data}, nil
+	}
+	return tarshard.Field{}, InField(name, ErrMissing)
 }
 
 // IsPartOf reports whether a value of that name could come from the field, as "npz.depth" does from "npz".
@@ -207,6 +229,8 @@ var (
 	ErrFiltered = errors.New("a filter turned the sample away")
 	// ErrVacant marks a row that waits for a sample to be borrowed.
 	ErrVacant = errors.New("the row is vacant")
+	// ErrNotFetched has a row loaded whole, and filled anew.
+	ErrNotFetched = errors.New("a field was not fetched")
 	// ErrFatal marks an error that fails the batch, and must not pass for a bad sample.
 	ErrFatal = errors.New("the run cannot go on")
 	// ErrMissing means that a sample lacks a field.

@@ -10,34 +10,34 @@ import (
 // CloseGaps moves the good samples to the front, in their order, and leaves all other rows vacant. It returns the number
 // of good samples.
 func (b *Batch) CloseGaps(moved func(to, from int)) (good int) {
-	items := make([]supply.Item, len(b.Samples)) // an earlier batch may be borrowing from the step's own
-	for row, fault := range b.Faults {
-		if fault != nil {
-			continue
-		}
-		if items[good] = b.Items[row]; good != row {
-			b.copyRow(good, row, moved)
-		}
+	items := slices.Repeat(b.Items[:1], len(b.Samples)) // every row has one
+	copy(items, b.Items)                                // an earlier batch may be borrowing from the step's own
+	good = b.moveGoodToFront(func(to, from int) {
+		moved(to, from)
+		items[to] = items[from]
 		if b.Arrays != nil {
-			b.Arrays[good] = b.Arrays[row]
+			b.Arrays[to] = b.Arrays[from]
 		}
-		good++
-	}
-	for row := good; row < len(items); row++ {
-		items[row] = b.Items[0] // every row has one
-	}
+	})
 	b.Items, b.Faults = items, append(make([]error, good), slices.Repeat([]error{ErrVacant}, len(items)-good)...)
+	return good
+}
+
+func (b *Batch) moveGoodToFront(moved func(to, from int)) (good int) {
+	for row := range b.Faults {
+		if b.IsDelivered(row) {
+			b.copyRow(good, row, moved)
+			good++
+		}
+	}
 	return good
 }
 
 // Borrow gives a row a sample of another step, whose bytes have come. The row must then be loaded and filled.
 func (b *Batch) Borrow(row int, item supply.Item) {
 	item.Retain()
-	b.held, b.preread = append(b.held, item), 0
-	b.Items[row], b.Samples[row], b.Faults[row] = item, Sample{}, nil
-	if b.Arrays != nil {
-		b.Arrays[row] = nil
-	}
+	b.held, b.preread, b.Items[row] = append(b.held, item), 0, item
+	b.reset(row, Sample{})
 }
 
 // IsDelivered reports whether a row's item is a good sample of this batch.
@@ -46,12 +46,7 @@ func (b *Batch) IsDelivered(row int) bool { return b.Faults[row] == nil && !b.It
 // Arrange moves the good samples to the front, in their order. The first so many are valid, and the others padding. It
 // fills the batch up with copies of them, or else drops all the padding. With no good sample, the rows are blank.
 func (b *Batch) Arrange(valid int, dropsPadding bool, moved func(to, from int)) (good int) {
-	for row := range b.Faults {
-		if b.IsDelivered(row) {
-			b.copyRow(good, row, moved)
-			good++
-		}
-	}
+	good = b.moveGoodToFront(moved)
 	valid, rows := min(valid, good), len(b.Samples)
 	if dropsPadding {
 		rows = max(valid, 1) // a device takes no empty upload

@@ -10,7 +10,7 @@ import (
 type Tensor struct {
 	Name, DType string
 	RowShape    []int
-	RowBytes    int // in the buffer's host memory
+	RowBytes    int // in the buffer's host memory; by default what the type and the shape take
 	// Views, unless 0, adds a first axis of that length, before the rows'.
 	Views int
 	// Frames, unless 0, is how many of a PictureBuffer's pictures make one row.

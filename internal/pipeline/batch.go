@@ -55,10 +55,20 @@ func (b *Batch) fill(ctx context.Context, w *output.Worker, from, to int) {
 			continue
 		}
 		// One odd file must not end a run that skips bad samples.
-		if err := routine.Recover(func() error { return b.fillers.Fill(w, row) }); err != nil {
+		if err := routine.Recover(func() error { return b.fillRow(w, row) }); err != nil {
 			b.Fail(row, err)
 		}
 	}
+}
+
+func (b *Batch) fillRow(w *output.Worker, row int) error {
+	err := b.fillers.Fill(w, row)
+	if errors.Is(err, output.ErrNotFetched) {
+		if err = b.LoadWhole(row); err == nil {
+			err = b.fillers.Fill(w, row)
+		}
+	}
+	return err
 }
 
 // finish closes the gaps that bad samples left, pads the batch, and starts its upload.
@@ -82,13 +92,8 @@ func (p *Pipeline) finish(b *Batch) error {
 			return err
 		}
 	}
-	for _, filler := range b.fillers {
-		if filler.Finish == nil {
-			continue
-		}
-		if err := filler.Finish(); err != nil {
-			return err
-		}
+	if err := b.fillers.Finish(); err != nil {
+		return err
 	}
 	b.countFaults()
 	b.good = b.Arrange(valid, dropsPadding, b.fillers.Moved)
@@ -103,13 +108,10 @@ func (p *Pipeline) finish(b *Batch) error {
 
 // check follows the filling of rows.
 func (b *Batch) check(ctx context.Context) error {
-	err := errors.Join(ctx.Err(), b.Failure())
-	for _, filler := range b.fillers {
-		if err == nil && filler.Check != nil {
-			err = filler.Check()
-		}
+	if err := errors.Join(ctx.Err(), b.Failure()); err != nil {
+		return err
 	}
-	return err
+	return b.fillers.Check()
 }
 
 func (b *Batch) countFaults() {
@@ -138,7 +140,7 @@ func (b *Batch) firstGood(ctx context.Context) *standIn {
 	item := b.Items[slices.Index(b.Faults, nil)]
 	stored := output.NewBatch(ctx, b.Env, supply.Step{Items: []supply.Item{item}})
 	stored.Load(0, 1)
-	if item.Part.HasOmitted() && stored.Restore(0) != nil {
+	if item.Part.IsPartial(item.Sample) && stored.LoadWhole(0) != nil {
 		return nil
 	}
 	return &standIn{output.Clone(&stored.Samples[0]), item.Seed}

@@ -88,7 +88,7 @@ func (c *Config) Start(at supply.Position) *Pipeline {
 	if c.Started != nil {
 		c.Started(p.ctx)
 	}
-	p.allowance = output.NewAllowance(p.ctx, c.Budget)
+	p.allowance = output.NewAllowance(c.Budget)
 	p.flow = newFlow(p.ctx, c.Link, c.Budget, &c.Meters, at)
 	p.flow.lastEpoch, p.flow.startsSlowly = int64(c.Epochs)-1, !c.Tuner.IsReadAheadByHand()
 	p.workers = &workerPool{ctx: p.ctx, jobs: make(chan job, 256), start: p.run, load: &p.load, trace: c.Trace, isNeeded: len(c.Outputs) > 0, rowsEach: max(1, c.RowsPerWorker)}

@@ -2,8 +2,9 @@ package pipeline
 
 import (
 	"context"
-	"sync"
 	"time"
+
+	"github.com/shardctl/shardctl/internal/sys/routine"
 
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/sys/trace"
@@ -25,42 +26,24 @@ type workerPool struct {
 	isNeeded bool
 	rowsEach int // the goroutines that make up a worker
 
-	mu            sync.Mutex
+	mu            routine.Watched
 	size, started int
-	resized       chan struct{}
 }
 
 func (p *workerPool) resize(size int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	size *= p.rowsEach
-	if size == p.size || !p.isNeeded {
-		return
-	}
-	if p.resized != nil {
-		close(p.resized)
-	}
-	for p.size, p.resized = size, make(chan struct{}); p.started < size; p.started++ {
-		number := p.started
-		p.start(func() { p.work(number) })
-	}
+	p.mu.Change(func() {
+		for p.size = size * p.rowsEach; p.isNeeded && p.started < p.size; p.started++ {
+			number := p.started
+			p.start(func() { p.work(number) })
+		}
+	})
 }
 
 // awaitTurn reports false once the pipeline is stopped. The first worker always has its turn, and drains the jobs.
 func (p *workerPool) awaitTurn(number int) bool {
-	for {
-		p.mu.Lock()
-		isWanted, resized := number < p.size, p.resized
-		p.mu.Unlock()
-		if isWanted {
-			return true
-		}
-		select {
-		case <-resized:
-		case <-p.ctx.Done():
-			return false
-		}
-	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.mu.Await(p.ctx, func() bool { return number < p.size }) == nil
 }
 
 func (p *workerPool) work(number int) {

@@ -32,14 +32,14 @@ type State struct {
 	Redeal    bool   `json:"redeal"`
 	Epoch     int64  `json:"epoch"`
 	Offset    int64  `json:"offset"`
-	// Weights let a later run go on with other ones. Every release can resume a state that has them, by ignoring them.
+	// Weights let a later run go on with other ones.
 	Weights []float64 `json:"weights,omitempty"`
 	// Mixes are the weights that the run had before. They need format 2.
 	Mixes []order.Mix `json:"mixes,omitempty"`
 	Additions
 }
 
-// Additions are what format 2 adds. A state that needs none of them is saved in format 1, which every release reads.
+// Additions are what format 2 adds. A state that needs none of them is saved in format 1.
 type Additions struct {
 	EpochSteps int `json:"epoch_steps,omitempty"`
 	// Repeats is 0 for 1.

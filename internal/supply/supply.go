@@ -90,6 +90,8 @@ type Config struct {
 	Layout         order.Layout
 	// Fields are those that are fetched, or nil for all.
 	Fields []string
+	// Needs, unless nil, says which of those each sample needs.
+	Needs fetch.Needs
 	// Epochs, unless 0, is where the run ends. EpochSteps, unless 0, is the fixed length of an epoch.
 	Epochs, EpochSteps int
 	// NeedsSeeds says that something draws random numbers for each sample.

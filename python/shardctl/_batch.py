@@ -1,9 +1,10 @@
 """Go's replies as the dicts that a training loop takes."""
 
 import ctypes
+import functools
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ._arrays import Arrays, Loan, is_array
 from ._native import Error
@@ -21,26 +22,13 @@ def _copy_fields(address: int, rows: int) -> list[bytes | None]:
     return [_MEMORY[start - 1 : end - 1] if start else None for start, end in ranges]
 
 
-class Batch(NamedTuple):
-    """A batch, but for "__key__" and "__padding__"."""
-
-    values: dict[str, Any]
-    keys: list[str]
-    valid: int  # the rows after these are padding
-    position: dict[str, Any]  # after this batch
-
-    def is_blank(self) -> bool:
-        """Whether it holds no sample, and no copy of one."""
-        return not self.valid and not any(self.keys)
-
-
-class Rows:
-    """A batch as Go made it: tensors, and a list for each other field."""
+class Batch:
+    """A batch as Go made it: tensors, and a list for each other field. The rows after the valid ones are padding."""
 
     def __init__(self, reply: dict[str, Any], arrays: Arrays, pictures: Pictures, is_transformed: bool) -> None:
         loans = {name: Loan(lent, arrays.gpu) for name, lent in reply["tensors"].items()}
         self._tensors = {name: arrays.borrow(loan) for name, loan in loans.items()}
-        self.position: dict[str, Any] = reply["position"]
+        self.position: dict[str, Any] = reply["position"]  # after this batch
         self.keys: list[str] = reply["keys"]
         self.valid: int = reply["valid"]
         self.is_last: bool = reply["is_last"]
@@ -64,11 +52,17 @@ class Rows:
             **{name: self._pictures.row_of(name, tensor, row) for name, tensor in self._tensors.items()},
         }
 
-    def batch(self) -> Batch:
+    @functools.cached_property
+    def values(self) -> dict[str, Any]:
+        """What the loop gets, but for "__key__" and "__padding__"."""
         values = {**self._tensors, **self._columns}
         if not self._is_transformed:
             values = self._pictures.complete(values, self._arrays)
-        return Batch(values | self._collated, self.keys, self.valid, self.position)
+        return values | self._collated
+
+    def is_blank(self) -> bool:
+        """Whether it holds no sample, and no copy of one."""
+        return not self.valid and not any(self.keys)
 
 
 class UsualKeys:

@@ -189,7 +189,7 @@ class Dataset(IterableDataset[Sample]):
             is_whole_pass = loader.num_samples and not settings.get("epoch_steps")
             share = math.ceil((loader.num_samples or 0) / (ranks * workers)) if is_whole_pass else math.inf
             progress["readers"] = ranks * workers
-            for rows, _ in loader._iterate(lambda epoch, _: epoch):
+            for rows, _ in loader._iterate():
                 for row, sample in list(enumerate(rows.samples()))[progress["rows_of_step"] :]:
                     progress["rows_of_step"] = row + 1
                     if ranks > 1 and progress["steps"] * _STEP + row < share:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn
 from . import _callers, _native, _ranks, _state
 from ._accelerate import Preparable, refuse_new_dataloader
 from ._agreement import Agreement
-from ._batch import Batch, Rows, Sample, UsualKeys
+from ._batch import Batch, Sample, UsualKeys
 from ._native import Error
 from ._options import Location, Size, check_kinds
 from ._pictures import Image, Pictures, Recipe
@@ -386,13 +386,11 @@ class Loader(Preparable):
             self._check_agreement()
             if self._agreement:
                 self._agreement.note_beginning()
-            for batch, reader in self._iterate(self._batches):
+            for batch, reader in self._iterate():
                 padding = reader.arrays.padding(len(batch.keys), batch.valid)
                 result = {**batch.values, "__key__": batch.keys, "__padding__": padding}
-                result, self.end_of_dataloader = (
-                    self._finished(result, batch.valid),
-                    batch.position["epoch"] > self.epoch,
-                )
+                result = self._finished(result, batch.valid)
+                self.end_of_dataloader = batch.position["epoch"] > self.epoch
                 yield self._for_accelerator(result) if self._accelerator else result
             self._check_agreement()  # the first rank to arrive may not have known
             if self._agreement:
@@ -409,11 +407,8 @@ class Loader(Preparable):
         self._rows_and_valid = len(batch["__key__"]), valid
         return batch
 
-    def _batches(self, epoch: Iterator[Rows], reader: Reader) -> Iterator[Batch]:
-        return self._usual_keys.complete(map(Rows.batch, epoch), reader.arrays)
-
-    def _iterate(self, finish: Callable[[Iterator[Rows], Reader], Iterator[Any]]) -> Iterator[tuple[Any, Reader]]:
-        """Keeps the position while it yields what finish makes of the next epoch's rows."""
+    def _iterate(self) -> Iterator[tuple[Batch, Reader]]:
+        """Keeps the position while it yields the next epoch."""
         reader = self._current_reader(needs_device=True)
         self._settings["device"] = reader.device  # torch's current device is each thread's own, so ask only once
         if self._unfinished_epoch is not None:
@@ -428,7 +423,8 @@ class Loader(Preparable):
             return
         latest, moves = self._position, self._moves
         self._unfinished_epoch = epoch = self.epoch
-        for batch in finish(reader.epoch_from(latest), reader):
+        batches = reader.epoch_from(latest)
+        for batch in batches if self._yields_samples else self._usual_keys.complete(batches, reader.arrays):
             self._position, latest = latest if self._consumer_reads_ahead else batch.position, batch.position
             yield batch, reader
             if self._moves != moves:

@@ -12,7 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from . import _fields, _native, _options, _ranks, _wire
-from ._batch import Rows, Sample
+from ._batch import Batch, Sample
 from ._fingerprint import fingerprint
 from ._loader import Loader, checked_settings
 from ._options import Location
@@ -169,7 +169,7 @@ class _Job:
                     bar.update(rows.valid)
                     position, resumed = rows.position, {}
 
-    def _write(self, rows: Rows, bookmark: dict[str, Any], resumed: Mapping[str, Any]) -> None:
+    def _write(self, rows: Batch, bookmark: dict[str, Any], resumed: Mapping[str, Any]) -> None:
         done = resumed.get("rows", 0)
         if done and rows.keys[done - 1 : done] != [resumed["key"]]:
             raise _native.Error(
@@ -177,7 +177,7 @@ class _Job:
             )
         if rows.valid <= done:
             return
-        values, keys = rows.batch().values, rows.keys[: rows.valid]
+        values, keys = rows.values, rows.keys[: rows.valid]
         if self._batch_function:
             assert self._reader
             padding = self._reader.arrays.padding(len(rows.keys), rows.valid)

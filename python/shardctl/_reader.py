@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _agreement, _native, _options
 from ._arrays import Arrays
-from ._batch import Rows
+from ._batch import Batch
 from ._functions import functions_of
 from ._pictures import Pictures
 from ._ranks import Place
@@ -109,7 +109,7 @@ class Reader:
         if self.position != position:
             self.move(state=position["state"])
 
-    def epoch_from(self, position: Position) -> Iterator[Rows]:
+    def epoch_from(self, position: Position) -> Iterator[Batch]:
         """Yields the batches from a position to the end of its epoch."""
         epoch = position["epoch"]
         if self.close.alive:  # only now, so that they see what the program has set up since the loader was made
@@ -126,7 +126,7 @@ class Reader:
             if reply is None:
                 return
             self.position = position = reply["position"]
-            yield Rows(reply, self.arrays, self.pictures, bool(self._settings["transform"]))
+            yield Batch(reply, self.arrays, self.pictures, bool(self._settings["transform"]))
 
     def _next(self, position: Position) -> Any:
         self.return_to(position)

@@ -89,7 +89,7 @@ func (d Decoder) Line(number int, line []byte) ([]byte, error) {
 	case d.Encoding != nil && (!isText || bytes.ContainsRune(line, utf8.RuneError)): // what a decoder makes of bytes that it cannot read
 		return nil, setting.Errorf("line %d is not in the encoding that {encoding} names", number)
 	case !isText:
-		return nil, fmt.Errorf("line %d is not UTF-8 text: %.60q (save the file as UTF-8, or give pack or columns --encoding NAME, such as windows-1252, gbk, shift_jis or utf-16le)", number, bytes.TrimSpace(line))
+		return nil, setting.Errorf("line %d is not UTF-8 text: %.60q (save the file as UTF-8, or name its encoding with {encoding} for pack or columns, such as windows-1252, gbk, shift_jis or utf-16le)", number, bytes.TrimSpace(line))
 	}
 	return bytes.TrimPrefix(line, []byte(utf8Mark)), nil
 }

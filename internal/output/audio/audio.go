@@ -165,11 +165,7 @@ func reserving(w *output.Worker, b *output.Batch, row int) func(values int64) er
 // fieldFor picks the field that the steps name, or else the usual one.
 func (o *Output) fieldFor(sample *output.Sample, videoField string) (tarshard.Field, error) {
 	if o.all.Field != "" {
-		data, has := sample.Field(o.all.Field)
-		if !has {
-			return tarshard.Field{}, output.InField(o.all.Field, output.ErrMissing)
-		}
-		return tarshard.Field{Name: o.all.Field, Data: data}, nil
+		return output.FileIn(sample, o.all.Field)
 	}
 	return soundOf(sample.Fields, videoField)
 }

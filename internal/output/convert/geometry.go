@@ -13,8 +13,8 @@ type Geometry struct{ crop, matrix *output.Tensor }
 // AddGeometry gives a batch those of the tensor of that name. views is as in output.Tensor.
 func AddGeometry(b *output.Batch, name string, views int) (*Geometry, error) {
 	g := &Geometry{
-		&output.Tensor{Name: name + ".geometry", DType: "int32", RowShape: []int{7}, RowBytes: 7 * 4, IsFixed: true, Views: views},
-		&output.Tensor{Name: name + ".matrix", DType: "float32", RowShape: []int{2, 3}, RowBytes: 6 * 4, IsFixed: true, Views: views},
+		&output.Tensor{Name: name + ".geometry", DType: "int32", RowShape: []int{7}, IsFixed: true, Views: views},
+		&output.Tensor{Name: name + ".matrix", DType: "float32", RowShape: []int{2, 3}, IsFixed: true, Views: views},
 	}
 	if err := b.Add(g.crop); err != nil {
 		return nil, err

@@ -102,8 +102,8 @@ func (f *filler) finish() (err error) {
 	if !canPad {
 		return setting.Errorf("%s is %s, which cannot be padded with %v (see {pad-value})", f.Field, dtype, f.PadValue)
 	}
-	if size := int64(b.Packed.Rows) * int64(f.RowTokens) * int64(len(padding)+2*indexBytes); size > b.Budget.Ceiling {
-		return b.Budget.TooSmall(2*size, "two batches of packed rows", "lower {batch}")
+	if err := b.CheckTensorFits(int64(b.Packed.Rows)*int64(f.RowTokens)*int64(len(padding)+2*indexBytes), "packed rows"); err != nil {
+		return err
 	}
 	size := len(padding)
 	err = f.addRows(f.Field, dtype, padding, func(to []byte, item, _ int) {
@@ -128,7 +128,7 @@ func (f *filler) finish() (err error) {
 // addRows makes a tensor, of which write fills each document's span. A bad document leaves no gap: those after it move up.
 func (f *filler) addRows(name, dtype string, padding []byte, write func(to []byte, item, segment int)) error {
 	b, planned := f.batch, f.batch.Packed.Tokens
-	t := &output.Tensor{Name: name, DType: dtype, RowShape: []int{f.RowTokens}, RowBytes: f.RowTokens * len(padding), IsFixed: true, OwnRows: b.Packed.Rows}
+	t := &output.Tensor{Name: name, DType: dtype, RowShape: []int{f.RowTokens}, IsFixed: true, OwnRows: b.Packed.Rows}
 	if err := b.Add(t); err != nil {
 		return err
 	}

@@ -1,13 +1,12 @@
 package picture
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/sys/setting"
 
-	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/convert"
@@ -54,30 +53,13 @@ func (o *Output) Begin(b *output.Batch) (output.Filler, error) {
 	return output.Filler{Row: f.decode, Seal: f.convert}, nil
 }
 
-// shapeOf is the shape that a view's steps fix, or else that of the batch's first sound picture.
-func (f *filler) shapeOf(view int) decode.Shape {
-	steps, b := f.steps[view], f.batch
-	if shape, isFixed := shapeIn(b, steps); isFixed {
-		return shape
-	}
+// shapeAt is the shape that a view of a row's picture comes out in.
+func (f *filler) shapeAt(view, row int) (shape decode.Shape, err error) {
 	rows := make([]decode.Row, len(f.steps))
-	for row, sample := range b.Peek() {
-		if f.findPictures(rows, sample) != nil {
-			continue
-		}
-		if shape, _, err := f.views.ShapeOf(view, rows, b.Items[row].Seed); err == nil {
-			return shape
-		}
+	if err = f.findPictures(rows, &f.batch.Samples[row]); err == nil {
+		shape, _, err = f.views.ShapeOf(view, rows, f.batch.Items[row].Seed)
 	}
-	return decode.Shape{Width: 1, Height: 1}
-}
-
-// shapeIn is the shape that the steps give every picture of a batch, if there is one.
-func shapeIn(b *output.Batch, steps *decode.Steps) (shape decode.Shape, isFixed bool) {
-	if steps.HasBucket() && b.Bucket != [2]int{} {
-		return decode.Shape{Width: b.Bucket[0], Height: b.Bucket[1]}, true
-	}
-	return steps.FixedShape()
+	return shape, err
 }
 
 // findPictures sets the Picture of each view's row.
@@ -89,35 +71,20 @@ func (o *Output) findPictures(rows []decode.Row, sample *output.Sample) (err err
 }
 
 func (f *filler) addTensors(t *target) (_ *tensors, err error) {
-	b, shape := f.batch, f.shapeOf(len(f.slots))
-	if size := t.sampleBytes(&f.Config, shape) * int64(len(b.Samples)); size > b.Budget.Ceiling {
-		return nil, b.Budget.TooSmall(2*size, fmt.Sprintf("two batches of %v pictures", shape), "lower {batch}")
+	b, views := f.batch, 0
+	shape := convert.ShapeOf(b, t.steps[0], func(row int) (decode.Shape, error) { return f.shapeAt(len(f.slots), row) })
+	if t.stacked {
+		views = len(t.steps)
 	}
-	add := func(tensor output.Tensor) *output.Tensor {
-		if tensor.IsFixed = true; t.stacked {
-			tensor.Views = len(t.steps)
-		}
-		if err == nil {
-			err = b.Add(&tensor)
-		}
-		return &tensor
-	}
-	result, made := t.result, &tensors{target: t, shape: shape}
-	result.Rows, result.Height, result.Width = len(b.Samples)*len(t.steps), shape.Height, shape.Width
-	pixels := &output.Array{DType: "uint8", Shape: []int{shape.Height, shape.Width, result.Channels}}
-	image := output.Tensor{Name: t.name, DType: result.DType, RowShape: pixels.Shape, RowBytes: result.RowBytes(), HostRow: pixels}
-	if result.ChannelsFirst {
-		image.RowShape = []int{result.Channels, shape.Height, shape.Width}
-	}
-	if t.converts {
-		image.Buffer, err = b.Pool.GetPictures(result)
-	}
-	if made.image = add(image); f.Mask != "" {
+	made := &tensors{target: t, shape: shape}
+	made.image, err = t.AddTensor(b, t.name, shape, views, 0)
+	if f.Mask != "" && err == nil {
 		levels := &output.Array{DType: "uint8", Shape: []int{shape.Height, shape.Width}}
-		made.mask = add(output.Tensor{Name: t.maskName(), DType: "uint8", RowShape: levels.Shape, RowBytes: shape.Width * shape.Height, HostRow: levels})
+		made.mask = &output.Tensor{Name: t.maskName(), DType: "uint8", RowShape: levels.Shape, Views: views, IsFixed: true, HostRow: levels}
+		err = b.Add(made.mask)
 	}
 	if f.Geometry && err == nil {
-		made.geometry, err = convert.AddGeometry(b, t.name, made.image.Views)
+		made.geometry, err = convert.AddGeometry(b, t.name, views)
 	}
 	return made, err
 }
@@ -142,11 +109,8 @@ func (o *Output) namedLikePicture(fields []tarshard.Field) (best *tarshard.Field
 // content does.
 func (o *Output) pictureFor(steps *decode.Steps, sample *output.Sample) (decode.File, error) {
 	if steps.Field != "" {
-		data, has := sample.Field(steps.Field)
-		if !has {
-			return decode.File{}, output.InField(steps.Field, output.ErrMissing)
-		}
-		return decode.File{Name: steps.Field, Data: data}, nil
+		field, err := output.FileIn(sample, steps.Field)
+		return decode.File{Name: field.Name, Data: field.Data}, err
 	}
 	best := o.namedLikePicture(sample.Fields)
 	for i := 0; best == nil && i < len(sample.Fields); i++ {
@@ -173,38 +137,21 @@ func (o *Output) workerOf(w *output.Worker) *worker {
 	})
 }
 
-// recall reports whether the cache stands in for a picture that was omitted. If an entry has gone since, the picture is
-// read after all.
-func (f *filler) recall(w *worker, row int) (bool, error) {
-	if !f.batch.Items[row].Part.HasOmitted() {
-		return false, nil
-	}
-	picture, err := f.pictureFor(f.steps[0], &f.batch.Samples[row])
-	if err != nil || len(picture.Data) > 0 {
-		return false, err
-	}
-	if w.cache.recall(picture.Name) {
-		return true, nil
-	}
-	return false, f.batch.Restore(row)
-}
-
 func (f *filler) decode(shared *output.Worker, row int) error {
 	w := f.workerOf(shared)
 	return f.decodeWith(w, row, w.decoder.DecodeViews)
 }
 
-func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, uint64, decode.Cache) (string, error)) (err error) {
+func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, uint64, decode.Cache) (string, error)) error {
 	sample, item := &f.batch.Samples[row], f.batch.Items[row]
-	cache, isRecalled := w.cache.begin(f.batch, row), false
-	if cache != nil {
-		if isRecalled, err = f.recall(w, row); err != nil {
-			return err
-		}
-	}
+	cache := w.cache.begin(f.batch, row)
 	mask, hasMask := sample.Field(f.Mask)
 	if err := f.findPictures(w.rows, sample); err != nil {
 		return err
+	}
+	isRecalled := cache != nil && len(w.rows[0].Picture.Data) == 0 && item.Part.IsPartial(item.Sample)
+	if isRecalled && !w.cache.recall(w.rows[0].Picture.Name) {
+		return output.ErrNotFetched
 	}
 	for i, s := range f.slots {
 		view, place := &w.rows[i], s.image.Place(s.view, row)
@@ -236,20 +183,10 @@ func markMismatch(err error) error {
 	return err
 }
 
-// convert hands a sample's pictures to the conversion, with the flips and erasures that were left to it.
-func (f *filler) convert(shared *output.Worker, row int) error {
+func (f *filler) convert(shared *output.Worker, row int) (err error) {
 	w := f.workerOf(shared)
 	for i, s := range f.slots {
-		if !s.converts {
-			continue
-		}
-		buffer, place := s.image.Buffer.Buffer.(gpuupload.PictureBuffer), s.image.Place(s.view, row)
-		buffer.Filled(place, w.rows[i].OwesFlip)
-		for number, box := range w.rows[i].Erasures {
-			if err := gpuupload.Erase(buffer, place, number, gpuupload.Erasure(box)); err != nil {
-				return err
-			}
-		}
+		err = cmp.Or(err, convert.Filled(s.image, s.view, row, &w.rows[i]))
 	}
-	return nil
+	return err
 }

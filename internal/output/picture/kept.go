@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -39,13 +40,6 @@ func (o *Output) CanCache() (bool, error) {
 
 // UseCache implements output.Cacher.
 func (o *Output) UseCache(cache *output.DecodedCache) {
-	o.openCache(cache)
-	if o.canDoWithoutFiles() {
-		cache.OmitFields(o.keptField)
-	}
-}
-
-func (o *Output) openCache(cache *output.DecodedCache) {
 	if o.views.KeepsWhole() {
 		o.whole = &wholePictures{Results: cache.Open("whole pictures", decode.Identity())}
 	}
@@ -54,32 +48,27 @@ func (o *Output) openCache(cache *output.DecodedCache) {
 	}
 }
 
-// canDoWithoutFiles reports whether the cache's entries are all that the views need. They must share one field, since
-// the caller sees the bytes of any other.
-func (o *Output) canDoWithoutFiles() bool {
-	first := o.targets[0].steps[0]
-	for _, t := range o.targets {
-		for _, steps := range t.steps {
-			_, isFixed := steps.FixedShape()
-			if _, err := steps.Split(); err != nil || !isFixed || steps.Field != first.Field {
-				return false
-			}
+// Needs implements output.Needer. The cache's entries are all that the views need if they share one field, since the
+// caller sees the bytes of any other.
+func (o *Output) Needs() fetch.Needs {
+	for _, steps := range o.steps {
+		_, isFixed := steps.FixedShape()
+		if _, err := steps.Split(); err != nil || !isFixed || steps.IsUneven() || steps.Field != o.steps[0].Field {
+			return nil
 		}
 	}
-	return true
+	return o.withoutKept
 }
 
-// keptField implements fetch.Omitter.
-func (o *Output) keptField(shard *dataset.Shard, chunk int, sample int32, fields []tarshard.Field) string {
-	name := o.targets[0].steps[0].Field
+func (o *Output) withoutKept(shard *dataset.Shard, chunk int, sample int32, fields []tarshard.Field) []tarshard.Field {
+	name := o.steps[0].Field
 	if best := o.namedLikePicture(fields); name == "" && best != nil {
 		name = best.Name
 	}
 	lacksIt := func(results *output.Results) bool { return !results.HasPicture(shard, chunk, sample, name) }
-	if name == "" || name == o.Mask || o.NeedsBytes(name) || slices.ContainsFunc(o.cache, lacksIt) {
-		return ""
-	}
-	return name
+	return slices.DeleteFunc(fields, func(field tarshard.Field) bool {
+		return field.Name == name && name != o.Mask && !o.NeedsBytes(name) && !slices.ContainsFunc(o.cache, lacksIt)
+	})
 }
 
 // sampleCache implements decode.Cache for the sample that a worker is at.
@@ -121,7 +110,7 @@ func (c *sampleCache) begin(b *output.Batch, row int) decode.Cache {
 	return c
 }
 
-// recall reads the entries of a picture whose bytes were omitted, and reports whether they were all still sound.
+// recall reads the entries of a picture whose bytes were not fetched, and reports whether they were all still sound.
 func (c *sampleCache) recall(field string) bool {
 	for i := range c.kept {
 		k := &c.kept[i]

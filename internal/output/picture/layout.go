@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/gpuupload"
-	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/convert"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
@@ -35,7 +35,7 @@ func (f *unevenFiller) arranged() (all []decodedPicture, counts []int64) {
 
 // largest is the shape that the pictures are padded to.
 func (f *unevenFiller) largest(pictures []decodedPicture) decode.Shape {
-	shape, _ := shapeIn(f.batch, f.first)
+	shape, _ := convert.ShapeIn(f.batch, f.first)
 	for _, p := range pictures {
 		shape = decode.Shape{Width: max(shape.Width, p.shape.Width), Height: max(shape.Height, p.shape.Height)}
 	}
@@ -70,7 +70,7 @@ func (f *unevenFiller) layOut() error {
 		})
 	}
 	if f.first.TakesAll && l.err == nil {
-		t := &output.Tensor{Name: f.name + ".counts", DType: "int64", RowBytes: 8}
+		t := &output.Tensor{Name: f.name + ".counts", DType: "int64"}
 		if l.err = f.batch.Add(t); l.err == nil {
 			_, l.err = binary.Encode(t.Buffer.Host(), binary.NativeEndian, counts)
 		}
@@ -87,26 +87,16 @@ type layout struct {
 	err      error
 }
 
-func bytesOf(dtype string, shape []int) int {
-	size := fields.ItemSize(dtype)
-	for _, length := range shape {
-		size *= length
-	}
-	return size
-}
-
 // tensor returns the memory of a new tensor that has so many rows, counting those of all views.
 func (l *layout) tensor(name, dtype string, rows int, rowShape []int, isWhole bool) []byte {
 	b, views := l.batch, len(l.target.steps)
-	size := rows * bytesOf(dtype, rowShape)
-	if l.err == nil && int64(size) > b.Budget.Ceiling {
-		l.err = b.Budget.TooSmall(2*int64(size), fmt.Sprintf("two batches of pictures of up to %v", l.shape), "lower {batch}")
-	}
+	size := rows * output.SizeOf(dtype, rowShape)
+	l.err = cmp.Or(l.err, b.CheckTensorFits(int64(size), fmt.Sprintf("pictures of up to %v", l.shape)))
 	if l.err != nil {
 		return nil
 	}
 	b.AwaitRoomForPadding(int64(size) - l.Cost(0).Bytes*int64(len(b.Samples)))
-	t := &output.Tensor{Name: name, DType: dtype, RowShape: rowShape, RowBytes: bytesOf(dtype, rowShape)}
+	t := &output.Tensor{Name: name, DType: dtype, RowShape: rowShape}
 	lead := []int{rows / views}
 	if l.stacked {
 		t.Views, lead = views, []int{views, rows / views}
@@ -128,7 +118,7 @@ func (l *layout) run(write func()) {
 
 // add makes a tensor with a row for each picture.
 func (l *layout) add(name, dtype string, rowShape []int, write func(dst []byte, p decodedPicture)) {
-	memory, size := l.tensor(name, dtype, len(l.pictures), rowShape, l.first.TakesAll), bytesOf(dtype, rowShape)
+	memory, size := l.tensor(name, dtype, len(l.pictures), rowShape, l.first.TakesAll), output.SizeOf(dtype, rowShape)
 	for i := 0; i < len(l.pictures) && l.err == nil; i++ {
 		if dst := memory[i*size:][:size]; size > 4096 {
 			l.run(func() { write(dst, l.pictures[i]) })
@@ -162,7 +152,7 @@ func padPixels(dst []byte, dstLine int, src []byte, srcLine int, fill byte) {
 
 // addPadded pads with zeros in the tensor's own units, as torchvision's and DETR's detectors do.
 func (l *layout) addPadded() {
-	result := l.result
+	result := l.Result
 	result.Height, result.Width = l.shape.Height, l.shape.Width
 	rowShape, planes := []int{result.Height, result.Width, result.Channels}, 1
 	if result.ChannelsFirst {
@@ -193,7 +183,7 @@ func (l *layout) addPadded() {
 }
 
 func (l *layout) addPatches() {
-	patches, result := l.first.Patches, l.result
+	patches, result := l.first.Patches, l.Result
 	result.Height, result.Width, result.ChannelsFirst = 1, max(1, patches.Frames)*patches.Side*patches.Side, patches.Frames > 0
 	write := func(dst []byte, p decodedPicture) {
 		result := result
@@ -222,11 +212,11 @@ func (l *layout) addPatches() {
 // cutIntoPatches gives each patch's pixels, once for each frame.
 func (l *layout) cutIntoPatches(dst []byte, p decodedPicture) {
 	patches := l.first.Patches
-	line, stride, block := patches.Side*l.result.Channels, p.shape.Width*l.result.Channels, patches.Side*patches.Merge
+	line, stride, block := patches.Side*l.Result.Channels, p.shape.Width*l.Result.Channels, patches.Side*patches.Merge
 	for top := 0; top < p.shape.Height; top += block {
 		for left := 0; left < p.shape.Width; left += block {
 			for i := range patches.Merge * patches.Merge {
-				src := p.pixels[(top+i/patches.Merge*patches.Side)*stride+(left+i%patches.Merge*patches.Side)*l.result.Channels:]
+				src := p.pixels[(top+i/patches.Merge*patches.Side)*stride+(left+i%patches.Merge*patches.Side)*l.Result.Channels:]
 				patch := dst[:patches.Side*line]
 				for y := range patches.Side {
 					copy(patch[y*line:][:line], src[y*stride:])
@@ -250,7 +240,7 @@ func (p plane) bytesOf(picture decodedPicture) (pixels []byte, channels int) {
 	if p.isMask {
 		return picture.mask, 1
 	}
-	return picture.pixels, p.result.Channels
+	return picture.pixels, p.Result.Channels
 }
 
 func (p plane) HostRowOf(row int) output.Array {
@@ -258,9 +248,9 @@ func (p plane) HostRowOf(row int) output.Array {
 	shape := p.largest(pictures)
 	array := output.Array{DType: "uint8", Shape: []int{shape.Height, shape.Width}}
 	if !p.isMask {
-		array.Shape = append(array.Shape, p.result.Channels)
+		array.Shape = append(array.Shape, p.Result.Channels)
 	}
-	size := bytesOf("uint8", array.Shape)
+	size := output.SizeOf("uint8", array.Shape)
 	array.Data = make([]byte, len(pictures)*size)
 	for i, picture := range pictures {
 		pixels, channels := p.bytesOf(picture)

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/shardctl/shardctl/internal/output/convert"
 	"github.com/shardctl/shardctl/internal/sys/setting"
 
-	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/steps"
 )
@@ -18,12 +18,11 @@ type target struct {
 	name    string
 	steps   []*decode.Steps
 	stacked bool
-	// result is the conversion, but for the sizes. Pictures that need none go in a plain buffer.
-	result               gpuupload.Pictures
-	converts, leavesFlip bool
+	convert.Conversion
+	leavesFlip bool
 }
 
-func newTarget(c *Config, view View) (*target, error) {
+func newTarget(c *Config, view View) (_ *target, err error) {
 	t := &target{name: view.Name}
 	switch {
 	case t.name == "":
@@ -43,19 +42,19 @@ func newTarget(c *Config, view View) (*target, error) {
 		if err != nil {
 			return nil, err
 		}
-		if i > 0 && (result != t.result || formOf(steps) != formOf(t.steps[0])) {
+		if i > 0 && (result != t.Result || formOf(steps) != formOf(t.steps[0])) {
 			return nil, fmt.Errorf("the steps %q and %q give pictures of other sizes, channels or normalization, which cannot share a tensor", view.Steps[0], text)
 		}
-		t.steps, t.result, erasures = append(t.steps, steps.Members()...), result, max(erasures, steps.MaxErasures())
+		t.steps, t.Result, erasures = append(t.steps, steps.Members()...), result, max(erasures, steps.MaxErasures())
 	}
 	t.stacked = view.Stacked || len(t.steps) > 1
 	if err := t.checkUneven(c); err != nil {
 		return nil, err
 	}
-	t.result.Erasures = erasures
-	t.converts = t.result.DType != "uint8" || t.result.ChannelsFirst || erasures > 0 || c.decodesOnGPU()
-	t.leavesFlip = t.converts && !c.IsSeen(t.name)
-	return t, t.result.Check()
+	t.Conversion, err = convert.New(t.Result, erasures)
+	t.Converts = t.Converts || c.decodesOnGPU()
+	t.leavesFlip = t.Converts && !c.IsSeen(t.name)
+	return t, err
 }
 
 // form is what the views in one tensor must agree on.
@@ -95,12 +94,7 @@ func (t *target) maskName() string {
 
 // sampleBytes is the host memory for one sample's pictures and masks.
 func (t *target) sampleBytes(c *Config, shape decode.Shape) int64 {
-	result := t.result
-	result.Height, result.Width = shape.Height, shape.Width
-	bytes := int64(result.RowBytes())
-	if t.converts && c.OnHost {
-		bytes += int64(result.ResultRowBytes())
-	}
+	bytes := t.HostBytes(shape, c.OnHost)
 	if c.Mask != "" {
 		bytes += int64(shape.Width * shape.Height)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/output/convert"
 	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/tarshard"
@@ -46,14 +47,11 @@ var spareMemory = sync.Pool{New: func() any { return new([]byte) }}
 
 // Cost implements output.Output. It counts one picture of a usual size.
 func (u *Uneven) Cost(int64) output.Cost {
-	first, one := u.target.steps[0], u.result
+	first, one := u.target.steps[0], u.Result
 	one.Channels = 1
 	bytes := first.TypicalBytes() * (1 + one.ResultRowBytes()*max(1, first.Patches.Frames))
 	return output.Cost{Bytes: int64(bytes * len(u.target.steps)), Varies: true, IsSlow: true}
 }
-
-// UseCache implements output.Cacher.
-func (u *Uneven) UseCache(cache *output.DecodedCache) { u.openCache(cache) }
 
 // Begin implements output.Output.
 func (u *Uneven) Begin(b *output.Batch) (output.Filler, error) {
@@ -119,7 +117,7 @@ func (f *unevenFiller) decode(shared *output.Worker, row int) error {
 // makeRoom gives a view its shape and its memory.
 func (f *unevenFiller) makeRoom(w *output.Worker, row int, rows []decode.Row, view int, seed uint64) error {
 	s, r := f.target.steps[view], &rows[view]
-	shape, isFixed := shapeIn(f.batch, s)
+	shape, isFixed := convert.ShapeIn(f.batch, s)
 	var field string
 	var err error
 	if !isFixed {

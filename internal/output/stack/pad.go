@@ -24,12 +24,9 @@ func (f *filler) stack(model *output.NamedArray) error {
 	if err := f.awaitRoom(model, shape, arrays); err != nil {
 		return err
 	}
-	t := &output.Tensor{Name: model.Name, DType: model.DType, RowShape: shape, RowBytes: fields.ItemSize(model.DType)}
+	t := &output.Tensor{Name: model.Name, DType: model.DType, RowShape: shape}
 	if model.Layout&output.ViewsFirst != 0 && !isEmpty(model) {
 		t.Views, t.RowShape = shape[0], shape[1:]
-	}
-	for _, length := range t.RowShape {
-		t.RowBytes *= length
 	}
 	err := b.Add(t)
 	for row, array := range arrays {
@@ -123,10 +120,7 @@ func (f *filler) addSizes(name string, rowShape []int, arrays []*output.NamedArr
 	if slices.ContainsFunc(f.models, func(model *output.NamedArray) bool { return model.Name == name }) {
 		return nil
 	}
-	t := &output.Tensor{Name: name, DType: "int64", RowShape: rowShape, RowBytes: 8}
-	if rowShape != nil {
-		t.RowBytes *= rowShape[0]
-	}
+	t := &output.Tensor{Name: name, DType: "int64", RowShape: rowShape}
 	if err := f.batch.Add(t); err != nil {
 		return err
 	}

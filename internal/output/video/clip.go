@@ -100,7 +100,7 @@ func (f *filler) choose(video *ffmpeg.Info, random *seeded.Rand) choice {
 func (f *filler) beginClip(w *worker, row int, c choice, random *seeded.Rand) error {
 	w.choice, w.distinct = c, slices.Compact(slices.Sorted(slices.Values(c.numbers)))
 	for clip, decoder := range w.decoders {
-		w.drawn[clip] = decode.Row{Shape: f.shape, LeavesFlip: f.converts && !f.IsSeen}
+		w.drawn[clip] = decode.Row{Shape: f.shape, LeavesFlip: f.Converts && !f.IsSeen}
 		if err := decoder.BeginClip(c.origin, &w.drawn[clip], random); err != nil {
 			return output.Mismatch{Err: err}
 		}

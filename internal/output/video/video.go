@@ -3,11 +3,12 @@ package video
 
 import (
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"github.com/shardctl/shardctl/internal/sys/setting"
+	"github.com/shardctl/shardctl/tarshard"
 
-	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
@@ -36,10 +37,8 @@ type Output struct {
 	Config
 	clip  clips.Clip
 	steps *decode.Steps
-	// result is the conversion, but for the sizes. Frames that need none go in a plain buffer.
-	result   gpuupload.Pictures
-	converts bool
-	cache    *output.Results
+	convert.Conversion
+	cache *output.Results
 	// opened counts the videos, and wasteful those of them that pack would make much faster to read.
 	opened, wasteful atomic.Int64
 }
@@ -71,13 +70,10 @@ func New(c Config) (output.Media, error) {
 	if clip.IgnoresRotation && o.steps.HasBucket() {
 		return nil, errors.New("buckets are planned from the upright videos' sizes, so the step bucket does not go with ignore-rotation")
 	}
-	o.result, err = c.For(o.steps)
-	if err != nil {
-		return nil, err
+	if o.Result, err = c.For(steps); err == nil {
+		o.Conversion, err = convert.New(o.Result, steps.MaxErasures())
 	}
-	o.result.Erasures = o.steps.MaxErasures()
-	o.converts = o.result.DType != "uint8" || o.result.ChannelsFirst || o.result.Erasures > 0
-	if err := o.result.Check(); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	_, err = ffmpeg.Release()
@@ -88,27 +84,14 @@ func New(c Config) (output.Media, error) {
 func (o *Output) Tensors() []string { return []string{Name} }
 
 // Bucketed implements output.Bucketer.
-func (o *Output) Bucketed() *decode.Steps {
-	return o.steps
-}
+func (o *Output) Bucketed() *decode.Steps { return o.steps }
 
 // Cost implements output.Output. No video has been opened yet, so FFmpeg's own frames are guessed from the files' size, up
 // to what 1920x1080 takes. Each decoder reserves its real need.
 func (o *Output) Cost(sampleBytes int64) output.Cost {
 	const bytesPerStoredByte, mostDecoderBytes = 4, 48 << 20
 	shape, isFixed := o.steps.FixedShape()
-	return output.Cost{Bytes: o.clipBytes(shape), WorkerBytes: min(bytesPerStoredByte*sampleBytes, mostDecoderBytes), Varies: !isFixed, IsSlow: true}
-}
-
-// clipBytes is the host memory for one sample's frames.
-func (o *Output) clipBytes(shape decode.Shape) int64 {
-	result := o.result
-	result.Height, result.Width = shape.Height, shape.Width
-	bytes := int64(result.RowBytes())
-	if o.converts && o.OnHost {
-		bytes += int64(result.ResultRowBytes())
-	}
-	return bytes * int64(o.clip.Frames())
+	return output.Cost{Bytes: o.HostBytes(shape, o.OnHost) * int64(o.clip.Frames()), WorkerBytes: min(bytesPerStoredByte*sampleBytes, mostDecoderBytes), Varies: !isFixed, IsSlow: true}
 }
 
 // HasSeveralClips reports whether a sample has more than one span of time.
@@ -135,25 +118,18 @@ func (o *Output) SizeToPack() int {
 func (o *Output) LastClip(shared *output.Worker) output.Span { return o.workerOf(shared).span }
 
 // videoOf picks the field that the steps name, or else the first that is named like a video, or else begins like one.
-func (o *Output) videoOf(sample *output.Sample) (decode.File, error) {
-	if name := o.steps.Field; name != "" {
-		data, has := sample.Field(name)
-		if !has {
-			return decode.File{}, output.InField(name, output.ErrMissing)
-		}
-		return decode.File{Name: name, Data: data}, nil
+func (o *Output) videoOf(sample *output.Sample) (tarshard.Field, error) {
+	if o.steps.Field != "" {
+		return output.FileIn(sample, o.steps.Field)
 	}
-	for _, field := range sample.Fields {
-		if ffmpeg.IsVideo(field.Name, field.Data) {
-			return decode.File{Name: field.Name, Data: field.Data}, nil
-		}
+	at := slices.IndexFunc(sample.Fields, func(f tarshard.Field) bool { return ffmpeg.IsVideo(f.Name, f.Data) })
+	if at < 0 {
+		at = slices.IndexFunc(sample.Fields, func(f tarshard.Field) bool { return ffmpeg.Recognizes(f.Data) && !ffmpeg.HasNoVideo(f.Data) })
 	}
-	for _, field := range sample.Fields {
-		if ffmpeg.Recognizes(field.Data) && !ffmpeg.HasNoVideo(field.Data) {
-			return decode.File{Name: field.Name, Data: field.Data}, nil
-		}
+	if at < 0 {
+		return tarshard.Field{}, errors.New("it has no video (a field such as mp4, mov, mkv, webm or avi)")
 	}
-	return decode.File{}, errors.New("it has no video (a field such as mp4, mov, mkv, webm or avi)")
+	return sample.Fields[at], nil
 }
 
 func (o *Output) originOf(info *ffmpeg.Info) decode.Origin {

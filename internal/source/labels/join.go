@@ -198,7 +198,7 @@ func (j *joiner) assign(row matchedRow) error {
 	case *known == row.label || j.Opts.RepeatedRows == source.FirstRow:
 		j.repeated.Add("%q (%v)", row.name, row.place)
 	default:
-		return fmt.Errorf("%q has an earlier row with other values (pack keeps them all with --repeated-rows list, as for boxes or captions; --repeated-rows first keeps one)", row.name)
+		return setting.Errorf("%q has an earlier row with other values (pack keeps them all with {repeated-rows list}, as for boxes or captions; {repeated-rows first} keeps one)", row.name)
 	}
 	return nil
 }

@@ -96,7 +96,7 @@ func (l *loader) items(refs []order.Ref) ([]supply.Item, bool) {
 		}
 		part := visit.Held.(*holding).part
 		if l.BySample {
-			want := fetch.Want{Shard: l.shardOf(visit), Chunk: visit.Chunk, Purpose: fetch.ForOneSample, Samples: []int32{ref.Sample}, Exact: true, After: part}
+			want := fetch.Want{Shard: l.shardOf(visit), Chunk: visit.Chunk, Purpose: fetch.ForOneSample, Samples: []int32{ref.Sample}, Exact: true, Needs: l.Needs, After: part}
 			if !l.flow.AwaitRoom(want.EstimatedBytes()) {
 				return items, false
 			}
@@ -120,7 +120,7 @@ func chunkOf(visit *order.ChunkVisit) order.ChunkID {
 
 // want says what to fetch for a visit, which is less than its chunk where a lane ends or samples are left out.
 func (l *loader) want(visit *order.ChunkVisit) fetch.Want {
-	want := fetch.Want{Shard: l.shardOf(visit), Chunk: visit.Chunk}
+	want := fetch.Want{Shard: l.shardOf(visit), Chunk: visit.Chunk, Needs: l.Needs}
 	if want.Shard.Parquet != nil && len(visit.Samples) < want.Shard.SamplesIn(visit.Chunk) {
 		want.Samples = visit.Samples // the others may lie in another span
 	}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/scratch"
+
 	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/dustin/go-humanize"
@@ -78,13 +80,10 @@ type diskError struct{ error }
 func (e diskError) Unwrap() error { return e.error }
 
 func (j *Joins) writeTemporary(ctx context.Context, c *alignedCopy) (err error) {
-	if c.file, err = os.CreateTemp("", "shardctl-joined-"); err != nil {
+	if c.file, err = scratch.Create(""); err != nil {
 		return diskError{err}
 	}
-	if err = os.Remove(c.file.Name()); err == nil { // so that not even a kill leaves it behind
-		err = j.write(ctx, c, c.file, func() error { return nil })
-	}
-	if err != nil {
+	if err = j.write(ctx, c, c.file, func() error { return nil }); err != nil {
 		_ = c.file.Close() // its content is of no use
 	}
 	return err

@@ -13,8 +13,17 @@ import (
 // MemoryBytes is how much is held before a file is made. It fits the list of a million files.
 var MemoryBytes = 64 << 20
 
+// Create returns a file without a name, which not even a kill leaves behind. An empty dir stands for $TMPDIR.
+func Create(dir string) (*os.File, error) {
+	file, err := os.CreateTemp(dir, ".shardctl-scratch")
+	if err == nil {
+		_ = os.Remove(file.Name()) // at worst it stays behind
+	}
+	return file, err
+}
+
 // File is bytes that are written once and then read at any offset, by many goroutines. The last are in memory, and
-// the others in a file without a name, which not even a kill leaves behind.
+// the others on the disk.
 type File struct {
 	Dir    string
 	file   *os.File
@@ -46,10 +55,7 @@ func (s *File) Write(p []byte) (int, error) {
 
 func (s *File) store(pieces ...[]byte) (err error) {
 	if s.file == nil {
-		if s.file, err = os.CreateTemp(s.Dir, ".shardctl-scratch"); err != nil {
-			return err
-		}
-		if err := os.Remove(s.file.Name()); err != nil {
+		if s.file, err = Create(s.Dir); err != nil {
 			return err
 		}
 	}
