@@ -17,7 +17,16 @@ _MEMORY: Any = ctypes.cast(1, ctypes.POINTER(ctypes.c_char))
 _RANGE_BYTES = struct.calcsize("PP")  # see internal/libshardctl/raw_fields.go
 
 
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc keeps twice as much free memory as the largest block that it has unmapped, which counts up to 32 MiB.
+    Otherwise it gives each batch's bytes back to the kernel, and faulting them in again takes longer than the copy.
+    """
+    bytes(31 << 20)  # which is never touched
+
+
 def _copy_fields(address: int, rows: int) -> list[bytes | None]:
+    _keep_freed_memory()
     ranges = struct.iter_unpack("PP", _MEMORY[address - 1 : address - 1 + _RANGE_BYTES * rows])
     return [_MEMORY[start - 1 : end - 1] if start else None for start, end in ranges]
 
