@@ -81,6 +81,9 @@ func TestKaldisFolderAndTheOtherFlags(t *testing.T) {
 	}
 	check.Equal(t, counts, []int64{2, 1})
 	check.Equal(t, mustPack(t, source, writer.Options{CutEvery: time.Second, DryRun: true}).Samples, 6)
+	spoken := fixture.Files{"a.wav": voice, "a.txt": []byte("ONE TWO")}.Write(t)
+	expectRefusal(t, spoken, writer.Options{CutEvery: time.Second, Check: true, TempDir: t.TempDir()}, "a.wav", "wrong for a transcript")
+	check.Equal(t, mustPack(t, spoken, writer.Options{CutEvery: time.Second, Fields: []string{"wav", "txt"}}).Fields["txt"], 3)
 	broken := fixture.Files{"a.wav": voice, "b.mp4": []byte("#EXTM3U\n")}.Write(t)
 	expectRefusal(t, broken, writer.Options{VideoSize: 64, TempDir: t.TempDir()}, "b.mp4", "Options.Check")
 	check.Equal(t, mustPack(t, broken, writer.Options{VideoSize: 64, Check: true}).Broken, []string{"b"})

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
+
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -38,7 +40,7 @@ type recording struct {
 	isCutEvenly bool
 }
 
-// outsideError is the table's fault, and not the file's.
+// outsideError is the fault of a table or a setting, and not the file's.
 type outsideError struct{ error }
 
 // track is one of a recording's fields, opened.
@@ -72,6 +74,11 @@ func (r *recording) convert(ctx context.Context) error {
 		return err
 	}
 	r.cutEvenly(longest)
+	isSound := !slices.ContainsFunc(tracks, func(t *track) bool { return t.video != nil })
+	if r.isCutEvenly && isSound && r.samples[0].Index("txt") >= 0 && r.Opts.Fields == nil {
+		return outsideError{r.named(tracks[0], setting.Errorf("{cut-every} would give each piece the whole txt, which is wrong for a transcript "+
+			"(cut with {segments}; or name the fields with {fields}, and txt among them only if it suits every piece)"))}
+	}
 	for _, t := range tracks {
 		if err := r.cut(ctx, t); err != nil {
 			return r.named(t, err)
