@@ -35,7 +35,8 @@ func (b *bench) billion() error {
 	}
 	var requests, manifestReads atomic.Int64
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if requests.Add(1); strings.HasSuffix(r.URL.Path, ".json") {
+		requests.Add(1)
+		if strings.HasSuffix(r.URL.Path, ".json") {
 			manifestReads.Add(1)
 		}
 		http.ServeFile(w, r, b.path("one"+path.Ext(r.URL.Path)))

@@ -130,7 +130,8 @@ func (j pythonJob) measure(b *bench) error {
 	if err != nil {
 		return err
 	}
-	if b.hold(j.title, c.of(fromPython), c.bestPeer(), goal{ratio: j.target, of: "the fastest peer"}); j.floor != "" {
+	b.hold(j.title, c.of(fromPython), c.bestPeer(), goal{ratio: j.target, of: "the fastest peer"})
+	if j.floor != "" {
 		b.hold(j.title, c.of(fromPython), c.of(j.floor), goal{ratio: cmp.Or(j.share, 0.9), of: j.floor})
 	}
 	if j.hasWorkers {

@@ -52,7 +52,8 @@ type bench struct {
 
 func main() {
 	log.SetFlags(0)
-	if flag.Parse(); *quick {
+	flag.Parse()
+	if *quick {
 		*runs = 1
 	}
 	if err := run(); err != nil {
@@ -116,7 +117,8 @@ func (b *bench) runOne(name string) error {
 	began := time.Now()
 	b.result = result{Machine: machine(), Partial: *quick || *peerList != ""}
 	err := errors.Join(measurements[name](b), b.clear())
-	if log.Printf("  (%s took %.0f s)", name, time.Since(began).Seconds()); err != nil {
+	log.Printf("  (%s took %.0f s)", name, time.Since(began).Seconds())
+	if err != nil {
 		err = fmt.Errorf("%s: %w", name, err)
 		log.Print(err)
 		return err

@@ -76,7 +76,8 @@ func (b *bench) inPageCache(files looseFiles, program string, args ...string) (b
 		if err != nil || float64(got.diskBytes) <= tolerated*blockBytes*float64(files.count) {
 			return got, err
 		}
-		if log.Printf("  (%s read %d MB from the disk)", filepath.Base(program), got.diskBytes/1e6); try == 0 || got.diskBytes < best.diskBytes {
+		log.Printf("  (%s read %d MB from the disk)", filepath.Base(program), got.diskBytes/1e6)
+		if try == 0 || got.diskBytes < best.diskBytes {
 			best = got
 		}
 	}

@@ -137,14 +137,16 @@ func (b *bench) try(peer peer, p prepared, t task, workers int) (result trial, e
 	for _, file := range p.files {
 		shards = append(shards, filepath.Base(file))
 	}
-	if request["shards"] = shards; t.endpoint != "" {
+	request["shards"] = shards
+	if t.endpoint != "" {
 		request["bucket_path"] = p.bucketPath()
 	}
 	peak := watchMemory(h.cmd.Process.Pid, true)
 	if err = json.NewEncoder(h.requests).Encode(request); err == nil {
 		result, err = h.await()
 	}
-	switch result.heldMiB = max(result.heldMiB, peak()); {
+	result.heldMiB = max(result.heldMiB, peak())
+	switch {
 	case err != nil:
 	case result.Error != "":
 		log.Print(h.lastWords())

@@ -31,7 +31,8 @@ func init() {
 // workersFor are the counts to try, none of which leaves a worker without a shard.
 func workersFor(d dataset, counts ...int) (workers []int) {
 	for _, count := range counts {
-		if count = min(count, d.shards); len(workers) == 0 || count != workers[len(workers)-1] {
+		count = min(count, d.shards)
+		if len(workers) == 0 || count != workers[len(workers)-1] {
 			workers = append(workers, count)
 		}
 	}

@@ -115,7 +115,8 @@ func (b *bench) ceiling(all job, isWarm bool) (rate float64, why string, err err
 	var profiles []string
 	var samples, worst float64
 	for round := range *runs {
-		if all.Cache = b.path("cache"); !isWarm {
+		all.Cache = b.path("cache")
+		if !isWarm {
 			if _, err := b.emptyCache(); err != nil {
 				return 0, "", err
 			}

@@ -78,7 +78,8 @@ func (b *bench) clear() error {
 	}
 	ctx := context.Background()
 	for object := range client.ListObjects(ctx, s3server.Bucket, minio.ListObjectsOptions{Recursive: true}) {
-		if err = errors.Join(err, object.Err); object.Err == nil && !strings.HasPrefix(object.Key, keptPrefix) {
+		err = errors.Join(err, object.Err)
+		if object.Err == nil && !strings.HasPrefix(object.Key, keptPrefix) {
 			err = errors.Join(err, client.RemoveObject(ctx, s3server.Bucket, object.Key, minio.RemoveObjectOptions{}))
 		}
 	}

@@ -57,7 +57,8 @@ func (b *bench) sweep(what string, args []string, choices [][]string) error {
 			if err != nil {
 				return err
 			}
-			if log.Printf("  (%s, %s: %s/s)", what, setting, number(got.value)); got.value > bestRate {
+			log.Printf("  (%s, %s: %s/s)", what, setting, number(got.value))
+			if got.value > bestRate {
 				best, bestRate = setting, got.value
 			}
 		}

@@ -63,7 +63,8 @@ func (b *cudaBuffer) allocate(d *cudaDevice, size, resultSize int) error {
 		if b.target, err = allocateOnDevice(size); err != nil {
 			return err
 		}
-		if b.result = b.target; resultSize > 0 {
+		b.result = b.target
+		if resultSize > 0 {
 			if b.result, err = allocateOnDevice(resultSize); err != nil {
 				return err
 			}
@@ -120,7 +121,8 @@ func (b *cudaBuffer) Upload(n int) error {
 
 func (b *cudaBuffer) copy(n int, withHost bool) error {
 	stream := b.device.copies
-	if b.sent, b.copiedBytes = n, b.header; withHost {
+	b.sent, b.copiedBytes = n, b.header
+	if withHost {
 		b.copiedBytes += n
 	}
 	return inTurn(

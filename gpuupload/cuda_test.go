@@ -63,7 +63,8 @@ func (c cycle) run(t *testing.T) (err error) {
 	}
 	for _, model := range models {
 		seen, refused := model.Outcome()
-		if err = errors.Join(err, refused); !slices.EqualFunc(seen, want, bytes.Equal) {
+		err = errors.Join(err, refused)
+		if !slices.EqualFunc(seen, want, bytes.Equal) {
 			err = errors.Join(err, errors.New("a model saw wrong bytes"))
 		}
 	}

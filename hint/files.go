@@ -63,7 +63,8 @@ func (s *servedFiles) listFiles(ctx context.Context) (folders []string, err erro
 		folders = append(folders, folder)
 		for _, shard := range shardsIn[place] {
 			described := file{shard: shard, size: shard.Size, version: shard.ID()}
-			if s.files[folder+shard.Name] = described; namesakes[shard.Name] == 1 {
+			s.files[folder+shard.Name] = described
+			if namesakes[shard.Name] == 1 {
 				s.files[shard.Name] = described
 			}
 			if s.dataset.Indexed {

@@ -44,7 +44,8 @@ func (s *server) get(w http.ResponseWriter, r *http.Request) error {
 		f.size, f.storedVersion, f.version = object.Size, object.Version, fmt.Sprintf("%x", sha256.Sum256([]byte(object.Version)))
 	}
 	out := &reply{ResponseWriter: w, metrics: s.metrics}
-	if out.negotiate(r, f); out.status >= http.StatusMultipleChoices {
+	out.negotiate(r, f)
+	if out.status >= http.StatusMultipleChoices {
 		return nil
 	}
 	if r.Method == http.MethodHead || out.offset == out.end {
@@ -81,7 +82,8 @@ type reply struct {
 // negotiate has net/http decide the status, the headers and the range, by showing it a HEAD request.
 func (out *reply) negotiate(r *http.Request, f file) {
 	head := r.Clone(r.Context())
-	if head.Method = http.MethodHead; strings.Contains(r.Header.Get("Range"), ",") {
+	head.Method = http.MethodHead
+	if strings.Contains(r.Header.Get("Range"), ",") {
 		head.Header.Del("Range") // several ranges may be answered with everything
 	}
 	out.Header().Set("Content-Type", "application/octet-stream")
@@ -95,7 +97,8 @@ func (out *reply) negotiate(r *http.Request, f file) {
 
 // WriteHeader holds a success back.
 func (out *reply) WriteHeader(status int) {
-	if out.status = status; status >= http.StatusMultipleChoices {
+	out.status = status
+	if status >= http.StatusMultipleChoices {
 		out.ResponseWriter.WriteHeader(status)
 	}
 }
@@ -106,7 +109,8 @@ func (out *reply) send(data []byte, start int64) error {
 		return fmt.Errorf("the index does not cover byte %d of the shard", out.offset)
 	}
 	data = data[min(out.offset-start, int64(len(data))):min(out.end-start, int64(len(data)))]
-	if out.offset += int64(len(data)); out.offset < out.end && len(data) <= tailBytes {
+	out.offset += int64(len(data))
+	if out.offset < out.end && len(data) <= tailBytes {
 		out.tail = append(out.tail, data...)
 		return nil
 	}
@@ -120,7 +124,8 @@ func (out *reply) send(data []byte, start int64) error {
 	}
 	for _, due := range [][]byte{out.tail, data[:cut]} {
 		n, err := out.Write(due)
-		if out.metrics.served.Add(float64(n)); err != nil {
+		out.metrics.served.Add(float64(n))
+		if err != nil {
 			return err
 		}
 	}

@@ -45,7 +45,8 @@ func (l *rangeList) next(order.Position) (requests []storeRequest, more bool) {
 	l.turn %= min(l.width, len(l.ranges))
 	current := &l.ranges[l.turn]
 	requests = []storeRequest{{shard: current.shard, chunks: current.cut()}}
-	if l.turn++; current.from == current.to {
+	l.turn++
+	if current.from == current.to {
 		*current, l.ranges = l.ranges[0], l.ranges[1:]
 		l.turn--
 	}

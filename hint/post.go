@@ -152,7 +152,8 @@ func (s *server) prepareKeys(ctx context.Context, key string) error {
 		k.attempt = current
 		k.building.Go(func() {
 			defer close(current.done)
-			if current.err = routine.Recover(func() error { return k.build(s.ctx, s.fetcher, s.dataset.Dataset) }); current.err != nil {
+			current.err = routine.Recover(func() error { return k.build(s.ctx, s.fetcher, s.dataset.Dataset) })
+			if current.err != nil {
 				k.mu.Lock()
 				defer k.mu.Unlock()
 				k.attempt = nil
@@ -178,12 +179,14 @@ func (s *server) schedulePlan(t *task, plan *Plan) (isKnown bool, err error) {
 	}
 	t.reached = order.Position{Epoch: plan.Epoch, Offset: plan.Offset}
 	settings := *plan
-	if settings.Offset = 0; s.dataset.Indexed { // otherwise each epoch is a list of its own
+	settings.Offset = 0
+	if s.dataset.Indexed { // otherwise each epoch is a list of its own
 		settings.Epoch = 0
 	}
 	encoded, _ := json.Marshal(settings) // it came from JSON
 	digest := sha256.Sum256(encoded)
-	if t.plan = string(digest[:]); s.prefetcher.advance(t) {
+	t.plan = string(digest[:])
+	if s.prefetcher.advance(t) {
 		return true, nil
 	}
 	shards, err := s.shardsOf(plan)

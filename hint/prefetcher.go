@@ -123,7 +123,8 @@ func (p *prefetcher) load(shard *dataset.Shard, chunks []int, isHinted bool) {
 		p.residents[chunkID{shard, part.Chunk}] = &resident{part: part}
 	}
 	p.residentBytes += bytes
-	if p.trim(); isHinted {
+	p.trim()
+	if isHinted {
 		p.limiter.running++
 	}
 	p.workers.Go(func() {
@@ -152,7 +153,8 @@ func (p *prefetcher) finishLoad(part *fetch.Part, isHinted bool) {
 	stays := err == nil && !p.fetcher.HasStoredChunk(chunk.shard, chunk.n)
 	p.mu.Lock()
 	defer p.unlockAndWake()
-	if p.residents[chunk].isLoaded = true; stays {
+	p.residents[chunk].isLoaded = true
+	if stays {
 		p.updateSpare(chunk)
 		return
 	}
@@ -170,7 +172,8 @@ func (p *prefetcher) updateSpare(chunk chunkID) {
 	if r == nil {
 		return
 	}
-	if p.unspare(chunk); r.isLoaded && p.wanted[chunk] == 0 {
+	p.unspare(chunk)
+	if r.isLoaded && p.wanted[chunk] == 0 {
 		r.spare, p.spareBytes = p.spares.PushBack(chunk), p.spareBytes+meanChunkBytes(chunk.shard)
 	}
 }
@@ -244,7 +247,8 @@ func (p *prefetcher) take(shard *dataset.Shard, chunks []int) []chunkForRead {
 
 func (p *prefetcher) noteRead(chunk chunkID) {
 	p.readAt[chunk.shard][chunk.n] = p.tick()
-	if p.updateSpare(chunk); p.wanted[chunk] == 0 {
+	p.updateSpare(chunk)
+	if p.wanted[chunk] == 0 {
 		return
 	}
 	for _, t := range p.tasks {

@@ -124,7 +124,8 @@ func (p *prefetcher) forget(t *task, chunk chunkID) bool {
 	}
 	delete(t.unread, chunk)
 	t.unreadBytes -= meanChunkBytes(chunk.shard)
-	if p.wanted[chunk]--; p.wanted[chunk] == 0 {
+	p.wanted[chunk]--
+	if p.wanted[chunk] == 0 {
 		delete(p.wanted, chunk)
 		p.updateSpare(chunk)
 	}
@@ -197,7 +198,8 @@ func (p *prefetcher) takeTurn() bool {
 		return true
 	}
 	next := t.pending[0]
-	if t.pending = t.pending[1:]; next.at.IsBefore(t.reached) {
+	t.pending = t.pending[1:]
+	if next.at.IsBefore(t.reached) {
 		return true
 	}
 	var isCached []bool
@@ -209,7 +211,8 @@ func (p *prefetcher) takeTurn() bool {
 		if p.tasks[t.client] != t || isOvertaken || (isCached[i] && t.plan == "") {
 			continue
 		}
-		if p.remember(t, chunk, next.at); !isCached[i] && p.residents[chunk] == nil {
+		p.remember(t, chunk, next.at)
+		if !isCached[i] && p.residents[chunk] == nil {
 			missing = append(missing, n)
 		}
 	}

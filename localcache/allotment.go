@@ -56,7 +56,8 @@ func (c *Cache) setAllotment(next *allotment) (unused int64) {
 	c.allotting.Lock()
 	defer c.allotting.Unlock()
 	old := c.allotment
-	if c.allotment = next; old == nil {
+	c.allotment = next
+	if old == nil {
 		return 0
 	}
 	defer old.release()
@@ -89,11 +90,13 @@ func (c *Cache) takeRoom(group string, bytes, spare int64) (a *allotment, err er
 	if err := c.makeFolder(group); err != nil {
 		return nil, err
 	}
-	if a = c.takeAllotted(bytes); a != nil {
+	a = c.takeAllotted(bytes)
+	if a != nil {
 		return a, nil
 	}
 	err = c.withPreparedCounter(func(counter *sizeCounter) (err error) {
-		if a = c.takeAllotted(bytes); a == nil { // unless another goroutine has just renewed it
+		a = c.takeAllotted(bytes)
+		if a == nil { // unless another goroutine has just renewed it
 			a, err = c.allot(counter, bytes, spare)
 		}
 		return err

@@ -72,7 +72,8 @@ func (c *Cache) withPreparedCounter(update func(*sizeCounter) error) error {
 func (c *Cache) updateCounter(update func(*sizeCounter) error) (err error) {
 	counter := &sizeCounter{cache: c, opened: map[string]bool{}}
 	defer counter.unlock()
-	if counter.lock(); !counter.isValid {
+	counter.lock()
+	if !counter.isValid {
 		counter.recount()
 	}
 	if counter.err == nil {
@@ -85,7 +86,8 @@ func (c *Cache) updateCounter(update func(*sizeCounter) error) (err error) {
 }
 
 func (counter *sizeCounter) lock() {
-	if counter.file, counter.err = counter.cache.openLocked(counter.cache.path(counterFile)); counter.err != nil {
+	counter.file, counter.err = counter.cache.openLocked(counter.cache.path(counterFile))
+	if counter.err != nil {
 		return
 	}
 	var data [24]byte
@@ -114,7 +116,8 @@ func (counter *sizeCounter) unlocked(work func()) {
 	}
 	counter.unlock()
 	work()
-	if counter.err = counter.cache.ctx.Err(); counter.err == nil {
+	counter.err = counter.cache.ctx.Err()
+	if counter.err == nil {
 		counter.lock()
 	}
 }
@@ -184,7 +187,8 @@ func (counter *sizeCounter) lastWritten() time.Time {
 
 func (c *Cache) sizeUnder(dir string) (total int64) {
 	for _, info := range list(dir) {
-		if total += countOf(info); info.IsDir() && c.ctx.Err() == nil {
+		total += countOf(info)
+		if info.IsDir() && c.ctx.Err() == nil {
 			total += c.sizeUnder(filepath.Join(dir, info.Name()))
 		}
 	}

@@ -190,7 +190,8 @@ func (c *Cache) removeEntries(counter *sizeCounter, group string, chosen func(fs
 // letOthersIn runs work without the counter, in the middle of an eviction, which must then spare what they have opened.
 func (c *Cache) letOthersIn(counter *sizeCounter, work func()) {
 	before := list(c.path(leasesDir))
-	if counter.unlocked(work); counter.err == nil && !counter.isValid {
+	counter.unlocked(work)
+	if counter.err == nil && !counter.isValid {
 		counter.recount() // the cache was deleted meanwhile
 	}
 	for _, lease := range list(c.path(leasesDir)) {

@@ -146,7 +146,8 @@ func TestOthersWriteDuringARecountAndAnEviction(t *testing.T) {
 	written := 0
 	freed, err := pruner.WithContext(lookout{t.Context(), func() {
 		epoch(t, other, shared, written, written+1)
-		if written++; len(list(pruner.path(groupsDir, idle.Groups[0]))) == 0 && len(other.inUse) == 1 {
+		written++
+		if len(list(pruner.path(groupsDir, idle.Groups[0]))) == 0 && len(other.inUse) == 1 {
 			check.NoError(t, other.Use(reopened))
 		}
 	}}).Prune(0)

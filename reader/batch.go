@@ -103,7 +103,8 @@ func (t Tensor) HandOver(stream uintptr) error { return t.buffer.HandOver(stream
 
 func newBatch(made *pipeline.Batch) *Batch {
 	b := &Batch{Epoch: int(made.Start.Epoch), Step: int(made.Start.Step), Samples: publicSamples(made.Samples), made: made}
-	if b.holders.Store(1); len(made.Tensors) > 0 {
+	b.holders.Store(1)
+	if len(made.Tensors) > 0 {
 		b.Tensors = make(map[string]Tensor, len(made.Tensors))
 	}
 	for _, t := range made.Tensors {

@@ -58,7 +58,8 @@ func TestCUDADecodingGivesASlowModelTheHostsBatches(t *testing.T) {
 			want = slices.DeleteFunc(want, func(tensor []byte) bool { return len(tensor) == 0 })
 			model, n := cudamodel.NewOnStream(t), 0
 			stats := eachTensor(t, open(t, source, onGPU(opts)), func(batch *Batch, tensor Tensor) {
-				if check.NoError(t, batch.HandOver(model.Stream())); !slices.Contains(tensor.Shape, 0) {
+				check.NoError(t, batch.HandOver(model.Stream()))
+				if !slices.Contains(tensor.Shape, 0) {
 					model.Read(tensor.Pointer, len(want[n]))
 					n++
 				}

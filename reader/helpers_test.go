@@ -71,7 +71,8 @@ func tryRead(t check.T, r *Reader, files fixture.Files, limit int) (steps []step
 			}
 			s.keys, s.sums = append(s.keys, sample.Key), append(s.sums, sum)
 		}
-		if steps = append(steps, s); len(steps) == limit {
+		steps = append(steps, s)
+		if len(steps) == limit {
 			break
 		}
 	}

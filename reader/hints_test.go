@@ -147,7 +147,8 @@ func TestReadingDoesNotDependOnHints(t *testing.T) {
 			if r.URL.Path != "/healthz" {
 				return false
 			}
-			if tries.Add(1); hangs {
+			tries.Add(1)
+			if hangs {
 				<-r.Context().Done()
 			}
 			http.NotFound(w, r)

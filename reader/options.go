@@ -264,7 +264,8 @@ func (o *Options) complete() (err error) {
 	for _, field := range o.Fields {
 		fields = append(fields, strings.ToLower(field))
 	}
-	if o.Fields, o.Mask = fields, strings.ToLower(o.Mask); fields != nil && o.Mask != "" && !slices.Contains(fields, o.Mask) {
+	o.Fields, o.Mask = fields, strings.ToLower(o.Mask)
+	if fields != nil && o.Mask != "" && !slices.Contains(fields, o.Mask) {
 		o.Fields = append(o.Fields, o.Mask)
 	}
 	pack := map[string]int{}

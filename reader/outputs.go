@@ -263,7 +263,8 @@ func (out *outputs) findCached() error {
 	for _, each := range append(slices.Clip(out.media), out.stages) {
 		if cacher, ok := each.(output.Cacher); ok {
 			can, err := cacher.CanCache()
-			if refusal = errors.Join(refusal, err); can {
+			refusal = errors.Join(refusal, err)
+			if can {
 				out.cached = append(out.cached, cacher)
 			}
 		}

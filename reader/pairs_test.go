@@ -188,7 +188,8 @@ func readPass(t *testing.T, r *Reader, limit int) (steps []pairStep) {
 			for _, name := range slices.Sorted(maps.Keys(batch.Tensors)) {
 				step.sum = crc32.Update(step.sum, crc32.IEEETable, batch.Tensors[name].Data)
 			}
-			if steps = append(steps, step); r.at.Data.Epoch != pass || len(steps) == limit {
+			steps = append(steps, step)
+			if r.at.Data.Epoch != pass || len(steps) == limit {
 				break
 			}
 		}
@@ -208,7 +209,8 @@ func checkPair(t *testing.T, source string, opts Options, has func(int) bool) {
 		state, err := r.State()
 		check.NoError(t, err)
 		limit := -1
-		if isEndless = opts.Weights != nil && r.source.EpochSteps > 0 && r.batchSamples > 0; isEndless { // a planned mix has no passes
+		isEndless = opts.Weights != nil && r.source.EpochSteps > 0 && r.batchSamples > 0
+		if isEndless { // a planned mix has no passes
 			limit = 2
 		}
 		rest := readPass(t, r, limit)

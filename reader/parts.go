@@ -53,7 +53,8 @@ func (p *parts) open(ctx context.Context, source string) error {
 	sources := []string{source}
 	err := o.complete()
 	if len(o.Weights) > 0 {
-		if sources = dataset.Split(source); len(sources) != len(o.Weights) {
+		sources = dataset.Split(source)
+		if len(sources) != len(o.Weights) {
 			err = fmt.Errorf("there are %d weights for %d datasets (join the datasets with ::)", len(o.Weights), len(sources))
 		}
 	}
@@ -192,7 +193,8 @@ func (p *parts) planDecodedCache(batch *pipeline.Batch) {
 		left := stored*33/32 - meter.Bytes // with the indexes
 		unfetched = left * 9 / 8 /* in whole disk blocks */ * int64(min(p.pipeline.Host.Ranks, p.opts.WorldSize))
 	}
-	if p.decoded.Unfetched.Store(unfetched); !p.hasAnnouncedSize && batch.Cache.Bytes > 0 {
+	p.decoded.Unfetched.Store(unfetched)
+	if !p.hasAnnouncedSize && batch.Cache.Bytes > 0 {
 		p.hasAnnouncedSize = true
 		p.decoded.Announce(float64(batch.Cache.Bytes)/float64(len(batch.Faults)), samples, p.supply.Len() >= 0)
 	}

@@ -90,7 +90,8 @@ func (o *Options) planPacking(plan *planned.Plan) error {
 
 func (o *Options) planBalance(plan *planned.Plan) (err error) {
 	column, power, hasPower := strings.Cut(o.Balance, ":power=")
-	if plan.Balance, plan.Power = column, 1; hasPower {
+	plan.Balance, plan.Power = column, 1
+	if hasPower {
 		plan.Power, err = strconv.ParseFloat(power, 64)
 	}
 	switch {

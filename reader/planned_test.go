@@ -60,7 +60,8 @@ func readInLegs(t *testing.T, source string, opts Options, worlds []int, visit f
 				for _, sample := range batch.Valid() {
 					keys = append(keys, sample.Key)
 				}
-				if visit(batch); leg < len(worlds)-1 && steps == 1 {
+				visit(batch)
+				if leg < len(worlds)-1 && steps == 1 {
 					break
 				}
 				steps++
@@ -232,7 +233,8 @@ func TestDamagedStatesOfPlansAreRefused(t *testing.T) {
 func TestABudgetTakesNoUnknownLengthForZero(t *testing.T) {
 	files := fixture.Files{}
 	for n, key := range keysUpTo(40) {
-		if files[key+".json"] = fmt.Appendf(nil, `{"n":%d}`, 1+n%7); n%4 == 0 {
+		files[key+".json"] = fmt.Appendf(nil, `{"n":%d}`, 1+n%7)
+		if n%4 == 0 {
 			files[key+".json"] = []byte("{}")
 		}
 	}

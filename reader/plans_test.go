@@ -138,7 +138,8 @@ func TestAMixKeepsItsSharesOfTokensThroughChanges(t *testing.T) {
 				for _, sample := range batch.Samples {
 					counts[sample.Key]++
 				}
-				if steps = append(steps, slices.Clone(batch.Tensors["npy"].Data)); len(steps) == 180 {
+				steps = append(steps, slices.Clone(batch.Tensors["npy"].Data))
+				if len(steps) == 180 {
 					break
 				}
 			}
@@ -229,7 +230,8 @@ func TestALaterEpochOfAPlanFetchesNothing(t *testing.T) {
 		readEpoch(t, r, nil)
 		check.NoError(t, r.Close())
 		check.True(t, proxy.ShardBytes.Load() < 1500/4*46<<10, "a rank fetched %d bytes", proxy.ShardBytes.Load())
-		if proxy.ShardBytes.Store(0); cache != CacheOff {
+		proxy.ShardBytes.Store(0)
+		if cache != CacheOff {
 			readEpochs(t, open(t, source, Options{BatchBy: "npy.shape", BatchSize: 16, WorldSize: 4, Rank: 1, CacheDir: cache}), 3)
 			check.Equal(t, proxy.ShardBytes.Load(), 0)
 		}

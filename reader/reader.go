@@ -139,7 +139,8 @@ func (r *Reader) SetEpoch(epoch int) {
 }
 
 func (r *Reader) moveTo(at supply.Position) {
-	if r.at, r.stats = at, (Stats{}); !errors.Is(r.err, errClosed) {
+	r.at, r.stats = at, (Stats{})
+	if !errors.Is(r.err, errClosed) {
 		r.err = nil
 	}
 }
@@ -194,7 +195,8 @@ func (r *Reader) Epoch(ctx context.Context) iter.Seq2[*Batch, error] {
 			batch, err := r.next(ctx)
 			waited := time.Since(asked)
 			r.stats.Waited += waited
-			if r.stats.Elapsed = before + time.Since(entered); r.stats.Batches == 1 {
+			r.stats.Elapsed = before + time.Since(entered)
+			if r.stats.Batches == 1 {
 				r.stats.FirstBatch = r.stats.Elapsed
 			}
 			if err != nil {
@@ -249,11 +251,13 @@ func (r *Reader) next(ctx context.Context) (*Batch, error) {
 	if err == nil && r.stats.Samples == 0 && stats.Samples > 0 { // only a sample shows which tensors there are
 		err = r.opts.padValues().CheckUsed(made.Padded())
 	}
-	if r.stats.Skipped = stats.Skipped; err != nil {
+	r.stats.Skipped = stats.Skipped
+	if err != nil {
 		batch.Release()
 		return nil, r.fail(ctx, err)
 	}
-	if r.stats, r.at = stats, made.End; made.CompletesPass {
+	r.stats, r.at = stats, made.End
+	if made.CompletesPass {
 		r.source.Fetcher.Settle()
 	}
 	return batch, nil

@@ -75,7 +75,8 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 		}
 		p.nameJSON()
 		p.indexed, err = indexed.New(ctx, &p.source, subset)
-		if p.supply = p.indexed; err == nil && outputs.plan != nil {
+		p.supply = p.indexed
+		if err == nil && outputs.plan != nil {
 			p.supply, err = planned.New(ctx, p.indexed, *outputs.plan)
 		}
 		if s, isPlanned := p.supply.(*planned.Supply); isPlanned && err == nil {

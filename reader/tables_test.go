@@ -50,7 +50,8 @@ func (s tableShape) build(t *testing.T) fixture.Files {
 		check.NoError(t, parquet.Write(&content, rows, parquet.MaxRowsPerRowGroup(int64(s.groupRows)), parquet.DataPageStatistics(false), parquet.SkipPageBounds("blob"),
 			parquet.KeyValueMetadata("huggingface", `{"info":{"features":{"label":{"_type":"ClassLabel","names":["ant","bee","cat"]}}}}`)))
 		name := fmt.Sprintf("train-%d.parquet", file)
-		if files[name] = content.Bytes(); !s.hasPageIndex {
+		files[name] = content.Bytes()
+		if !s.hasPageIndex {
 			files[name] = withoutPageIndex(t, content.Bytes())
 		}
 	}

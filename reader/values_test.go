@@ -59,7 +59,8 @@ func TestAFieldThatCannotBeBatchedIsOneBadSample(t *testing.T) {
 		for i, key := range keysUpTo(6) {
 			files[key+".npy"] = npyOf("|u1", fmt.Sprint(i, ", 3"), 3*i)
 		}
-		if files["00000.npy"] = odd; odd == nil {
+		files["00000.npy"] = odd
+		if odd == nil {
 			delete(files, "00000.npy")
 		}
 		source, _ := files.Pack(t, "", writer.Options{NoShuffle: true})

@@ -108,7 +108,8 @@ func TestWhatCannotFitInMemoryIsABadSample(t *testing.T) {
 			check.ErrorContains(t, epochError(t, open(t, source, opts)), `sample "b"`, c.cause)
 			opts.SkipBad = true
 			check.Equal(t, len(firstBatch(t, source, opts).Samples), 1)
-			if opts.Memory = 4 << 30; name != "a table" {
+			opts.Memory = 4 << 30
+			if name != "a table" {
 				check.Equal(t, len(firstBatch(t, source, opts).Samples), 2)
 			}
 		})

@@ -104,7 +104,8 @@ func TestRepeats(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		source, opts := a, Options{Repeats: rapid.IntRange(2, 4).Draw(t, "repeats"), Lanes: rapid.IntRange(1, 9).Draw(t, "lanes"), BatchSize: rapid.IntRange(9, 40).Draw(t, "batch")}
 		opts.Stages = []Stage{Map("cls", "draw", func(_ int64, rng *rand.Rand) (uint64, error) { return rng.Uint64(), nil })}
-		if opts.NoShuffle = rapid.Bool().Draw(t, "stored"); !opts.NoShuffle && rapid.Bool().Draw(t, "mixed") {
+		opts.NoShuffle = rapid.Bool().Draw(t, "stored")
+		if !opts.NoShuffle && rapid.Bool().Draw(t, "mixed") {
 			source, opts.Weights = a+"::"+b, []float64{2, 1}
 		}
 		draws := func(r *Reader, into map[any]bool, limit int) {

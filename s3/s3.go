@@ -35,7 +35,8 @@ func Open(ctx context.Context, url string, opts Options) (store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if prefix = strings.TrimRight(prefix, "/"); prefix != "" {
+	prefix = strings.TrimRight(prefix, "/")
+	if prefix != "" {
 		prefix += "/"
 	}
 	b := &bucket{name: name, prefix: prefix, settings: settings}

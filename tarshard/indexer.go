@@ -182,7 +182,8 @@ func (x *indexer) addChunk(count int, tarEnd, storedEnd int64) {
 		x.restarts.forgetBefore(tarStart)
 		point := x.restarts.points[0]
 		table.Restart = catalog.Restart{Bit: point.BitOffset, Drop: tarStart - point.UncompressedOffset, Window: point.Window}
-		if chunk.Offset = point.CompressedOffset; point.UncompressedOffset == 0 {
+		chunk.Offset = point.CompressedOffset
+		if point.UncompressedOffset == 0 {
 			chunk.Offset, table.Restart.Lead = 0, point.CompressedOffset // so that a checksum covers the file's header too
 		}
 	}

@@ -31,7 +31,8 @@ func (f *gzipRestarts) Read(p []byte) (n int, err error) {
 		}
 		n, f.err = f.inflater.Read(p)
 		f.crc, f.size = crc32.Update(f.crc, crc32.IEEETable, p[:n]), f.size+uint32(n)
-		if f.inflated += int64(n); errors.Is(f.err, io.EOF) {
+		f.inflated += int64(n)
+		if errors.Is(f.err, io.EOF) {
 			f.err = f.endMember()
 		}
 	}

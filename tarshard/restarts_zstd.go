@@ -33,8 +33,10 @@ func (z *zstdRestarts) Read(p []byte) (n int, err error) {
 			continue
 		}
 		n, z.err = z.decoder.Read(p)
-		if z.inflated += int64(n); z.err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
-			if z.isInFrame, z.err = false, nil; z.inflated > z.points[len(z.points)-1].UncompressedOffset {
+		z.inflated += int64(n)
+		if z.err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
+			z.isInFrame, z.err = false, nil
+			if z.inflated > z.points[len(z.points)-1].UncompressedOffset {
 				z.frames++
 			}
 		}
@@ -79,7 +81,8 @@ func (f *frameReader) Read(p []byte) (n int, err error) {
 	if err == nil {
 		n, err = f.source.Read(p[:min(int64(len(p)), f.left)])
 	}
-	if f.left -= int64(n); err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
+	f.left -= int64(n)
+	if err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -93,10 +96,12 @@ func (f *frameReader) beginBlock() error {
 		return err
 	}
 	header := int64(b[0]) | int64(b[1])<<8 | int64(b[2])<<16
-	if f.left = headerBytes + header>>3; header>>1&3 == runLength {
+	f.left = headerBytes + header>>3
+	if header>>1&3 == runLength {
 		f.left = headerBytes + 1
 	}
-	if f.isLast = header&1 == 1; f.isLast {
+	f.isLast = header&1 == 1
+	if f.isLast {
 		f.left += f.checksumBytes
 	}
 	return nil

@@ -105,10 +105,12 @@ func (w *Writer) Close() error {
 	if w.err != nil {
 		return w.err
 	}
-	if _, w.err = w.chunks.Write(zeros[:]); w.err != nil {
+	_, w.err = w.chunks.Write(zeros[:])
+	if w.err != nil {
 		return w.err
 	}
-	if w.err = w.chunks.endChunk(w.table, true); w.err != nil {
+	w.err = w.chunks.endChunk(w.table, true)
+	if w.err != nil {
 		return w.err
 	}
 	w.index = w.chunks.index.Encode(w.chunks.compression, w.chunks.stored.Offset, max(1, w.chunkSamples))

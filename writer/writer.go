@@ -205,7 +205,8 @@ func (w *Writer) publish(classes []string) (Result, error) {
 	if err = w.finishing.Wait(); err == nil {
 		err = w.publication.Publish(w.ctx, w.publication.toPublish(), classes)
 	}
-	if w.err = err; err != nil {
+	w.err = err
+	if err != nil {
 		return Result{}, err
 	}
 	return w.publication.totals(w.fields), nil
@@ -213,7 +214,8 @@ func (w *Writer) publish(classes []string) (Result, error) {
 
 // Abort stops without a manifest, and leaves a dataset that was there as it was. It does nothing after Close.
 func (w *Writer) Abort() {
-	if w.cancel(); w.out != nil {
+	w.cancel()
+	if w.out != nil {
 		w.out.Abort()
 		w.out = nil
 	}

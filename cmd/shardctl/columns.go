@@ -54,7 +54,8 @@ func columnsCommand() *cli.Command {
 		if err != nil {
 			return err
 		}
-		switch table.Logger = slog.Default(); {
+		table.Logger = slog.Default()
+		switch {
 		case table.Validate() != nil:
 			return usageError{table.Validate()}
 		case table.Labels == "" && (table.NamesColumns() || table.Encoding != ""):
@@ -86,7 +87,8 @@ func columnsCommand() *cli.Command {
 			var result columnsResult
 			bar := &progress{label: "measuring", inBytes: true}
 			result.Measured, err = tabulate.Measure(c.Context, fetcher, own, c.Bool("again"), slog.Default(), bar.update)
-			if bar.clear(); err == nil && table.Labels != "" {
+			bar.clear()
+			if err == nil && table.Labels != "" {
 				result.Added = new(tabulate.Added)
 				*result.Added, err = tabulate.Add(c.Context, fetcher, d, &table)
 			}

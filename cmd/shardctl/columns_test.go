@@ -40,7 +40,8 @@ func TestAReaderNeverMixesOldAndNewColumns(t *testing.T) {
 			mu.Lock()
 			defer mu.Unlock()
 			if strings.Contains(r.URL.Path, "/added/") && r.Header.Get("Range") == "" {
-				if gets++; gets == 2 { // a whole run of the writer falls between the reader's two files
+				gets++
+				if gets == 2 { // a whole run of the writer falls between the reader's two files
 					shardctl(t, "columns", dir, "--from", tables+"/new.csv")
 				}
 			}

@@ -117,7 +117,8 @@ func printSummary(s inspect.Summary) {
 	}
 	printf("index    %s\n", map[bool]string{true: "yes", false: "no (shardctl index adds checksums, an exact order and resuming)"}[s.Indexed])
 	for _, field := range slices.Sorted(maps.Keys(s.Fields)) {
-		if printf("field    %s", plain(field)); s.Fields[field] > 0 {
+		printf("field    %s", plain(field))
+		if s.Fields[field] > 0 {
 			printf(", in %s", countText(s.Fields[field], "sample"))
 		}
 		if sizes, measured := s.FieldSizes[field]; measured {
@@ -125,7 +126,8 @@ func printSummary(s inspect.Summary) {
 		}
 		printf("\n")
 	}
-	if printColumns(s.Columns); s.ColumnsNote != "" {
+	printColumns(s.Columns)
+	if s.ColumnsNote != "" {
 		printf("columns  %s\n", s.ColumnsNote)
 	}
 	if shown := s.Classes[:min(len(s.Classes), 8)]; len(shown) > 0 {

@@ -185,7 +185,8 @@ func TestAStoppedPackResumesToTheSameBytes(t *testing.T) {
 			_, err := client.StatObject(t.Context(), s3server.Bucket, signal.String()+"/shard-000000.tar", minio.StatObjectOptions{})
 			return err == nil && uploadsLeft() > 0
 		})
-		if check.NoError(t, victim.Process.Signal(signal)); signal == os.Interrupt {
+		check.NoError(t, victim.Process.Signal(signal))
+		if signal == os.Interrupt {
 			victim.expectFailure(t, "interrupted")
 			check.Equal(t, uploadsLeft(), 0)
 		}

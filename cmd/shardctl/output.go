@@ -61,7 +61,8 @@ var isTerminal = term.IsTerminal(int(os.Stderr.Fd()))
 
 // printLine writes to standard error, over a progress bar if there is one.
 func printLine(line string) {
-	if line = plain(line); isTerminal {
+	line = plain(line)
+	if isTerminal {
 		line = "\r\033[K" + line
 	}
 	fmt.Fprintln(os.Stderr, line)

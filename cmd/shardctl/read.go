@@ -145,14 +145,16 @@ func (l *readLoop) epoch(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if l.taken++; !l.keys {
+		l.taken++
+		if !l.keys {
 			bar.update(int64(l.taken-before), int64(total))
 		}
 		if l.taken == l.steps {
 			break
 		}
 	}
-	if bar.clear(); l.taken == before {
+	bar.clear()
+	if l.taken == before {
 		return l.noteState()
 	}
 	return l.report(l.reader.Stats())
@@ -204,7 +206,8 @@ func (l *readLoop) printKeys(batch *reader.Batch) (err error) {
 		}
 	}
 	for row, sample := range batch.Valid() {
-		if line.Keys = append(line.Keys, sample.Key); !l.digest {
+		line.Keys = append(line.Keys, sample.Key)
+		if !l.digest {
 			continue
 		}
 		hash := sha256.New()

@@ -34,7 +34,8 @@ func readerFlags(opts *reader.Options) []cli.Flag {
 		parsedFlag("batch-budget", "in place of --batch, batch like lengths up to a padded size of `COLUMN=N`, such as seconds=300", func(text string) error {
 			name, value, _ := strings.Cut(text, "=")
 			budget, err := strconv.ParseFloat(value, 64)
-			if opts.BatchBudget = map[string]float64{name: budget}; err != nil {
+			opts.BatchBudget = map[string]float64{name: budget}
+			if err != nil {
 				return usagef("--batch-budget takes a column and a number, such as seconds=300 or length=16384")
 			}
 			return nil
@@ -81,7 +82,8 @@ func readingFlags(opts *reader.Options, stepTime *time.Duration) []cli.Flag {
 		parsedFlag("pad-value", "pad arrays with this `NUMBER`, or each with its own, as in npy=1,labels.npy=-100 (default: 0)", func(text string) error { return parsePadValues(text, opts) }),
 		textFlag("device", "where batches go: `cpu`, cuda or cuda:N", &opts.Device),
 		parsedFlag("on-error", "`fail` at a bad sample, or skip it", func(text string) error {
-			if opts.SkipBad = text == "skip"; !opts.SkipBad && text != "fail" && text != "" {
+			opts.SkipBad = text == "skip"
+			if !opts.SkipBad && text != "fail" && text != "" {
 				return usagef("--on-error takes fail or skip")
 			}
 			return nil

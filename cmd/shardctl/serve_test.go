@@ -67,11 +67,13 @@ func TestLosingTheServiceNeverGivesWrongData(t *testing.T) {
 				got := outcome{keys: map[string]int{}}
 				defer func() { ended <- got }()
 				for batch, err := range r.Epoch(t.Context()) {
-					if got.err = err; err != nil {
+					got.err = err
+					if err != nil {
 						return
 					}
 					for _, sample := range batch.Valid() {
-						if got.keys[sample.Key]++; !bytes.Equal(sample.Fields[0].Data, files[sample.Key+"."+sample.Fields[0].Name]) {
+						got.keys[sample.Key]++
+						if !bytes.Equal(sample.Fields[0].Data, files[sample.Key+"."+sample.Fields[0].Name]) {
 							t.Errorf("sample %s is wrong", sample.Key)
 						}
 					}

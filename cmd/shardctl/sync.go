@@ -27,7 +27,8 @@ func syncCommand() *cli.Command {
 		} else {
 			synced, err = stage(c, opts, share)
 		}
-		switch bar.clear(); {
+		bar.clear()
+		switch {
 		case err != nil:
 			return err
 		case c.Bool("json"):

@@ -149,7 +149,8 @@ func errNotInKept(url string) error { return fmt.Errorf("%s is not in it", url) 
 
 // loadVersions fails unless the index of a set is kept.
 func (f *folder) loadVersions(ctx context.Context, set string) error {
-	if f.versions[set] = ReadVersions(ctx, f.place, f.index, set); len(f.versions[set].Shards) == 0 {
+	f.versions[set] = ReadVersions(ctx, f.place, f.index, set)
+	if len(f.versions[set].Shards) == 0 {
 		return errNotKept
 	}
 	return nil

@@ -23,7 +23,8 @@ type Sizes struct {
 
 // SizesOf describes sizes, which it sorts.
 func SizesOf(sizes []int64) Sizes {
-	if slices.Sort(sizes); len(sizes) == 0 {
+	slices.Sort(sizes)
+	if len(sizes) == 0 {
 		return Sizes{}
 	}
 	return Sizes{sizes[0], sizes[len(sizes)/2], sizes[len(sizes)-1]}

@@ -41,7 +41,8 @@ func Expand(source string) (locations []string, err error) {
 				return nil, err
 			}
 		}
-		if locations = append(locations, items...); len(locations) > MaxPatternNames {
+		locations = append(locations, items...)
+		if len(locations) > MaxPatternNames {
 			return nil, errPatternTooLarge
 		}
 	}
@@ -93,7 +94,8 @@ func braces(text string) (inside []string, rest string, found bool) {
 		case text[i] == ',' && depth == 1:
 			inside, start = append(inside, text[start:i]), i+1
 		case text[i] == '}':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return append(inside, text[start:i]), text[i+1:], true
 			}
 		}
@@ -111,7 +113,8 @@ func alternatives(inside []string) (choices []string, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if size += len(expanded) * len(item); len(choices)+len(expanded) > MaxPatternNames || size > maxPatternBytes {
+		size += len(expanded) * len(item)
+		if len(choices)+len(expanded) > MaxPatternNames || size > maxPatternBytes {
 			return nil, errPatternTooLarge
 		}
 		choices = append(choices, expanded...)
@@ -132,7 +135,8 @@ func numbers(text string) (choices []string, err error) {
 	first, _ := strconv.Atoi(match[1])
 	last, _ := strconv.Atoi(match[2])
 	step, _ := strconv.Atoi(match[3])
-	if step = max(step, 1); last < first {
+	step = max(step, 1)
+	if last < first {
 		step = -step
 	}
 	width := 0

@@ -183,7 +183,8 @@ func (r *resolver) describe() error {
 	if !r.IgnoreManifests {
 		r.describeClasses()
 	}
-	if d.Indexed = len(unindexed) == 0; !d.Indexed {
+	d.Indexed = len(unindexed) == 0
+	if !d.Indexed {
 		r.partlyIndexed = len(unindexed) < len(d.Shards)
 		for _, shard := range d.Shards {
 			shard.Shard, shard.IsKept = catalog.Shard{Name: shard.Name}, false
@@ -193,7 +194,8 @@ func (r *resolver) describe() error {
 	d.Fields = map[string]int64{}
 	counted := true
 	for manifest, count := range selected {
-		if counted = counted && manifest != nil && count == len(manifest.Shards); manifest != nil {
+		counted = counted && manifest != nil && count == len(manifest.Shards)
+		if manifest != nil {
 			d.ClassOrdered = d.ClassOrdered || manifest.ClassOrdered
 			for field, samples := range manifest.Fields {
 				d.Fields[field] += samples
@@ -228,7 +230,8 @@ func (r *resolver) describeClasses() {
 				names = manifest.Classes
 				_, mayHaveClasses = manifest.Fields[ClassField]
 			}
-			if lists[manifest] = d.addList(names); len(names) == 0 && mayHaveClasses {
+			lists[manifest] = d.addList(names)
+			if len(names) == 0 && mayHaveClasses {
 				d.UnnamedClasses = shard.URL()
 			}
 		}

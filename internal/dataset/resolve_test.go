@@ -16,7 +16,8 @@ import (
 func TestALongPatternFailsAtItsFirstMissingShard(t *testing.T) {
 	var requests atomic.Int64
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if requests.Add(1); r.URL.Path >= "/00010" || !strings.HasSuffix(r.URL.Path, ".tar") {
+		requests.Add(1)
+		if r.URL.Path >= "/00010" || !strings.HasSuffix(r.URL.Path, ".tar") {
 			http.NotFound(w, r)
 		}
 	}))

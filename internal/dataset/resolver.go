@@ -116,7 +116,8 @@ func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) erro
 	case manifest != nil && manifest.Unfinished != nil:
 		return &UnfinishedError{f.index, manifest.Unfinished}
 	}
-	if f.manifests[set] = manifest; manifest != nil && !r.IgnoreManifests {
+	f.manifests[set] = manifest
+	if manifest != nil && !r.IgnoreManifests {
 		for _, shard := range manifest.Shards {
 			// While --overwrite runs, the manifest lists hidden names, and a pattern still gives the usual ones.
 			f.listed[shard.Name], f.listed[catalog.UsualName(shard.Name)] = shard, shard
@@ -182,7 +183,8 @@ func (r *resolver) addMatches(ctx context.Context, item int, pattern wildcards) 
 	for _, file := range slices.Sorted(maps.Keys(matches)) {
 		dir, name := path.Split(file)
 		shard := r.add(folders[dir], name, item, pattern.isFolder)
-		if shard.Below = dir; shard.Name == name {
+		shard.Below = dir
+		if shard.Name == name {
 			r.matched[shard] = matches[file]
 		}
 	}

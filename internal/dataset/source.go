@@ -44,7 +44,8 @@ func Parse(ctx context.Context, stores *Stores, text, indexDir string) (*Source,
 				return nil, err
 			}
 		}
-		if s.items = append(s.items, items...); len(s.items) > MaxPatternNames {
+		s.items = append(s.items, items...)
+		if len(s.items) > MaxPatternNames {
 			return nil, errPatternTooLarge
 		}
 		names, s.ends = append(names, place.identity("")), append(s.ends, len(s.items))
@@ -106,7 +107,8 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 		if known, ok := shard.Place.Store.(remote); ok {
 			known.Trust()
 		}
-		if shard.Index = s.indexPlace(shard.Place); (shard.IsKept || shard.IsTable()) && s.index == nil {
+		shard.Index = s.indexPlace(shard.Place)
+		if (shard.IsKept || shard.IsTable()) && s.index == nil {
 			kept, _ := s.stores.findKept(ctx, shard.Place)
 			shard.Index = cmp.Or(kept, shard.Index)
 		}

@@ -47,7 +47,8 @@ func (d *Dataset) HasParquet() bool {
 func (s *Shard) SpanOf(row int64) (from, to int64) {
 	spans := s.Parquet.Spans
 	next, _ := slices.BinarySearch(spans, int32(row)+1)
-	if to = s.Samples; next < len(spans) {
+	to = s.Samples
+	if next < len(spans) {
 		to = int64(spans[next])
 	}
 	return int64(spans[next-1]), to
@@ -84,10 +85,12 @@ func (s *Source) AddSchemas(d *Dataset, schemas map[*Shard]*table.Schema) error 
 			return fmt.Errorf("%s is not like %s: %w (name only files of one kind, or join the kinds with ::)", shard.URL(), firsts[part].Name, err)
 		}
 		_, names := rows.ClassColumn(schema.ClassNames)
-		if shard.ClassList = d.addList(names); !d.Indexed || shard.IsFromNote {
+		shard.ClassList = d.addList(names)
+		if !d.Indexed || shard.IsFromNote {
 			continue
 		}
-		if d.Fields[rows.JSONField] += shard.Samples; names != nil {
+		d.Fields[rows.JSONField] += shard.Samples
+		if names != nil {
 			d.Fields[ClassField] = 0 // some may have none
 		}
 	}

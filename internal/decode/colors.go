@@ -52,12 +52,14 @@ type levelMap struct {
 }
 
 func (m levelMap) apply(pixels []byte, v vectors) {
-	if pixels = pixels[v.mapLevels(pixels, m):]; len(pixels) == 0 {
+	pixels = pixels[v.mapLevels(pixels, m):]
+	if len(pixels) == 0 {
 		return
 	}
 	var table [256]byte
 	for level := range table {
-		if table[level] = byte(level) & m.keeps; level >= m.invertsFrom {
+		table[level] = byte(level) & m.keeps
+		if level >= m.invertsFrom {
 			table[level] ^= 0xff
 		}
 		if level < 128 {
@@ -79,7 +81,8 @@ func blend(base, level byte, factor float32) byte {
 }
 
 func blendWithLevel(pixels []byte, base byte, factor float32, v vectors) {
-	if pixels = pixels[v.blend(pixels, base, factor):]; len(pixels) > 0 {
+	pixels = pixels[v.blend(pixels, base, factor):]
+	if len(pixels) > 0 {
 		var table [256]byte
 		for level := range table {
 			table[level] = blend(base, byte(level), factor)
@@ -157,7 +160,8 @@ func mapByHistogram(pixels []byte, channels int, makeTable func(counts [256]int3
 		for counts[c][highest] == 0 {
 			highest--
 		}
-		if tables[c][lowest] = byte(lowest); lowest < highest {
+		tables[c][lowest] = byte(lowest)
+		if lowest < highest {
 			tables[c] = makeTable(counts[c], lowest, highest)
 		}
 	}
@@ -185,7 +189,8 @@ func equalizeLevels(counts [256]int32, _, highest int) (table [256]byte) {
 	step /= 255
 	below := step / 2
 	for level, count := range counts {
-		if table[level] = byte(level); step > 0 {
+		table[level] = byte(level)
+		if step > 0 {
 			table[level] = clampLevel(below / step)
 		}
 		below += count

@@ -47,7 +47,8 @@ func (d *Decoder) rowsFor(data, mask []byte) (rows []Row, err error) {
 		if row.Shape, err = s.ShapeOf(data); err != nil {
 			return nil, err
 		}
-		if row.Pixels = make([]byte, s.Bytes(row.Shape)); mask != nil {
+		row.Pixels = make([]byte, s.Bytes(row.Shape))
+		if mask != nil {
 			row.MaskPixels = make([]byte, row.Shape.Width*row.Shape.Height)
 		}
 		rows = append(rows, row)

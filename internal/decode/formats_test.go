@@ -36,7 +36,8 @@ func compareWithPillow(t *testing.T, files []string, size, crop string, libraryL
 				}
 				got, _, err := d.run(data, 0)
 				check.True(t, err == nil, "%s: %v", name, err)
-				if length = len(got); meanDifference(got, want[:length]) > limit && !losesColors {
+				length = len(got)
+				if meanDifference(got, want[:length]) > limit && !losesColors {
 					t.Errorf("%s, %v, engine %d: %.2f levels from Pillow", name, d.first(), d.files.Engine, meanDifference(got, want[:length]))
 				}
 			}

@@ -66,7 +66,8 @@ func evenlySpaced(places []int, count, distance int, mirrored bool) []int {
 func pick(out, places []int, start, length int, padding steps.Padding) []int {
 	for i, at := range nearestPlaces(out, length) {
 		out[i] = outside
-		if at = padding.Source(start+at, len(places)); at >= 0 {
+		at = padding.Source(start+at, len(places))
+		if at >= 0 {
 			out[i] = places[at]
 		}
 	}
@@ -77,7 +78,8 @@ func (s *maskSampler) sample(dst, values []byte, fill byte) {
 	for y, row := range s.rows {
 		out := dst[y*len(s.columns):][:len(s.columns)]
 		for x, column := range s.columns {
-			if out[x] = fill; row+column >= 0 {
+			out[x] = fill
+			if row+column >= 0 {
 				out[x] = values[row+column]
 			}
 		}

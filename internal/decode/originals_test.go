@@ -66,7 +66,8 @@ func TestStepsMatchPillowTorchvisionAndTimm(t *testing.T) {
 		// Pillow filters along the rows first and we down the columns, so that we clip the overshoot of noise elsewhere.
 		if filepath.Base(want.File) != "noise" || !strings.Contains(want.Steps, "resize") {
 			difference := meanDifference(got, rest)
-			if worst = max(worst, difference); difference > limitFor(want.Steps) {
+			worst = max(worst, difference)
+			if difference > limitFor(want.Steps) {
 				t.Errorf("%s, %s: %.3f levels apart", filepath.Base(want.File), want.Steps, difference)
 			}
 		}

@@ -37,7 +37,8 @@ func (c *memoryCache) Get(number int, _ File, _ Origin, size int) ([]byte, bool)
 	if !isFound {
 		return make([]byte, size), false
 	}
-	if c.hits++; number < len(c.memory) && size <= len(c.memory[number]) {
+	c.hits++
+	if number < len(c.memory) && size <= len(c.memory[number]) {
 		entry = append(c.memory[number].last(size)[:0], entry...)
 	}
 	return entry, true

@@ -38,7 +38,8 @@ func warpNearest(dst, src []byte, op *steps.Op, fill []byte) {
 			if isWithin(x, width) && isWithin(y, height) {
 				pixel = src[(int(y>>placeBits)*width+int(x>>placeBits))*channels:]
 			}
-			if dst[0] = pixel[0]; channels == rgb {
+			dst[0] = pixel[0]
+			if channels == rgb {
 				dst[2], dst[1] = pixel[2], pixel[1]
 			}
 		}

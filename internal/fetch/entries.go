@@ -74,7 +74,8 @@ func (f *Fetcher) claim(ctx context.Context, shard *dataset.Shard, key localcach
 		return nil, false
 	}
 	claim, err := cache.WithContext(ctx).Claim(key, size)
-	if busy = errors.Is(err, localcache.ErrBusy); !busy && ctx.Err() == nil {
+	busy = errors.Is(err, localcache.ErrBusy)
+	if !busy && ctx.Err() == nil {
 		f.wasRefused.Store(err != nil)
 	}
 	return claim, busy && !f.config.NoWaiting

@@ -72,7 +72,8 @@ func IndexLines(stored io.Reader, shard *dataset.Shard, visit func(tarshard.Samp
 			if err != nil {
 				return err
 			}
-			if visit(sample); sample.Key == rows.NumberedKey(shard.Stem, number) {
+			visit(sample)
+			if sample.Key == rows.NumberedKey(shard.Stem, number) {
 				sample.Key = ""
 			}
 			add(sample.Key, rows.JSONField, line.Offset, line.Text)
@@ -100,14 +101,16 @@ func (l *load) convertLines(j *job) error {
 		var sample tarshard.Sample
 		var fault error
 		number := l.shard.SampleNumber(j.Chunk, n)
-		if sample.Key, lines, fault = j.AppendFields(lines[:0], n); len(lines) > 0 {
+		sample.Key, lines, fault = j.AppendFields(lines[:0], n)
+		if len(lines) > 0 {
 			if sample, fault = sampler.SampleOfLine(table.Line{Text: lines[0].Data}, number); fault != nil {
 				fault = fmt.Errorf("%s: %w", l.shard.Name, fault)
 			}
 		} else if sample.Key == "" {
 			sample.Key = rows.NumberedKey(l.shard.Stem, number)
 		}
-		if members = members[:0]; fault != nil {
+		members = members[:0]
+		if fault != nil {
 			j.setFault(n, fault)
 		}
 		for _, field := range sample.Fields {

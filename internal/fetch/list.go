@@ -55,7 +55,8 @@ func (f *Fetcher) list(ctx context.Context, d *dataset.Dataset, needsMembers boo
 				list = f.listParquetKeys
 			}
 			if err := list(ctx, shard, func(sample catalog.Sample) error {
-				if place++; !yield(Listed{sample, i, place - 1}, nil) {
+				place++
+				if !yield(Listed{sample, i, place - 1}, nil) {
 					return errStopped
 				}
 				return nil
@@ -119,7 +120,8 @@ func (f *Fetcher) listByScanning(ctx context.Context, shard *dataset.Shard, visi
 
 // Count counts the samples, and those that have each field: from the manifests where they tell, or else by listing.
 func (f *Fetcher) Count(ctx context.Context, d *dataset.Dataset) (samples int64, fields map[string]int64, err error) {
-	if samples, _ = d.Totals(); len(d.Fields) > 0 && !slices.Contains(slices.Collect(maps.Values(d.Fields)), 0) {
+	samples, _ = d.Totals()
+	if len(d.Fields) > 0 && !slices.Contains(slices.Collect(maps.Values(d.Fields)), 0) {
 		return samples, d.Fields, nil
 	}
 	if d.Indexed && d.HasTables() { // listing would read them whole

@@ -181,7 +181,8 @@ func (l *load) prepare(j *job) (err error) {
 		j.selected = rangesOf(j.table, minSkip)
 		j.selects = j.isWorthSelecting(j.selected, j.place)
 	}
-	if j.partial = j.selects && l.shard.Compression == catalog.None; j.partial {
+	j.partial = j.selects && l.shard.Compression == catalog.None
+	if j.partial {
 		j.ranges = j.selected
 		if l.fetcher.CacheFor(l.shard) != nil { // the name costs a hash of every member
 			j.key.Name += selectionName(j.table, j.isPartial != nil)
@@ -284,7 +285,10 @@ func (l *load) download(jobs []*job) error {
 		if j.verify() == nil {
 			l.keep(j)
 			l.finish(j, nil)
-		} else if j.failures++; j.failures >= triesFor(l.shard.Place) {
+			continue
+		}
+		j.failures++
+		if j.failures >= triesFor(l.shard.Place) {
 			j.damage = fmt.Errorf("%s: bytes %d to %d: %w", l.shard.URL(), j.place.Offset, j.place.Offset+j.place.Size, errDamaged)
 			l.finish(j, nil)
 		} else {

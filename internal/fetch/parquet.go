@@ -111,7 +111,8 @@ func (f *Fetcher) readRows(ctx context.Context, shard *dataset.Shard, from, to i
 			next++
 			return visit(sampler.Sample(row, next-1))
 		})
-		if content.close(); !mayBeTheLink(shard, err, try) {
+		content.close()
+		if !mayBeTheLink(shard, err, try) {
 			return err
 		}
 	}

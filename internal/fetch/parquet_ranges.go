@@ -92,7 +92,8 @@ type request struct {
 
 func (f *Fetcher) newRanges(ctx context.Context, shard *dataset.Shard, s table.Selection, isSuspect bool) *ranges {
 	r := &ranges{fetcher: f, shard: shard, isSuspect: isSuspect}
-	if r.ctx, r.cancel = context.WithCancel(ctx); f.CacheFor(shard) == nil && !shard.Place.IsRemote() {
+	r.ctx, r.cancel = context.WithCancel(ctx)
+	if f.CacheFor(shard) == nil && !shard.Place.IsRemote() {
 		return r
 	}
 	selected := s.Ranges()
@@ -129,11 +130,13 @@ func (r *ranges) ReadAt(p []byte, offset int64) (n int, err error) {
 				r.start(&r.requests[next])
 			}
 		}
-		if <-q.done; q.err != nil {
+		<-q.done
+		if q.err != nil {
 			return n, q.err
 		}
 		copied := copy(p[n:], q.data[offset+int64(n)-q.Offset:q.Size])
-		if n, q.unread = n+copied, q.unread-int64(copied); q.unread <= 0 {
+		n, q.unread = n+copied, q.unread-int64(copied)
+		if q.unread <= 0 {
 			r.free(q)
 		}
 	}

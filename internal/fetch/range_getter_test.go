@@ -41,7 +41,8 @@ func startPlainServer(t *testing.T, dir string) *plainServer {
 		}
 		s.mu.Lock()
 		if r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, ".tar") {
-			if s.gets++; s.gets == s.spoiled {
+			s.gets++
+			if s.gets == s.spoiled {
 				data = bytes.Clone(data)
 				data[len(data)/2]++
 			}

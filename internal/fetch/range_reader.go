@@ -36,7 +36,8 @@ func (r *rangeReader) next(read func(io.Reader) error) error {
 	r.ranges = r.ranges[1:]
 	isLast := len(r.ranges) == 0 || !follows(wanted, r.ranges[0])
 	from := io.MultiReader(bytes.NewReader(r.overlap), r.body)
-	if r.overlap = nil; !isLast && r.ranges[0].offset < wanted.end() {
+	r.overlap = nil
+	if !isLast && r.ranges[0].offset < wanted.end() {
 		var overlap bytes.Buffer
 		from = io.MultiReader(io.LimitReader(from, r.ranges[0].offset-wanted.offset), io.TeeReader(from, &overlap))
 		defer func() { r.overlap = overlap.Bytes() }()
@@ -48,7 +49,8 @@ func (r *rangeReader) next(read func(io.Reader) error) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.shard.URL(), err)
 	}
-	if r.offset = wanted.end(); isLast {
+	r.offset = wanted.end()
+	if isLast {
 		r.close()
 	}
 	return nil

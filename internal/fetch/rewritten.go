@@ -122,7 +122,8 @@ func (f *Fetcher) compareWithIndex(ctx context.Context, shard *dataset.Shard) er
 		if err != nil {
 			return err
 		}
-		if chunks = chunks[sound:]; sound > 0 {
+		chunks = chunks[sound:]
+		if sound > 0 {
 			tries = 0
 		}
 	}

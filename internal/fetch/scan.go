@@ -100,7 +100,8 @@ func (f *Fetcher) scanSamples(ctx context.Context, shard *dataset.Shard, readFie
 	defer cancel() // first, as closing the scanner waits for its read
 	splits := f.newSplitFinder(shard)
 	visit := func(key, field string, size int64, content io.Reader) error {
-		if splits.addField(field); f.config.Fields != nil && !slices.Contains(f.config.Fields, field) {
+		splits.addField(field)
+		if f.config.Fields != nil && !slices.Contains(f.config.Fields, field) {
 			return nil
 		}
 		return readField(key, field, size, content)
@@ -208,7 +209,8 @@ func (s *partScanner) add(key string) (err error) {
 	if s.part != nil && (len(s.part.data)+size > cap(s.part.data) || s.part.Len() >= scannedPartSamples) && !s.flush() {
 		return nil
 	}
-	if s.begin(); s.part.data == nil {
+	s.begin()
+	if s.part.data == nil {
 		if s.part.data, err = s.fetcher.buffers.Get(min(max(size, scannedPartBytes), size*scannedPartSamples)); err != nil {
 			return err
 		}
@@ -226,7 +228,8 @@ func (s *partScanner) add(key string) (err error) {
 func (s *partScanner) flush() bool {
 	if part := s.part; part != nil {
 		s.part = nil
-		if part.chargeForContent(); s.stopped {
+		part.chargeForContent()
+		if s.stopped {
 			part.Release()
 		} else {
 			s.stopped = !s.yield(part, nil)

@@ -65,7 +65,8 @@ func (s *span) add(sample tarshard.Sample, fault error) (err error) {
 		s.write(binary.AppendUvarint(binary.AppendUvarint(s.header[:0], uint64(number)), uint64(len(field.Data))))
 		s.write(field.Data)
 	}
-	if s.ends = append(s.ends, s.size); s.size-s.startOf(s.flushed) < catalog.ChunkBytes {
+	s.ends = append(s.ends, s.size)
+	if s.size-s.startOf(s.flushed) < catalog.ChunkBytes {
 		return nil
 	}
 	return s.flush()
@@ -103,7 +104,8 @@ func (s *span) flush() error {
 func (s *span) end(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err = s.flush(); s.err == nil {
+	s.err = s.flush()
+	if s.err == nil {
 		s.err = err
 	}
 	s.isEnded, s.writer = true, nil

@@ -90,7 +90,8 @@ func (f *Fetcher) decodeSpan(ctx context.Context, s *span, before <-chan struct{
 	if err == nil {
 		err = f.spans.memory.Acquire(ctx, needed)
 	}
-	if close(turn); err != nil {
+	close(turn)
+	if err != nil {
 		return err
 	}
 	defer f.spans.memory.Release(needed)
@@ -110,7 +111,8 @@ func (f *Fetcher) releaseSpan(s *span, from, to int64, hasFailed bool) {
 			s.isServed[row-s.from], s.unserved = true, s.unserved-1
 		}
 	}
-	if s.users--; hasFailed {
+	s.users--
+	if hasFailed {
 		s.unserved = 0
 	}
 	count, bytes := len(store.recent), int64(0)
@@ -186,7 +188,8 @@ func (f *Fetcher) startRows(ctx context.Context, parts []*Part) {
 func (p *Part) loadRows(ctx context.Context, uses []spanUse) (err error) {
 	found, faults, size := make([]records, len(uses)), make([]error, len(uses)), int64(0)
 	for i, use := range uses {
-		if found[i], faults[i] = use.await(ctx, use.from, use.to); faults[i] != nil && !errors.Is(faults[i], table.ErrDamaged) {
+		found[i], faults[i] = use.await(ctx, use.from, use.to)
+		if faults[i] != nil && !errors.Is(faults[i], table.ErrDamaged) {
 			return fmt.Errorf("%s: %w", p.Shard.URL(), faults[i])
 		}
 		size += found[i].size

@@ -83,7 +83,8 @@ func (f *Fetcher) findMissing(ctx context.Context, d Dataset, wanted func(shard,
 				present := f.hasEntry(ctx, shard, key, entry.size)
 				mu.Lock()
 				defer mu.Unlock()
-				if result.Bytes += entry.size; !present {
+				result.Bytes += entry.size
+				if !present {
 					missing[i], result.Fetched = append(missing[i], entry), result.Fetched+entry.size
 				}
 			})

@@ -100,7 +100,8 @@ func (s *stream) nextChunk() error {
 
 func (s *stream) Close() error {
 	body := s.body
-	if s.body = nil; body != nil {
+	s.body = nil
+	if body != nil {
 		return body.Close()
 	}
 	return nil

@@ -81,9 +81,11 @@ func (f *Fetcher) Parts(ctx context.Context, d *dataset.Dataset) iter.Seq2[*Part
 	return func(yield func(*Part, error) bool) {
 		for _, shard := range d.Shards {
 			for part, err := range f.Scan(ctx, shard) {
-				if more := yield(part, err); err != nil {
-					return
-				} else if part.Release(); !more {
+				more := yield(part, err)
+				if err == nil {
+					part.Release()
+				}
+				if !more || err != nil {
 					return
 				}
 			}

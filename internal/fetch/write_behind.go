@@ -55,7 +55,8 @@ func (l *load) keep(j *job) {
 	}
 	ok, isSlow := f.behind.admit(size)
 	if !ok {
-		if f.files.Release(1); !isSlow {
+		f.files.Release(1)
+		if !isSlow {
 			commit(j.claim, j.stored)
 			return
 		}
@@ -67,7 +68,8 @@ func (l *load) keep(j *job) {
 	claim, stored, part := j.claim, j.stored, j.Part
 	// The bytes of a plain tar become the part's own. Others are needed until they are unpacked.
 	release := part.Release
-	if part.Retain(); l.shard.Compression != catalog.None || l.shard.IsTable() {
+	part.Retain()
+	if l.shard.Compression != catalog.None || l.shard.IsTable() {
 		j.isStoredLent = true
 		release = func() {
 			<-part.done

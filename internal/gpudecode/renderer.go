@@ -72,7 +72,8 @@ type Renderer struct {
 // Open loads nvJPEG and the kernel, and checks both against the host. It takes so much of the device's memory, or 1 GiB for
 // 0. The device must stay open until Close.
 func Open(device gpuupload.Device, memory int64) (*Renderer, error) {
-	if memory = cmp.Or(memory, defaultMemory); memory < leastMemory {
+	memory = cmp.Or(memory, defaultMemory)
+	if memory < leastMemory {
 		return nil, setting.Errorf("{gpu-decode-memory} must be at least %s", humanize.IBytes(leastMemory))
 	}
 	gpu, err := openGPU(device)
@@ -97,7 +98,8 @@ func (r *Renderer) serve(number int, started chan<- error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	e, err := r.gpu.newEngine(r.memory)
-	if started <- err; err != nil {
+	started <- err
+	if err != nil {
 		return
 	}
 	for request := range r.requests {

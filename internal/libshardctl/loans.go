@@ -57,7 +57,8 @@ func describe(tensor reader.Tensor, gpu int) *C.lent_tensor {
 	const cpuDevice, cudaDevice = 1, 2
 	dimensions := len(tensor.Shape)
 	lent := C.shardctl_new_tensor(C.int(dimensions))
-	if lent.data, lent.device_type = C.uintptr_t(tensor.Pointer), cpuDevice; gpu >= 0 {
+	lent.data, lent.device_type = C.uintptr_t(tensor.Pointer), cpuDevice
+	if gpu >= 0 {
 		lent.device_type, lent.device_id = cudaDevice, C.int32_t(gpu)
 	}
 	kind := strings.TrimRightFunc(tensor.DType, unicode.IsDigit)

@@ -33,7 +33,8 @@ func rawColumns(samples []output.Sample, opts *reader.Options) map[string][][]by
 				column = make([][]byte, len(samples))
 				columns[field.Name] = column
 			}
-			if column[row] = field.Data; field.Data == nil {
+			column[row] = field.Data
+			if field.Data == nil {
 				column[row] = []byte{}
 			}
 		}

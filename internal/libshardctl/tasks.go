@@ -82,7 +82,8 @@ func shardctlWait(handle C.uintptr_t, milliseconds C.int, size *C.size_t) unsafe
 	var reply openReply
 	select {
 	case <-t.done:
-		if reply, _ = t.result.(openReply); t.err != nil {
+		reply, _ = t.result.(openReply)
+		if t.err != nil {
 			reply = failure(t.err)
 		} else if reply == nil {
 			reply = newReply("result", t.result)

@@ -40,7 +40,8 @@ func (w *wire) packArray(b []byte, array output.Array) (msgp.Raw, error) {
 	var content any = array.Data
 	if len(array.Data) > inlineArrayBytes {
 		start := w.wanted
-		if w.wanted += len(array.Data); w.wanted <= len(w.memory) {
+		w.wanted += len(array.Data)
+		if w.wanted <= len(w.memory) {
 			copy(w.memory[start:], array.Data)
 			content = w.address() + uint64(start)
 		}
@@ -149,7 +150,8 @@ func (w *wire) unpackArray(data []byte) (_ any, err error) {
 	} else {
 		array.Data, _, err = msgp.ReadBytesBytes(data, nil) // a copy, which is aligned
 	}
-	if array.Layout = output.Layout(layout); layout == 0 {
+	array.Layout = output.Layout(layout)
+	if layout == 0 {
 		return reader.Array(array.Array), err
 	}
 	return array, err

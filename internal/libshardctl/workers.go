@@ -91,7 +91,8 @@ func (p *workerPool) serve(w *worker) {
 		}
 		isLeaving := false
 		if err == nil {
-			if failure = routine.Recover(func() error { return w.answer(group) }); failure != nil {
+			failure = routine.Recover(func() error { return w.answer(group) })
+			if failure != nil {
 				failure = fmt.Errorf("%w: %w", output.ErrFatal, failure)
 				err, isLeaving = failure, p.alive.Add(-1) > 0
 			}
@@ -103,7 +104,8 @@ func (p *workerPool) serve(w *worker) {
 			}
 			close(c.done)
 		}
-		if clear(group); isLeaving {
+		clear(group)
+		if isLeaving {
 			return
 		}
 	}

@@ -68,7 +68,8 @@ func (b *Batch) CheckTensorFits(bytes int64, what string) error {
 
 // Reserve is called before so many bytes are allocated for a row's values. Its error fails the whole batch.
 func (b *Batch) Reserve(w *Worker, row int, bytes int64) error {
-	if w.uncharged += bytes; w.uncharged < chargeEvery {
+	w.uncharged += bytes
+	if w.uncharged < chargeEvery {
 		return nil
 	}
 	bytes, w.uncharged = w.uncharged, 0

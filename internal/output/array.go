@@ -137,7 +137,8 @@ func FromArray(a Array, t reflect.Type) (any, bool) {
 	}
 	count := len(a.Data) / int(element.Size())
 	slice := reflect.MakeSlice(reflect.SliceOf(element), count, count)
-	if copy(bytesOf(slice), a.Data); isSlice {
+	copy(bytesOf(slice), a.Data)
+	if isSlice {
 		return slice.Convert(t).Interface(), true
 	}
 	return slice.Index(0).Interface(), true

@@ -85,7 +85,8 @@ func NewStandIn(ctx context.Context, env *Env, step supply.Step, rows int, sampl
 	step.Items, step.Padding, step.IsFiller = []supply.Item{{Seed: seed}}, rows, true
 	b := NewBatch(ctx, env, step)
 	b.held = nil
-	if b.Samples[0], b.preread = Clone(sample), 1; sample.Fields == nil {
+	b.Samples[0], b.preread = Clone(sample), 1
+	if sample.Fields == nil {
 		b.Faults[0] = ErrFiltered
 	}
 	return b
@@ -141,7 +142,8 @@ func (b *Batch) Load(from, to int) {
 	for row := from; row < to; row++ {
 		item, sample := b.Items[row], &b.Samples[row]
 		key, fields, fault := item.Part.AppendFields(spare[:0], item.Sample)
-		if sample.Key, sample.Shard = key, item.Part.Shard.Name; fault != nil {
+		sample.Key, sample.Shard = key, item.Part.Shard.Name
+		if fault != nil {
 			b.Faults[row] = fault
 			continue
 		}
@@ -195,7 +197,8 @@ func (b *Batch) Peek() iter.Seq2[int, *Sample] {
 	return func(yield func(int, *Sample) bool) {
 		for row := 0; row < len(b.Items) && b.Await(row) == nil; row++ {
 			b.Load(row, row+1)
-			if b.preread = max(b.preread, row+1); b.Faults[row] == nil && !yield(row, &b.Samples[row]) {
+			b.preread = max(b.preread, row+1)
+			if b.Faults[row] == nil && !yield(row, &b.Samples[row]) {
 				return
 			}
 		}
@@ -217,7 +220,8 @@ func (b *Batch) Set(row int, name string, value any, stacks bool) {
 	if sample.Values == nil {
 		sample.Values = map[string]any{}
 	}
-	if sample.Values[name] = value; b.Arrays == nil {
+	sample.Values[name] = value
+	if b.Arrays == nil {
 		return
 	}
 	laidOut, hasLayout := value.(LaidOut)
@@ -254,7 +258,8 @@ func (b *Batch) Add(t *Tensor) (err error) {
 			return err
 		}
 	}
-	if b.Tensors = append(b.Tensors, t); isTaken {
+	b.Tensors = append(b.Tensors, t)
+	if isTaken {
 		return setting.Errorf("two tensors are named %q (leave one out with {fields})", t.Name)
 	}
 	return nil

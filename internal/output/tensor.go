@@ -114,7 +114,8 @@ func (t *Tensor) Upload(rows int) (err error) {
 		return err
 	}
 	if _, converts := t.Buffer.Buffer.(gpuupload.PictureBuffer); converts && rows > 0 {
-		if t.Data = nil; t.Buffer.pool.IsHost() {
+		t.Data = nil
+		if t.Buffer.pool.IsHost() {
 			t.Data, err = t.Buffer.Result()
 		}
 	}

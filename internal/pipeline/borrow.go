@@ -82,7 +82,8 @@ func (p *Pipeline) candidates(b *Batch, keys map[string]bool) iter.Seq[supply.It
 				if fault != nil || keys[key] || ofAllRanks[item.ID()] {
 					continue
 				}
-				if keys[key] = true; !yield(item) {
+				keys[key] = true
+				if !yield(item) {
 					return
 				}
 			}

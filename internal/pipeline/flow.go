@@ -128,7 +128,8 @@ func (f *flow) Send(step supply.Step) bool {
 	}
 	f.stepBytes = max(step.Bytes, f.stepBytes*7/8)
 	f.sent++
-	if f.ahead.Add(1); step.Err == nil {
+	f.ahead.Add(1)
+	if step.Err == nil {
 		f.planned.Store(new(step.End))
 	}
 	this, next := f.upcoming, newLaterStep(f.sent)

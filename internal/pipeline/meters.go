@@ -71,7 +71,8 @@ func (m *Meters) IsFirst() bool { return m.begun <= 1 }
 func (m *Meters) Begin(epoch int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.begun++; m.begun > 1 {
+	m.begun++
+	if m.begun > 1 {
 		m.before = Traffic{}.plus(&m.Unassigned)
 	}
 	for other, meter := range m.byEpoch {

@@ -156,7 +156,8 @@ func (p *Pipeline) assemble() {
 			return
 		}
 		b := p.newBatch(output.NewBatch(p.ctx, &p.Env, step.Step), number)
-		if b.Times.FetchBlocked, b.Times.DecodeBlocked = step.blocked, asked.Sub(began); !wasPlanned {
+		b.Times.FetchBlocked, b.Times.DecodeBlocked = step.blocked, asked.Sub(began)
+		if !wasPlanned {
 			b.Arrived = time.Now()
 			b.Starved = b.Arrived.Sub(asked)
 		}
@@ -330,7 +331,8 @@ func (p *Pipeline) fillIfBlank(ctx context.Context, b *Batch) error {
 		if later.Err != nil {
 			break
 		}
-		if p.standIn = later.firstGood(p.ctx); later.needsStandIn {
+		p.standIn = later.firstGood(p.ctx)
+		if later.needsStandIn {
 			later.Release() // it is made anew
 		}
 		if later.End.Epoch != b.Start.Epoch {
@@ -346,7 +348,8 @@ func (p *Pipeline) fillIfBlank(ctx context.Context, b *Batch) error {
 	}
 	filled := p.newBatch(output.NewStandIn(p.ctx, &p.Env, b.Step, rows, &sample.Sample, sample.seed), b.Number)
 	filled.Arrived = b.Arrived
-	if b.Err = filled.begin(p.Outputs); b.Err == nil {
+	b.Err = filled.begin(p.Outputs)
+	if b.Err == nil {
 		filled.fill(p.ctx, &p.worker, 0, 1)
 		b.Err = p.finish(filled)
 	}

@@ -109,7 +109,8 @@ func (p *Publication) IsUnfinished() bool { return p.found.isUnfinished() }
 // Admit refuses a pack that would destroy or mix with something. plan identifies its input and settings, so that only
 // the same pack resumes it. job is as for Lock.
 func (p *Publication) Admit(plan, job string) error {
-	if p.plan, p.job = plan, job; job == "" {
+	p.plan, p.job = plan, job
+	if job == "" {
 		p.job = plan
 	}
 	return p.found.admit(p.job, &p.opts)
@@ -166,7 +167,8 @@ func (p *Publication) Begin(ctx context.Context, shards []*Shard) error {
 		obsolete = append(obsolete, p.found.manifest.Files()...)
 	}
 	for _, s := range shards {
-		if obsolete = append(obsolete, p.storedName(s)); s.Reused {
+		obsolete = append(obsolete, p.storedName(s))
+		if s.Reused {
 			kept[s.Entry.Name], kept[s.Entry.IndexName()] = true, true
 		}
 	}
@@ -300,7 +302,8 @@ func (p *Publication) Publish(ctx context.Context, shards []*Shard, classes []st
 	for _, s := range shards {
 		manifest.Shards = append(manifest.Shards, s.Entry)
 	}
-	if p.summary.AddTo(&manifest); classes != nil {
+	p.summary.AddTo(&manifest)
+	if classes != nil {
 		manifest.Classes = classes
 	}
 	if p.opts.Parts > 0 {

@@ -107,7 +107,8 @@ func TestAnOverwriteThatFailsAtAnyRequestLeavesOneDataset(t *testing.T) {
 		_, err := writer.Pack(t.Context(), source, dest, failing)
 		keys := keysIn(t, dest)
 		check.True(t, keys == "xy" || (keys == "abc" && err != nil), "after %d writes it holds %q: %v", limit, keys, err)
-		if seen[keys]++; keys == "xy" && limit%2 == 0 {
+		seen[keys]++
+		if keys == "xy" && limit%2 == 0 {
 			check.NoError(t, index(t, dest, ""))
 			check.Equal(t, keysIn(t, dest+"/shard-{000000..000001}.tar"), "xy")
 		}

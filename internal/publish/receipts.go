@@ -67,7 +67,8 @@ func RefuseUnfinishedAppend(ctx context.Context, place dataset.Place) error {
 	if errors.Is(err, store.ErrUnsupported) || errors.Is(err, store.ErrDenied) { // somebody else's shards
 		return nil
 	}
-	if shards = slices.DeleteFunc(shards, catalog.IsStaged); len(shards) > 0 {
+	shards = slices.DeleteFunc(shards, catalog.IsStaged)
+	if len(shards) > 0 {
 		return fmt.Errorf("%s: an append to it is unfinished (run that pack --append again; or, to give it up, delete the shards from %s on and the files %s)",
 			place.URL(""), shards[0], receiptName("*"))
 	}

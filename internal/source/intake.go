@@ -91,12 +91,14 @@ func (in *Intake) Decoder() text.Decoder {
 
 // ShareOf returns the files that this part reads. With enough of them, each part reads only its own.
 func ShareOf[T any](in *Intake, files []T, describe func(T) (name string, size int64)) (own []T) {
-	if in.IsSharedOut = in.Opts.Parts > 1 && len(files) >= in.Opts.Parts; !in.IsSharedOut {
+	in.IsSharedOut = in.Opts.Parts > 1 && len(files) >= in.Opts.Parts
+	if !in.IsSharedOut {
 		return files
 	}
 	for i, f := range files {
 		name, size := describe(f)
-		if fmt.Fprintln(in.WholeDigest, name, size); i%in.Opts.Parts == in.Opts.Part {
+		fmt.Fprintln(in.WholeDigest, name, size)
+		if i%in.Opts.Parts == in.Opts.Part {
 			own = append(own, f)
 		}
 	}
@@ -112,7 +114,8 @@ type Tally struct {
 // Add counts one more, and describes it.
 func (t *Tally) Add(format string, args ...any) {
 	const shown = 3
-	if t.Count++; t.Count <= shown {
+	t.Count++
+	if t.Count <= shown {
 		t.examples = append(t.examples, setting.Sprintf(format, args...))
 	}
 }

@@ -105,7 +105,8 @@ var margins = argument{"pad", "0", func(s *step, text string) error {
 }}
 
 var padIfNeeded = argument{"pad-if-needed", "false", func(s *step, text string) error {
-	if s.padsIfNeeded = text == "true"; text != "true" && text != "false" {
+	s.padsIfNeeded = text == "true"
+	if text != "true" && text != "false" {
 		return errors.New("needs true or false")
 	}
 	return nil

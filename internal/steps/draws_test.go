@@ -31,7 +31,8 @@ func callsOf(d *Drawing) (calls []call) {
 		filter := map[Filter]float64{Nearest: 0, Lanczos: 1, Bilinear: 2, Bicubic: 3}[op.Filter]
 		switch op.Kind {
 		case Crop, Resize:
-			if add("crop", float64(op.Box.X), float64(op.Box.Y), float64(op.Box.Width), float64(op.Box.Height)); op.Kind == Resize {
+			add("crop", float64(op.Box.X), float64(op.Box.Y), float64(op.Box.Width), float64(op.Box.Height))
+			if op.Kind == Resize {
 				add("resize", filter)
 			}
 		case Flip, VerticalFlip:

@@ -68,7 +68,8 @@ func (l *List) check() error {
 // parseNext takes a step off items, with the steps that it governs.
 func parseNext(items *[]string) (step, error) {
 	s, err := parseStep(strings.TrimSpace((*items)[0]))
-	if *items = (*items)[1:]; err != nil || (s.name != "random-apply" && s.name != "random-choice") {
+	*items = (*items)[1:]
+	if err != nil || (s.name != "random-apply" && s.name != "random-choice") {
 		return s, err
 	}
 	group := s.text

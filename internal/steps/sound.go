@@ -89,7 +89,8 @@ func (l *Sound) add(name, value string) (err error) {
 		l.IsMono = true
 		return nil
 	case "from":
-		if l.Field = value; value == "" {
+		l.Field = value
+		if value == "" {
 			return errors.New("needs the name of a field")
 		}
 		return nil

@@ -141,7 +141,8 @@ func (d *Drawing) run(s *step) {
 }
 
 func (d *Drawing) add(op Op) {
-	if op.From = d.Shape; op.To == (Shape{}) {
+	op.From = d.Shape
+	if op.To == (Shape{}) {
 		op.To = d.Shape
 	}
 	d.Ops, d.Shape = append(d.Ops, op), op.To

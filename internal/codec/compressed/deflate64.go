@@ -73,7 +73,8 @@ func (d *inflater) fill() {
 }
 
 func (d *inflater) take(count int) int {
-	if d.fill(); !d.require(count <= d.count) {
+	d.fill()
+	if !d.require(count <= d.count) {
 		return 0
 	}
 	value := d.bits & (1<<count - 1)

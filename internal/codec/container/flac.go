@@ -46,7 +46,8 @@ func ReadFLAC(data []byte) (first, end int64, err error) {
 func flacFrames(data []byte) []byte {
 	for at := len("fLaC"); at+4 <= len(data) && len(data) >= flacTotalAt+8; {
 		isLast := data[at]&0x80 != 0
-		if at += 4 + int(binary.BigEndian.Uint32(data[at:])&0xffffff); isLast {
+		at += 4 + int(binary.BigEndian.Uint32(data[at:])&0xffffff)
+		if isLast {
 			return data[min(at, len(data)):]
 		}
 	}

@@ -25,7 +25,8 @@ func frameAt(data []byte) (format Format, size int) {
 		return Unknown, 0
 	}
 	version, layer := data[1]>>3&3, data[1]>>1&3
-	if size = int(binary.BigEndian.Uint32(data[2:]) >> 5 & 0x1fff); data[1]&0xf6 == 0xf0 && size >= aacHeaderBytes {
+	size = int(binary.BigEndian.Uint32(data[2:]) >> 5 & 0x1fff)
+	if data[1]&0xf6 == 0xf0 && size >= aacHeaderBytes {
 		return AAC, size
 	}
 	rate, samples, table := [4]int{44100, 48000, 32000}[data[2]>>2&3], 1152, int(layer)-1
@@ -54,7 +55,8 @@ func findFrames(data []byte, limit int) int {
 				return at
 			}
 			var format Format
-			if format, size = frameAt(data[next:]); format != first {
+			format, size = frameAt(data[next:])
+			if format != first {
 				break
 			}
 		}

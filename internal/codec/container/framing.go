@@ -43,7 +43,8 @@ func elementSize(data []byte) uint64 {
 		size = size<<8 | uint64(b)
 	}
 	unknown := uint64(1)<<(7*width) - 1
-	if size &= unknown; size == unknown {
+	size &= unknown
+	if size == unknown {
 		size = 0
 	}
 	return uint64(at+width) + size

@@ -98,7 +98,8 @@ func (s *oggStream) part() (OggPart, error) {
 			continue
 		}
 		if samplesIn == nil {
-			if samplesIn = SampleCounter(codec, header); samplesIn == nil {
+			samplesIn = SampleCounter(codec, header)
+			if samplesIn == nil {
 				return OggPart{}, damaged("its Vorbis header cannot be read")
 			}
 		}
@@ -188,7 +189,8 @@ func (s *oggStream) recounted(samples []int64) (file []byte, lastPage int64) {
 			continue
 		}
 		count += samples[page]
-		if positions[page] = count; page < last {
+		positions[page] = count
+		if page < last {
 			countBefore, statedBefore = count, s.pages[page].position()
 		}
 	}

@@ -55,7 +55,8 @@ func vorbisCounter(header []byte) func([]byte) int {
 			return 0
 		}
 		before, mode := last, int(packet[0]>>1)&modeMask
-		if last = 1 << (sizes & 15); mode < len(isLong) && isLong[mode] {
+		last = 1 << (sizes & 15)
+		if mode < len(isLong) && isLong[mode] {
 			last = 1 << (sizes >> 4)
 		}
 		if before == 0 {
@@ -82,7 +83,8 @@ func vorbisModes(header []byte) (isLong []bool) {
 	var modes []bool
 	closingBit := 8*(len(header)-1) + bits.Len8(header[len(header)-1]) - 1
 	for at := closingBit - modeBits; at >= countBits && len(modes) < 1<<countBits && read(at+1, 32) == 0; at -= modeBits {
-		if modes = append([]bool{read(at, 1) == 1}, modes...); int(read(at-countBits, countBits))+1 == len(modes) {
+		modes = append([]bool{read(at, 1) == 1}, modes...)
+		if int(read(at-countBits, countBits))+1 == len(modes) {
 			isLong = modes
 		}
 	}

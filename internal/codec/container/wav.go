@@ -36,7 +36,8 @@ func ReadWAV(data []byte) (Wave, error) {
 			return w, errors.New(`the WAV file lacks its "fmt " or "data" chunk`)
 		}
 		id, size := string(rest[:4]), uint64(le.Uint32(rest[4:]))
-		if rest = rest[8:]; id == "data" {
+		rest = rest[8:]
+		if id == "data" {
 			if size == math.MaxUint32 && longSize > 0 {
 				size = longSize
 			}

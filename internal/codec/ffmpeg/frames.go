@@ -109,7 +109,8 @@ func (v *Video) decodeRun(first, last int, wanted []int, shown func(packet int) 
 		var shownErr error
 		err := v.decode(packet, func() error {
 			from := int64At(v.frame, at.framePTS)
-			if shownErr = errMisled; from >= int64(first) && from <= int64(last) {
+			shownErr = errMisled
+			if from >= int64(first) && from <= int64(last) {
 				mustPush = mustPush && int(from) != wanted[len(wanted)-1]
 				shownErr = shown(int(from))
 			}
@@ -132,7 +133,8 @@ func (v *Video) countTo(last int, shown func(number int) error) error {
 				return fmt.Errorf("%s at frame %d", damagedData, number)
 			}
 			err := shown(number)
-			if number++; err == nil && number > last {
+			number++
+			if err == nil && number > last {
 				return errEnough
 			}
 			return err

@@ -73,7 +73,8 @@ func (c *counter) add() error {
 	}
 	skipped := min(c.toSkip, total)
 	kept := total - skipped
-	if c.toSkip -= skipped; intAt(c.packet, packetFlags)&hiddenFlag != 0 {
+	c.toSkip -= skipped
+	if intAt(c.packet, packetFlags)&hiddenFlag != 0 {
 		kept = 0
 	}
 	// The first samples are always decoded, since a header may give AAC half its rate or channels.

@@ -48,7 +48,8 @@ func openTrack(data []byte, kind int) (_ *track, err error) {
 		return nil, err
 	}
 	t := &track{kind: kind}
-	switch t.container, t.data = container.Identify(data); {
+	t.container, t.data = container.Identify(data)
+	switch {
 	case len(data) == 0:
 		return nil, errors.New("the file is empty")
 	case t.container == container.Unknown:
@@ -122,7 +123,8 @@ func (t *track) chooseStream() error {
 	}
 	*member[int32](t.stream, at.streamDiscard) = 0
 	t.codec = C.GoString(C.ff_avcodec_get_name(C.int(intAt(t.parameters, parametersCodec))))
-	if t.timeBase = *member[[2]int32](t.stream, at.streamTimeBase); min(t.timeBase[0], t.timeBase[1]) < 1 {
+	t.timeBase = *member[[2]int32](t.stream, at.streamTimeBase)
+	if min(t.timeBase[0], t.timeBase[1]) < 1 {
 		return errors.New("the file's header is damaged: the track has no clock")
 	}
 	return nil

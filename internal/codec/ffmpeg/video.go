@@ -200,7 +200,8 @@ func (v *Video) listFrames() error {
 		v.Times[i] = v.seconds(v.packets[frame].time)
 	}
 	last := len(v.frames) - 1
-	if v.End = v.Times[last] + v.seconds(max(0, v.packets[v.frames[last]].duration)); v.End == v.Times[last] && last > 0 {
+	v.End = v.Times[last] + v.seconds(max(0, v.packets[v.frames[last]].duration))
+	if v.End == v.Times[last] && last > 0 {
 		v.End += v.Times[last] - v.Times[last-1]
 	}
 	if v.container == container.MPEGTS {

@@ -94,7 +94,8 @@ func fromFortran(data []byte, shape []int, itemSize int) []byte {
 	for from := 0; len(reordered) < len(data); {
 		reordered = append(reordered, data[from:from+itemSize]...)
 		for i := len(shape) - 1; i >= 0; i-- {
-			if index[i], from = index[i]+1, from+strides[i]; index[i] < shape[i] {
+			index[i], from = index[i]+1, from+strides[i]
+			if index[i] < shape[i] {
 				break
 			}
 			index[i], from = 0, from-shape[i]*strides[i]

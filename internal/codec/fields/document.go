@@ -50,7 +50,8 @@ func parseJSON(data []byte, reserve Reserve) (any, error) {
 type JSONText struct{ Text []byte }
 
 func strictJSON(data []byte) (value any, err error) {
-	if data = bytes.TrimSpace(data); len(data) == 0 {
+	data = bytes.TrimSpace(data)
+	if len(data) == 0 {
 		return nil, errors.New("it is empty")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))

@@ -53,7 +53,8 @@ func EncodeNumber(dtype string, value float64) (element []byte, ok bool) {
 	if value < 0 {
 		bits = uint64(int64(value))
 	}
-	if element = binary.LittleEndian.AppendUint64(nil, bits)[:size]; nativeIsBig {
+	element = binary.LittleEndian.AppendUint64(nil, bits)[:size]
+	if nativeIsBig {
 		slices.Reverse(element)
 	}
 	return element, value == math.Trunc(value) && value >= least && value < end

@@ -27,7 +27,8 @@ func Inflate(field string, data []byte) ([]byte, error) {
 
 // Inflate is the function Inflate within a budget.
 func (reserve Reserve) Inflate(field string, data []byte) ([]byte, error) {
-	if field = strings.ToLower(field); field != gzipSuffix[1:] && !strings.HasSuffix(field, gzipSuffix) {
+	field = strings.ToLower(field)
+	if field != gzipSuffix[1:] && !strings.HasSuffix(field, gzipSuffix) {
 		return data, nil
 	}
 	inflated, size, err := gunzip(data, nil)

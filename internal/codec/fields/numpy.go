@@ -82,7 +82,8 @@ func parseNPZ(data []byte, reserve Reserve) (map[string]Array, error) {
 		if member.UncompressedSize64 > left {
 			return nil, errInflatesTooFar
 		}
-		if left -= member.UncompressedSize64; member.Method != zip.Store {
+		left -= member.UncompressedSize64
+		if member.Method != zip.Store {
 			if err := reserve(int64(member.UncompressedSize64)); err != nil {
 				return nil, err
 			}

@@ -130,7 +130,8 @@ func copyColors(dst []byte, stride, samples int, bounds image.Rectangle, at func
 	for y := range bounds.Dy() {
 		for x := range bounds.Dx() {
 			c, out := at(x, y), dst[y*stride+x*samples:]
-			if out[2], out[1], out[0] = c.B, c.G, c.R; samples > rgb {
+			out[2], out[1], out[0] = c.B, c.G, c.R
+			if samples > rgb {
 				out[3] = c.A
 			}
 		}

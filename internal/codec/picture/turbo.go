@@ -84,7 +84,8 @@ func (t *turbo) decodeWith(ownHuffman bool, want request, reduction int, buffer 
 	*buffer = grow(*buffer, (area.Dx()+widestBlock)*area.Dy()*max(want.Channels, want.components))
 	region := C.jpeg_region{channels: C.uint(want.Channels), reduction: C.uint(reduction), x: C.uint(area.Min.X), y: C.uint(area.Min.Y), width: C.uint(area.Dx()), height: C.uint(area.Dy())}
 	failed := C.shardctl_jpeg_decode(bytePointer(data), C.size_t(len(data)), &region, bytePointer(*buffer), C.size_t(len(*buffer)), codes, scratch)
-	if t.unitsDecoded = int(region.units_decoded); failed != 0 {
+	t.unitsDecoded = int(region.units_decoded)
+	if failed != 0 {
 		message := region.error
 		return Pixels{}, fmt.Errorf("broken JPEG: %s", C.GoString(&message[0]))
 	}

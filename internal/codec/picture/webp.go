@@ -58,12 +58,14 @@ func (f *webpFile) readChunks(rest []byte) {
 		case kind == "ALPH":
 			f.alpha = chunk
 		case kind == "VP8 " && size >= 10:
-			if f.colors = chunk; f.Width == 0 {
+			f.colors = chunk
+			if f.Width == 0 {
 				f.Shape = Shape{uint24(body[6:]) & 0x3fff, int(binary.LittleEndian.Uint16(body[8:])) & 0x3fff}
 			}
 		case kind == "VP8L" && size >= 5:
 			bits := binary.LittleEndian.Uint32(body[1:])
-			if f.colors, f.alpha = chunk, nil; f.Width == 0 {
+			f.colors, f.alpha = chunk, nil
+			if f.Width == 0 {
 				f.Shape = Shape{int(bits&0x3fff) + 1, int(bits>>14&0x3fff) + 1}
 			}
 			f.hasAlpha = f.hasAlpha || (!f.isAnimated && bits>>28&1 != 0)
@@ -99,7 +101,8 @@ func (d *Decoder) decodeWebP(data []byte) (raster, error) {
 	}
 	canvas.stride = file.Width * canvas.samples
 	d.whole = grow(d.whole, canvas.stride*file.Height)
-	if canvas.data = d.whole; file.isAnimated {
+	canvas.data = d.whole
+	if file.isAnimated {
 		clear(canvas.data)
 	}
 	frame := canvas.data[file.frame.Min.Y*canvas.stride+file.frame.Min.X*canvas.samples:]

@@ -29,7 +29,8 @@ func loader(name, versions, debian, conda string, load func(file *C.char) C.bool
 		for _, file := range libfiles.For(name, strings.Fields(versions)...) {
 			text := C.CString(file)
 			isLoaded := load(text)
-			if C.free(unsafe.Pointer(text)); isLoaded {
+			C.free(unsafe.Pointer(text))
+			if isLoaded {
 				return nil
 			}
 		}
@@ -95,7 +96,8 @@ func openSndfile(data []byte, how seeks) (*Sound, error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.seeks = how; isFLAC {
+	f.seeks = how
+	if isFLAC {
 		f.c.frames, s.Frames = C.int64_t(how.end), how.end-how.first
 	}
 	if s.Frames < 0 || s.Frames == math.MaxInt64 {

@@ -133,7 +133,8 @@ func (s *Sound) decode(dst []float32, first int64, channels int) error {
 			block = unmixed[:frames*s.Channels]
 		}
 		got, err := s.decoder.Read(block, first)
-		if first += int64(got); err == nil && got < frames {
+		first += int64(got)
+		if err == nil && got < frames {
 			err = fmt.Errorf("the file is cut short or damaged: its sound ends at %.3f s, before its header says", float64(first)/float64(s.Rate))
 		}
 		if err != nil {

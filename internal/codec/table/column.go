@@ -50,7 +50,8 @@ func (c *column) observe(line int, cell string) {
 	if isMissing(cell) {
 		return
 	}
-	if c.values++; c.isText {
+	c.values++
+	if c.isText {
 		return
 	}
 	if strings.EqualFold(cell, "true") || strings.EqualFold(cell, "false") {
@@ -59,7 +60,8 @@ func (c *column) observe(line int, cell string) {
 	where := func() string { return fmt.Sprintf("line %d has %.40q", line, cell) }
 	plain := asNumber(cell)
 	if !number.MatchString(plain) {
-		if c.isPadded = c.isPadded || padded.MatchString(plain); c.other == "" {
+		c.isPadded = c.isPadded || padded.MatchString(plain)
+		if c.other == "" {
 			c.other = where()
 		}
 		return
@@ -70,7 +72,8 @@ func (c *column) observe(line int, cell string) {
 		if plain[i] == ',' {
 			s = &c.comma
 		}
-		if s.isDecimal = s.isDecimal || !thousands.MatchString(plain); s.example == "" {
+		s.isDecimal = s.isDecimal || !thousands.MatchString(plain)
+		if s.example == "" {
 			s.example = where()
 		}
 	}
@@ -93,7 +96,8 @@ func settleTypes(columns []column, hasSemicolons bool, warn func(string)) {
 		case c.point.example != "" && !c.point.isDecimal && (hasCommas || (hasSemicolons && !hasPoints)):
 			doubt = c.point.example + ", whose point may mean decimals or thousands"
 		}
-		if c.isNumber = doubt == ""; !c.isNumber {
+		c.isNumber = doubt == ""
+		if !c.isNumber {
 			warn(fmt.Sprintf("the column %q stays text, as %s", c.name, doubt))
 		}
 	}

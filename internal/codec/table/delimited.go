@@ -103,7 +103,8 @@ func (d *delimited) checkQuotes(isTSV bool) error {
 		}
 		return nil
 	})
-	if d.unquoted = errors.Is(err, csv.ErrQuote); d.unquoted {
+	d.unquoted = errors.Is(err, csv.ErrQuote)
+	if d.unquoted {
 		d.Guess("quotes are part of the text, as some of them enclose no cell")
 		return nil
 	}
@@ -125,7 +126,8 @@ func (d *delimited) records(visit func(record) error) error {
 		}
 		filled := 0
 		for i, cell := range cells {
-			if cells[i] = strings.TrimSpace(cell); cells[i] != "" {
+			cells[i] = strings.TrimSpace(cell)
+			if cells[i] != "" {
 				filled = i + 1
 			}
 		}
@@ -243,7 +245,8 @@ func (d *delimited) findColumns() error {
 		return err
 	}
 	d.lastLine = last.line
-	if observe(last); short != nil {
+	observe(last)
+	if short != nil {
 		d.Warn(fmt.Sprintf("cells are missing from %s, such as line %d, and are read as empty", english.Plural(len(short), "row", ""), slices.Min(short)))
 	}
 	settleTypes(d.columns, d.delimiter == ';', d.Warn)

@@ -27,7 +27,8 @@ func (d *delimited) findHeader() (score []int) {
 	widths := map[int]int{}
 	_ = d.records(func(r record) error { // a fault comes again when the rows are read
 		rows = append(rows, r)
-		if widths[len(r.cells)]++; len(rows) > 2*headerWithin {
+		widths[len(r.cells)]++
+		if len(rows) > 2*headerWithin {
 			return errEnough
 		}
 		return nil
@@ -92,7 +93,8 @@ func (d *delimited) checkHeader() error {
 		if last.line == header.line-1 && len(last.cells) >= len(header.cells) {
 			return setting.Errorf("line %d (%.60q) may be the header, or a row of data like the line above it (give the names of the columns with {header a,b})", header.line, strings.Join(header.cells, ","))
 		}
-		if guess += fmt.Sprintf("; what is above it, such as %.40q, is left out", last.cells[0]); !isKnown {
+		guess += fmt.Sprintf("; what is above it, such as %.40q, is left out", last.cells[0])
+		if !isKnown {
 			d.Warn(setting.Sprintf("line %d is left out as a title, since it has fewer cells than line %d ({header a,b} names the columns, and {delimiter} what separates them)", last.line, header.line))
 		}
 	}

@@ -64,7 +64,8 @@ func openJSON(all string, file *textFile, opts *Options) (*Table, error) {
 	var members, containers, numbered int
 	var known, list, last gjson.Result
 	for name, value := range whole.ForEach {
-		if members, last = members+1, value; value.IsArray() || value.IsObject() {
+		members, last = members+1, value
+		if value.IsArray() || value.IsObject() {
 			containers++
 		}
 		if value.IsObject() && hasNumbersForNames(value) {
@@ -104,7 +105,8 @@ func openJSON(all string, file *textFile, opts *Options) (*Table, error) {
 // hasNumbersForNames recognizes a column as pandas writes it: {"0": …, "1": …}.
 func hasNumbersForNames(object gjson.Result) (has bool) {
 	for name := range object.ForEach {
-		if has = name.Str != "" && strings.Trim(name.Str, "0123456789") == ""; !has {
+		has = name.Str != "" && strings.Trim(name.Str, "0123456789") == ""
+		if !has {
 			break
 		}
 	}
@@ -128,7 +130,8 @@ func objectOfRows(object gjson.Result, keyColumn string) *Table {
 	return &Table{Rows: func(visit func(Row) error) error {
 		row := Row{Place: Place{Unit: "row"}}
 		for name, value := range object.ForEach {
-			if row.Place.Number++; !value.IsObject() {
+			row.Place.Number++
+			if !value.IsObject() {
 				value = gjson.Parse(`{"label":` + value.Raw + "}")
 			}
 			if err := visitObject(&row, []Cell{{Column: keyColumn, JSON: quote(name.Str)}}, value, visit); err != nil {
@@ -150,7 +153,8 @@ func objectOfColumns(object, column gjson.Result) (*Table, error) {
 		for label, value := range column.ForEach {
 			text, err := compact(value)
 			place, known := places[label.String()]
-			if count++; err != nil || !known {
+			count++
+			if err != nil || !known {
 				return nil, errors.Join(err, fmt.Errorf("the column %q does not fit the others at %q", name.Str, label.String()))
 			}
 			rows[place].Cells = append(rows[place].Cells, Cell{Column: name.Str, JSON: text})

@@ -36,7 +36,8 @@ func EachLine(r io.Reader, longest int64, visit func(Line) error) error {
 		return advance, line, err
 	})
 	for lines.Scan() {
-		if number++; number == 1 && isWholeFile(lines.Bytes()) {
+		number++
+		if number == 1 && isWholeFile(lines.Bytes()) {
 			return errors.New("it is one JSON value, and not JSON Lines with an object on each line (shardctl pack SRC DEST takes it)")
 		}
 		if err := splitLine(Line{lines.Bytes(), number, offset}, visit); err != nil {
@@ -60,7 +61,8 @@ func splitLine(whole Line, visit func(Line) error) error {
 		var line []byte
 		rest = bytes.TrimLeftFunc(rest, unicode.IsSpace)
 		offset := whole.Offset + int64(len(whole.Text)-len(rest))
-		if line, rest, _ = bytes.Cut(rest, []byte("\r")); len(line) > 0 {
+		line, rest, _ = bytes.Cut(rest, []byte("\r"))
+		if len(line) > 0 {
 			if err := visit(Line{bytes.TrimSpace(line), whole.Number, offset}); err != nil {
 				return err
 			}
@@ -78,7 +80,8 @@ func (r *Row) ParseLine(line Line) error {
 }
 
 func (r *Row) parseLine(number int, line string) error {
-	if r.Place = (Place{"line", number}); r.members == nil {
+	r.Place = (Place{"line", number})
+	if r.members == nil {
 		r.members = new(text.Members)
 	}
 	if members, isPlain := r.members.Of(line); isPlain {

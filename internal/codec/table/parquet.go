@@ -117,7 +117,8 @@ func (n *node) cell(values leaves, scratch *[]byte) Cell {
 			*scratch = n.appendField(*scratch, values)
 			cell.JSON = text.Borrow((*scratch)[start:])
 		} else if !n.isAbsent(values) {
-			if cell.File = values[0][0].ByteArray(); cell.File == nil {
+			cell.File = values[0][0].ByteArray()
+			if cell.File == nil {
 				cell.File = []byte{}
 			}
 		}

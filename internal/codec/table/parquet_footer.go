@@ -180,7 +180,8 @@ func (f *Footer) addGroup(described *format.RowGroup, size int64, end *fileEnd) 
 	group := rowGroup{firstRow: f.Rows, rows: described.NumRows, chunks: make([]columnChunk, len(f.leaves))}
 	for i := range described.Columns {
 		column, chunk := &described.Columns[i], &group.chunks[i]
-		if *chunk = newColumnChunk(&column.MetaData); column.FilePath != "" || chunk.Offset <= 0 || chunk.Size <= 0 || chunk.Size > size-chunk.Offset {
+		*chunk = newColumnChunk(&column.MetaData)
+		if column.FilePath != "" || chunk.Offset <= 0 || chunk.Size <= 0 || chunk.Size > size-chunk.Offset {
 			return fmt.Errorf("the column %s lies outside the file", f.leaves[i].path)
 		}
 		if column.OffsetIndexOffset >= max(1, end.offset) {
@@ -207,7 +208,8 @@ func newColumnChunk(m *format.ColumnMetaData) columnChunk {
 		if stats.PageType == format.DictionaryPage {
 			continue
 		}
-		if c.pageCount += int(stats.Count); usesDictionary(stats.Encoding) {
+		c.pageCount += int(stats.Count)
+		if usesDictionary(stats.Encoding) {
 			c.dictionaryUsers += int(stats.Count)
 		}
 	}

@@ -86,7 +86,8 @@ func (r *leafReader) releaseDictionary() {
 // readRow returns the next row's values, which are valid until the next call.
 func (r *leafReader) readRow() ([]parquet.Value, error) {
 	if r.at == r.count {
-		if r.releasePages(0); r.usersLeft == 0 {
+		r.releasePages(0)
+		if r.usersLeft == 0 {
 			r.releaseDictionary()
 		}
 	} else if len(r.pages) > 1 {
@@ -226,7 +227,8 @@ func (r *leafReader) readVersion1(header *format.PageHeader, stored []byte) erro
 		data = data[size:]
 	}
 	levels(&r.repetitions, r.repeats, h.RepetitionLevelEncoding)
-	if levels(&r.definitions, r.defined, h.DefinitionLevelEncoding); err != nil {
+	levels(&r.definitions, r.defined, h.DefinitionLevelEncoding)
+	if err != nil {
 		return err
 	}
 	return r.beginValues(h.Encoding, int(h.NumValues), data)
@@ -243,7 +245,8 @@ func (r *leafReader) readVersion2(header *format.PageHeader, data []byte) (err e
 		data = data[size:]
 	}
 	levels(&r.repetitions, r.repeats, h.RepetitionLevelsByteLength)
-	if levels(&r.definitions, r.defined, h.DefinitionLevelsByteLength); err == nil && (!h.IsCompressed.Valid || h.IsCompressed.V) {
+	levels(&r.definitions, r.defined, h.DefinitionLevelsByteLength)
+	if err == nil && (!h.IsCompressed.Valid || h.IsCompressed.V) {
 		data, err = r.inflate(data, header.UncompressedPageSize-h.RepetitionLevelsByteLength-h.DefinitionLevelsByteLength)
 	}
 	if err != nil {
@@ -266,7 +269,8 @@ func (r *leafReader) beginValues(coding format.Encoding, count int, data []byte)
 	if usesDictionary(coding) {
 		r.usersLeft--
 	}
-	if r.at, r.count = 0, count; present > 0 {
+	r.at, r.count = 0, count
+	if present > 0 {
 		r.next, err = r.decodeValues(coding, present, data)
 	}
 	return err

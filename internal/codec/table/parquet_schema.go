@@ -67,7 +67,8 @@ func schemaOf(metadata *format.FileMetaData) (*Schema, error) {
 		return nil, err
 	}
 	s := &Schema{ClassNames: map[string][]string{}, root: newNode(file.Root(), 0, 0), encoded: encoded}
-	if s.leaves = s.root.appendLeaves(nil); len(s.root.children) == 0 {
+	s.leaves = s.root.appendLeaves(nil)
+	if len(s.root.children) == 0 {
 		return nil, errors.New("it has no columns")
 	}
 	described, _ := file.Lookup("huggingface")
@@ -138,7 +139,8 @@ func (n *node) appendLeaves(leaves []*node) []*node {
 // pruned returns a copy in which the leaves that are not kept are absent from every row.
 func (n *node) pruned(keeps func(leaf *node) bool) *node {
 	copied := *n
-	if copied.children, copied.leaves = nil, 0; n.stored != nil && keeps(n) {
+	copied.children, copied.leaves = nil, 0
+	if n.stored != nil && keeps(n) {
 		copied.leaves = 1
 	}
 	for _, child := range n.children {
@@ -227,11 +229,13 @@ func (f *Footer) Extremes(column string) (values []string, count int64) {
 		isKnown := true
 		for _, group := range f.groups {
 			chunk := &group.chunks[leaf.number]
-			if count += group.rows - chunk.nulls; chunk.nulls == group.rows {
+			count += group.rows - chunk.nulls
+			if chunk.nulls == group.rows {
 				continue
 			}
 			for _, stored := range [][]byte{chunk.least, chunk.greatest} {
-				if isKnown = isKnown && len(stored) > 0; isKnown {
+				isKnown = isKnown && len(stored) > 0
+				if isKnown {
 					values = append(values, string(appendScalar(nil, leaf.stored.Kind().Value(stored), leaf.logical)))
 				}
 			}

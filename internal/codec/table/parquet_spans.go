@@ -26,7 +26,8 @@ func (f *Footer) Spans() (starts []int64) {
 		for _, row := range cuts {
 			starts = append(starts, group.firstRow+row)
 		}
-		if pending += group.bytes; cuts != nil {
+		pending += group.bytes
+		if cuts != nil {
 			pending = leastSpanBytes
 		}
 	}
@@ -54,7 +55,8 @@ func (g *rowGroup) cuts() (cuts []int64) {
 func (g *rowGroup) repeatedAt(row int64) (bytes int64) {
 	for i := range g.chunks {
 		dictionary, pages, firstRow := g.chunks[i].locate(row, row+1)
-		if bytes += dictionary.Size; firstRow < row {
+		bytes += dictionary.Size
+		if firstRow < row {
 			bytes += pages.Size
 		}
 	}

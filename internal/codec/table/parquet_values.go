@@ -92,7 +92,8 @@ func appendFloat(out []byte, value float64, bits int) []byte {
 		return append(out, "null"...)
 	}
 	start := len(out)
-	if out = strconv.AppendFloat(out, value, 'g', -1, bits); !bytes.ContainsAny(out[start:], ".e") {
+	out = strconv.AppendFloat(out, value, 'g', -1, bits)
+	if !bytes.ContainsAny(out[start:], ".e") {
 		out = append(out, ".0"...)
 	}
 	return out

@@ -98,7 +98,8 @@ func checkLineLengths(r io.Reader) error {
 	lines := bufio.NewReaderSize(r, 256<<10)
 	for number, length := 1, 0; ; {
 		piece, err := lines.ReadSlice('\n')
-		switch length += len(piece); {
+		length += len(piece)
+		switch {
 		case length > maxTextBytes:
 			return fmt.Errorf("line %d is longer than the limit of %s", number, humanize.IBytes(uint64(maxTextBytes)))
 		case err == nil:

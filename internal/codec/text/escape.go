@@ -43,13 +43,15 @@ func AppendQuoted(out []byte, text string) []byte {
 				at, in = at+wordBytes, in[wordBytes:]
 				continue
 			}
-			if at, in = at+plain, in[plain:]; escaped[in[0]] == 0 {
+			at, in = at+plain, in[plain:]
+			if escaped[in[0]] == 0 {
 				break
 			}
 			room[at], room[at+1] = '\\', escaped[in[0]]
 			at, in = at+2, in[1:]
 		}
-		switch out = room[:at]; {
+		out = room[:at]
+		switch {
 		case escaped[in[0]] != 0:
 			out = append(out, '\\', escaped[in[0]])
 		case in[0] < ' ':
@@ -75,12 +77,14 @@ func AppendUnquoted(out []byte, text string) (_ []byte, rest string) {
 				at, in = at+wordBytes, in[wordBytes:]
 				continue
 			}
-			if at, in = at+plain, in[plain:]; in[0] != '\\' || unescaped[in[1]] == 0 {
+			at, in = at+plain, in[plain:]
+			if in[0] != '\\' || unescaped[in[1]] == 0 {
 				break
 			}
 			room[at], at, in = unescaped[in[1]], at+1, in[2:]
 		}
-		switch out = room[:at]; {
+		out = room[:at]
+		switch {
 		case in[0] >= ' ' && in[0] != '"' && in[0] != '\\':
 			out, in = append(out, in[0]), in[1:]
 		case in[0] == '\\' && len(in) > 1 && unescaped[in[1]] != 0:

@@ -51,7 +51,8 @@ func (m *Members) Of(object string) (_ []Member, ok bool) {
 	// next reads a value, and returns it as it is written and, if it is a string, its content.
 	next := func() (raw, content string) {
 		isString, before, start := r.peek() == '"', r.rest, len(r.out)
-		if ok = ok && r.value(1); ok && isString {
+		ok = ok && r.value(1)
+		if ok && isString {
 			content = Borrow(r.out[start+stringHeaderBytes:])
 		}
 		return before[:len(before)-len(r.rest)], content
@@ -59,7 +60,8 @@ func (m *Members) Of(object string) (_ []Member, ok bool) {
 	for m.list, ok = m.list[:0], r.take('{'); ok && !r.take('}'); {
 		ok = (len(m.list) == 0 || r.take(',')) && r.peek() == '"'
 		quoted, name := next()
-		if ok = ok && r.take(':'); ok && len(quoted) == len(name)+2 {
+		ok = ok && r.take(':')
+		if ok && len(quoted) == len(name)+2 {
 			name = quoted[1 : len(quoted)-1]
 		} else {
 			name = strings.Clone(name)
@@ -153,7 +155,8 @@ func (r *repacker) string() bool {
 	const str32 = 0xdb
 	countAt := r.begin(str32)
 	for {
-		if r.out, r.rest = AppendUnquoted(r.out, r.rest); strings.HasPrefix(r.rest, `"`) {
+		r.out, r.rest = AppendUnquoted(r.out, r.rest)
+		if strings.HasPrefix(r.rest, `"`) {
 			binary.BigEndian.PutUint32(r.out[countAt:], uint32(len(r.out)-countAt-4))
 			r.rest = r.rest[1:]
 			return true
@@ -179,12 +182,14 @@ func escapedRune(rest string) (letter rune, size int) {
 		}
 		return rune(number)
 	}
-	if letter = unit(rest); letter < 0 {
+	letter = unit(rest)
+	if letter < 0 {
 		return 0, 0
 	} else if !utf16.IsSurrogate(letter) {
 		return letter, length
 	}
-	if letter = utf16.DecodeRune(letter, unit(rest[length:])); letter == utf8.RuneError {
+	letter = utf16.DecodeRune(letter, unit(rest[length:]))
+	if letter == utf8.RuneError {
 		return 0, 0
 	}
 	return letter, 2 * length
@@ -217,13 +222,15 @@ func (r *repacker) number() bool {
 		return false
 	}
 	if takes('.', '.') {
-		if decimals = digits(); decimals == 0 {
+		decimals = digits()
+		if decimals == 0 {
 			return false
 		}
 	}
 	hasExponent := takes('e', 'E')
 	if hasExponent {
-		if takes('+', '-'); digits() == 0 {
+		takes('+', '-')
+		if digits() == 0 {
 			return false
 		}
 	}

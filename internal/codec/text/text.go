@@ -104,7 +104,8 @@ func (d Decoder) ReadAll(r io.Reader, size int) (string, error) {
 			return "", readErr
 		}
 		line, err := d.Line(number, line)
-		if all.Write(line); err != nil || readErr != nil {
+		all.Write(line)
+		if err != nil || readErr != nil {
 			return all.String(), err
 		}
 	}
@@ -119,7 +120,8 @@ func (d Decoder) List(data []byte) ([]string, error) {
 	all, err := d.ReadAll(bytes.NewReader(data), len(data))
 	lines := []string{}
 	for line := range strings.FieldsFuncSeq(all, func(r rune) bool { return r == '\n' || r == '\r' || r == '\ufeff' }) {
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			lines = append(lines, line)
 		}
 	}

@@ -61,7 +61,8 @@ func (e *exam) measureCores(ctx context.Context) (err error) {
 		}
 	}
 	e.cores.asBytes[tableRows] = min(e.cores.asBytes[catalog.None], float64(e.machine.Cores)/e.local.rowSeconds)
-	if e.cores.asAsked = e.cores.asBytes[catalog.None]; e.decodes() {
+	e.cores.asAsked = e.cores.asBytes[catalog.None]
+	if e.decodes() {
 		began, cpu := time.Now(), cpuSeconds()
 		e.cores.asAsked, err = e.readCopy(ctx, string(catalog.None), e.decodingOptions(), 0)
 		e.cores.coresUsed = (cpuSeconds() - cpu) / time.Since(began).Seconds()
@@ -98,7 +99,8 @@ func (e *exam) readCopy(ctx context.Context, name string, opts reader.Options, w
 			case began.IsZero():
 				began, e.cores.uploadBytes = time.Now(), max(e.cores.uploadBytes, uploadBytes(batch))
 			default:
-				if samples, batches = samples+len(batch.Samples), batches+1; batches >= minBatches && time.Since(began) >= e.time(probeShare) {
+				samples, batches = samples+len(batch.Samples), batches+1
+				if batches >= minBatches && time.Since(began) >= e.time(probeShare) {
 					return float64(samples) / time.Since(began).Seconds(), nil
 				}
 			}

@@ -36,7 +36,8 @@ func (e *exam) measureFit() {
 	}
 	free, size := diskSpace(fit.CacheDir)
 	fit.Cached, fit.Reserve = e.cachedBytes(), cmp.Or(e.Checkpoints, min(size/10, 50<<30))
-	if fit.CacheRoom = max(0, free+fit.Cached-fit.Reserve); e.Reader.CacheSize > 0 {
+	fit.CacheRoom = max(0, free+fit.Cached-fit.Reserve)
+	if e.Reader.CacheSize > 0 {
 		fit.CacheRoom = min(fit.CacheRoom, e.Reader.CacheSize)
 	}
 	fit.OnDisk = fit.Bytes > 0 && fit.Bytes <= fit.CacheRoom
@@ -69,7 +70,8 @@ func (e *exam) measureCacheDisk(ctx context.Context) error {
 	stage := Stage{Name: cacheStage, Kind: Disk, Note: "no cache is in use"}
 	if e.usesCache() {
 		rate, err := readBack(ctx, e.Fit.CacheDir, e.time(probeShare))
-		if stage.Note = fmt.Sprintf("not measured: %v", err); err == nil {
+		stage.Note = fmt.Sprintf("not measured: %v", err)
+		if err == nil {
 			held := min(1, float64(max(1, e.Fit.CacheRoom))/float64(max(1, e.Fit.Bytes)))
 			stage.Ceiling, stage.Counts, stage.Note = rate/e.local.fetchedBytes/held, !e.Fit.InRAM, bytesText(rate)+"/s past the page cache"
 		}

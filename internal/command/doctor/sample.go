@@ -91,7 +91,8 @@ func (e *exam) measureRows(ctx context.Context, fetcher *fetch.Fetcher) (float64
 		if err != nil {
 			return 0, err
 		}
-		if samples += loaded.Len(); time.Since(began) > e.time(copyShare) {
+		samples += loaded.Len()
+		if time.Since(began) > e.time(copyShare) {
 			break
 		}
 	}
@@ -164,7 +165,8 @@ func (s *localCopy) takeStarts(ctx context.Context, fetcher *fetch.Fetcher, shar
 		if err != nil {
 			return err
 		}
-		if s.add(loaded); isEnough() {
+		s.add(loaded)
+		if isEnough() {
 			break
 		}
 	}

@@ -77,7 +77,8 @@ func (e *exam) storeKind() Bottleneck {
 // measureRoundTrip takes the quickest of a few requests, since the others were held up by something besides distance.
 func (e *exam) measureRoundTrip(ctx context.Context, place dataset.Place, name string) error {
 	const tries = 7
-	if e.Store.Remote = place.IsRemote(); !e.Store.Remote {
+	e.Store.Remote = place.IsRemote()
+	if !e.Store.Remote {
 		return nil
 	}
 	quickest := time.Duration(math.MaxInt64)

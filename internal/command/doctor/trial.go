@@ -31,7 +31,8 @@ func (e *exam) runTrials(ctx context.Context) (err error) {
 		return nil
 	}
 	opts := e.Reader
-	if opts.Memory, opts.ReadAhead, opts.Logger = e.moreMemory, 0, quiet; e.Run.NetworkBytes > 0 && !e.Run.neededNoNetwork {
+	opts.Memory, opts.ReadAhead, opts.Logger = e.moreMemory, 0, quiet
+	if e.Run.NetworkBytes > 0 && !e.Run.neededNoNetwork {
 		opts.CacheDir = reader.CacheOff // or it would gain from what the first has fetched
 	}
 	e.moreMemoryRun, err = e.trial(ctx, opts)
@@ -109,10 +110,12 @@ func (l *loop) take(ctx, tick context.Context, length time.Duration) error {
 		if err != nil {
 			return err
 		}
-		if l.run.Batches++; l.run.Batches == 1 {
+		l.run.Batches++
+		if l.run.Batches == 1 {
 			l.run.FirstBatch, l.end = time.Since(l.began).Seconds(), time.Now().Add(max(length, l.stepTime*3/2))
 		}
-		if l.samples += int64(len(batch.Samples)); l.stepTime > 0 {
+		l.samples += int64(len(batch.Samples))
+		if l.stepTime > 0 {
 			arrived := time.Now()
 			routine.SleepExactly(ctx, l.stepTime)
 			l.stepping += time.Since(arrived).Seconds()

@@ -159,7 +159,8 @@ func (e *exam) weighCompression() {
 
 // addAdvice adds advice with the rate that it should give, and reports whether that is worth the trouble.
 func (e *exam) addAdvice(advice Advice, changed ceilings) bool {
-	if advice.Rate = cmp.Or(advice.Rate, e.allowedRate(changed)); e.currentRate() > 0 {
+	advice.Rate = cmp.Or(advice.Rate, e.allowedRate(changed))
+	if e.currentRate() > 0 {
 		advice.Gain = advice.Rate / e.currentRate()
 	}
 	e.Advice = append(e.Advice, advice)

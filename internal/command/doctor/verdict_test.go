@@ -32,7 +32,8 @@ func TestVerdicts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			run := &Run{Rate: 1000 / float64(c.ranks) * (1 - c.waitShare), WaitShare: c.waitShare, Batches: 10, Timeline: timeline([]reading{{}, {at: 1}})}
-			if run.waitedFor.decode = time.Second; c.waitedToFetch {
+			run.waitedFor.decode = time.Second
+			if c.waitedToFetch {
 				run.waitedFor.fetch = time.Minute
 			}
 			e := &exam{Options: Options{Ranks: c.ranks}, machine: machine.Limits{Cores: 8}, Report: Report{Needed: 1000, Run: run, Store: Store{Remote: true}, Stages: []Stage{

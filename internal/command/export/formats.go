@@ -40,7 +40,8 @@ func (x *exporter) wids(ctx context.Context) error {
 		if shard.Place != place {
 			url = shard.URL()
 		}
-		if list = append(list, entry{url, shard.Samples, shard.Size}); shard.InFolder || catalog.SetOf(shard.Name) != set {
+		list = append(list, entry{url, shard.Samples, shard.Size})
+		if shard.InFolder || catalog.SetOf(shard.Name) != set {
 			name = "wids.json"
 		}
 	}
@@ -60,7 +61,8 @@ func (x *exporter) warnOfWidsNames(ctx context.Context) error {
 			for _, member := range sample.Members {
 				if name := sample.Key + "." + member.Ending; len(name) > headerNameBytes || strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII }) {
 					mu.Lock()
-					if count++; example == "" || name < example {
+					count++
+					if example == "" || name < example {
 						example = name
 					}
 					mu.Unlock()

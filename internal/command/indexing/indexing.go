@@ -105,7 +105,8 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 		err := x.publish(ctx, s)
 		switch kept := s.index.URL(""); {
 		case err == nil && s.versions != nil:
-			if err = s.versions.Write(ctx, s.lock.Place, s.name); !slices.Contains(x.result.KeptIn, kept) {
+			err = s.versions.Write(ctx, s.lock.Place, s.name)
+			if !slices.Contains(x.result.KeptIn, kept) {
 				x.result.KeptIn = append(x.result.KeptIn, kept)
 			}
 		case err == nil && s.index == s.place:
@@ -211,7 +212,8 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 	hasColumns := false
 	if old, known := s.old[shard.Name]; known && old.Size == shard.Size {
 		indexed := &dataset.Shard{Shard: old, Place: s.place, Index: s.index}
-		if index = x.keptIndex(ctx, s, indexed, shard.Version); index == nil {
+		index = x.keptIndex(ctx, s, indexed, shard.Version)
+		if index == nil {
 			index = x.soundIndex(ctx, indexed)
 		}
 		if index != nil {
@@ -248,14 +250,16 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 	} else if !isUnchanged && entry.Compression == catalog.Gzip {
 		x.hasForeignGzip = true
 	}
-	if s.entries[entry.Name] = entry; s.versions != nil {
+	s.entries[entry.Name] = entry
+	if s.versions != nil {
 		s.versions.Add(entry, shard.Version)
 	}
 	return s.summary.Add(&entry, index)
 }
 
 func (x *indexer) count(shard catalog.Shard, isUnchanged bool) {
-	if x.result.add(shard); isUnchanged {
+	x.result.add(shard)
+	if isUnchanged {
 		x.result.Unchanged++
 	}
 	x.progress(x.result.Bytes, x.total)

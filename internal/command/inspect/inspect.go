@@ -56,7 +56,8 @@ func Summarize(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, kep
 	}
 	_, s.Bytes = d.Totals()
 	for _, shard := range d.Shards {
-		if s.TarBytes += shard.TarSize; d.Indexed && !slices.Contains(s.Compressions, shard.Compression) {
+		s.TarBytes += shard.TarSize
+		if d.Indexed && !slices.Contains(s.Compressions, shard.Compression) {
 			s.Compressions = append(s.Compressions, shard.Compression)
 		}
 	}
@@ -134,7 +135,8 @@ func (s *Summary) measureFields(ctx context.Context, fetcher *fetch.Fetcher, d *
 		for _, member := range sample.Members {
 			sizes[member.Field], bytes = append(sizes[member.Field], member.Size), bytes+member.Size
 		}
-		if s.Measured++; s.Measured == maxMeasuredSamples || ((!d.Indexed || d.HasTables()) && bytes > maxMeasuredBytes) {
+		s.Measured++
+		if s.Measured == maxMeasuredSamples || ((!d.Indexed || d.HasTables()) && bytes > maxMeasuredBytes) {
 			break
 		}
 	}

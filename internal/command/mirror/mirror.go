@@ -74,7 +74,8 @@ func Copy(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, folder s
 		if err != nil {
 			return result, err
 		}
-		if result.Bytes += max(0, shard.Size); !current {
+		result.Bytes += max(0, shard.Size)
+		if !current {
 			missing, result.Fetched = append(missing, shard), result.Fetched+max(0, shard.Size)
 		}
 	}
@@ -150,7 +151,8 @@ func (m *mirror) isCurrent(ctx context.Context, shard *dataset.Shard, old *catal
 	current := object.Size == shard.Size
 	if current {
 		for loaded, err := range m.fetcher.Walk(ctx, fetch.AllChunks(fetch.ForCopy, &local)) {
-			if current = err == nil && loaded.Damage() == nil; !current {
+			current = err == nil && loaded.Damage() == nil
+			if !current {
 				break
 			}
 		}
@@ -238,7 +240,8 @@ func scanTar(r io.Reader) error {
 	for err == nil || errors.Is(err, tarshard.ErrRepeatedField) {
 		_, err = scanner.NextFunc(func(_, _ string, _ int64, _ io.Reader) error { return nil })
 	}
-	if _ = scanner.Close(); errors.Is(err, io.EOF) {
+	_ = scanner.Close()
+	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
@@ -313,7 +316,8 @@ func (m *mirror) copyShards(ctx context.Context, shards []*dataset.Shard) error 
 			}
 			return cmp.Or(committing.Wait(), err)
 		}
-		if m.progress(m.copied); loaded.Chunk == loaded.Shard.Chunks()-1 {
+		m.progress(m.copied)
+		if loaded.Chunk == loaded.Shard.Chunks()-1 {
 			committing.Go(out.Commit)
 			out = nil
 		}

@@ -105,7 +105,8 @@ func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, op
 			progress(done, total)
 		}
 		current = chunk.Shard
-		if report.Samples += v.checkChunk(chunk); opts.Decode {
+		report.Samples += v.checkChunk(chunk)
+		if opts.Decode {
 			chunk.Retain()
 			decoding.Go(func() error {
 				defer chunk.Release()
@@ -134,7 +135,8 @@ func (v *verifier) note(kind string, count int64, format string, args ...any) {
 		v.problems[kind] = &Problem{Kind: kind}
 	}
 	problem := v.problems[kind]
-	if problem.Count += count; len(problem.Examples) < maxExamples {
+	problem.Count += count
+	if len(problem.Examples) < maxExamples {
 		problem.Examples = append(problem.Examples, fmt.Sprintf(format, args...))
 	}
 }

@@ -63,7 +63,8 @@ func (t *classCounts) addIndexes(ctx context.Context, fetcher *fetch.Fetcher, d 
 	if _, has := d.Fields[dataset.ClassField]; !has {
 		return nil
 	}
-	if t.partial = !counted.isWhole; d.HasParquet() {
+	t.partial = !counted.isWhole
+	if d.HasParquet() {
 		_, err := columns.Numbers(ctx, counted.Dataset, dataset.ClassField, func(shard int, classes []float64) {
 			for place, class := range classes {
 				if !math.IsNaN(class) && counted.kept.Has(shard, place) {

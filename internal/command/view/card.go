@@ -93,7 +93,8 @@ func (m cardMaker) card(shard string, sample tarshard.Sample, fault error) card 
 				shown.Note = fmt.Sprint(array.DType, " ", array.Shape)
 			}
 		default:
-			if shown.Text = textOf(f); !utf8.ValidString(shown.Text) || strings.ContainsRune(shown.Text, 0) {
+			shown.Text = textOf(f)
+			if !utf8.ValidString(shown.Text) || strings.ContainsRune(shown.Text, 0) {
 				shown.Text = ""
 			}
 		}
@@ -161,7 +162,8 @@ func (m cardMaker) addPicture(c *card, f tarshard.Field, isMain bool) (size stri
 func (m cardMaker) addViews(c *card, sample tarshard.Sample) {
 	for _, view := range m.views {
 		shown, err := m.draw(view, sample, c.Picture)
-		if shown.Name = view.name; err == nil {
+		shown.Name = view.name
+		if err == nil {
 			c.Views = append(c.Views, shown)
 		} else if c.Picture != nil || c.Faults == nil { // or else the picture's own fault says it all
 			c.Faults = append(c.Faults, fmt.Sprintf("%s cannot be made: %v", view.name, err))
@@ -181,7 +183,8 @@ func (m cardMaker) draw(view shownView, sample tarshard.Sample, main *picture) (
 		}
 		for _, file := range []*decode.File{&row.Picture, &row.Mask} {
 			data, has := sample.Field(file.Name)
-			if file.Data = data; !has && file.Name != "" {
+			file.Data = data
+			if !has && file.Name != "" {
 				return strip{}, fmt.Errorf("the sample has no field %s", file.Name)
 			}
 		}

@@ -65,7 +65,8 @@ func playerOf(f tarshard.Field) (player, error) {
 	file, mediaType := f.Data, sound.MediaType(f.Data)
 	if len(file) > maxSoundBytes || mediaType == "" {
 		file, err = excerptOf(s)
-		if mediaType = "audio/wav"; s.Frames > excerptSeconds*int64(s.Rate) {
+		mediaType = "audio/wav"
+		if s.Frames > excerptSeconds*int64(s.Rate) {
 			p.Note += fmt.Sprintf("; the first %d s are played", excerptSeconds)
 		}
 	}

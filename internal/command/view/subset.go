@@ -26,7 +26,8 @@ func countedPart(d *dataset.Dataset, kept where.Kept) subset {
 	}
 	part := subset{Dataset: &dataset.Dataset{Indexed: true}}
 	for _, number := range spread(numbers, max(1, int(int64(len(numbers))*maxCounted/max(1, samples)))) {
-		if part.Shards = append(part.Shards, d.Shards[number]); kept != nil {
+		part.Shards = append(part.Shards, d.Shards[number])
+		if kept != nil {
 			part.kept = append(part.kept, kept[number])
 		}
 	}

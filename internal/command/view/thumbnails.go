@@ -114,7 +114,8 @@ func paint(row *decode.Row, steps *decode.Steps) *image.RGBA {
 		rng, levels := seeded.New(uint64(box.NoiseSeed)), [3]byte{}
 		for i := range int(box.Width * box.Height) {
 			for c := 0; c < len(levels) && (i == 0 || (box.NoiseSeed != 0 && !box.IsOneColor)); c++ {
-				if levels[c] = levelOf(box.Value[c], c, steps); box.NoiseSeed != 0 {
+				levels[c] = levelOf(box.Value[c], c, steps)
+				if box.NoiseSeed != 0 {
 					levels[c] = byte(rng.Uint64())
 				}
 			}

@@ -210,7 +210,8 @@ func (p *Page) pickScanned(ctx context.Context, fetcher *fetch.Fetcher, d *datas
 					slot, picks = int64(len(picks)), append(picks, pick{})
 				}
 				for f, field := range sample.Fields {
-					if room -= int64(len(field.Data)); slot < int64(wanted) {
+					room -= int64(len(field.Data))
+					if slot < int64(wanted) {
 						sample.Fields[f].Data = slices.Clone(field.Data)
 					}
 				}

@@ -11,11 +11,13 @@ type ClassRuns struct {
 
 // AddShard takes a checksum of each sample's class, in stored order.
 func (r *ClassRuns) AddShard(classes []uint32) {
-	if r.shards++; r.counts == nil {
+	r.shards++
+	if r.counts == nil {
 		r.counts = map[uint32]int64{}
 	}
 	for i, class := range classes {
-		if r.samples++; i > 0 && class != classes[i-1] {
+		r.samples++
+		if i > 0 && class != classes[i-1] {
 			r.changes++
 		}
 		if len(r.counts) < maxClasses {
@@ -50,7 +52,8 @@ func (s *Summary) Add(shard *Shard, index []byte) error {
 	return shard.Tables(index, func(_ Chunk, table *Table) error {
 		for _, member := range table.Places() {
 			field := table.Field(&member)
-			if s.fields[field]++; field == "cls" {
+			s.fields[field]++
+			if field == "cls" {
 				classes = append(classes, member.CRC)
 			}
 		}

@@ -27,7 +27,8 @@ func (t *Table) appendTo(out []byte) []byte {
 
 		number(int64(len(places)))
 		for _, p := range places {
-			if number(int64(p.ending)); p.ending == named {
+			number(int64(p.ending))
+			if p.ending == named {
 				text(t.endings[named].text)
 				named++
 			}

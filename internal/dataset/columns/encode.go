@@ -59,7 +59,8 @@ func (t *Table) Encode(digest string) ([]byte, error) {
 	for number, path := range w.Schema().Columns() {
 		c := byPath[path[0]]
 		for place := range t.Samples {
-			if values = append(values, c.value(place, number)); len(values) < cap(values) && place < t.Samples-1 {
+			values = append(values, c.value(place, number))
+			if len(values) < cap(values) && place < t.Samples-1 {
 				continue
 			}
 			if _, err := w.ColumnWriters()[number].WriteRowValues(values); err != nil {

@@ -143,7 +143,8 @@ func (c *Column) readPages(pages parquet.Pages, samples int, isUnsigned bool) er
 				c.appendValue(v, isUnsigned)
 			}
 		}
-		if parquet.Release(page); err != nil && !errors.Is(err, io.EOF) {
+		parquet.Release(page)
+		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 	}
@@ -172,7 +173,8 @@ func (c *Column) appendValue(v parquet.Value, isUnsigned bool) {
 	case v.Boolean():
 		number = 1
 	}
-	if c.Numbers = append(c.Numbers, number); c.Kind == Text {
+	c.Numbers = append(c.Numbers, number)
+	if c.Kind == Text {
 		c.Texts = append(c.Texts, text)
 	}
 }

@@ -33,7 +33,8 @@ func (s *Shard) readOwn(id ID) (*Column, error) {
 	}
 	c, place := &Column{ID: id}, -1
 	if err := s.Parquet.Reader.EachRow(s.ctx, s.Shard, fields, func(sample tarshard.Sample, fault error) error {
-		if place++; id.Name == Key {
+		place++
+		if id.Name == Key {
 			c.Set(place, 0, sample.Key)
 		}
 		for _, field := range sample.Fields {

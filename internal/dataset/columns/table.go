@@ -52,7 +52,8 @@ type Column struct {
 // Set gives a sample its value.
 func (c *Column) Set(place int, number float64, text string) {
 	c.pad(place + 1)
-	if c.Numbers[place] = number; c.Kind == Text {
+	c.Numbers[place] = number
+	if c.Kind == Text {
 		c.Texts[place] = text
 	}
 }
@@ -89,7 +90,8 @@ func (c *Column) Has(place int) bool { return place < len(c.Numbers) && !math.Is
 
 func (c *Column) pad(samples int) {
 	for len(c.Numbers) < samples {
-		if c.Numbers = append(c.Numbers, math.NaN()); c.Kind == Text {
+		c.Numbers = append(c.Numbers, math.NaN())
+		if c.Kind == Text {
 			c.Texts = append(c.Texts, "")
 		}
 	}
@@ -167,7 +169,8 @@ func (c *Column) Stats() Stats {
 		if math.IsNaN(value) {
 			continue
 		}
-		if s.Samples++; s.Samples == 1 {
+		s.Samples++
+		if s.Samples == 1 {
 			s.Min, s.Max = value, value
 		}
 		s.Min, s.Max = min(s.Min, value), max(s.Max, value)

@@ -29,7 +29,8 @@ func (e Exact) Rat() *big.Rat {
 
 // ExactOf returns the nearest Exact to a number.
 func ExactOf(number *big.Rat) (e Exact) {
-	if e.Float, _ = number.Float64(); e.IsLarge() {
+	e.Float, _ = number.Float64()
+	if e.IsLarge() {
 		e.Rest, _ = new(big.Rat).Sub(number, e.Rat()).Float64()
 	}
 	return e

@@ -16,7 +16,8 @@ func KeyOf(stem string) string {
 
 // FieldName is the field that an ending becomes.
 func FieldName(ending string) string {
-	if ending = strings.ToLower(ending); ending == "jpeg" || strings.HasSuffix(ending, ".jpeg") {
+	ending = strings.ToLower(ending)
+	if ending == "jpeg" || strings.HasSuffix(ending, ".jpeg") {
 		return strings.TrimSuffix(ending, "eg") + "g"
 	}
 	return ending

@@ -93,7 +93,8 @@ func EachFile(row table.Row, isTaken func(field string) bool, add func(field str
 		if file.File == nil || err != nil {
 			return
 		}
-		if field += endingOf(file); columns > 1 || isTaken(field) {
+		field += endingOf(file)
+		if columns > 1 || isTaken(field) {
 			field = fieldPrefix(column) + field
 		}
 		err = add(field, file.File, column)

@@ -99,7 +99,8 @@ func (s *Sampler) Select(footer *table.Footer, from, to int64) table.Selection {
 // Sample returns the sample of a row, counted from 0. Its fields are in order of name, and valid until the next call and as
 // long as the row. An error is this sample's alone.
 func (s *Sampler) Sample(row table.Row, number int64) (sample tarshard.Sample, err error) {
-	if sample.Key = strings.Clone(OwnKey(row)); sample.Key == "" {
+	sample.Key = strings.Clone(OwnKey(row))
+	if sample.Key == "" {
 		sample.Key = NumberedKey(s.stem, number)
 	}
 	if err := s.fill(row); err != nil {

@@ -130,7 +130,8 @@ func stack(samples []output.Sample, name string, hasViews bool) (stacked output.
 	arrays := make([]output.Array, len(samples))
 	for row := range samples {
 		array, isArray := output.AsArray(samples[row].Values[name])
-		if arrays[row] = array; !isArray || array.DType != arrays[0].DType || !slices.Equal(array.Shape, arrays[0].Shape) {
+		arrays[row] = array
+		if !isArray || array.DType != arrays[0].DType || !slices.Equal(array.Shape, arrays[0].Shape) {
 			return stacked, false
 		}
 	}

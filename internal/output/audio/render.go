@@ -100,7 +100,8 @@ func (r *renderer) run(list *steps.Sound, from source, rng *seeded.Rand, reserve
 	}
 	samples := int(frames) * from.channels
 	count, besides := samples, 0
-	if result.width = from.channels; list.Features != "" {
+	result.width = from.channels
+	if list.Features != "" {
 		count, result.width = r.extractor.Frames(samples)*list.Bins, list.Bins
 		if samples > mostKeptValues {
 			besides = 2 * samples // the extractor pads a copy

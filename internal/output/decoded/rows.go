@@ -39,7 +39,8 @@ func (s *Store) GetRows(key localcache.Key, rows Rows, from, to int, scratch *[]
 	}
 	defer file.Close()
 	err := errors.New("wrong size")
-	if *scratch = slices.Grow((*scratch)[:0], (to-from)*stride)[:(to-from)*stride]; size == int64(rows.Size()) {
+	*scratch = slices.Grow((*scratch)[:0], (to-from)*stride)[:(to-from)*stride]
+	if size == int64(rows.Size()) {
 		_, err = file.ReadAt(*scratch, int64(from*stride))
 	}
 	for number, ofName := from, checksum(key, nil); number < to && err == nil; number++ {

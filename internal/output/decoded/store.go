@@ -78,7 +78,8 @@ func InMemory(budget int64, log *slog.Logger) *Store {
 func (s *Store) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.isClosed = true; s.memory != nil {
+	s.isClosed = true
+	if s.memory != nil {
 		s.memory.close()
 	}
 }

@@ -89,7 +89,8 @@ func (t *Table) Detach() {
 	s := t.store
 	s.mu.Lock()
 	defer s.mu.Unlock() // so that the next user reads what is written here
-	if t.users--; t.users > 0 {
+	t.users--
+	if t.users > 0 {
 		return
 	}
 	delete(s.tables, t.key)

@@ -163,7 +163,8 @@ func (f *filler) decodeWith(w *worker, row int, decodeViews func([]decode.Row, u
 			view.Mask, view.MaskPixels = decode.File{Name: f.Mask, Data: mask}, s.mask.Row(place)
 		}
 	}
-	if sample.Decoded = w.rows[0].Picture.Name; f.Mask != "" && !hasMask {
+	sample.Decoded = w.rows[0].Picture.Name
+	if f.Mask != "" && !hasMask {
 		return output.InField(f.Mask, output.ErrMissing)
 	}
 	if field, err := decodeViews(w.rows, item.Seed, cache); err != nil {

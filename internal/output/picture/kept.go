@@ -115,7 +115,8 @@ func (c *sampleCache) recall(field string) bool {
 	for i := range c.kept {
 		k := &c.kept[i]
 		entry, _ := k.results.PictureEntry(c.item, field)
-		if k.recalled = entry.Peek(c.worker, &k.scratch); len(k.recalled) < originBytes {
+		k.recalled = entry.Peek(c.worker, &k.scratch)
+		if len(k.recalled) < originBytes {
 			return false
 		}
 		k.origin = originOf(k.recalled)
@@ -126,7 +127,8 @@ func (c *sampleCache) recall(field string) bool {
 func (c *sampleCache) Get(number int, file decode.File, origin decode.Origin, size int) (pixels []byte, isFound bool) {
 	k := &c.kept[number]
 	k.origin, k.scratch = origin, slices.Grow(k.scratch, max(0, size+originBytes+decoded.TrailerBytes-len(k.scratch)))
-	if k.entry, k.hasOrigin = k.results.PictureEntry(c.item, file.Name); k.hasOrigin {
+	k.entry, k.hasOrigin = k.results.PictureEntry(c.item, file.Name)
+	if k.hasOrigin {
 		entry := k.recalled
 		if entry == nil {
 			entry = k.entry.Peek(c.worker, &k.scratch)
@@ -138,7 +140,8 @@ func (c *sampleCache) Get(number int, file decode.File, origin decode.Origin, si
 	}
 	hashed := k.results.Entry(c.item, 0, "", file.Data, false)
 	pixels = hashed.Get(c.worker, &k.scratch)
-	switch isFound = len(pixels) == size; {
+	isFound = len(pixels) == size
+	switch {
 	case !k.hasOrigin:
 		k.entry = hashed
 	case isFound: // an older cache names every entry so, and is migrated here

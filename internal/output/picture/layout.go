@@ -71,7 +71,8 @@ func (f *unevenFiller) layOut() error {
 	}
 	if f.first.TakesAll && l.err == nil {
 		t := &output.Tensor{Name: f.name + ".counts", DType: "int64"}
-		if l.err = f.batch.Add(t); l.err == nil {
+		l.err = f.batch.Add(t)
+		if l.err == nil {
 			_, l.err = binary.Encode(t.Buffer.Host(), binary.NativeEndian, counts)
 		}
 	}

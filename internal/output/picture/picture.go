@@ -139,7 +139,8 @@ func (o *Output) Bucketed() *decode.Steps { return bucketed(o.steps) }
 // Tensors implements output.Media.
 func (o *Output) Tensors() (names []string) {
 	for _, t := range o.targets {
-		if names = append(names, t.name); o.Mask != "" {
+		names = append(names, t.name)
+		if o.Mask != "" {
 			names = append(names, t.maskName())
 		}
 	}

@@ -144,7 +144,8 @@ func usualArray(b *output.Batch, name string) *output.NamedArray {
 		} else if isEmpty(kinds[kind]) && (!isEmpty(array) || len(array.Shape) > len(kinds[kind].Shape)) {
 			kinds[kind] = array
 		}
-		if counts[kind]++; counts[kind] > counts[usual] || (counts[kind] == counts[usual] && kinds[usual] == nil) {
+		counts[kind]++
+		if counts[kind] > counts[usual] || (counts[kind] == counts[usual] && kinds[usual] == nil) {
 			usual = kind
 		}
 	}

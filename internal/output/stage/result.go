@@ -59,7 +59,8 @@ func parseResult(data []byte, t reflect.Type) (any, error) {
 		if width <= 0 {
 			return nil, errResult
 		}
-		if rest = rest[width:]; isNarrow {
+		rest = rest[width:]
+		if isNarrow {
 			array.Data = binary.NativeEndian.AppendUint32(array.Data, uint32(number))
 		} else {
 			array.Data = binary.NativeEndian.AppendUint64(array.Data, uint64(number))

@@ -14,7 +14,8 @@ func arrange[T any](c *cutter, parts []T, idsOf func(T) []int32, rng *seeded.Ran
 		slices.SortFunc(parts, func(a, b T) int { return cmp.Compare(idsOf(a)[0], idsOf(b)[0]) })
 		return
 	}
-	if seeded.Shuffle(rng, parts); c.Sources > 1 {
+	seeded.Shuffle(rng, parts)
+	if c.Sources > 1 {
 		interleave(c, parts, idsOf, rng)
 	}
 }

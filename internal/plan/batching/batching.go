@@ -157,7 +157,8 @@ func (r *Round) spans(rowTokens int) []Item {
 		}
 		for left := span.Value; ; left, span.Start = left-row, span.Start+int32(rowTokens) {
 			span.Value = min(left, row)
-			if spans = append(spans, span); left <= row {
+			spans = append(spans, span)
+			if left <= row {
 				break
 			}
 		}

@@ -94,7 +94,8 @@ func TestEveryTokenComesOnceThroughAnyResumes(t *testing.T) {
 		}
 		for resumes := 0; len(round.Items) > 0; resumes++ {
 			layout := Layout{World: rapid.SampledFrom([]int{1, 3, 8, 128}).Draw(t, "world"), Size: float64(rapid.IntRange(1, 9).Draw(t, "size"))}
-			if layout.Tail = rapid.SampledFrom([]order.Tail{order.Keep, order.Pad, order.Drop}[:3-min(1, resumes/2)]).Draw(t, "tail"); limit == "budget" {
+			layout.Tail = rapid.SampledFrom([]order.Tail{order.Keep, order.Pad, order.Drop}[:3-min(1, resumes/2)]).Draw(t, "tail")
+			if limit == "budget" {
 				layout.Size, layout.Tail = 100*layout.Size, order.Keep
 			} else if limit == "pack" {
 				layout.RowTokens = rapid.SampledFrom([]int{50, 64, 200}).Draw(t, "row")
@@ -124,7 +125,8 @@ func TestEveryTokenComesOnceThroughAnyResumes(t *testing.T) {
 func delivered(p *Plan, seed uint64) (cost float64, full int) {
 	for _, batches := range p.All(seed) {
 		for _, batch := range batches {
-			if cost += p.costOf(batch.Items); !p.isShort(batch) {
+			cost += p.costOf(batch.Items)
+			if !p.isShort(batch) {
 				full++
 			}
 		}
@@ -174,7 +176,8 @@ func TestEachPassHasNewBatchesAndWastesLittle(t *testing.T) {
 		for _, size := range [][3]int{{1, 1500, 9999}, {1, 30000, 2048}, {8, 30000, 2048}, {8, 30000, 1024}} {
 			c.World = size[0]
 			p := Share(newRound(c.Rules, size[1], size[2], func(_ int, item *Item, rng *seeded.Rand) {
-				if item.Value = float32(min(35, logNormal(rng, 7, 0.7))); c.RowTokens > 0 {
+				item.Value = float32(min(35, logNormal(rng, 7, 0.7)))
+				if c.RowTokens > 0 {
 					item.Value = float32(int(4 * item.Value))
 				}
 				item.Kind = int32(rng.Below(int64(max(1, len(c.Buckets)))))

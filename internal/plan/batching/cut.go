@@ -77,7 +77,8 @@ func (c *cutter) cut(ids []int32, isLast, shifts bool, rng *seeded.Rand) (batche
 			batch.Kind = c.Items[own[0]].Kind
 			batches = append(batches, batch)
 		}
-		if last.Kind = c.Items[own[0]].Kind; !isLast {
+		last.Kind = c.Items[own[0]].Kind
+		if !isLast {
 			rest = append(rest, last.Items...)
 		} else if len(last.Items) > 0 {
 			short = append(short, last)

@@ -116,7 +116,8 @@ func (o *oldCutter) oldGroup(ids []int32, rng *seeded.Rand) (batches []Batch) {
 		}
 		kinds, first := [][]int32{group}, len(batches)
 		hasKinds := o.Buckets != nil && (o.IsBudget || o.RowTokens > 0)
-		if rest = nil; hasKinds {
+		rest = nil
+		if hasKinds {
 			kinds = o.byKind(group)
 		}
 		for _, own := range kinds {
@@ -155,7 +156,8 @@ func (o *oldCutter) oldCut(ids []int32, isLast bool, rng *seeded.Rand) (batches 
 			batches = append(batches, Batch{Items: own})
 		}
 	}
-	if seeded.Shuffle(rng, batches); isLast && len(rest) > 0 {
+	seeded.Shuffle(rng, batches)
+	if isLast && len(rest) > 0 {
 		o.sortByValue(rest)
 		return append(batches, Batch{Items: rest}), nil
 	}

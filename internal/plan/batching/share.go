@@ -158,7 +158,8 @@ func (c *cutter) group(ids []int32, rng *seeded.Rand) (batches []Batch, rest []i
 		}
 	}
 	for number, group := range groups {
-		if group = append(rest, group...); !c.NoShuffle {
+		group = append(rest, group...)
+		if !c.NoShuffle {
 			seeded.Shuffle(rng, group)
 		}
 		var made []Batch
@@ -199,7 +200,8 @@ func (p *Plan) even(rests [][]int32, rng *seeded.Rand) {
 	pool := p.withoutDropped(p.finish(nil, slices.Concat(rests...), rng))
 	total += len(pool)
 	pooledSteps, drops := (total+p.World-1)/p.World, p.Tail == order.Drop
-	if p.Steps = slices.Max(counts); drops {
+	p.Steps = slices.Max(counts)
+	if drops {
 		p.Steps, pooledSteps = slices.Min(counts), total/p.World
 	}
 	// The ranks of a mix have like shares, and one step in a round is not worth fetching other ranks' chunks for.

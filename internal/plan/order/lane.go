@@ -46,7 +46,8 @@ func (s *source) newVisit(chunk sampleRange) *ChunkVisit {
 func (s *source) linkVisits(chunks []sampleRange) (first *ChunkVisit) {
 	for _, chunk := range slices.Backward(chunks) {
 		visit := s.newVisit(chunk)
-		if visit.Next, first = first, visit; visit.Next != nil {
+		visit.Next, first = first, visit
+		if visit.Next != nil {
 			visit.Next.Previous = visit
 		}
 	}
@@ -149,10 +150,12 @@ func (l *lane) take(n int64) Ref {
 			l.waiting.turnPage()
 		}
 		next := l.waiting.pop()
-		if next.visit.left--; next.visit.left == 0 {
+		next.visit.left--
+		if next.visit.left == 0 {
 			l.closed(next.visit)
 		}
-		if l.taken++; l.taken > n {
+		l.taken++
+		if l.taken > n {
 			return Ref{Visit: next.visit, Sample: next.sample, Pass: l.pass}
 		}
 	}

@@ -88,7 +88,8 @@ func New(config Config, sources []Source) (*Order, error) {
 	if len(sources) > 1 {
 		weights := make([]float64, len(sources))
 		for i, s := range sources {
-			if weights[i] = s.Weight; !(s.Weight > 0) || math.IsInf(s.Weight, 0) {
+			weights[i] = s.Weight
+			if !(s.Weight > 0) || math.IsInf(s.Weight, 0) {
 				return nil, errors.New("each weight must be a number above 0")
 			}
 		}

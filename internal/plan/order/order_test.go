@@ -133,7 +133,8 @@ func TestEachSampleOnceInEqualSteps(t *testing.T) {
 		want := append(everySample(o.sources[0], 0), everySample(o.sources[0], 1)...)
 		check.Equal(t, sorted(slices.Concat(steps...)), want)
 
-		if layout.Tail = Drop; o.Steps(0, layout) > 0 {
+		layout.Tail = Drop
+		if o.Steps(0, layout) > 0 {
 			dropped, _ := globalSteps(t, o, Position{}, layout, untilEpoch(1))
 			check.Equal(t, dropped, steps[:o.length/int64(layout.Batch*layout.World)])
 		}
@@ -176,7 +177,8 @@ func TestAMixGoesThroughEachSourceBeforeRepeatingIt(t *testing.T) {
 		for _, s := range o.sources {
 			drawn := slices.DeleteFunc(slices.Concat(steps...), func(sample id) bool { return sample.source != s.id })
 			for pass, ids := range slices.Collect(slices.Chunk(drawn, int(s.samples))) {
-				if ids = sorted(ids); len(ids) == int(s.samples) {
+				ids = sorted(ids)
+				if len(ids) == int(s.samples) {
 					check.Equal(t, ids, everySample(s, pass))
 				}
 				check.Equal(t, len(slices.Compact(slices.Clone(ids))), len(ids))

@@ -40,7 +40,8 @@ type era struct {
 // After returns the order of a run that had other mixes before. With none, it is the order of a new run.
 func (o *Order) After(mixes []Mix) (*Order, error) {
 	after := *o
-	if after.remix = nil; len(mixes) == 0 {
+	after.remix = nil
+	if len(mixes) == 0 {
 		return &after, nil
 	}
 	if o.mix == nil || o.config.Repeats > 1 {
@@ -129,7 +130,8 @@ func (w *Walker) takeRemixed(position int64) Ref {
 	if w.remixed == nil {
 		w.remixed = make([]remixedSource, len(o.sources))
 		for i, p := range w.passes {
-			if w.remixed[i] = (remixedSource{map[int64]*pass{}, make([]remixedLane, o.lanes)}); p != nil {
+			w.remixed[i] = (remixedSource{map[int64]*pass{}, make([]remixedLane, o.lanes)})
+			if p != nil {
 				p.abandon()
 			}
 		}

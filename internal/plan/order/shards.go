@@ -28,7 +28,8 @@ func (s *Shard) KeepBits() []byte {
 
 // SetKeepBits undoes KeepBits.
 func (s *Shard) SetKeepBits(bits []byte) error {
-	if s.Keep = nil; bits == nil {
+	s.Keep = nil
+	if bits == nil {
 		return nil
 	}
 	if len(bits) != ceilDiv(s.Samples, 8) {

@@ -28,7 +28,8 @@ func (s *Split) Narrow(shards []*Shard) {
 		keep := []int32{}
 		for n := range int32(shard.count()) {
 			isVal := rng.Below(left) < wanted
-			if left--; isVal {
+			left--
+			if isVal {
 				wanted--
 			}
 			if isVal != s.IsTrain {

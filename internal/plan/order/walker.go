@@ -61,7 +61,8 @@ func (w *Walker) Next() Step {
 	}
 	w.positions = o.share(w.positions[:0], base+w.at.Offset, base+end, layout)
 	step.Refs = slices.Grow(w.refs[:0], len(w.positions))
-	switch w.refs = step.Refs; {
+	w.refs = step.Refs
+	switch {
 	case o.config.Repeats > 1:
 		step.Refs = w.takeRepeated(step.Refs, base)
 	case o.config.NoShuffle:
@@ -81,7 +82,8 @@ func (w *Walker) Next() Step {
 		w.close(step.Filler.Visit)
 	}
 
-	if w.at.Offset = end; o.Steps(end, layout) == 0 {
+	w.at.Offset = end
+	if o.Steps(end, layout) == 0 {
 		w.at = Position{Epoch: w.at.Epoch + 1}
 		w.endEpoch()
 	}
@@ -201,7 +203,8 @@ func (w *Walker) takeStored(refs []Ref, positions []int64) []Ref {
 		}
 		visit := w.open
 		refs = append(refs, Ref{Visit: visit, Sample: visit.Samples[len(visit.Samples)-visit.left], Pass: w.at.Epoch})
-		if visit.left--; visit.left == 0 {
+		visit.left--
+		if visit.left == 0 {
 			w.close(visit)
 			w.open = visit.Next
 		}

@@ -168,7 +168,8 @@ func separatePictures(sorted []File) (separated []File) {
 			count++
 		}
 		files := sorted[:count]
-		if sorted = sorted[count:]; picturesIn(files) < 2 {
+		sorted = sorted[count:]
+		if picturesIn(files) < 2 {
 			separated = append(separated, files...)
 			continue
 		}

@@ -15,7 +15,8 @@ func TestSortingInParallelSorts(t *testing.T) {
 			items[i] = rng.Below(values)
 		}
 		want := slices.Sorted(slices.Values(items))
-		if sortInParallel(items, cmp.Compare); !slices.Equal(items, want) {
+		sortInParallel(items, cmp.Compare)
+		if !slices.Equal(items, want) {
 			t.Errorf("numbers below %d are out of order", values)
 		}
 	}

@@ -36,7 +36,8 @@ func openFiles(in *source.Intake, found *listing) (_ source.Origin, err error) {
 	if opts.Labels == "" && opts.NamesColumns() {
 		return nil, setting.Errorf("%w: a column or the format of a table is named, but there is no table (pass {labels FILE})", source.ErrOptions)
 	}
-	if in.LeftOut = len(found.leftOut); in.LeftOut > 0 {
+	in.LeftOut = len(found.leftOut)
+	if in.LeftOut > 0 {
 		in.Warn("left out %s, such as %q", english.Plural(in.LeftOut, "hidden, system or extensionless file or folder", "hidden, system or extensionless files and folders"), slices.Min(slices.Collect(maps.Keys(found.leftOut))))
 	}
 	if len(found.files) == 0 {

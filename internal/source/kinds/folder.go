@@ -118,7 +118,8 @@ func (w *walker) visit(name string, entry fs.DirEntry, ancestors []fs.FileInfo) 
 		}
 	}
 	last := &w.batches[len(w.batches)-1]
-	if *last = append(slices.Grow(*last, batchFiles-len(*last)), source.File{Path: name}); len(*last) == batchFiles {
+	*last = append(slices.Grow(*last, batchFiles-len(*last)), source.File{Path: name})
+	if len(*last) == batchFiles {
 		w.measureBatch()
 		w.batches = append(w.batches, nil)
 	}

@@ -148,7 +148,8 @@ func openFolder(l location) (source.Origin, error) {
 		}
 		return openShards(location{Intake: in, given: folder})
 	}
-	if in.Tree, in.IsRemote = files, place.IsRemote(); in.Opts.From == "" {
+	in.Tree, in.IsRemote = files, place.IsRemote()
+	if in.Opts.From == "" {
 		warnOfContainers(in, found)
 	}
 	found.forget(relative(in, place, in.Opts.Labels), relative(in, place, in.Opts.ClassesFrom))
@@ -166,7 +167,8 @@ func warnOfContainers(in *source.Intake, found *listing) {
 func (l *listing) containers() (shards, tables []string) {
 	const sidecarsEach, notes = 3, 8
 	if l.leftOut[catalog.Dir] {
-		if shards = l.paths(func(name string) bool { return !strings.Contains(name, "/") && catalog.IsShardName(name) }); shards != nil {
+		shards = l.paths(func(name string) bool { return !strings.Contains(name, "/") && catalog.IsShardName(name) })
+		if shards != nil {
 			return shards, nil
 		}
 	}
@@ -174,7 +176,8 @@ func (l *listing) containers() (shards, tables []string) {
 	for _, f := range l.files {
 		switch {
 		case dataset.IsSidecar(f.Path):
-			if sidecars++; sidecars > len(l.files)*sidecarsEach/(sidecarsEach+1)+notes {
+			sidecars++
+			if sidecars > len(l.files)*sidecarsEach/(sidecarsEach+1)+notes {
 				return nil, nil
 			}
 		case isTable(f.Path):

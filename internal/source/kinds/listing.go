@@ -28,7 +28,8 @@ func newListing() *listing {
 func (l *listing) leavesOut(name string) bool {
 	end := -1
 	for part := range strings.SplitSeq(name, "/") {
-		if end += 1 + len(part); filename.IsClutter(part) {
+		end += 1 + len(part)
+		if filename.IsClutter(part) {
 			l.leftOut[name[:end]] = true
 			return true
 		}

@@ -100,7 +100,8 @@ func (s *rowSource) Each(visit func(*source.Sample) error) error {
 			return err
 		}
 	}
-	if s.Skipped += strays.Count; strays.Count > 0 {
+	s.Skipped += strays.Count
+	if strays.Count > 0 {
 		s.Warn("left out %s like notes or sums, such as %v", strays.Counted("line that looks", "lines that look"), &strays)
 	}
 	return nil

@@ -127,7 +127,8 @@ func (s *shardSource) mergeClasses() (err error) {
 	lists, places := map[int][]int{}, map[string]bool{}
 	for _, shard := range s.shards.Shards {
 		if url := shard.Place.URL(""); !places[url] {
-			if places[url] = true; url == s.Destination.URL("") || isDestination(s.Intake, shard.Place) {
+			places[url] = true
+			if url == s.Destination.URL("") || isDestination(s.Intake, shard.Place) {
 				return fmt.Errorf("%s is both the source and the destination", url)
 			}
 		}

@@ -71,7 +71,8 @@ func scanTar(in *source.Intake, content *source.Input, found *listing) error {
 			return err
 		}
 		name := naming.MemberPath(header.Name)
-		switch end = offset; {
+		end = offset
+		switch {
 		case header.Typeflag == tar.TypeGNUSparse || header.PAXRecords["GNU.sparse.major"]+header.PAXRecords["GNU.sparse.map"] != "":
 			return fmt.Errorf("%s is a sparse file (extract the archive first)", name)
 		case header.Typeflag == tar.TypeReg || header.Typeflag == tar.TypeCont:

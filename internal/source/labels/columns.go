@@ -112,7 +112,8 @@ func (c *Columns) Label(row table.Row, isAlone bool) (l Label, err error) {
 	}
 	without := -1
 	if i := indexIfNamed(row, c.caption); i >= 0 {
-		if l.caption, c.hasCaption = row.Cells[i].Text(), true; isAlone {
+		l.caption, c.hasCaption = row.Cells[i].Text(), true
+		if isAlone {
 			without = i
 		}
 	}

@@ -92,7 +92,8 @@ func (f *finder) find(name string) match {
 			continue
 		}
 		found.folder = clean[:len(clean)-len(tail)-1]
-		if found.fit = f.fitOf(found.folder, absolutePath.MatchString(name)); found.fit == contradicts {
+		found.fit = f.fitOf(found.folder, absolutePath.MatchString(name))
+		if found.fit == contradicts {
 			found.sample = noSample
 		}
 		m = found

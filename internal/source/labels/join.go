@@ -68,7 +68,8 @@ func (j *joiner) eachTable(tables []string, begin func(*table.Table) error, add 
 			return "", err
 		}
 		prefix := ""
-		if url = place.URL(name); len(tables) > 1 {
+		url = place.URL(name)
+		if len(tables) > 1 {
 			url, prefix = place.URL(""), name+", "
 		}
 		if err := ReadTable(j.Intake, place, name, keyColumns, func(t *table.Table) error {

@@ -97,7 +97,8 @@ func (k *keyColumn) choose(t *table.Table, stop func() error) error {
 			if m.sample != noSample && (isLikely || m.hasEnding) {
 				k.chosen, k.name, c.hasEnding = c, c.name, m.hasEnding
 			} else if isLikely || (m.fit == contradicts && m.hasEnding) {
-				if mayImprove = true; example == "" || (folder == "" && m.folder != "") {
+				mayImprove = true
+				if example == "" || (folder == "" && m.folder != "") {
 					example, folder = fmt.Sprintf("the column %q has %.80q", cell.Column, cell.AsTyped()), m.folder
 				}
 			}
@@ -159,7 +160,8 @@ func (k *keyColumn) observe(row table.Row, sample int) {
 		if !c.named[m.sample] {
 			c.named[m.sample], c.files = true, c.files+1
 		}
-		if c.hasEnding = c.hasEnding || m.hasEnding; m.sample != sample && m.other != sample && c.disagreement == "" {
+		c.hasEnding = c.hasEnding || m.hasEnding
+		if m.sample != sample && m.other != sample && c.disagreement == "" {
 			c.disagreement = fmt.Sprintf("%v names %s in the column %q, but not in %q", row.Place, k.finder.At(m.sample)[0].Path, c.name, k.name)
 		}
 	}

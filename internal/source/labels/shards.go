@@ -132,7 +132,8 @@ func (j *bucketJoiner) sortSamples(t *table.Table, fetcher *fetch.Fetcher, d *da
 	start.Rows = func(visit func(table.Row) error) error {
 		cells, errEnough := 0, errors.New("enough")
 		err := t.Rows(func(row table.Row) error {
-			if cells += len(row.Cells); cells > probedCells {
+			cells += len(row.Cells)
+			if cells > probedCells {
 				return errEnough
 			}
 			return visit(row)
@@ -167,7 +168,8 @@ func (j *bucketJoiner) sortSamples(t *table.Table, fetcher *fetch.Fetcher, d *da
 	}); err != nil {
 		return err
 	}
-	if j.use(named); hasGiven {
+	j.use(named)
+	if hasGiven {
 		j.key.name = j.key.given
 		return j.key.checkHeader(t.Header, j.key.name)
 	}

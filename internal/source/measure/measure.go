@@ -103,7 +103,8 @@ func (b *Builder) set(column **columns.Column, prefix, name string, value float6
 		if prefix != "" {
 			name = prefix + "." + name
 		}
-		if *column = b.Column(columns.ID{Name: name, Kind: columns.Number}); *column == nil {
+		*column = b.Column(columns.ID{Name: name, Kind: columns.Number})
+		if *column == nil {
 			return
 		}
 		(*column).IsWhole = !strings.HasSuffix(name, dimensions[seconds])
@@ -168,7 +169,8 @@ func (b *Builder) array(f *field, data []byte) {
 
 func (b *Builder) setShape(f *field, shape []int) {
 	if f.shape == nil {
-		if f.shape = b.Column(columns.ID{Name: f.name + columns.ShapeEnding, Kind: columns.Text}); f.shape == nil {
+		f.shape = b.Column(columns.ID{Name: f.name + columns.ShapeEnding, Kind: columns.Text})
+		if f.shape == nil {
 			return
 		}
 	}
@@ -184,14 +186,16 @@ func (b *Builder) setNumber(f *field, number float64) {
 	if math.IsNaN(number) || math.IsInf(number, 0) {
 		return
 	}
-	if b.set(&f.number, "", f.name, number); f.number != nil {
+	b.set(&f.number, "", f.name, number)
+	if f.number != nil {
 		f.number.IsWhole, f.number.IsRounded = false, f.number.IsRounded || math.Abs(number) >= 1<<53
 	}
 }
 
 func (b *Builder) jsonMembers(f *field, data []byte) {
 	data, _ = text.Unicode(data)
-	if data = bytes.TrimSpace(data); len(data) < 2 || data[0] != '{' || data[len(data)-1] != '}' {
+	data = bytes.TrimSpace(data)
+	if len(data) < 2 || data[0] != '{' || data[len(data)-1] != '}' {
 		if number, err := strconv.ParseFloat(string(data[:min(len(data), 64)]), 64); err == nil && len(data) < 64 {
 			b.setNumber(f, number)
 		}

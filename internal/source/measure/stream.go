@@ -37,7 +37,8 @@ func (b *Builder) Shard(stored io.Reader) error {
 	var buffer []byte
 	for {
 		key, err := scanner.NextFunc(func(_, name string, size int64, content io.Reader) (err error) {
-			switch buffer = buffer[:0]; {
+			buffer = buffer[:0]
+			switch {
 			case Reads(name) && size > headBytes+tailBytes:
 				return b.largeField(name, size, content)
 			case Reads(name):

@@ -106,7 +106,8 @@ func (c *Cutter) Next(from int64) (*Piece, error) {
 	if c.current != nil {
 		c.current.store.Remove()
 	}
-	if c.current = <-c.made; c.current == nil {
+	c.current = <-c.made
+	if c.current == nil {
 		return nil, c.err
 	}
 	return c.current, nil

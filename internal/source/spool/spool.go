@@ -71,7 +71,8 @@ func (l *Spool) Add(s *source.Sample) error {
 	}
 	l.record = append(binary.AppendUvarint(l.record[:0], uint64(len(s.Key))), s.Key...)
 	for _, f := range s.Fields {
-		if l.counts[s.FieldSet][f.Name]++; f.Path != "" {
+		l.counts[s.FieldSet][f.Name]++
+		if f.Path != "" {
 			e.fileSize += uint32(f.Size)
 		}
 		l.appendField(f)
@@ -96,7 +97,8 @@ func (l *Spool) appendField(f source.Field) {
 			l.record = binary.AppendUvarint(l.record, value)
 		}
 	}
-	switch numbers(name, uint64(f.Size)); {
+	numbers(name, uint64(f.Size))
+	switch {
 	case f.IsClass:
 		numbers(inClasses)
 		l.record = append(l.record, f.Data...)

@@ -71,7 +71,8 @@ func (s *Selection) Each(visit func(*source.Sample) error) error {
 		}
 		if opts.Parts > 1 && !s.IsSharedOut {
 			description = binary.AppendVarint(append(description[:0], current.Key...), current.Size())
-			if _, _ = s.WholeDigest.Write(description); (position-1)%opts.Parts != opts.Part {
+			_, _ = s.WholeDigest.Write(description)
+			if (position-1)%opts.Parts != opts.Part {
 				return s.Ctx.Err()
 			}
 		}
@@ -93,7 +94,8 @@ func (s *Selection) Incomplete() (fieldSets map[int32]bool, err error) {
 }
 
 func (s *Selection) report(fieldless source.Tally) {
-	if s.Skipped += fieldless.Count; fieldless.Count > 0 {
+	s.Skipped += fieldless.Count
+	if fieldless.Count > 0 {
 		s.Warn("{fields}: left out %s none of them, such as %v", fieldless.Counted("sample that has", "samples that have"), &fieldless)
 	}
 	for _, warning := range append(s.keep.Warnings("{keep-keys}"), s.drop.Warnings("{drop-keys}")...) {

@@ -40,7 +40,8 @@ func isTokenField(name string) bool {
 
 // tokenField returns the place of the field npy, or else of the only other array, such as ids.npy. It is -1 for none.
 func tokenField(document *source.Sample) (place int, err error) {
-	if place = max(document.Index("npy"), document.Index("npy.gz")); place >= 0 {
+	place = max(document.Index("npy"), document.Index("npy.gz"))
+	if place >= 0 {
 		return place, nil
 	}
 	for i, f := range document.Fields {
@@ -57,7 +58,8 @@ func tokenField(document *source.Sample) (place int, err error) {
 func (s *tokenSource) checkField(name string) error {
 	name = strings.TrimSuffix(name, ".gz")
 	if s.field == "" {
-		if s.field = name; name != "npy" && s.Opts.Fields == nil {
+		s.field = name
+		if name != "npy" && s.Opts.Fields == nil {
 			s.Guess("the field %s has the tokens ({fields})", name)
 		}
 	}
@@ -99,7 +101,8 @@ func (s *tokenSource) Each(visit func(*source.Sample) error) error {
 	if s.field == "" && others.Count > 0 && s.Opts.Parts < 2 {
 		return setting.Errorf("{sequence-length} needs tokens in a field npy or NAME.npy, and %s has only files such as %v", s.Name, &others)
 	}
-	if s.LeftOut += others.Count; others.Count > 0 {
+	s.LeftOut += others.Count
+	if others.Count > 0 {
 		s.Warn("{sequence-length}: left out %s no field npy, such as %v", others.Counted("sample that has", "samples that have"), &others)
 	}
 	return s.endPadded(visit)

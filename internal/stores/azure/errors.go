@@ -31,7 +31,8 @@ func (b *blobs) classify(ctx context.Context, err error) error {
 	reply, isReply := errors.AsType[*azcore.ResponseError](err)
 	if !isReply {
 		final, cause := httpx.Cause(err)
-		if cause = fmt.Errorf("endpoint %s: %w", b.endpoint, cause); final {
+		cause = fmt.Errorf("endpoint %s: %w", b.endpoint, cause)
+		if final {
 			return cause
 		}
 		return &store.Transient{Err: cause}

@@ -117,7 +117,8 @@ func (c *client) send(ctx context.Context, r request) (*http.Response, error) {
 	reply, err := c.transport.RoundTrip(out)
 	if err != nil {
 		final, cause := httpx.Cause(err)
-		if cause = fmt.Errorf("endpoint %s: %w", c.endpoint.Host, cause); final {
+		cause = fmt.Errorf("endpoint %s: %w", c.endpoint.Host, cause)
+		if final {
 			return nil, cause
 		}
 		return nil, &store.Transient{Err: cause}

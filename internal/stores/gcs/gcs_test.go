@@ -94,7 +94,8 @@ func TestAnObjectThatIsMarkedAsGzipComesAsItIsStored(t *testing.T) {
 
 func TestDefaultCredentials(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch w.Header().Set("Content-Type", "application/json"); {
+		w.Header().Set("Content-Type", "application/json")
+		switch {
 		case r.URL.Path == "/token" && r.URL.RawQuery == "revoked":
 			http.Error(w, `{"error": "invalid_grant"}`, http.StatusBadRequest)
 		case r.URL.Path == "/token":

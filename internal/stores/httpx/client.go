@@ -109,7 +109,8 @@ func (c *Client) Fetch(ctx context.Context, method string, file *url.URL, byteRa
 		case reply.StatusCode < http.StatusBadRequest || reply.StatusCode == http.StatusRequestedRangeNotSatisfiable:
 			at.failures.Store(0)
 		default: // servers have many ways to say that a signature has expired
-			if r.forget(at); at.hops > 0 && !isFresh && !hasRenewed {
+			r.forget(at)
+			if at.hops > 0 && !isFresh && !hasRenewed {
 				hasRenewed = true
 				Discard(reply)
 				continue
@@ -159,7 +160,8 @@ func (c *Client) lookUp(ctx context.Context, r *route, method string, file *url.
 	case <-ctx.Done():
 		return nil, false, nil, ctx.Err()
 	}
-	if at = r.known.Load(); at != nil {
+	at = r.known.Load()
+	if at != nil {
 		return at, false, nil, nil
 	}
 	for at = (&address{URL: file}); at.hops < c.hops.Load() && reply == nil; {
@@ -219,7 +221,8 @@ func (c *Client) send(ctx context.Context, method string, at *address, byteRange
 	if err != nil || reply.StatusCode/100 != 3 {
 		return reply, nil, nil
 	}
-	if Discard(reply); at.hops == maxRedirects {
+	Discard(reply)
+	if at.hops == maxRedirects {
 		return nil, nil, errRedirectLoop
 	}
 	return nil, &address{URL: next, hops: at.hops + 1}, nil

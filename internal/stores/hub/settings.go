@@ -42,7 +42,8 @@ func findToken() (token, origin string, err error) {
 		return "", "", nil
 	}
 	for _, origin = range []string{"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"} {
-		if token = strings.TrimSpace(os.Getenv(origin)); token != "" {
+		token = strings.TrimSpace(os.Getenv(origin))
+		if token != "" {
 			break
 		}
 	}
@@ -52,7 +53,8 @@ func findToken() (token, origin string, err error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", "", setting.Errorf("reading the Hub's saved token: %w (set HF_TOKEN, or pass {anonymous})", err)
 		}
-		if token = strings.TrimSpace(string(saved)); token == "" {
+		token = strings.TrimSpace(string(saved))
+		if token == "" {
 			return "", "", nil
 		}
 	}

@@ -113,7 +113,8 @@ func (b *body) replace() (next *attempt, isRival bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.discard(b.current)
-	if b.current, b.rival, isRival = b.rival, nil, b.rival != nil; !isRival {
+	b.current, b.rival, isRival = b.rival, nil, b.rival != nil
+	if !isRival {
 		b.current = b.newAttempt()
 	}
 	return b.current, isRival
@@ -189,7 +190,8 @@ func (b *body) Read(p []byte) (int, error) {
 			}
 		}
 		var n int
-		if n, b.failure = b.readOnce(p); n > 0 {
+		n, b.failure = b.readOnce(p)
+		if n > 0 {
 			b.streak.failures = 0
 			return n, nil
 		}

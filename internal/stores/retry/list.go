@@ -56,7 +56,8 @@ func (s *Store) Entries(ctx context.Context, folder string, recursive bool) iter
 					return
 				}
 			}
-			if token = next; token == "" {
+			token = next
+			if token == "" {
 				return
 			}
 		}

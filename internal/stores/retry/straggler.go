@@ -33,7 +33,8 @@ func (s *silences) add(longest time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.latest[s.count%len(s.latest)], s.credit = longest, min(s.credit+1, mostCredit)
-	if s.count++; s.count >= len(s.latest)/2 {
+	s.count++
+	if s.count >= len(s.latest)/2 {
 		sorted := slices.Sorted(slices.Values(s.latest[:min(s.count, len(s.latest))]))
 		s.typical.Store(int64(max(1, sorted[len(sorted)*3/4])))
 	}

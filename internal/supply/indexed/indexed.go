@@ -173,10 +173,12 @@ func (s *Supply) Save(at supply.Position) supply.State {
 	}
 	state := s.state
 	state.EpochSteps = s.EpochSteps
-	if state.Mixes = s.mixes; len(s.Datasets) > 1 {
+	state.Mixes = s.mixes
+	if len(s.Datasets) > 1 {
 		state.Weights = s.subset.Weights
 	}
-	if state.Selection, state.Epoch, state.Offset = s.selection, at.Epoch, at.Data.Offset; s.EpochSteps > 0 {
+	state.Selection, state.Epoch, state.Offset = s.selection, at.Epoch, at.Data.Offset
+	if s.EpochSteps > 0 {
 		state.Step, state.Pass = at.Step, at.Data.Epoch
 	}
 	return state

@@ -176,7 +176,8 @@ func (l *loader) fetchAround(needed *order.ChunkVisit) bool {
 	for i, part := range l.Fetcher.Start(l.fetching, wants...) {
 		l.loading = append(l.loading, part)
 		held := &holding{part: part}
-		if l.hold(visits[i], held); part.Samples == nil {
+		l.hold(visits[i], held)
+		if part.Samples == nil {
 			l.whole[chunkOf(visits[i])] = held
 		}
 	}
@@ -195,7 +196,8 @@ func (l *loader) close(visit *order.ChunkVisit) {
 	}
 	delete(l.open, visit)
 	held := visit.Held.(*holding)
-	if held.visits--; held.visits == 0 {
+	held.visits--
+	if held.visits == 0 {
 		held.part.Release()
 		if l.whole[chunkOf(visit)] == held {
 			delete(l.whole, chunkOf(visit))

@@ -29,7 +29,8 @@ func (s *Supply) fit(b *tuning.Budget, footprint order.Footprint) error {
 	}
 	bookkeeping := footprint.Window / max(1, b.Batch.SampleBytes) * windowBytesPerSample
 	needed := b.InFlight()*b.Batch.Total() + bookkeeping
-	if b.Chunks -= bookkeeping; b.Chunks < stored {
+	b.Chunks -= bookkeeping
+	if b.Chunks < stored {
 		return b.TooSmall(needed, "the list of samples in the shuffle window", otherCure)
 	}
 	if s.KeepsResults {

@@ -51,7 +51,8 @@ func (s *Supply) followLanes(saved int) error {
 	}
 	sources := make([]order.Source, len(s.Datasets))
 	for i := range sources {
-		if sources[i].Shards = s.order.Shards(i); len(s.subset.Weights) > 0 {
+		sources[i].Shards = s.order.Shards(i)
+		if len(s.subset.Weights) > 0 {
 			sources[i].Weight = s.subset.Weights[i]
 		}
 	}
@@ -77,10 +78,12 @@ func (s *Supply) selectAs(saved supply.State) error {
 			return err
 		}
 		trial := *s
-		if trial.subset = form; trial.setOrder(sources) != nil || trial.follow(saved) != nil {
+		trial.subset = form
+		if trial.setOrder(sources) != nil || trial.follow(saved) != nil {
 			continue
 		}
-		if *s = trial; form.firstRules {
+		*s = trial
+		if form.firstRules {
 			s.Log.Warn("the state was saved by a release that chose other samples for these settings, and the run goes on with those: it split joined datasets as one, and matched only exact keys")
 		}
 		if s.asked.FollowsSavedSplit && s.IsSplitByPosition() {
@@ -107,7 +110,8 @@ func (s *Supply) follow(saved supply.State) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.order, s.mixes = after, mixes; isChanged {
+	s.order, s.mixes = after, mixes
+	if isChanged {
 		s.Log.Warn(fmt.Sprintf("the state was saved with the weights %v, and the run goes on with %v: each dataset goes on from where it was", weights, s.subset.Weights))
 	}
 	return nil

@@ -30,7 +30,8 @@ func (f *joiningFlow) Send(step supply.Step) bool {
 		item := &step.Items[i]
 		own := matches[i*len(sources):][:len(sources)]
 		for n, s := range sources {
-			if own[n] = f.start(s, &f.loaded[n], s.join.Match(s.join.Starts[item.Part.Shard]+item.ID().Place)); n > 0 {
+			own[n] = f.start(s, &f.loaded[n], s.join.Match(s.join.Starts[item.Part.Shard]+item.ID().Place))
+			if n > 0 {
 				own[n-1].Next = &own[n]
 			}
 		}

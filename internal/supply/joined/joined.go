@@ -149,7 +149,8 @@ func (j *Joins) checkMatches(ctx context.Context, s *source) error {
 				if position >= 0 || !j.order.Shards(i)[n].Has(int32(place)) {
 					continue
 				}
-				if counts[position]++; example == "" {
+				counts[position]++
+				if example == "" {
 					example = keyAt(ctx, j.config.Fetcher, shard, place)
 				}
 			}
@@ -191,7 +192,8 @@ func (j *Joins) Fit(b *tuning.Budget) error {
 		}
 		held := min(chunks, window*chunks/max(1, s.ends[len(s.ends)-1])+2*places)
 		needed := held * (bytes / max(1, chunks))
-		if s.heldChunks, s.bySample = int(held), needed > room; !s.bySample {
+		s.heldChunks, s.bySample = int(held), needed > room
+		if !s.bySample {
 			b.Chunks -= needed
 			defer func() { b.Chunks += needed }() // the fetcher counts them with the supply's own
 		}

@@ -78,7 +78,8 @@ func (s *Supply) Count(ctx context.Context, at supply.Place, most int) (steps in
 
 // Advance implements indexed.Plan. It plans the rounds on the way.
 func (s *Supply) Advance(at supply.Place, steps, sinceStart int64) supply.Place {
-	if steps += int64(at.Round.Steps); steps < 0 {
+	steps += int64(at.Round.Steps)
+	if steps < 0 {
 		at, steps = supply.Place{}, sinceStart
 	}
 	for at = startOf(at); steps > 0; {
@@ -94,9 +95,11 @@ func (s *Supply) Advance(at supply.Place, steps, sinceStart int64) supply.Place 
 		}
 		at, steps = c.next, steps-int64(c.steps)
 	}
-	if at.Round.Steps = int(steps); steps > 0 {
+	at.Round.Steps = int(steps)
+	if steps > 0 {
 		r, err := s.roundAt(context.Background(), at)
-		if at.Round.Err = err; err == nil {
+		at.Round.Err = err
+		if err == nil {
 			at.Round.Columns = r.hash
 		}
 	}

@@ -66,7 +66,8 @@ func (s *Supply) fromFormat2(ctx context.Context, saved supply.State, at order.P
 	if end.Offset+size > length {
 		end.Offset = length
 	}
-	if old.Taken, old.IsolatesUnknown = taken, isolates; taken == nil {
+	old.Taken, old.IsolatesUnknown = taken, isolates
+	if taken == nil {
 		end = at
 	}
 	from, wholeUntil := make([]int64, len(s.streams)), make([]int64, sources)
@@ -76,7 +77,8 @@ func (s *Supply) fromFormat2(ctx context.Context, saved supply.State, at order.P
 		wholeUntil[source] = (old.Until[source] + pass - 1) / pass * pass
 	}
 	place := s.placeOf(from, wholeUntil)
-	if p, _ = parseProgress(place.Round.Earlier); taken != nil {
+	p, _ = parseProgress(place.Round.Earlier)
+	if taken != nil {
 		p.Format2 = old
 	}
 	return place, p, nil
@@ -102,7 +104,8 @@ func (s *Supply) format2Name(ctx context.Context, rowTokens, sources int) (name 
 		addHashes(plan.lengthColumn())
 	case plan.Budget > 0:
 		name = "budget " + plan.Column
-		if addHashes(plan.Column); longest != nil && (longest(0) != 0 || longest(1) != 1 || longest(1e9) != 1e9) {
+		addHashes(plan.Column)
+		if longest != nil && (longest(0) != 0 || longest(1) != 1 || longest(1e9) != 1e9) {
 			name += fmt.Sprint(" lengthened ", longest(0), longest(1), longest(10), longest(1e9))
 		}
 	}

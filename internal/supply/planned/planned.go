@@ -82,7 +82,8 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 	for _, bucket := range plan.Buckets {
 		s.rules.Buckets = append(s.rules.Buckets, float32(bucket[0])/float32(bucket[1]))
 	}
-	if s.layout = (batching.Layout{World: s.Layout.World, Size: float64(s.Layout.Batch), RowTokens: plan.RowTokens, Tail: s.Layout.Tail}); plan.Budget > 0 {
+	s.layout = (batching.Layout{World: s.Layout.World, Size: float64(s.Layout.Batch), RowTokens: plan.RowTokens, Tail: s.Layout.Tail})
+	if plan.Budget > 0 {
 		s.layout.Size = plan.Budget
 	}
 	s.setsEpochs = s.isMix() && s.EpochSteps == 0

@@ -96,7 +96,8 @@ func (s *Supply) toShare(d *draw, l leg) batching.Round {
 
 // ownLeg is how this run takes a round.
 func (s *Supply) ownLeg() (l leg) {
-	if l.Layout = s.layout; s.isMix() {
+	l.Layout = s.layout
+	if s.isMix() {
 		l.Weights = s.Weights()
 	}
 	return l
@@ -193,7 +194,8 @@ func (s *Supply) planSection(ctx context.Context, section order.Section, l leg) 
 		if err := s.checkLong(d.items); err != nil {
 			return nil, nil, err
 		}
-		if s.latest = (&sectionPlan{section.Number, l.Layout, d, share(d, 0)}); !s.varies() {
+		s.latest = (&sectionPlan{section.Number, l.Layout, d, share(d, 0)})
+		if !s.varies() {
 			s.latest.draw.items = nil
 		}
 	}
@@ -240,7 +242,8 @@ func (s *Supply) drawMix(ctx context.Context, d *draw, until []int64, p progress
 		if err == nil {
 			err = s.draw(ctx, d, s.streams[source].Blocks(until[source], until[source]+count, p.wholeUntil(source)))
 		}
-		if until[source] += count; err != nil {
+		until[source] += count
+		if err != nil {
 			return err
 		}
 	}

@@ -178,7 +178,8 @@ func (s *Supply) isSound(at supply.Place, p progress, sources int) bool {
 		return false
 	}
 	if old := p.Format2; old != nil {
-		if mixed = len(old.Until); !old.isSound(s, from) {
+		mixed = len(old.Until)
+		if !old.isSound(s, from) {
 			return false
 		}
 	}

@@ -49,7 +49,8 @@ func (s *Supply) survey(ctx context.Context, warns bool) error {
 	if s.setsEpochs {
 		s.EpochSteps = s.epochSteps()
 	}
-	switch over /= s.rules.Repeats; {
+	over /= s.rules.Repeats
+	switch {
 	case over == 0 || !warns:
 	case s.plan.Budget > 0:
 		s.Log.Warn(setting.Sprintf("%s over {batch-budget} %s=%g; such a sample is a batch of its own ({where} can leave it out)",
@@ -111,7 +112,8 @@ func (s *Supply) checkUnknown(r *round) error {
 		if !math.IsInf(float64(item.Value), 0) || item.Copy > 0 {
 			continue
 		}
-		if count++; count == 1 {
+		count++
+		if count == 1 {
 			example = fmt.Sprintf("number %d of %s", item.Place, s.table.shardOf(&r.blocks[item.Block]).URL())
 		}
 	}

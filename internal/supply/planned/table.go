@@ -174,7 +174,8 @@ func (r *reading) ratios(shard *columns.Shard) ([]float32, error) {
 	}
 	heights, err := r.numbers(shard, r.plan.pictureColumn("height"), 1, nil)
 	for i, height := range heights {
-		if ratios[i] /= height; !(ratios[i] > 0) || math.IsInf(float64(ratios[i]), 0) {
+		ratios[i] /= height
+		if !(ratios[i] > 0) || math.IsInf(float64(ratios[i]), 0) {
 			ratios[i] = 1
 		}
 	}

@@ -45,7 +45,8 @@ func (s *Supply) Walk(ctx context.Context, from supply.Place) func() indexed.Ste
 
 func (w *walker) next() (step indexed.Step) {
 	for len(w.batches) == 0 {
-		if step.Err = w.beginRound(); step.Err != nil {
+		step.Err = w.beginRound()
+		if step.Err != nil {
 			return step
 		}
 		if len(w.batches) > 0 {
@@ -57,7 +58,8 @@ func (w *walker) next() (step indexed.Step) {
 		}
 		w.at = w.round.next // all that is left of the round is dropped
 	}
-	if step.Revisits = len(w.visits) == 0; step.Revisits {
+	step.Revisits = len(w.visits) == 0
+	if step.Revisits {
 		w.beginGroup()
 	}
 	r, allRanks, number, batch := w.round, w.allRanks, w.at.Round.Steps, &w.batches[0]
@@ -65,7 +67,8 @@ func (w *walker) next() (step indexed.Step) {
 	step.OfAllRanks = func() map[supply.SampleID]bool { return w.ofAllRanks(r, allRanks(), number) }
 	w.describe(&step.Step, batch)
 	w.refer(&step, batch)
-	if w.batches, w.at.Round.Steps, w.at.Round.Columns = w.batches[1:], number+1, r.hash; len(w.batches) == 0 {
+	w.batches, w.at.Round.Steps, w.at.Round.Columns = w.batches[1:], number+1, r.hash
+	if len(w.batches) == 0 {
 		w.at = r.next
 		step.Usage.Add(w.dropped)
 	}
@@ -164,7 +167,8 @@ func (w *walker) refer(step *indexed.Step, batch *batching.Batch) {
 		item, chunk := &w.Items[id], w.chunkOf(id)
 		use, block := w.visits[chunk], &w.blocks[item.Block]
 		w.refs = append(w.refs, order.Ref{Visit: &use.ChunkVisit, Sample: item.Place % block.ChunkSamples, Pass: block.Pass, Copy: item.Copy})
-		if use.left--; use.left == 0 {
+		use.left--
+		if use.left == 0 {
 			step.Closed = append(step.Closed, &use.ChunkVisit)
 			delete(w.visits, chunk)
 		}

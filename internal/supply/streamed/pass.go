@@ -74,7 +74,8 @@ func (p *pass) items(ctx context.Context, flow supply.Flow, memory int64) iter.S
 				}
 			}
 			seen[part.Shard] += part.Len()
-			if part.Release(); !drain(false) {
+			part.Release()
+			if !drain(false) {
 				return
 			}
 		}
@@ -116,7 +117,8 @@ func (p *pass) scan(ctx context.Context, shard *dataset.Shard, parts chan<- scan
 	}
 	if err := routine.Recover(func() error {
 		for part, err := range p.config.Fetcher.ScanWithin(ctx, shard, makeRoom) {
-			if parts <- (scanned{part: part, err: err}); ctx.Err() != nil {
+			parts <- (scanned{part: part, err: err})
+			if ctx.Err() != nil {
 				break
 			}
 		}

@@ -94,7 +94,8 @@ func (s *Supply) runEpoch(flow supply.Flow, at supply.Position) bool {
 	send := func(end supply.Position, completesPass bool) bool {
 		count := min(batch, len(items))
 		step := newStep(at, end, items[:count:count])
-		if step.CompletesPass = completesPass; s.Layout.Tail == order.Pad {
+		step.CompletesPass = completesPass
+		if s.Layout.Tail == order.Pad {
 			step.Padding = batch - count
 		}
 		at, items = end, append(make([]supply.Item, 0, min(needed, 2*count)), items[count:]...)
@@ -105,7 +106,8 @@ func (s *Supply) runEpoch(flow supply.Flow, at supply.Position) bool {
 		if err != nil {
 			return flow.Send(supply.Step{Start: at, Err: err})
 		}
-		if items = append(items, item); len(items) == needed && !send(supply.Position{Epoch: at.Epoch, Step: at.Step + 1}, false) {
+		items = append(items, item)
+		if len(items) == needed && !send(supply.Position{Epoch: at.Epoch, Step: at.Step + 1}, false) {
 			return false
 		}
 	}
@@ -135,7 +137,8 @@ func (s *Supply) runFixedEpochs(flow supply.Flow, at supply.Position) {
 				flow.Send(supply.Step{Start: at, Err: err})
 				return
 			}
-			if items = append(items, item); len(items) < s.Layout.Batch {
+			items = append(items, item)
+			if len(items) < s.Layout.Batch {
 				continue
 			}
 			step := newStep(at, supply.Position{Epoch: at.Epoch, Step: at.Step + 1, Place: supply.Place{Data: order.Position{Epoch: pass}}}, items)
@@ -151,7 +154,8 @@ func (s *Supply) runFixedEpochs(flow supply.Flow, at supply.Position) {
 				return
 			}
 		}
-		if skip = max(0, skip-s.passLength); s.passLength < epochLength && !s.hasWarned {
+		skip = max(0, skip-s.passLength)
+		if s.passLength < epochLength && !s.hasWarned {
 			s.hasWarned = true
 			s.Log.Warn(fmt.Sprintf("this rank's shards hold fewer than %d steps, so samples repeat within an epoch (shardctl index gives exact epochs)", s.EpochSteps))
 		}
@@ -172,12 +176,14 @@ func (s *Supply) items(ctx context.Context, flow supply.Flow, pass, skip int64) 
 			}
 			more := true
 			for number := 0; more && number < max(1, s.Order.Repeats); number++ {
-				if count++; count > skip {
+				count++
+				if count > skip {
 					item.Part.Retain()
 					more = yield(supply.Item{Part: item.Part, Sample: item.Sample, Seed: supply.SeedOfCopy(item.Seed, number)}, nil)
 				}
 			}
-			if item.Part.Release(); !more {
+			item.Part.Release()
+			if !more {
 				return
 			}
 		}

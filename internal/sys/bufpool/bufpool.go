@@ -90,7 +90,8 @@ func (p *Pool) bestFit(size int) int {
 
 func (p *Pool) take(i, size int) []byte {
 	buffer := p.idle[i][:size:size]
-	if p.idle[i], p.idleBytes = p.idle[i][size:], p.idleBytes-size; len(p.idle[i]) == 0 {
+	p.idle[i], p.idleBytes = p.idle[i][size:], p.idleBytes-size
+	if len(p.idle[i]) == 0 {
 		p.idle = slices.Delete(p.idle, i, i+1)
 	}
 	return buffer
@@ -116,7 +117,8 @@ func (p *Pool) Put(buffer []byte) {
 func (p *Pool) put(buffer []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lentBytes -= len(buffer); p.isClosed {
+	p.lentBytes -= len(buffer)
+	if p.isClosed {
 		Unmap(buffer)
 		return
 	}

@@ -27,7 +27,8 @@ func TestBuffersNeverOverlapAndThePoolStaysNearItsPeak(t *testing.T) {
 		}
 		copy(buffer, bytes.Repeat([]byte{byte(round)}, len(buffer)))
 		held, lent = append(held, buffer), lent+cap(buffer)
-		if peak = max(peak, lent); Mapped() > int64(peak+spare) {
+		peak = max(peak, lent)
+		if Mapped() > int64(peak+spare) {
 			t.Fatalf("%d bytes are mapped, and at most %d were lent", Mapped(), peak)
 		}
 		for len(held) > round%40 {

@@ -23,7 +23,8 @@ func (b *Buckets) Add(bucket int, record ...string) error {
 	for _, text := range record {
 		block = append(binary.AppendUvarint(block, uint64(len(text))), text...)
 	}
-	if b.pending[bucket] = block; len(block) < blockBytes {
+	b.pending[bucket] = block
+	if len(block) < blockBytes {
 		return nil
 	}
 	b.blocks[bucket], b.pending[bucket] = append(b.blocks[bucket], [2]int64{b.Size(), int64(len(block))}), nil

@@ -41,7 +41,8 @@ func (s *File) Write(p []byte) (int, error) {
 		if err := s.store(s.tail, p); err != nil {
 			return 0, setting.Errorf("keeping the source in %s ({temp-dir} names another place): %w", cmp.Or(s.Dir, os.TempDir()), err)
 		}
-		if s.tail = s.tail[:0]; cap(s.tail) > 2*small {
+		s.tail = s.tail[:0]
+		if cap(s.tail) > 2*small {
 			s.tail = nil
 		}
 		return len(p), nil
@@ -75,7 +76,8 @@ func (s *File) ReadAt(p []byte, offset int64) (n int, err error) {
 			return n, err
 		}
 	}
-	if n += copy(p[n:], s.tail[min(offset+int64(n)-s.stored, int64(len(s.tail))):]); n < len(p) {
+	n += copy(p[n:], s.tail[min(offset+int64(n)-s.stored, int64(len(s.tail))):])
+	if n < len(p) {
 		return n, io.EOF
 	}
 	return n, nil
@@ -83,7 +85,8 @@ func (s *File) ReadAt(p []byte, offset int64) (n int, err error) {
 
 // Close frees the memory and the file.
 func (s *File) Close() error {
-	if s.tail = nil; s.file == nil {
+	s.tail = nil
+	if s.file == nil {
 		return nil
 	}
 	return s.file.Close()

@@ -50,7 +50,8 @@ func NewBudget(limit int64, host machine.Limits) Budget {
 	b := Budget{Memory: limit, Ceiling: limit, cores: host.CoresPerRank()}
 	if limit == 0 {
 		b.Memory = max(unit, unit*int64(b.cores)/16)
-		if b.Ceiling = max(host.MemoryPerRank()/2, least); host.Memory == 0 {
+		b.Ceiling = max(host.MemoryPerRank()/2, least)
+		if host.Memory == 0 {
 			b.Ceiling = 4 * b.Memory
 		}
 		b.Memory = min(b.Memory, b.Ceiling)
@@ -81,7 +82,8 @@ func (b *Budget) Plan(batch BatchSize) error {
 		b.Prefetch--
 	}
 	batches := b.InFlight()*batch.Total() + decoders()
-	if b.Memory = min(max(b.Memory, forChunks+batches), b.Ceiling); batches > b.Memory-overhead {
+	b.Memory = min(max(b.Memory, forChunks+batches), b.Ceiling)
+	if batches > b.Memory-overhead {
 		return b.TooSmall(batches, "two batches", "lower {batch}")
 	}
 	b.Chunks = b.Memory - overhead - b.InFlight()*batch.Rows*batch.RowBytes - decoders()

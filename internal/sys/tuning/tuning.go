@@ -90,7 +90,8 @@ func (t *Tuner) obeyHand() {
 // Observe adjusts the settings.
 func (t *Tuner) Observe(w Window) {
 	isStarved := w.Starved > w.Elapsed/50
-	if t.calm += w.Elapsed; isStarved {
+	t.calm += w.Elapsed
+	if isStarved {
 		t.calm = 0
 	}
 	t.tuneWorkers(w)
@@ -109,7 +110,8 @@ func (t *Tuner) Hurry() {
 func (t *Tuner) tuneWorkers(w Window) {
 	const margin = 1.5
 	computing := max(1.0/maxWorkersPerCore, float64(w.Busy-w.Reading+1)/float64(w.Busy+1))
-	if t.Workers = int(float64(t.cores) / computing); !w.FellBehind {
+	t.Workers = int(float64(t.cores) / computing)
+	if !w.FellBehind {
 		t.Workers = min(t.Workers, 1+int(margin*float64(w.Busy)/float64(w.Elapsed)))
 	}
 }
@@ -137,7 +139,8 @@ func (t *Tuner) tuneReadAhead(w Window, isStarved bool) {
 func (t *Tuner) tuneConnections(w Window, isLinkBound bool) {
 	const leastGain = 1.15
 	m := &t.measured
-	if t.pause -= w.Elapsed; w.Retries > 2 && w.Retries > w.Requests/4 {
+	t.pause -= w.Elapsed
+	if w.Retries > 2 && w.Retries > w.Requests/4 {
 		t.Connections = max(leastConnections, t.Connections*3/4)
 		t.before.rate, t.pause, *m = 0, trialLength, Window{}
 		return
@@ -146,14 +149,17 @@ func (t *Tuner) tuneConnections(w Window, isLinkBound bool) {
 		*m = Window{}
 		return
 	}
-	if m.Elapsed, m.NetworkBytes = m.Elapsed+w.Elapsed, m.NetworkBytes+w.NetworkBytes; m.Elapsed < trialLength {
+	m.Elapsed, m.NetworkBytes = m.Elapsed+w.Elapsed, m.NetworkBytes+w.NetworkBytes
+	if m.Elapsed < trialLength {
 		return
 	}
 	rate := math.Max(1, float64(m.NetworkBytes)/m.Elapsed.Seconds())
-	if *m = (Window{}); isLinkBound && rate < leastGain*t.before.rate {
+	*m = (Window{})
+	if isLinkBound && rate < leastGain*t.before.rate {
 		t.Connections, t.pause, t.nextPause = t.before.connections, t.nextPause, min(2*t.nextPause, 10*time.Minute)
 	}
-	if t.before.rate = 0; isLinkBound && t.pause <= 0 && t.Connections < t.mostConnections {
+	t.before.rate = 0
+	if isLinkBound && t.pause <= 0 && t.Connections < t.mostConnections {
 		t.before.connections, t.before.rate = t.Connections, rate
 		t.Connections = min(2*t.Connections, t.mostConnections)
 	}

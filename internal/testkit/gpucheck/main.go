@@ -64,7 +64,8 @@ func compareKernel(device gpuupload.Device) error {
 				if err := cmp.Or(gpuErr, hostErr); err != nil {
 					return err
 				}
-				if count++; !bytes.Equal(got, want) {
+				count++
+				if !bytes.Equal(got, want) {
 					return fmt.Errorf("the kernel's values differ from the host's for %+v", p)
 				}
 			}

@@ -157,7 +157,8 @@ func (s *Server) keep(file, name string) (entry, error) {
 		return entry{}, err
 	}
 	e := entry{Type: "file", Path: name, Size: size, digest: fmt.Sprintf("%x", hash.Sum(nil))}
-	if e.OID = gitID(e.digest); size > 0 && !slices.Contains([]string{".json", ".md", ".txt", ".gitattributes"}, path.Ext(name)) {
+	e.OID = gitID(e.digest)
+	if size > 0 && !slices.Contains([]string{".json", ".md", ".txt", ".gitattributes"}, path.Ext(name)) {
 		e.LFS = &lfs{e.digest, size, 130}
 	}
 	if err := os.Link(file, filepath.Join(s.dir, e.digest)); err != nil && !os.IsExist(err) {
