@@ -49,6 +49,7 @@ type standing struct {
 type comparison struct {
 	Title, Unit        string
 	LowerWins, Charted bool
+	IsBrief            bool // the page has only our rate, and its ratios
 	InChartOnly        bool // its figures are a column of another's
 	Standings          []*standing
 }

@@ -96,3 +96,10 @@ func TestAFeatureIsHeldAgainstTheFastestPeer(t *testing.T) {
 	}}
 	check.Equal(t, featureRow(c), "| text | 35.0 |  | 90.0 | 15.0 fast | 2.50x (2.00–3.00) |\n")
 }
+
+func TestABriefRowNamesThePeersThatFailed(t *testing.T) {
+	c := comparison{Title: "text", Unit: "rows/s", IsBrief: true, Standings: []*standing{
+		{Name: "broken", Role: rival, Failure: "it crashed"}, {Name: fromPython, Role: ours, Values: []float64{30, 40}, Ratios: []string{"2x fast"}},
+	}}
+	check.Equal(t, result{Comparisons: []comparison{c}}.markdown(), briefHeader+"| text | 35.0 rows/s | 2x fast, no result from broken |\n")
+}

@@ -126,7 +126,7 @@ func (j pythonJob) measure(b *bench) error {
 	if j.floor != "" {
 		contenders = append(contenders, j.contender(b, j.floor, yardstick, nil))
 	}
-	c, err := b.compare(comparison{Title: j.title, Unit: j.unit}, contenders...)
+	c, err := b.compare(comparison{Title: j.title, Unit: j.unit, IsBrief: true}, contenders...)
 	if err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (j pythonJob) measure(b *bench) error {
 		b.hold(j.title, c.of(fromPython), c.of(j.floor), goal{ratio: cmp.Or(j.share, 0.9), of: j.floor})
 	}
 	if j.hasWorkers {
-		b.report(j.title+": the loop's own CPU time a sample", "20 µs", median(inLoop) < 20e-6,
+		b.report("the loop's CPU time a sample: "+strings.TrimPrefix(j.name, "functions."), "20 µs", median(inLoop) < 20e-6,
 			"%s µs, which allows %s busy cores", number(1e6*median(inLoop)), number(median(ratios(inAll, inLoop))))
 	}
 	return nil

@@ -49,7 +49,7 @@ func (r recipe) measure(b *bench) error {
 	able := slices.DeleteFunc(slices.Clone(allPeers), func(p peer) bool {
 		return (r.inPython && p != webdataset) || (p.id == "dali" && !r.suitsDALI)
 	})
-	c, err := b.compare(comparison{Title: "Photos: " + r.title, Unit: "photos/s", Charted: !r.inPython}, append(b.peers(p, t, able...), loop)...)
+	c, err := b.compare(comparison{Title: "Photos: " + r.title, Unit: "photos/s", Charted: !r.inPython, IsBrief: true}, append(b.peers(p, t, able...), loop)...)
 	if err != nil {
 		return err
 	}

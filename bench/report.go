@@ -20,6 +20,7 @@ import (
 
 const (
 	comparisonsHeader = "| loader | median | CPU µs | peak MiB | ratio |\n|---|---|---|---|---|\n"
+	briefHeader       = "| job | shardctl from Python | ratio |\n|---|---|---|\n"
 	findingsHeader    = "| measurement | result |\n|---|---|\n"
 	page              = "docs/benchmarks.md"
 	chartFile         = "performance.svg"
@@ -171,22 +172,31 @@ func (b *bench) publish(names []string) error {
 	}), 0o666))
 }
 
+func (c comparison) briefRow() string {
+	ours := c.of(fromPython)
+	notes := slices.Clone(ours.Ratios)
+	for _, s := range c.Standings {
+		if s.Failure != "" {
+			notes = append(notes, "no result from "+s.Name)
+		}
+	}
+	return tableRow(c.Title, number(median(ours.Values))+" "+c.Unit, strings.Join(notes, ", "))
+}
+
 func (r result) markdown() string {
-	var rows string
+	rows := map[string]string{featuresHeader: strings.Join(r.Features, ""), findingsHeader: strings.Join(r.Findings, "")}
 	for _, c := range r.Comparisons {
-		if !c.InChartOnly {
-			rows += c.rows()
+		if c.IsBrief {
+			rows[briefHeader] += c.briefRow()
+		} else if !c.InChartOnly {
+			rows[comparisonsHeader] += c.rows()
 		}
 	}
 	var tables []string
-	if rows != "" {
-		tables = append(tables, comparisonsHeader+rows)
-	}
-	if r.Features != nil {
-		tables = append(tables, featuresHeader+strings.Join(r.Features, ""))
-	}
-	if r.Findings != nil {
-		tables = append(tables, findingsHeader+strings.Join(r.Findings, ""))
+	for _, header := range []string{briefHeader, comparisonsHeader, featuresHeader, findingsHeader} {
+		if rows[header] != "" {
+			tables = append(tables, header+rows[header])
+		}
 	}
 	return strings.Join(tables, "\n")
 }

@@ -136,7 +136,7 @@ func TestAnOmittedPictureThatCannotBeReadIsNotSkippedAsBad(t *testing.T) {
 	check.Equal(t, r.Stats().Skipped, 0)
 }
 
-// The first release named a picture's entry by a hash of its bytes, and kept only the pixels.
+// Version 1 of the decoded cache also named a picture's entry by a hash of its bytes, and kept only the pixels.
 func TestThePictureEntriesOfTheFirstReleaseAreConverted(t *testing.T) {
 	files := fixture.Files{"a.png": pngOf(t, pictures.Draw(1, 4, 3)), "b.png": pngOf(t, pictures.Draw(2, 2, 5))}
 	source, _ := files.Pack(t, "", writer.Options{NoShuffle: true})

@@ -131,7 +131,7 @@ func TestDropLeavesOutTheTail(t *testing.T) {
 	check.ErrorContains(t, err, "leaves no batch")
 }
 
-// The dataset, the state and the keys that follow it were written by the first release.
+// The dataset, the state and the keys that follow it were written by the released commit 6788645.
 func TestAStoredStateResumesIntoTheSameSamples(t *testing.T) {
 	r := open(t, check.Root("testdata/v1/gzip"), Options{BatchSize: 5, Seed: 7})
 	readEpoch(t, r, nil)
