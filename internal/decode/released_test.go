@@ -16,7 +16,8 @@ import (
 	"github.com/shardctl/shardctl/internal/testkit/pictures"
 )
 
-// releasedSteps lists the usual recipes, and every chain of up to three of the steps that the first release had.
+// releasedSteps lists the usual recipes, and every chain of up to three of the steps that the released commit
+// 6788645 had.
 func releasedSteps() []string {
 	lists := []string{"decode", "random-resized-crop=224,flip,normalize", "resize=256,center-crop=224", "resize=256,random-resized-crop=224,flip",
 		"gray,resize=9,background=102030,flip", "ignore-exif,center-crop=50,random-resized-crop=7"}

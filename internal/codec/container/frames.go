@@ -81,7 +81,10 @@ func wholeFrames(format Format, data []byte) ([]byte, error) {
 		found, size := frameAt(data[at:])
 		if found == format {
 			end = at + size
-		} else if size = tagSize(data[at:]); size == 0 {
+		} else {
+			size = tagSize(data[at:])
+		}
+		if size == 0 {
 			break
 		}
 		at += size

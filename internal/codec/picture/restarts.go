@@ -53,7 +53,10 @@ func splitJPEG(data []byte) (metadata, tables, rest []byte) {
 	for segment, rest := nextJPEGSegment(data); segment != nil; segment, rest = nextJPEGSegment(rest) {
 		if segment.isMetadata() {
 			metadata = append(metadata, segment...)
-		} else if tables = append(tables, segment...); segment[1] == markerScan {
+			continue
+		}
+		tables = append(tables, segment...)
+		if segment[1] == markerScan {
 			return metadata, tables, rest
 		}
 	}
