@@ -3,7 +3,6 @@
 package gpudecode
 
 /*
-#include <stdlib.h>
 #include "nvjpeg_library.h"
 */
 import "C"
@@ -26,11 +25,7 @@ import (
 )
 
 var hasNVJPEG = sync.OnceValue(func() bool {
-	return slices.ContainsFunc(libfiles.For("libnvjpeg", "12", "13"), func(file string) bool {
-		name := C.CString(file)
-		defer C.free(unsafe.Pointer(name))
-		return C.shardctl_nvjpeg_load(name) != 0
-	})
+	return libfiles.Load("libnvjpeg", []string{"12", "13"}, func(file *C.char) C.int { return C.shardctl_nvjpeg_load(file) }) != 0
 })
 
 // nvjpegStatus is a failure of nvJPEG.

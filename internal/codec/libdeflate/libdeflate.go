@@ -49,7 +49,6 @@ static bool inflate_blocks(void *out, size_t out_size, const void *in, size_t in
 import "C"
 
 import (
-	"slices"
 	"sync"
 	"unsafe"
 
@@ -58,11 +57,7 @@ import (
 
 // IsLoaded reports whether the library is there. Without it, the other functions report false.
 var IsLoaded = sync.OnceValue(func() bool {
-	return slices.ContainsFunc(libfiles.For("libdeflate", "0"), func(file string) bool {
-		text := C.CString(file)
-		defer C.free(unsafe.Pointer(text))
-		return bool(C.load(text))
-	})
+	return bool(libfiles.Load("libdeflate", []string{"0"}, func(file *C.char) C.bool { return C.load(file) }))
 })
 
 func pointer(data []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(data)) }

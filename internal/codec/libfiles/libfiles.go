@@ -1,4 +1,4 @@
-// Package libfiles names the files in which to look for a C library that is loaded at run time.
+// Package libfiles looks for the files of C libraries that are loaded at run time.
 package libfiles
 
 import (
@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"unsafe"
 )
 
 // ErrMissing means that a library cannot be loaded, which is no fault of a sample.
@@ -24,4 +25,16 @@ func For(name string, versions ...string) (files []string) {
 		}
 	}
 	return files
+}
+
+// Load calls load with each of those files, as a C string that lasts for the call, until its result is not zero or nil.
+// It returns that result. Char stands for C.char, which is another type in each package.
+func Load[Char ~int8 | ~uint8, Result comparable](name string, versions []string, load func(file *Char) Result) (failed Result) {
+	for _, file := range For(name, versions...) {
+		result := load((*Char)(unsafe.Pointer(unsafe.StringData(file + "\x00"))))
+		if result != failed {
+			return result
+		}
+	}
+	return failed
 }

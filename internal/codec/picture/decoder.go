@@ -26,6 +26,14 @@ const (
 	GoOnly
 )
 
+// HasTurbo reports whether libjpeg-turbo is installed.
+func HasTurbo() bool { return libjpeg() != "" }
+
+// Libraries names the releases of those that are installed.
+func Libraries() []string {
+	return slices.DeleteFunc([]string{libjpeg(), libwebp(), libtiff()}, func(release string) bool { return release == "" })
+}
+
 // Colors says what pixels a picture is decoded to.
 type Colors struct {
 	Channels   int       // 3 for RGB, and 1 for grey

@@ -4,7 +4,6 @@ package picture
 
 /*
 #cgo linux LDFLAGS: -ldl
-#include <stdlib.h>
 #include "libraries.h"
 #include "turbo.h"
 */
@@ -13,10 +12,8 @@ import "C"
 import (
 	"cmp"
 	"errors"
-	"slices"
 	"strings"
 	"sync"
-	"unsafe"
 
 	"github.com/shardctl/shardctl/internal/codec/libfiles"
 )
@@ -27,15 +24,8 @@ const hasCgo = true
 // empty if there is none.
 func library(name string, versions []string, load func(file *C.char) *C.char) func() string {
 	return sync.OnceValue(func() string {
-		for _, file := range libfiles.For(name, versions...) {
-			text := C.CString(file)
-			release, _, _ := strings.Cut(C.GoString(load(text)), "\n")
-			C.free(unsafe.Pointer(text))
-			if release != "" {
-				return release
-			}
-		}
-		return ""
+		release, _, _ := strings.Cut(C.GoString(libfiles.Load(name, versions, load)), "\n")
+		return release
 	})
 }
 
@@ -44,17 +34,6 @@ var (
 	libwebp = library("libwebp", []string{"7", "6"}, func(file *C.char) *C.char { return C.shardctl_webp_load(file) })
 	libtiff = library("libtiff", []string{"6", "5"}, func(file *C.char) *C.char { return C.shardctl_tiff_load(file) })
 )
-
-// HasTurbo reports whether libjpeg-turbo is installed.
-func HasTurbo() bool { return libjpeg() != "" }
-
-func hasLibwebp() bool { return libwebp() != "" }
-func hasLibtiff() bool { return libtiff() != "" }
-
-// Libraries names the releases of those that are installed.
-func Libraries() []string {
-	return slices.DeleteFunc([]string{libjpeg(), libwebp(), libtiff()}, func(release string) bool { return release == "" })
-}
 
 func bytePointer(data []byte) *C.uint8_t { return (*C.uint8_t)(&data[0]) }
 

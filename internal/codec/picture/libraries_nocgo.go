@@ -9,14 +9,9 @@ const (
 	slowReason = "this build has no cgo (build with CGO_ENABLED=1, and install libjpeg62-turbo on Debian, libjpeg-turbo8 on Ubuntu, libjpeg-turbo elsewhere)"
 )
 
-// HasTurbo is false without cgo.
-func HasTurbo() bool { return false }
-
-func hasLibwebp() bool { return false }
-func hasLibtiff() bool { return false }
-
-// Libraries is empty without cgo.
-func Libraries() []string { return nil }
+func libjpeg() string { return "" }
+func libwebp() string { return "" }
+func libtiff() string { return "" }
 
 // Nothing below is called without cgo.
 

@@ -83,7 +83,7 @@ func (d *Decoder) decodeTIFF(data []byte, picture Header) (decoded image.Image, 
 		}
 		return decoded, nil
 	}
-	if d.Engine == GoOnly || !hasLibtiff() {
+	if d.Engine == GoOnly || libtiff() == "" {
 		return nil, fmt.Errorf("%w (more kinds of TIFF are read with cgo and libtiff)", err)
 	}
 	canvas := image.NewRGBA(picture.Bounds())

@@ -106,7 +106,7 @@ func (d *Decoder) decodeWebP(data []byte) (raster, error) {
 		clear(canvas.data)
 	}
 	frame := canvas.data[file.frame.Min.Y*canvas.stride+file.frame.Min.X*canvas.samples:]
-	if d.Engine != GoOnly && hasLibwebp() {
+	if d.Engine != GoOnly && libwebp() != "" {
 		if file.isAnimated {
 			data = file.still()
 		}

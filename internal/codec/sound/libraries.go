@@ -26,13 +26,8 @@ import (
 // loader returns a function that loads a library once. Its error says how to install it.
 func loader(name, versions, debian, conda string, load func(file *C.char) C.bool) func() error {
 	return sync.OnceValue(func() error {
-		for _, file := range libfiles.For(name, strings.Fields(versions)...) {
-			text := C.CString(file)
-			isLoaded := load(text)
-			C.free(unsafe.Pointer(text))
-			if isLoaded {
-				return nil
-			}
+		if libfiles.Load(name, strings.Fields(versions), load) {
+			return nil
 		}
 		return fmt.Errorf("%w: %s (install it with `apt install %s` or `conda install -c conda-forge %s`, or name its file in SHARDCTL_%s)",
 			libfiles.ErrMissing, name, debian, conda, strings.ToUpper(name))
