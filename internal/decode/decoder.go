@@ -49,7 +49,7 @@ type keptResult struct {
 func (v *Views) NewDecoder(log *slog.Logger) *Decoder {
 	return &Decoder{
 		views: v, files: picture.Decoder{Log: log}, renderer: renderer{vectors: bestVectors()},
-		drawings: make([]drawing, len(v.steps)), kept: make([]keptResult, len(v.kept)), jobs: make([]job, 0, len(v.steps)),
+		drawings: make([]drawing, len(v.steps)), kept: make([]keptResult, len(v.kept)), jobs: make([]job, 0, len(v.steps)), plans: make([]job, len(v.steps)),
 	}
 }
 
@@ -61,7 +61,7 @@ func (d *Decoder) Decode(dst []byte, shape Shape, data []byte, rng *seeded.Rand)
 	if rng != nil {
 		d.drawings[0].Rand = *rng
 	}
-	d.single[0] = Row{Picture: File{Data: data}, Shape: shape, Pixels: dst, LeavesFlip: d.single[0].LeavesFlip}
+	d.single[0] = Row{Picture: File{Data: data}, Shape: shape, Pixels: dst}
 	_, err := d.decodeGroups(d.single[:], nil, d.decodePictures)
 	if rng != nil {
 		*rng = d.drawings[0].Rand
@@ -82,9 +82,6 @@ var ErrNeedsHost = errors.New("the picture must be decoded on the host")
 // PlanViews is DecodeViews, but sets each row's Plan instead of its Pixels. Masks, and results that the cache lacks, are
 // still made here.
 func (d *Decoder) PlanViews(rows []Row, seed uint64, cache Cache) (field string, err error) {
-	if d.plans == nil {
-		d.plans = make([]job, len(d.drawings))
-	}
 	d.seed(seed)
 	return d.decodeGroups(rows, cache, d.planPictures)
 }
@@ -100,19 +97,19 @@ func (d *Decoder) decodeGroups(rows []Row, cache Cache, makePictures func(group 
 	for _, group := range d.views.groups {
 		file := rows[group[0]].Picture
 		header, err := d.views.steps[group[0]].headerOf(file)
-		for i := 0; i < len(group) && err == nil; i++ {
-			frame, partner, err := d.views.frameOf(group[i], rows, header.Origin)
+		if err != nil {
+			return file.Name, err
+		}
+		for _, view := range group {
+			frame, partner, err := d.views.frameOf(view, rows, header.Origin)
 			if err == nil {
-				err = d.draw(group[i], header.Origin, frame, &rows[group[i]])
+				err = d.draw(view, header.Origin, frame, &rows[view])
 			}
 			if err != nil {
 				return cmp.Or(partner, file.Name), err
 			}
 		}
-		if err == nil {
-			err = makePictures(group, rows, header, cache)
-		}
-		if err != nil {
+		if err := makePictures(group, rows, header, cache); err != nil {
 			return file.Name, err
 		}
 		if field, err := d.decodeMasks(group, rows, header.Origin); err != nil {
@@ -365,18 +362,8 @@ func (d *Decoder) decodeMasks(group []int, rows []Row, origin Origin) (field str
 
 func (d *Decoder) dropLargeBuffers() {
 	d.files.DropLargeBuffers()
-	dropIfLarge(&d.renderer.buffers[0], &d.renderer.buffers[1], &d.renderer.bordered, &d.masks.before, &d.masks.after)
+	picture.DropIfLarge(&d.renderer.buffers[0], &d.renderer.buffers[1], &d.renderer.bordered, &d.masks.before, &d.masks.after)
 	for i := range d.kept {
-		dropIfLarge(&d.kept[i].memory)
-	}
-}
-
-// dropIfLarge lets go of the memory that an unusually large picture needed.
-func dropIfLarge(buffers ...*[]byte) {
-	const largestKept = 16 << 20
-	for _, buffer := range buffers {
-		if cap(*buffer) > largestKept {
-			*buffer = nil
-		}
+		picture.DropIfLarge(&d.kept[i].memory)
 	}
 }

@@ -85,10 +85,8 @@ func (d *Decoder) Decode(data []byte, header Header, area image.Rectangle, reduc
 	switch {
 	case header.unsupported != "":
 		return Pixels{}, failure(header.format, header.unsupported)
-	case d.usesTurbo(header) && d.Engine == LibrariesOnly:
-		return d.turbo.decodeWith(false, want, reduction, &d.area)
 	case d.usesTurbo(header):
-		return d.turbo.decode(want, reduction, &d.area)
+		return d.turbo.decode(d.Engine, want, reduction, &d.area)
 	case header.format == "JPEG":
 		warnOfSlowJPEG.Do(func() { d.Log.Warn("decoding JPEG in pure Go, which is several times slower: " + slowReason) })
 	}
@@ -117,9 +115,12 @@ func (d *Decoder) DecodeMask(data []byte, header Header) (Pixels, error) {
 	return values, err
 }
 
-// DropLargeBuffers lets go of the memory that an unusually large picture needed.
-func (d *Decoder) DropLargeBuffers() {
-	for _, buffer := range [...]*[]byte{&d.area, &d.whole, &d.compressed} {
+// DropLargeBuffers is DropIfLarge for the decoder's own buffers.
+func (d *Decoder) DropLargeBuffers() { DropIfLarge(&d.area, &d.whole, &d.compressed) }
+
+// DropIfLarge lets go of the memory that an unusually large picture needed.
+func DropIfLarge(buffers ...*[]byte) {
+	for _, buffer := range buffers {
 		if cap(*buffer) > keptBytes {
 			*buffer = nil
 		}

@@ -17,9 +17,7 @@ func libtiff() string { return "" }
 
 type turbo struct{}
 
-func (*turbo) decode(request, int, *[]byte) (Pixels, error) { return Pixels{}, errors.ErrUnsupported }
-
-func (*turbo) decodeWith(bool, request, int, *[]byte) (Pixels, error) {
+func (*turbo) decode(Engine, request, int, *[]byte) (Pixels, error) {
 	return Pixels{}, errors.ErrUnsupported
 }
 

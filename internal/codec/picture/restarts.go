@@ -78,7 +78,7 @@ func samePixels(a, b []byte, picture Header) bool {
 	var t turbo
 	var buffers [2][]byte
 	for i, data := range [][]byte{a, b} {
-		if _, err := t.decode(request{data, picture, picture.Bounds(), Colors{Channels: rgb}}, 1, &buffers[i]); err != nil {
+		if _, err := t.decode(Fastest, request{data, picture, picture.Bounds(), Colors{Channels: rgb}}, 1, &buffers[i]); err != nil {
 			return false
 		}
 	}

@@ -50,8 +50,8 @@ type turbo struct {
 }
 
 // decode decodes at least the area of a JPEG, at 1/reduction of its size, into buffer.
-func (t *turbo) decode(want request, reduction int, buffer *[]byte) (Pixels, error) {
-	if canReplaceHuffman() && len(want.data) <= keptBytes {
+func (t *turbo) decode(engine Engine, want request, reduction int, buffer *[]byte) (Pixels, error) {
+	if engine != LibrariesOnly && canReplaceHuffman() && len(want.data) <= keptBytes {
 		if decoded, err := t.decodeWith(true, want, reduction, buffer); err == nil {
 			return decoded, nil
 		}

@@ -98,7 +98,7 @@ func TestExtremeCoefficientsChangeNoPixel(t *testing.T) {
 		check.NoError(t, err)
 		want := request{data, header, noise.Rect, Colors{Channels: rgb}}
 		var ours, theirs []byte
-		_, err = decoder.decode(want, 1, &ours)
+		_, err = decoder.decode(Fastest, want, 1, &ours)
 		check.NoError(t, err)
 		_, err = decoder.decodeWith(false, want, 1, &theirs)
 		check.NoError(t, err)
