@@ -59,7 +59,7 @@ static const char *sndfile_failure(void *handle) {
 	return error ? sf_error_number(error) : "it cannot be read";
 }
 
-const char *sound_sndfile_open(sound_file *f) {
+static const char *open_sndfile(sound_file *f) {
 	enum { for_reading = 0x10 };
 	sf_info info = {0};
 	if (!(f->handle = sf_open_virtual(&sf_memory, for_reading, &info, f))) return sndfile_failure(NULL);
@@ -67,17 +67,12 @@ const char *sound_sndfile_open(sound_file *f) {
 	return NULL;
 }
 
-const char *sound_sndfile_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames) {
+static const char *read_sndfile(sound_file *f, int64_t seek_to, float *dst, int64_t *frames) {
 	enum { container = 0xfff0000, flac = 0x170000 };
 	if ((f->format & container) == flac) return sound_flac_read(f, seek_to, dst, frames);
 	if (seek_to >= 0 && sf_seek(f->handle, seek_to, SEEK_SET) != seek_to) return sndfile_failure(f->handle);
 	*frames = sf_readf_float(f->handle, dst, *frames);
 	return sf_error(f->handle) ? sndfile_failure(f->handle) : NULL;
-}
-
-void sound_sndfile_close(sound_file *f) {
-	sound_flac_close(f);
-	if (f->handle) sf_close(f->handle);
 }
 
 bool sound_write_flac(const char *path, const int32_t *samples, int64_t frames, int channels, int rate, int bits) {
@@ -116,7 +111,7 @@ static const char *mpg123_failure(void *handle) {
 	return error ? mpg123_plain_strerror(error) : "it has no whole frame";
 }
 
-const char *sound_mpg123_open(sound_file *f) {
+static const char *open_mp3(sound_file *f) {
 	enum { set_flags = 1, quiet = 0x20, gapless = 0x40, force_float = 0x400, float32 = 0x200 };
 	enum { set_frames_before_seek = 16, frames_before_seek = 24 }; // at the lowest bit rates a frame draws on so many before it
 	long rate;
@@ -127,11 +122,12 @@ const char *sound_mpg123_open(sound_file *f) {
 	    mpg123_getformat(h, &rate, &f->channels, &f->format))
 		return mpg123_failure(h);
 	if (f->format != float32) return "this build of mpg123 does not give float32";
+	f->can_seek = true;
 	f->rate = rate, f->stated_frames = mpg123_length(h);
 	return mpg123_scan(h) || (f->frames = mpg123_length(h)) < 0 ? mpg123_failure(h) : NULL;
 }
 
-const char *sound_mpg123_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames) {
+static const char *read_mp3(sound_file *f, int64_t seek_to, float *dst, int64_t *frames) {
 	enum { new_format = -11, ended = -12 };
 	size_t frame_bytes = f->channels * sizeof *dst, done = 0;
 	if (seek_to >= 0 && mpg123_seek(f->handle, seek_to, SEEK_SET) != seek_to) return mpg123_failure(f->handle);
@@ -140,8 +136,19 @@ const char *sound_mpg123_read(sound_file *f, int64_t seek_to, float *dst, int64_
 	return status == new_format ? "its rate or channels change on the way" : status && status != ended ? mpg123_failure(f->handle) : NULL;
 }
 
-void sound_mpg123_close(sound_file *f) {
-	if (f->handle) mpg123_delete(f->handle);
+// Either of the two
+
+const char *sound_open(sound_file *f) { return f->is_mp3 ? open_mp3(f) : open_sndfile(f); }
+
+const char *sound_read(sound_file *f, int64_t seek_to, float *dst, int64_t *frames) {
+	return f->is_mp3 ? read_mp3(f, seek_to, dst, frames) : read_sndfile(f, seek_to, dst, frames);
+}
+
+void sound_close(sound_file *f) {
+	sound_flac_close(f);
+	if (!f->handle) return;
+	if (f->is_mp3) mpg123_delete(f->handle);
+	else sf_close(f->handle);
 }
 
 // soxr

@@ -48,28 +48,20 @@ var (
 // file is a decoder of libsndfile or mpg123.
 type file struct {
 	c      *C.sound_file
-	isMP3  bool
 	pinner runtime.Pinner
 	seeks
 	next int64 // the frame that a read gives without a seek
 }
 
 func openFile(data []byte, isMP3 bool) (*file, *Sound, error) {
-	f := &file{c: (*C.sound_file)(C.calloc(1, C.sizeof_sound_file)), isMP3: isMP3}
+	f := &file{c: (*C.sound_file)(C.calloc(1, C.sizeof_sound_file))}
 	f.pinner.Pin(&data[0])
-	f.c.data, f.c.size = (*C.char)(unsafe.Pointer(&data[0])), C.int64_t(len(data))
-	if err := f.open(); err != nil {
+	*f.c = C.sound_file{data: (*C.char)(unsafe.Pointer(&data[0])), size: C.int64_t(len(data)), is_mp3: C.bool(isMP3)}
+	if err := damage(C.sound_open(f.c)); err != nil {
 		f.Close()
 		return nil, nil, err
 	}
 	return f, &Sound{Rate: int(f.c.rate), Channels: int(f.c.channels), Frames: int64(f.c.frames), decoder: f}, nil
-}
-
-func (f *file) open() error {
-	if f.isMP3 {
-		return damage(C.sound_mpg123_open(f.c))
-	}
-	return damage(C.sound_sndfile_open(f.c))
 }
 
 func damage(message *C.char) error {
@@ -128,8 +120,8 @@ func openMP3(data []byte) (*Sound, error) {
 func floats(values []float32) *C.float { return (*C.float)(unsafe.SliceData(values)) }
 
 func (f *file) Read(dst []float32, first int64) (int, error) {
-	cannotSeek := !f.isMP3 && !bool(f.c.can_seek) // GSM and some kinds of ADPCM depend on all that came before
-	from := first                                 // where decoding begins
+	cannotSeek := !bool(f.c.can_seek) // GSM and some kinds of ADPCM depend on all that came before
+	from := first                     // where decoding begins
 	if f.isVorbis {
 		from = min(first, f.latest)
 	} else if cannotSeek {
@@ -138,9 +130,9 @@ func (f *file) Read(dst []float32, first int64) (int, error) {
 	if f.next >= from && f.next <= first {
 		from = f.next
 	} else if f.next > 0 && (f.isVorbis || cannotSeek) {
-		C.sound_sndfile_close(f.c)
+		C.sound_close(f.c)
 		f.c.at, f.next = 0, 0
-		if err := f.open(); err != nil {
+		if err := damage(C.sound_open(f.c)); err != nil {
 			return 0, err
 		}
 	}
@@ -157,25 +149,15 @@ func (f *file) readFrom(dst []float32, first int64) (int, error) {
 	if first == f.next {
 		seekTo = -1
 	}
-	var message *C.char
-	if f.isMP3 {
-		message = C.sound_mpg123_read(f.c, seekTo, floats(dst), &frames)
-	} else {
-		message = C.sound_sndfile_read(f.c, seekTo, floats(dst), &frames)
-	}
-	if message != nil {
-		return 0, damage(message)
+	if err := damage(C.sound_read(f.c, seekTo, floats(dst), &frames)); err != nil {
+		return 0, err
 	}
 	f.next = first + int64(frames)
 	return int(frames), nil
 }
 
 func (f *file) Close() {
-	if f.isMP3 {
-		C.sound_mpg123_close(f.c)
-	} else {
-		C.sound_sndfile_close(f.c)
-	}
+	C.sound_close(f.c)
 	f.c.data = nil
 	C.free(unsafe.Pointer(f.c))
 	f.pinner.Unpin()
