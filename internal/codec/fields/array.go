@@ -8,7 +8,7 @@ import (
 
 var le = binary.LittleEndian
 
-// Array is an array of numbers, in this machine's byte order and with its last dimension contiguous.
+// Array is an array of numbers, little-endian like every supported machine, and with its last dimension contiguous.
 type Array struct {
 	DType string // NumPy's name: bool, int8 to int64, uint8 to uint64, float16 to float64, bfloat16, complex64 or complex128
 	Shape []int  // empty for a single number
@@ -29,8 +29,6 @@ var dtypes = map[string]dtype{
 	"V2": {"bfloat16", 2, 2}, // NumPy lacks it, and saves that of JAX and ml_dtypes so
 	"c8": {"complex64", 8, 4}, "c16": {"complex128", 16, 8},
 }
-
-var nativeIsBig = binary.NativeEndian.Uint16([]byte{0, 1}) == 1
 
 // ItemSize is the number of bytes in an element of that DType, or 0 if there is no such type.
 func ItemSize(name string) int {
@@ -72,7 +70,7 @@ func (l layout) array(data []byte) (Array, error) {
 	if size != len(data) {
 		return Array{}, fmt.Errorf("its shape %v of %s needs %d bytes, but it has %d", l.shape, t.name, size, len(data))
 	}
-	swap := l.bigEndian != nativeIsBig && t.word > 1
+	swap := l.bigEndian && t.word > 1
 	if l.fortran && len(l.shape) > 1 {
 		data = fromFortran(data, l.shape, t.size)
 	} else if swap {

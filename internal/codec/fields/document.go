@@ -25,9 +25,6 @@ var (
 )
 
 func parseJSON(data []byte, reserve Reserve) (any, error) {
-	if len(data) > MaxDocument {
-		return nil, errLargeDocument
-	}
 	data, err := text.Unicode(data)
 	if err == nil {
 		count := func(mark byte) int64 { return int64(bytes.Count(data, []byte{mark})) }
@@ -90,9 +87,6 @@ func restoreWords(value any, depth int) (_ any, err error) {
 }
 
 func parseMessagePack(data []byte, reserve Reserve) (any, error) {
-	if len(data) > MaxDocument {
-		return nil, errLargeDocument
-	}
 	// Skipping proves that the lengths which lists and maps claim are there, before any is allocated.
 	rest, err := msgp.Skip(data)
 	if err == nil && len(rest) > 0 {

@@ -1,10 +1,8 @@
 package fields
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/x448/float16"
@@ -26,22 +24,22 @@ func NPYHeader(dtype string, shape []int) []byte {
 	}
 	text := fmt.Sprintf("{'descr': '%c%s%d', 'fortran_order': False, 'shape': (%s), }", order, kind, ItemSize(dtype), &sizes)
 	text += strings.Repeat(" ", alignment-1-(len(npyMagic+version)+2+len(text))%alignment) + "\n"
-	return append(binary.LittleEndian.AppendUint16([]byte(npyMagic+version), uint16(len(text))), text...)
+	return append(le.AppendUint16([]byte(npyMagic+version), uint16(len(text))), text...)
 }
 
 // EncodeNumber returns one element of an array. ok is false if the type cannot hold the value.
 func EncodeNumber(dtype string, value float64) (element []byte, ok bool) {
-	order, size := binary.NativeEndian, ItemSize(dtype)
+	size := ItemSize(dtype)
 	switch dtype {
 	case "float16":
 		half := float16.Fromfloat32(float32(value))
-		return order.AppendUint16(nil, half.Bits()), !half.IsInf(0) || math.IsInf(value, 0)
+		return le.AppendUint16(nil, half.Bits()), !half.IsInf(0) || math.IsInf(value, 0)
 	case "bfloat16":
-		return order.AppendUint16(nil, uint16(math.Float32bits(float32(value))>>16)), true
+		return le.AppendUint16(nil, uint16(math.Float32bits(float32(value))>>16)), true
 	case "float32", "complex64":
-		return append(order.AppendUint32(nil, math.Float32bits(float32(value))), make([]byte, size-4)...), true
+		return append(le.AppendUint32(nil, math.Float32bits(float32(value))), make([]byte, size-4)...), true
 	case "float64", "complex128":
-		return append(order.AppendUint64(nil, math.Float64bits(value)), make([]byte, size-8)...), true
+		return append(le.AppendUint64(nil, math.Float64bits(value)), make([]byte, size-8)...), true
 	}
 	least, end := 0.0, math.Exp2(float64(8*size))
 	if dtype == "bool" {
@@ -53,9 +51,5 @@ func EncodeNumber(dtype string, value float64) (element []byte, ok bool) {
 	if value < 0 {
 		bits = uint64(int64(value))
 	}
-	element = binary.LittleEndian.AppendUint64(nil, bits)[:size]
-	if nativeIsBig {
-		slices.Reverse(element)
-	}
-	return element, value == math.Trunc(value) && value >= least && value < end
+	return le.AppendUint64(nil, bits)[:size], value == math.Trunc(value) && value >= least && value < end
 }

@@ -76,6 +76,9 @@ func decode(kind Kind, data []byte, reserve Reserve) (any, error) {
 	if err := reserve(int64(len(data))); err != nil {
 		return nil, err
 	}
+	if (kind == JSON || kind == MessagePack) && len(data) > MaxDocument {
+		return nil, errLargeDocument
+	}
 	switch kind {
 	case Integer:
 		return ParseInteger(data)

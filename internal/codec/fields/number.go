@@ -1,7 +1,6 @@
 package fields
 
 import (
-	"encoding/binary"
 	"math"
 
 	"github.com/x448/float16"
@@ -14,7 +13,7 @@ func (a Array) Number() (_ float64, isNumber bool) {
 	}
 	var element [8]byte
 	copy(element[:], a.Data)
-	bits, unused := binary.LittleEndian.Uint64(element[:]), 64-8*len(a.Data)
+	bits, unused := le.Uint64(element[:]), 64-8*len(a.Data)
 	switch {
 	case a.DType == "float16":
 		return float64(float16.Frombits(uint16(bits)).Float32()), true

@@ -3,7 +3,6 @@ package fields
 import (
 	"archive/zip"
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -35,9 +34,9 @@ func ParseNPY(data []byte) (Array, error) {
 	var length uint32
 	switch rest[0] {
 	case 1:
-		length, rest = uint32(binary.LittleEndian.Uint16(rest[2:])), rest[4:]
+		length, rest = uint32(le.Uint16(rest[2:])), rest[4:]
 	case 2, 3:
-		length, rest = binary.LittleEndian.Uint32(rest[2:]), rest[6:]
+		length, rest = le.Uint32(rest[2:]), rest[6:]
 	default:
 		return Array{}, fmt.Errorf("version %d of NumPy's format is not supported", rest[0])
 	}
@@ -61,7 +60,7 @@ func parseNPYHeader(header string) (layout, error) {
 	case strings.HasPrefix(descr[2], "O"):
 		return layout{}, errors.New("it is an array of Python objects, which is a pickle and is never loaded")
 	}
-	stored := layout{code: descr[2], shape: []int{}, bigEndian: descr[1] == ">" || descr[1] != "<" && nativeIsBig, fortran: fortran[1] == "True"}
+	stored := layout{code: descr[2], shape: []int{}, bigEndian: descr[1] == ">", fortran: fortran[1] == "True"}
 	for text := range strings.FieldsSeq(strings.ReplaceAll(shape[1], ",", " ")) {
 		length, err := strconv.Atoi(strings.TrimSuffix(text, "L")) // as Python 2 wrote them
 		if err != nil {

@@ -2,7 +2,6 @@ package fields
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 )
@@ -33,12 +32,12 @@ func nextTenArray(data []byte) (Array, []byte, error) {
 		return Array{}, nil, err
 	}
 	if len(header) < 3*tenWord || len(header) > (3+MaxDimensions)*tenWord || len(header)%tenWord != 0 ||
-		binary.LittleEndian.Uint64(header[2*tenWord:]) != uint64(len(header)/tenWord-3) {
+		le.Uint64(header[2*tenWord:]) != uint64(len(header)/tenWord-3) {
 		return Array{}, nil, errors.New("its header is damaged")
 	}
 	stored := layout{code: string(bytes.TrimRight(header[:tenWord], "\x00")), shape: []int{}}
 	for at := 3 * tenWord; at < len(header); at += tenWord {
-		stored.shape = append(stored.shape, int(binary.LittleEndian.Uint64(header[at:])))
+		stored.shape = append(stored.shape, int(le.Uint64(header[at:])))
 	}
 	elements, data, err := nextTenChunk(data)
 	if err != nil {
@@ -52,7 +51,7 @@ func nextTenChunk(data []byte) (chunk, rest []byte, err error) {
 	if !bytes.HasPrefix(data, []byte(tenMagic)) || len(data) < 2*tenWord {
 		return nil, nil, fmt.Errorf("not webdataset's tensor format, or cut short: %q is missing", tenMagic)
 	}
-	length, data := binary.LittleEndian.Uint64(data[tenWord:]), data[2*tenWord:]
+	length, data := le.Uint64(data[tenWord:]), data[2*tenWord:]
 	if length > uint64(len(data)) {
 		return nil, nil, fmt.Errorf("it is cut short: %d of %d bytes are there", len(data), length)
 	}
