@@ -18,27 +18,24 @@ import (
 // are RGB, as they are stored and not upright, and last until the next frame. A frame may come a second time, and then
 // replaces the first.
 func (v *Video) Read(numbers []int, use func(place int, pixels picture.Pixels)) error {
-	deliver := v.deliverTo(use)
-	if !v.hidesOrder && v.withDecoder(seeking, func() error { return v.seekTo(numbers, deliver) }) == nil {
+	if !v.hidesOrder && v.withDecoder(seeking, func() error { return v.seekTo(numbers, use) }) == nil {
 		return nil
 	}
 	// The file's times or key frames may be wrong. Counting what the decoder shows needs neither.
 	return v.countTo(numbers[len(numbers)-1], func(number int) error {
 		if place, isWanted := slices.BinarySearch(numbers, number); isWanted {
-			return deliver(place)
+			return v.deliver(place, use)
 		}
 		return nil
 	})
 }
 
-func (v *Video) deliverTo(use func(place int, pixels picture.Pixels)) func(place int) error {
-	return func(place int) error {
-		pixels, err := v.scaler.convert(v.frame)
-		if err == nil {
-			use(place, pixels)
-		}
-		return err
+func (v *Video) deliver(place int, use func(place int, pixels picture.Pixels)) error {
+	pixels, err := v.scaler.convert(v.frame)
+	if err == nil {
+		use(place, pixels)
 	}
+	return err
 }
 
 // errEnough ends a run of frames early.
@@ -47,7 +44,7 @@ var errEnough = errors.New("no more frames are needed")
 var errMisled = errors.New("the file's times or key frames do not lead to the frame")
 
 // seekTo decodes each frame from the key frame before it, and goes straight on where that is no more work.
-func (v *Video) seekTo(numbers []int, deliver func(place int) error) error {
+func (v *Video) seekTo(numbers []int, use func(place int, pixels picture.Pixels)) error {
 	for place := 0; place < len(numbers); {
 		first, last, wanted := max(0, int(v.packets[v.frames[numbers[place]]].key)), 0, []int{}
 		for _, number := range numbers[place:] {
@@ -66,7 +63,7 @@ func (v *Video) seekTo(numbers []int, deliver func(place int) error) error {
 				return nil
 			}
 			place++
-			return deliver(place - 1)
+			return v.deliver(place-1, use)
 		})
 		if err != nil || place < end || (!v.isReordered && v.option("has_b_frames") > 0) {
 			return errMisled

@@ -45,9 +45,6 @@ func OpenSound(data []byte) (*Sound, error) {
 	return s, nil
 }
 
-// Close frees all that FFmpeg holds.
-func (s *Sound) Close() { s.close() }
-
 // fineTicks is the rate of the decoder's clock, which shows how much of a packet it has skipped.
 const fineTicks = 1 << 24
 

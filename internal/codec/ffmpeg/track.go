@@ -64,7 +64,7 @@ func openTrack(data []byte, kind int) (_ *track, err error) {
 	t.file = (*C.shardctl_ffmpeg_file)(C.calloc(1, C.sizeof_shardctl_ffmpeg_file))
 	t.packet, t.frame = C.ff_av_packet_alloc(), C.ff_av_frame_alloc()
 	if err := t.rewind(); err != nil {
-		t.close()
+		t.Close()
 		return nil, err
 	}
 	return t, nil
@@ -307,7 +307,8 @@ func (t *track) closeFile() {
 	t.file.format, t.reader = nil, nil
 }
 
-func (t *track) close() {
+// Close frees all that FFmpeg holds.
+func (t *track) Close() {
 	t.closeDecoder()
 	t.closeFile()
 	C.ff_av_packet_free(new(t.packet))

@@ -63,7 +63,7 @@ func OpenVideo(data []byte, reserve Reserve) (*Video, error) {
 func HasNoVideo(data []byte) bool {
 	t, err := openTrack(data, videoTrack)
 	if err == nil {
-		t.close()
+		t.Close()
 	}
 	return errors.Is(err, ErrNoVideo)
 }
@@ -79,7 +79,7 @@ func (v *Video) readHeader() error {
 // Close frees all that FFmpeg holds. Info stays valid.
 func (v *Video) Close() {
 	v.scaler.close()
-	v.close()
+	v.track.Close()
 	v.memory.giveBack()
 }
 
