@@ -18,7 +18,7 @@ func (host) Alloc(size int) (Buffer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &hostBuffer{memory: memory, input: memory, result: memory}, nil
+	return &hostBuffer{memory: memory, input: memory, result: memory, unit: 1, widening: 1}, nil
 }
 
 func (host) AllocPictures(p Pictures) (PictureBuffer, error) {
@@ -34,11 +34,14 @@ func (host) AllocPictures(p Pictures) (PictureBuffer, error) {
 		return nil, err
 	}
 	// The result comes first, where it is aligned.
-	return &hostPictures{hostBuffer{memory: memory, input: memory[size-inputSize:], result: memory}, newConverter(p)}, nil
+	buffer := hostBuffer{memory: memory, input: memory[size-inputSize:], result: memory, unit: p.RowBytes(), widening: p.element().bytes}
+	return &hostPictures{buffer, newConverter(p)}, nil
 }
 
 type hostBuffer struct {
 	memory, input, result []byte
+	unit                  int // an upload is a multiple of so many bytes
+	widening              int // each of which becomes so many in the result
 }
 
 func (*hostBuffer) isBuffer()                   {}
@@ -51,10 +54,11 @@ func (*hostBuffer) Uploaded() (Transfer, error) { return Transfer{}, nil }
 func (*hostBuffer) Recycle() error              { return nil }
 
 func (b *hostBuffer) Upload(n int) error {
-	if err := checkUpload(n, len(b.input), 1); err != nil {
+	if err := checkUpload(n, len(b.input), b.unit); err != nil {
 		return err
 	}
-	b.result = b.memory[:n:n]
+	size := n * b.widening
+	b.result = b.memory[:size:size]
 	return nil
 }
 
@@ -98,13 +102,4 @@ func (b *hostPictures) CopyRow(to, from int) {
 	if !b.converter.onlyFlips() {
 		copy(b.resultRow(to), b.resultRow(from))
 	}
-}
-
-func (b *hostPictures) Upload(n int) error {
-	if err := checkUpload(n, len(b.input), b.converter.RowBytes()); err != nil {
-		return err
-	}
-	size := n * b.converter.bytes
-	b.result = b.memory[:size:size]
-	return nil
 }

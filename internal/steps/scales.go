@@ -29,11 +29,6 @@ func jitteredShape(s *step, from Shape, place float64) Shape {
 	return from.times(fit * (s.scale.low + float64(place*(s.scale.high-s.scale.low))))
 }
 
-func parseSideRange(s *step, text string) (err error) {
-	s.count, err = wholeNumbers(1, maxSide).interval(text)
-	return err
-}
-
 func randomlyResizedShape(s *step, from Shape, place float64) Shape {
 	side := int(s.count.low) + nth(int(s.count.high-s.count.low)+1, place)
 	return s.fit(from, Shape{side, side}, true)

@@ -30,7 +30,7 @@ var table = []definition{
 		multiple("patch", "16"), resizeFilter,
 	}},
 	drawnResize("scale-jitter", size, jitteredShape, scale("0.1..2", limits{low: 0.001, high: 100})),
-	drawnResize("random-resize", argument{"", "480..800", parseSideRange}, randomlyResizedShape),
+	drawnResize("random-resize", ranged("", "480..800", wholeNumbers(1, maxSide), func(s *step) *interval { return &s.count }), randomlyResizedShape),
 	drawnResize("random-shortest-size", argument{"", "480/640/800", parseSides}, shortestSizeShape, single("max", "", wholeNumbers(1, maxSide), func(s *step) *int { return &s.longest })),
 	{name: "zoom-out", value: strength("1..4", limits{low: 1, high: 100}), resultShape: largestZoom, followsPicture: true, drawsShape: true, isRandom: true, draw: drawZoomOut, options: []argument{
 		chance("0.5"), black,
