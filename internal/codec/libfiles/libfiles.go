@@ -29,7 +29,8 @@ func For(name string, versions ...string) (files []string) {
 
 // Load calls load with each of those files, as a C string that lasts for the call, until its result is not zero or nil.
 // It returns that result. Char stands for C.char, which is another type in each package.
-func Load[Char ~int8 | ~uint8, Result comparable](name string, versions []string, load func(file *Char) Result) (failed Result) {
+func Load[Char ~int8 | ~uint8, Result comparable](name string, versions []string, load func(file *Char) Result) Result {
+	var failed Result
 	for _, file := range For(name, versions...) {
 		result := load((*Char)(unsafe.Pointer(unsafe.StringData(file + "\x00"))))
 		if result != failed {
