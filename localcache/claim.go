@@ -152,18 +152,13 @@ func (claim *Claim) Commit(data []byte) error {
 	}
 	if err == nil {
 		touch(claim.file.Name())
-		err = claim.publish()
+		err = syscall.Rename(claim.file.Name(), claim.cache.entryPath(claim.key)) // os.Rename first looks whether the entry is a folder
 	}
 	if err == nil {
 		return claim.end()
 	}
 	claim.Abandon()
 	return claim.cache.warnOfFailedWrite(err)
-}
-
-// publish is syscall.Rename, since os.Rename first looks whether the entry is a folder.
-func (claim *Claim) publish() error {
-	return syscall.Rename(claim.file.Name(), claim.cache.entryPath(claim.key))
 }
 
 // hasName is false once the cache has been deleted. The name may then be that of somebody else's draft.

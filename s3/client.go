@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/signer"
 
 	"github.com/shardctl/shardctl/internal/stores/httpx"
+	"github.com/shardctl/shardctl/internal/stores/remote"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -81,44 +83,29 @@ func (b *bucket) call(ctx context.Context, request func(context.Context, *minio.
 
 // classify turns minio-go's error into one of package store's.
 func (b *bucket) classify(err error, retryAfter time.Duration) error {
-	var reply minio.ErrorResponse
-	var noCredentials *credentialsError
+	reply, isReply := errors.AsType[minio.ErrorResponse](err)
+	noCredentials, lacksCredentials := errors.AsType[*credentialsError](err)
+	described := fmt.Errorf("%s: %s", reply.Code, reply.Message)
 	switch {
 	case err == nil:
 		return nil
-	case errors.As(err, &noCredentials):
-		if b.hasWorked.Load() { // a renewal that failed
-			return &store.Transient{Err: noCredentials}
-		}
+	case lacksCredentials && b.hasWorked.Load(): // a renewal that failed
+		return &store.Transient{Err: noCredentials}
+	case lacksCredentials:
 		return noCredentials
-	case !errors.As(err, &reply):
-		final, cause := httpx.Cause(err)
-		cause = fmt.Errorf("endpoint %s: %w", b.settings.endpoint.Host, cause)
-		if final {
-			return cause
-		}
-		return &store.Transient{Err: cause}
-	}
-	described := fmt.Errorf("%s: %s", reply.Code, reply.Message)
-	switch reply.Code {
-	case "NoSuchBucket":
-		return fmt.Errorf("bucket %q does not exist at %s", b.name, b.settings.endpoint.Host)
-	case "InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken":
+	case !isReply:
+		return remote.NoReply(b.Endpoint(), err)
+	case reply.Code == "NoSuchBucket":
+		return fmt.Errorf("bucket %q does not exist at %s", b.name, b.Endpoint())
+	case slices.Contains([]string{"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken"}, reply.Code):
 		return fmt.Errorf("wrong credentials: %w (check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE)", described)
-	case "ExpiredToken", "RequestTimeout", "BadDigest", "IncompleteBody", "SlowDown", "InternalError":
+	case slices.Contains([]string{"ExpiredToken", "RequestTimeout", "BadDigest", "IncompleteBody", "SlowDown", "InternalError"}, reply.Code),
+		httpx.IsTransientStatus(reply.StatusCode):
 		return &store.Transient{Err: described, RetryAfter: retryAfter}
-	}
-	switch status := reply.StatusCode; {
-	case status == http.StatusNotFound:
-		return store.ErrNotFound
-	case status == http.StatusForbidden || status == http.StatusUnauthorized:
-		return setting.Errorf("%w: %w (check the credentials and the bucket's policy; some buckets need {requester-pays})", store.ErrDenied, described)
-	case status == http.StatusPreconditionFailed || status == http.StatusRequestedRangeNotSatisfiable:
+	case reply.StatusCode == http.StatusPreconditionFailed:
 		return store.ErrChanged
-	case httpx.IsTransientStatus(status):
-		return &store.Transient{Err: described, RetryAfter: retryAfter}
 	}
-	return described
+	return remote.Refusal(reply.StatusCode, described, setting.Spell("check the credentials and the bucket's policy; some buckets need {requester-pays}"))
 }
 
 // replyNotes keeps what minio-go drops from a failed reply.

@@ -51,14 +51,14 @@ func resolve(ctx context.Context, opts Options) (*settings, error) {
 		return nil, fmt.Errorf("reading the AWS settings: %w", err)
 	}
 	s := &settings{region: cfg.Region, transport: httpx.NewTransport(), requesterPays: opts.RequesterPays}
-	if s.endpoint, err = parseEndpoint(chooseEndpoint(ctx, opts, cfg)); err != nil {
-		return nil, err
-	}
 	var profile config.SharedConfig
 	for _, source := range cfg.ConfigSources {
 		if shared, ok := source.(config.SharedConfig); ok {
 			profile = shared
 		}
+	}
+	if s.endpoint, err = parseEndpoint(chooseEndpoint(ctx, opts, cfg, profile)); err != nil {
+		return nil, err
 	}
 	s.dualStack = strings.Contains(s.endpoint.Host, ".dualstack.") ||
 		strings.EqualFold(cmp.Or(os.Getenv("AWS_USE_DUALSTACK_ENDPOINT"), fmt.Sprint(profile.UseDualStackEndpoint == aws.DualStackEndpointStateEnabled)), "true")
@@ -73,17 +73,12 @@ func resolve(ctx context.Context, opts Options) (*settings, error) {
 }
 
 // chooseEndpoint follows the AWS CLI: the flag, the environment, then the profile; in each, S3's own setting first.
-func chooseEndpoint(ctx context.Context, opts Options, cfg aws.Config) string {
+func chooseEndpoint(ctx context.Context, opts Options, cfg aws.Config, profile config.SharedConfig) string {
 	const amazon = "https://s3.amazonaws.com" // minio-go adds the region
 	if ignore, _, _ := config.GetIgnoreConfiguredEndpoints(ctx, cfg.ConfigSources); ignore {
 		return cmp.Or(opts.Endpoint, amazon)
 	}
-	var forService string
-	for _, source := range cfg.ConfigSources {
-		if shared, ok := source.(config.SharedConfig); ok {
-			forService, _, _ = shared.GetServiceBaseEndpoint(ctx, "S3")
-		}
-	}
+	forService, _, _ := profile.GetServiceBaseEndpoint(ctx, "S3")
 	return cmp.Or(opts.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), forService, aws.ToString(cfg.BaseEndpoint), amazon)
 }
 

@@ -10,12 +10,12 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"github.com/shardctl/shardctl/internal/stores/paged"
+	"github.com/shardctl/shardctl/internal/stores/remote"
 	"github.com/shardctl/shardctl/store"
 )
 
 func (b *bucket) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
-	return paged.List(ctx, folder, b.ListPage)
+	return remote.List(ctx, folder, b.ListPage)
 }
 
 // ListPage implements retry.Pager.

@@ -15,6 +15,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
 	"github.com/shardctl/shardctl/internal/stores/httpx"
+	"github.com/shardctl/shardctl/internal/stores/remote"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -79,16 +80,7 @@ func (b *bucket) Get(ctx context.Context, name string, part store.Range) (io.Rea
 	if err != nil {
 		return nil, store.Object{}, b.explainDenial(ctx, name, err)
 	}
-	// Comparing here works on every service, which If-Match does not.
-	if part.Version != "" && part.Version != info.ETag {
-		_ = body.Close()
-		return nil, store.Object{}, store.ErrChanged
-	}
-	body, size, err := httpx.Align(body, header, part.Offset, part.Length)
-	if err != nil {
-		return nil, store.Object{}, &store.Transient{Err: err}
-	}
-	return body, store.Object{Name: name, Size: size, Version: info.ETag}, nil
+	return remote.Body(body, header, store.Object{Name: name, Version: info.ETag}, part)
 }
 
 func (b *bucket) Delete(ctx context.Context, name string) error {

@@ -34,7 +34,7 @@ func (s *Stores) File(ctx context.Context, location string) (Place, string, erro
 }
 
 func (s *Stores) locate(ctx context.Context, location string, isFile bool) (Place, string, error) {
-	opened, path, err := s.opener.Locate(ctx, location, isFile, stores.Settings{S3: s.S3, Log: s.Log})
+	opened, path, err := s.opener.Locate(ctx, location, isFile, s.S3, s.Log)
 	if !isFile {
 		return Place{opened, path}, "", err
 	}

@@ -26,40 +26,34 @@ import (
 
 // storeKinds has a line for each kind of remote store, by the scheme of its URLs.
 var storeKinds = map[string]storeKind{
-	"az": {splitBucketURL, func(_ context.Context, root string, s Settings) (store.Store, error) {
-		return azure.Open(root, s.S3.Anonymous)
+	"az": {splitBucketURL, func(_ context.Context, root string, opts s3.Options) (store.Store, error) {
+		return azure.Open(root, opts.Anonymous)
 	}},
-	"gs": {splitBucketURL, func(_ context.Context, root string, s Settings) (store.Store, error) {
-		return gcs.Open(root, gcs.Options{Anonymous: s.S3.Anonymous, RequesterPays: s.S3.RequesterPays})
+	"gs": {splitBucketURL, func(_ context.Context, root string, opts s3.Options) (store.Store, error) {
+		return gcs.Open(root, gcs.Options{Anonymous: opts.Anonymous, RequesterPays: opts.RequesterPays})
 	}},
-	"hf": {hub.Split, func(_ context.Context, root string, s Settings) (store.Store, error) {
-		return hub.Open(root, s.S3.Anonymous)
+	"hf": {hub.Split, func(_ context.Context, root string, opts s3.Options) (store.Store, error) {
+		return hub.Open(root, opts.Anonymous)
 	}},
 	"http":  {splitWebURL, openWeb},
 	"https": {splitWebURL, openWeb},
-	"s3": {splitBucketURL, func(ctx context.Context, root string, s Settings) (store.Store, error) {
-		return s3.Open(ctx, root, s.S3)
+	"s3": {splitBucketURL, func(ctx context.Context, root string, opts s3.Options) (store.Store, error) {
+		return s3.Open(ctx, root, opts)
 	}},
 }
 
 type storeKind struct {
 	// split cuts a location into the root of a store, which is opened once, and the path within it.
 	split func(location string, isFile bool) (root, name string, err error)
-	open  func(ctx context.Context, root string, settings Settings) (store.Store, error)
+	open  func(ctx context.Context, root string, opts s3.Options) (store.Store, error)
 }
 
-var localFolders = storeKind{splitLocalPath, func(_ context.Context, root string, _ Settings) (store.Store, error) { return store.Folder(root) }}
+var localFolders = storeKind{splitLocalPath, func(_ context.Context, root string, _ s3.Options) (store.Store, error) { return store.Folder(root) }}
 
-var inMemory = storeKind{splitBucketURL, func(_ context.Context, root string, _ Settings) (store.Store, error) { return memory.Open(root) }}
+var inMemory = storeKind{splitBucketURL, func(_ context.Context, root string, _ s3.Options) (store.Store, error) { return memory.Open(root) }}
 
 // Opener opens each store once. It is not safe for concurrent use.
 type Opener struct{ open map[string]store.Store }
-
-// Settings are for the stores that an Opener opens.
-type Settings struct {
-	S3  s3.Options
-	Log *slog.Logger
-}
 
 // Close closes the stores.
 func (o *Opener) Close() {
@@ -71,7 +65,7 @@ func (o *Opener) Close() {
 var scheme = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`)
 
 // Locate returns the store of a file or folder, and its path there.
-func (o *Opener) Locate(ctx context.Context, location string, isFile bool, settings Settings) (store.Store, string, error) {
+func (o *Opener) Locate(ctx context.Context, location string, isFile bool, opts s3.Options, log *slog.Logger) (store.Store, string, error) {
 	location = strings.TrimPrefix(location, "file://")
 	kind, isRemote := localFolders, false
 	switch match := scheme.FindStringSubmatch(location); {
@@ -91,12 +85,12 @@ func (o *Opener) Locate(ctx context.Context, location string, isFile bool, setti
 	if err != nil || o.open[root] != nil {
 		return o.open[root], name, err
 	}
-	opened, err := kind.open(ctx, root, settings)
+	opened, err := kind.open(ctx, root, opts)
 	if err != nil {
 		return nil, "", err
 	}
 	if isRemote {
-		opened = retry.Wrap(opened, settings.Log)
+		opened = retry.Wrap(opened, log)
 	}
 	if o.open == nil {
 		o.open = map[string]store.Store{}
@@ -117,7 +111,7 @@ func splitBucketURL(location string, _ bool) (root, name string, err error) {
 	return scheme + "://" + bucket, strings.TrimRight(key, "/"), nil
 }
 
-func openWeb(_ context.Context, root string, _ Settings) (store.Store, error) {
+func openWeb(_ context.Context, root string, _ s3.Options) (store.Store, error) {
 	return store.HTTP(root)
 }
 

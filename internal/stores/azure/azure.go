@@ -19,7 +19,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/container"
 
 	"github.com/shardctl/shardctl/internal/stores/httpx"
-	"github.com/shardctl/shardctl/internal/stores/paged"
+	"github.com/shardctl/shardctl/internal/stores/remote"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/store"
 )
@@ -90,20 +90,11 @@ func (b *blobs) Get(ctx context.Context, name string, part store.Range) (io.Read
 	if err = b.classify(ctx, err); err != nil {
 		return nil, store.Object{}, err
 	}
-	version := versionOf(reply.ETag)
-	if part.Version != "" && part.Version != version {
-		_ = reply.Body.Close()
-		return nil, store.Object{}, store.ErrChanged
-	}
-	body, size, err := httpx.Align(reply.Body, raw.Header, part.Offset, part.Length)
-	if err != nil {
-		return nil, store.Object{}, &store.Transient{Err: err}
-	}
-	return body, store.Object{Name: name, Size: size, Version: version}, nil
+	return remote.Body(reply.Body, raw.Header, store.Object{Name: name, Version: versionOf(reply.ETag)}, part)
 }
 
 func (b *blobs) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
-	return paged.List(ctx, folder, b.ListPage)
+	return remote.List(ctx, folder, b.ListPage)
 }
 
 // ListPage implements retry.Pager.

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob/bloberror"
 
 	"github.com/shardctl/shardctl/internal/stores/httpx"
+	"github.com/shardctl/shardctl/internal/stores/remote"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -30,29 +30,18 @@ func (b *blobs) classify(ctx context.Context, err error) error {
 	}
 	reply, isReply := errors.AsType[*azcore.ResponseError](err)
 	if !isReply {
-		final, cause := httpx.Cause(err)
-		cause = fmt.Errorf("endpoint %s: %w", b.endpoint, cause)
-		if final {
-			return cause
-		}
-		return &store.Transient{Err: cause}
+		return remote.NoReply(b.endpoint, err)
 	}
 	described := errors.New(strings.TrimSpace(reply.RawResponse.Status + " " + reply.ErrorCode))
-	switch status, code := reply.StatusCode, bloberror.Code(reply.ErrorCode); {
+	switch code := bloberror.Code(reply.ErrorCode); {
 	case code == bloberror.ContainerNotFound:
 		return fmt.Errorf("container %q does not exist at %s", b.name, b.endpoint)
 	case code == bloberror.AuthenticationFailed || code == bloberror.InvalidAuthenticationInfo:
 		return fmt.Errorf("wrong or expired credentials: %w (check the account's key, SAS token or login)", described)
-	case code == bloberror.MD5Mismatch || httpx.IsTransientStatus(status):
+	case code == bloberror.MD5Mismatch || httpx.IsTransientStatus(reply.StatusCode):
 		return &store.Transient{Err: described, RetryAfter: httpx.RetryAfter(reply.RawResponse.Header)}
 	case code == bloberror.InvalidBlockList: // no ErrNotFound, which would pass for a commit whose reply was lost
 		return fmt.Errorf("another writer has stored it meanwhile, which discarded this upload (%w)", described)
-	case status == http.StatusNotFound:
-		return store.ErrNotFound
-	case status == http.StatusForbidden || status == http.StatusUnauthorized:
-		return fmt.Errorf("%w: %w (check the key or the SAS token's permissions; a login needs a role such as Storage Blob Data Reader)", store.ErrDenied, described)
-	case status == http.StatusRequestedRangeNotSatisfiable:
-		return store.ErrChanged
 	}
-	return described
+	return remote.Refusal(reply.StatusCode, described, "check the key or the SAS token's permissions; a login needs a role such as Storage Blob Data Reader")
 }

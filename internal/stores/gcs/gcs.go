@@ -13,17 +13,12 @@ import (
 	"strings"
 
 	"github.com/shardctl/shardctl/internal/stores/httpx"
-	"github.com/shardctl/shardctl/internal/stores/paged"
+	"github.com/shardctl/shardctl/internal/stores/remote"
 	"github.com/shardctl/shardctl/store"
 )
 
 // Options are the flags that all kinds of bucket share.
 type Options struct{ Anonymous, RequesterPays bool }
-
-type bucket struct {
-	*client
-	name string
-}
 
 // Open returns the store under gs://bucket. It sends no request.
 func Open(root string, opts Options) (store.Store, error) {
@@ -31,8 +26,7 @@ func Open(root string, opts Options) (store.Store, error) {
 	if name == "" || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789._-") != "" { // not repeated, as it may hold a secret
 		return nil, errors.New("a bucket's name after gs:// has only small letters, digits, dots, dashes and underscores")
 	}
-	client, err := newClient(name, opts)
-	return &bucket{client, name}, err
+	return newBucket(name, opts)
 }
 
 func (b *bucket) URL(name string) string { return "gs://" + b.name + "/" + name }
@@ -75,20 +69,11 @@ func (b *bucket) Get(ctx context.Context, name string, part store.Range) (io.Rea
 	if err != nil {
 		return nil, store.Object{}, err
 	}
-	version := reply.Header.Get("X-Goog-Generation")
-	if part.Version != "" && part.Version != version {
-		_ = reply.Body.Close()
-		return nil, store.Object{}, store.ErrChanged
-	}
-	body, size, err := httpx.Align(reply.Body, reply.Header, part.Offset, part.Length)
-	if err != nil {
-		return nil, store.Object{}, &store.Transient{Err: err}
-	}
-	return body, store.Object{Name: name, Size: size, Version: version}, nil
+	return remote.Body(reply.Body, reply.Header, store.Object{Name: name, Version: reply.Header.Get("X-Goog-Generation")}, part)
 }
 
 func (b *bucket) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
-	return paged.List(ctx, folder, b.ListPage)
+	return remote.List(ctx, folder, b.ListPage)
 }
 
 // ListPage implements retry.Pager.

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"net/http"
 	"net/url"
 	"path"
@@ -17,6 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardctl/shardctl/internal/sys/crc32c"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -31,7 +31,7 @@ const (
 
 // Put has the service check the data against its checksum.
 func (b *bucket) Put(ctx context.Context, name string, data []byte) error {
-	sum := binary.BigEndian.AppendUint32(nil, crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)))
+	sum := binary.BigEndian.AppendUint32(nil, crc32c.Update(0, data))
 	described, _ := json.Marshal(resource{Name: name, CRC32C: base64.StdEncoding.EncodeToString(sum)}) // plain values
 	boundary := rand.Text()
 	return b.call(ctx, request{

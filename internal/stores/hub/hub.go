@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/shardctl/shardctl/internal/stores/httpx"
 	"github.com/shardctl/shardctl/store"
 )
@@ -23,7 +25,7 @@ type repository struct {
 	isAnonymous          bool
 	client               *httpx.Client
 
-	pinning turn
+	pinning *semaphore.Weighted // a mutex that a cancelled caller stops waiting for
 	commit  string
 
 	mu       sync.Mutex
@@ -34,7 +36,7 @@ type repository struct {
 
 // Open returns the store under hf://datasets/NAMESPACE/NAME[@REVISION]. It sends no request.
 func Open(root string, isAnonymous bool) (_ store.Store, err error) {
-	r := &repository{root: root, isAnonymous: isAnonymous, pinning: newTurn(), listings: map[string]*listing{}, known: map[string]store.Object{}}
+	r := &repository{root: root, isAnonymous: isAnonymous, pinning: semaphore.NewWeighted(1), listings: map[string]*listing{}, known: map[string]store.Object{}}
 	if r.name, r.revision, err = parseRoot(root); err != nil {
 		return nil, err
 	}
@@ -99,10 +101,10 @@ func (r *repository) locate(path, query string) *url.URL {
 
 // pin returns the commit that all requests name.
 func (r *repository) pin(ctx context.Context) (string, error) {
-	if err := r.pinning.take(ctx); err != nil {
+	if err := r.pinning.Acquire(ctx, 1); err != nil {
 		return "", err
 	}
-	defer r.pinning.end()
+	defer r.pinning.Release(1)
 	if r.commit == "" {
 		var info struct{ SHA string }
 		_, err := r.ask(ctx, "/revision/"+url.PathEscape(r.revision), "expand=sha", &info)
@@ -173,22 +175,3 @@ func (*repository) IsReadOnly() bool { return true }
 func (*repository) Put(context.Context, string, []byte) error           { return errReadOnly }
 func (*repository) Begin(context.Context, string) (store.Upload, error) { return nil, errReadOnly }
 func (*repository) Delete(context.Context, string) error                { return errReadOnly }
-
-// turn is a mutex that a cancelled caller stops waiting for.
-type turn chan struct{}
-
-func newTurn() turn { return make(turn, 1) }
-
-func (t turn) take(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turn) end() { <-t }

@@ -12,14 +12,16 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/stores/paged"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/shardctl/shardctl/internal/stores/remote"
 	"github.com/shardctl/shardctl/store"
 )
 
 // listing is what has been fetched so far of one folder. The Hub limits calls of its API, and a commit never changes, so
 // no page is asked for twice.
 type listing struct {
-	turn  turn
+	turn  *semaphore.Weighted
 	pages [][]store.Object
 	next  string // the query for the next page; empty after the last
 }
@@ -44,7 +46,7 @@ func (r *repository) Stat(ctx context.Context, name string) (store.Object, error
 }
 
 func (r *repository) List(ctx context.Context, folder string) iter.Seq2[store.Object, error] {
-	return paged.List(ctx, folder, r.ListPage)
+	return remote.List(ctx, folder, r.ListPage)
 }
 
 // ListPage implements retry.Pager.
@@ -65,14 +67,14 @@ func (r *repository) page(ctx context.Context, folder string, n int) (page []sto
 	r.mu.Lock()
 	l := r.listings[folder]
 	if l == nil {
-		l = &listing{turn: newTurn()}
+		l = &listing{turn: semaphore.NewWeighted(1)}
 		r.listings[folder] = l
 	}
 	r.mu.Unlock()
-	if err := l.turn.take(ctx); err != nil {
+	if err := l.turn.Acquire(ctx, 1); err != nil {
 		return nil, false, err
 	}
-	defer l.turn.end()
+	defer l.turn.Release(1)
 	if n == len(l.pages) {
 		page, next, err := r.fetchPage(ctx, folder, "", l.next)
 		if err != nil {

@@ -17,7 +17,7 @@ import (
 func (s *Store) Get(ctx context.Context, name string, part store.Range) (io.ReadCloser, store.Object, error) {
 	b := &body{ctx: ctx, store: s, name: name, part: part, meter: MeterOf(ctx), opened: time.Now(), end: -1}
 	b.offset.Store(part.Offset)
-	b.streak.reset()
+	b.streak.began = b.opened
 	if needed, ok := ctx.Value(urgencyKey{}).(*atomic.Bool); ok {
 		var watching context.Context
 		watching, b.stopWatching = context.WithCancel(ctx)

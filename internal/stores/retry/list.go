@@ -36,7 +36,7 @@ func (s *Store) Entries(ctx context.Context, folder string, recursive bool) iter
 		}
 		// A service may search a large bucket for a long time before it answers, so each silence doubles the wait.
 		timeout := 2 * s.policy.Stall
-		for token := ""; ; {
+		for token, more := "", true; more; more = token != "" {
 			var page []store.Object
 			var next string
 			err := s.do(ctx, folder, s.policy.Budget, func(ctx context.Context) (err error) {
@@ -57,9 +57,6 @@ func (s *Store) Entries(ctx context.Context, folder string, recursive bool) iter
 				}
 			}
 			token = next
-			if token == "" {
-				return
-			}
 		}
 	}
 }

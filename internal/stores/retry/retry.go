@@ -15,6 +15,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/stores/httpx"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/store"
 )
 
@@ -95,8 +96,6 @@ type streak struct {
 	began    time.Time
 }
 
-func (k *streak) reset() { *k = streak{began: time.Now()} }
-
 // pause waits before another try, or returns the error to give up with.
 func (s *Store) pause(ctx context.Context, k *streak, name string, err error) error {
 	var transient *store.Transient
@@ -131,12 +130,8 @@ func (s *Store) pause(ctx context.Context, k *streak, name string, err error) er
 	longest := min(s.policy.FirstPause<<min(k.failures, 20), s.policy.MaxPause)
 	k.failures++
 	MeterOf(ctx).Retries.Add(1)
-	select {
-	case <-time.After(min(max(longest/2+rand.N(longest/2+1), asked), budget-elapsed)):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	routine.Sleep(ctx, min(max(longest/2+rand.N(longest/2+1), asked), budget-elapsed))
+	return context.Cause(ctx)
 }
 
 func silence(limit time.Duration) error {
