@@ -58,13 +58,7 @@ func Plan(outlook *supply.Outlook) *hint.Plan {
 	o, l := outlook.Order, outlook.Layout
 	plan := &hint.Plan{
 		Seed: o.Seed, Epoch: outlook.From.Epoch, Offset: outlook.From.Offset, Epochs: outlook.Passes, Rank: l.Rank, WorldSize: l.World,
-		BatchSize: l.Batch, NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal,
-	}
-	if l.Batch > 0 {
-		plan.Tail = l.Tail.String()
-	}
-	if o.Repeats > 1 {
-		plan.Repeats = o.Repeats
+		BatchSize: l.Batch, Tail: l.Tail.String(), NoShuffle: o.NoShuffle, Lanes: o.Lanes, Window: o.Window, Redeal: o.Redeal, Repeats: o.Repeats,
 	}
 	for _, source := range outlook.Sources {
 		plan.Datasets = append(plan.Datasets, hint.Dataset{Shards: servedNames(source.Shards...), Weight: source.Weight, Keep: source.Keep})
@@ -80,7 +74,11 @@ func Plan(outlook *supply.Outlook) *hint.Plan {
 func sharedService(c *supply.Config) (service *url.URL) {
 	for _, d := range c.Datasets {
 		for _, shard := range d.Shards {
-			root := serviceOf(shard.Place)
+			served, mayServe := shard.Place.Store.(retry.Served)
+			if !mayServe {
+				return nil
+			}
+			root := served.Service()
 			if root == nil || (service != nil && root.Host != service.Host) {
 				return nil
 			}
@@ -88,13 +86,6 @@ func sharedService(c *supply.Config) (service *url.URL) {
 		}
 	}
 	return service
-}
-
-func serviceOf(place dataset.Place) *url.URL {
-	if served, ok := place.Store.(retry.Served); ok {
-		return served.Service()
-	}
-	return nil
 }
 
 // servedNames are the shards' paths on their server.
