@@ -114,15 +114,9 @@ func (s *server) scheduleKeys(ctx context.Context, t *task, keys []string) error
 	var ranges []chunkRange
 	seen := map[chunkRange]bool{}
 	for _, key := range keys {
-		var found []chunkRange
-		if shard := s.shardNamed(key); shard != nil {
-			found = []chunkRange{wholeShard(shard)}
-		} else if catalog.IsShardName(key) || catalog.IsParquetName(key) {
-			return noSuchShard(key)
-		} else if err := s.prepareKeys(ctx, key); err != nil {
+		found, err := s.chunksOf(ctx, key)
+		if err != nil {
 			return err
-		} else if found = s.keys.find(key); found == nil {
-			return refuse(http.StatusNotFound, "%.200q is neither a shard's name nor a sample's key (shardctl ls lists both)", key)
 		}
 		for _, next := range found {
 			switch last := len(ranges) - 1; {
@@ -139,11 +133,27 @@ func (s *server) scheduleKeys(ctx context.Context, t *task, keys []string) error
 	return nil
 }
 
-// prepareKeys reads every index when the first sample key comes. That goes on if the client gives up.
-func (s *server) prepareKeys(ctx context.Context, key string) error {
-	if !s.dataset.Indexed {
-		return refuse(http.StatusNotFound, "no shard is named %.200q, and sample keys need an index (run shardctl index)", key)
+// chunksOf takes a shard's name or a sample's key.
+func (s *server) chunksOf(ctx context.Context, key string) ([]chunkRange, error) {
+	switch shard := s.shardNamed(key); {
+	case shard != nil:
+		return []chunkRange{wholeShard(shard)}, nil
+	case catalog.IsShardName(key) || catalog.IsParquetName(key):
+		return nil, noSuchShard(key)
+	case !s.dataset.Indexed:
+		return nil, refuse(http.StatusNotFound, "no shard is named %.200q, and sample keys need an index (run shardctl index)", key)
 	}
+	if err := s.prepareKeys(ctx); err != nil {
+		return nil, err
+	}
+	if found := s.keys.find(key); found != nil {
+		return found, nil
+	}
+	return nil, refuse(http.StatusNotFound, "%.200q is neither a shard's name nor a sample's key (shardctl ls lists both)", key)
+}
+
+// prepareKeys reads every index when the first sample key comes. That goes on if the client gives up.
+func (s *server) prepareKeys(ctx context.Context) error {
 	k := &s.keys
 	k.mu.Lock()
 	current := k.attempt

@@ -214,7 +214,10 @@ func (o *object) ReadAt(p []byte, offset int64) (n int, err error) {
 	wanted := p[:min(int64(len(p)), o.size-offset)]
 	if o.whole != nil {
 		copy(wanted, o.whole[offset:])
-	} else if o.failure = o.fetch(wanted, offset); o.failure != nil {
+	} else {
+		o.failure = o.fetch(wanted, offset)
+	}
+	if o.failure != nil {
 		return 0, o.failure
 	}
 	if len(wanted) < len(p) {
