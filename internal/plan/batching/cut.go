@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
 
@@ -93,7 +94,7 @@ func (c *cutter) cut(ids []int32, isLast, shifts bool, rng *seeded.Rand) (batche
 // mergeNeighbours fills batches with what is left of each bucket. No picture goes further than the next bucket.
 func (c *cutter) mergeNeighbours(ids []int32) (batches []Batch) {
 	count := int32(len(c.Buckets))
-	byRatio, placeOf := numbers(len(c.Buckets)), make([]int32, count)
+	byRatio, placeOf := order.Numbers[int32](len(c.Buckets)), make([]int32, count)
 	slices.SortStableFunc(byRatio, func(a, b int32) int { return cmp.Compare(c.Buckets[a], c.Buckets[b]) })
 	for place, bucket := range byRatio {
 		placeOf[bucket] = int32(place)
@@ -195,7 +196,7 @@ func (c *cutter) pack(ids []int32, isLast bool, rng *seeded.Rand) (full []Batch,
 func (c *cutter) fillRows(ids []int32) (rows [][]int32) {
 	values := c.sortByValue(ids)
 	// unplaced[n] leads to the highest count, up to n, whose last item is in no row yet.
-	unplaced := numbers(len(ids) + 1)
+	unplaced := order.Numbers[int32](len(ids) + 1)
 	longestWithin := func(room float32) int32 {
 		n := int32(sort.Search(len(values), func(i int) bool { return values[i] > room }))
 		for unplaced[n] != n {
@@ -213,12 +214,4 @@ func (c *cutter) fillRows(ids []int32) (rows [][]int32) {
 		rows = append(rows, placed[start:])
 	}
 	return rows
-}
-
-func numbers(count int) []int32 {
-	all := make([]int32, count)
-	for i := range all {
-		all[i] = int32(i)
-	}
-	return all
 }

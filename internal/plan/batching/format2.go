@@ -75,7 +75,7 @@ func (o *oldCutter) share(keepsToLanes bool) [][]Batch {
 	for id := range o.Items {
 		total += o.oldCost(id)
 	}
-	f, ids, ranks, start, end := o.format, numbers(len(o.Items)), make([][]Batch, o.World), 0, 0
+	f, ids, ranks, start, end := o.format, order.Numbers[int32](len(o.Items)), make([][]Batch, o.World), 0, 0
 	for rank := range ranks {
 		least, most := 0, len(ids)
 		if border := (rank + 1) * f.Lanes; rank == o.World-1 {

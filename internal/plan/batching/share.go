@@ -32,22 +32,20 @@ func Share(round Round, layout Layout, seed uint64) *Plan {
 	shares, rests := p.shares(seeded.New(seed)), make([][]int32, layout.World)
 	p.owners = make([]int32, len(p.Items))
 	p.eachRank(func(rank int) {
-		for _, id := range shares[rank] {
-			p.owners[id] = int32(rank)
-		}
+		p.give(shares[rank], rank)
 		p.first[rank], rests[rank] = p.group(shares[rank], seeded.New(seed, uint64(rank)))
 	})
 	p.even(rests, seeded.New(seed, 0, 0))
 	for rank, batches := range p.first {
 		for _, batch := range batches {
-			p.give(batch, rank)
+			p.give(batch.Items, rank)
 		}
 	}
 	return p
 }
 
-func (p *Plan) give(batch Batch, rank int) {
-	for _, id := range batch.Items {
+func (p *Plan) give(ids []int32, rank int) {
+	for _, id := range ids {
 		p.owners[id] = int32(rank)
 	}
 }
@@ -94,7 +92,7 @@ func (c *cutter) divide(ids []int32, count int) [][]int32 {
 
 // shares gives each rank the same cost, from all over the data, since some parts may pack better than others.
 func (c *cutter) shares(rng *seeded.Rand) [][]int32 {
-	ids := numbers(len(c.Items))
+	ids := order.Numbers[int32](len(c.Items))
 	if c.NoShuffle {
 		return c.divide(ids, c.World)
 	}
@@ -231,7 +229,7 @@ func (p *Plan) even(rests [][]int32, rng *seeded.Rand) {
 		p.first[rank] = p.fit(p.first[rank], p.Steps)
 	}
 	for rank, dropped := range pool { // another pass may then drop others in their place
-		p.give(dropped, rank)
+		p.give(dropped.Items, rank)
 	}
 }
 

@@ -4,7 +4,7 @@ package order
 
 // PassLen is the number of samples, without repeats, in the pass of a position. It grows where datasets are added to a mix.
 func (o *Order) PassLen(at Position) int64 {
-	for _, earlier := range o.eras() {
+	for _, earlier := range o.eras {
 		if at.IsBefore(earlier.until) {
 			return earlier.length
 		}
@@ -12,18 +12,11 @@ func (o *Order) PassLen(at Position) int64 {
 	return o.length
 }
 
-func (o *Order) eras() []era {
-	if o.remix == nil {
-		return nil
-	}
-	return o.remix.eras
-}
-
 // Drawn is the number of samples that a source has given before a position. Mixed sources run on across epochs, and
 // across changes of their weights.
 func (o *Order) Drawn(source int, at Position) (drawn int64) {
 	current, from := o, Position{}
-	for _, earlier := range o.eras() {
+	for _, earlier := range o.eras {
 		if at.IsBefore(earlier.until) {
 			current = earlier.Order
 			break

@@ -5,6 +5,7 @@
 package order
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -57,6 +58,7 @@ type Order struct {
 	length  int64  // without repeats
 	mix     *mix   // nil for one source
 	remix   *remix // nil unless the run had other mixes before
+	eras    []era  // of those mixes
 	// slot says which part of the line of blocks each lane gets. It is the lane's number with the bits reversed, so
 	// that the lanes of one rank lie together.
 	slot []int64
@@ -64,9 +66,7 @@ type Order struct {
 
 // New returns the order of the sources, mixed by weight if there are several.
 func New(config Config, sources []Source) (*Order, error) {
-	if config.Lanes == 0 {
-		config.Lanes = DefaultLanes
-	}
+	config.Lanes = cmp.Or(config.Lanes, DefaultLanes)
 	config.Window, config.Repeats = max(1, config.Window), max(1, config.Repeats)
 	if config.Lanes < 1 || config.Lanes > MaxLanes {
 		return nil, fmt.Errorf("lanes must be between 1 and %d", MaxLanes)
@@ -152,14 +152,20 @@ func (o *Order) Footprint(world int) (f Footprint) {
 }
 
 func bitReversedRanks(n int64) []int64 {
-	lanes := make([]int64, n)
-	for i := range lanes {
-		lanes[i] = int64(i)
-	}
+	lanes := Numbers[int64](int(n))
 	slices.SortFunc(lanes, func(a, b int64) int { return int(bits.Reverse32(uint32(a))>>1) - int(bits.Reverse32(uint32(b))>>1) })
 	ranks := make([]int64, n)
 	for rank, lane := range lanes {
 		ranks[lane] = int64(rank)
 	}
 	return ranks
+}
+
+// Numbers returns 0, 1, 2 and so on.
+func Numbers[N int | int32 | int64 | uint64](count int) []N {
+	all := make([]N, count)
+	for i := range all {
+		all[i] = N(i)
+	}
+	return all
 }

@@ -28,7 +28,6 @@ type remix struct {
 	start  int64     // the position, counted over all epochs, from which this order's own weights hold
 	drawn  [][]int64 // by source and lane, before that
 	origin []*Order  // for each source, the order that lays out its lanes
-	eras   []era     // of the earlier mixes
 }
 
 // era is the order that a run had until a position.
@@ -40,7 +39,7 @@ type era struct {
 // After returns the order of a run that had other mixes before. With none, it is the order of a new run.
 func (o *Order) After(mixes []Mix) (*Order, error) {
 	after := *o
-	after.remix = nil
+	after.remix, after.eras = nil, nil
 	if len(mixes) == 0 {
 		return &after, nil
 	}
@@ -69,7 +68,7 @@ func (o *Order) After(mixes []Mix) (*Order, error) {
 				r.drawn[source][lane] += earlier.drawnBefore(source, lane, until) - earlier.drawnBefore(source, lane, from)
 			}
 		}
-		from, r.eras = until, append(r.eras, era{earlier, until})
+		from, after.eras = until, append(after.eras, era{earlier, until})
 	}
 	r.origin = append(r.origin, slices.Repeat([]*Order{o}, len(o.sources)-len(r.origin))...)
 	r.start, after.remix = from.Epoch*o.length+from.Offset, r
@@ -130,7 +129,7 @@ func (w *Walker) takeRemixed(position int64) Ref {
 	if w.remixed == nil {
 		w.remixed = make([]remixedSource, len(o.sources))
 		for i, p := range w.passes {
-			w.remixed[i] = (remixedSource{map[int64]*pass{}, make([]remixedLane, o.lanes)})
+			w.remixed[i] = remixedSource{map[int64]*pass{}, make([]remixedLane, o.lanes)}
 			if p != nil {
 				p.abandon()
 			}

@@ -35,10 +35,7 @@ type Section struct {
 // Stream returns a source's stream, whose sections have about so many samples or up to twice that.
 func (o *Order) Stream(id int, sectionSamples int64) *Stream {
 	whole := o.sources[id]
-	count, shards := max(1, whole.samples/sectionSamples), make([]int, len(whole.shards))
-	for i := range shards {
-		shards[i] = i
-	}
+	count, shards := max(1, whole.samples/sectionSamples), Numbers[int](len(whole.shards))
 	if !o.config.NoShuffle {
 		Spread(shards, 0)
 	}
@@ -60,10 +57,7 @@ func (o *Order) Stream(id int, sectionSamples int64) *Stream {
 // Spread reorders things so that any run of them is an even sample of their former order, as a shuffle gives only on average.
 func Spread[T any](things []T, offset uint64) {
 	const goldenRatio = 0x9e3779b97f4a7c15 // of 2^64
-	places, before := make([]uint64, len(things)), slices.Clone(things)
-	for i := range places {
-		places[i] = uint64(i)
-	}
+	places, before := Numbers[uint64](len(things)), slices.Clone(things)
 	slices.SortFunc(places, func(a, b uint64) int { return cmp.Compare(a*goldenRatio+offset, b*goldenRatio+offset) })
 	for i, place := range places {
 		things[i] = before[place]
@@ -78,10 +72,7 @@ func (s *Stream) Sections() int { return len(s.sections) }
 
 // SectionAt returns the section that a place lies in.
 func (s *Stream) SectionAt(drawn int64) Section {
-	pass, numbers := drawn/s.Len(), make([]int, len(s.sections))
-	for i := range numbers {
-		numbers[i] = i
-	}
+	pass, numbers := drawn/s.Len(), Numbers[int](len(s.sections))
 	if pass > 0 && !s.order.config.NoShuffle {
 		seeded.Shuffle(seeded.New(s.order.config.Seed, forSections, uint64(s.source.id), uint64(pass)), numbers)
 	}

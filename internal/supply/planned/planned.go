@@ -3,6 +3,7 @@
 package planned
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"sync"
@@ -82,10 +83,7 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 	for _, bucket := range plan.Buckets {
 		s.rules.Buckets = append(s.rules.Buckets, float32(bucket[0])/float32(bucket[1]))
 	}
-	s.layout = (batching.Layout{World: s.Layout.World, Size: float64(s.Layout.Batch), RowTokens: plan.RowTokens, Tail: s.Layout.Tail})
-	if plan.Budget > 0 {
-		s.layout.Size = plan.Budget
-	}
+	s.layout = batching.Layout{World: s.Layout.World, Size: cmp.Or(plan.Budget, float64(s.Layout.Batch)), RowTokens: plan.RowTokens, Tail: s.Layout.Tail}
 	s.setsEpochs = s.isMix() && s.EpochSteps == 0
 	if err := s.survey(ctx, true); err != nil || s.layout.Tail != order.Drop {
 		return s, err
@@ -115,14 +113,12 @@ func (s *Supply) noBatch() error {
 	return setting.Errorf("{tail drop} leaves no batch: the samples do not fill %d rows on each rank", s.Layout.Batch)
 }
 
-// meanCost is what a source's sample counts for, with its repeats.
-func (s *Supply) meanCost(source int) float64 { return s.means[source] * float64(s.rules.Repeats) }
-
 // epochSteps is the length of a mix's epoch: the steps that its sources would take if they were joined.
 func (s *Supply) epochSteps() int {
 	cost := 0.0
 	for source, stream := range s.streams {
-		cost += float64(float64(stream.Len()) * s.meanCost(source))
+		withRepeats := s.means[source] * float64(s.rules.Repeats)
+		cost += float64(float64(stream.Len()) * withRepeats)
 	}
 	return max(1, int(math.Ceil(cost/s.layout.Room()/float64(s.layout.World))))
 }

@@ -194,7 +194,7 @@ func (s *Supply) planSection(ctx context.Context, section order.Section, l leg) 
 		if err := s.checkLong(d.items); err != nil {
 			return nil, nil, err
 		}
-		s.latest = (&sectionPlan{section.Number, l.Layout, d, share(d, 0)})
+		s.latest = &sectionPlan{section.Number, l.Layout, d, share(d, 0)}
 		if !s.varies() {
 			s.latest.draw.items = nil
 		}

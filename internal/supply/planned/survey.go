@@ -34,12 +34,14 @@ func (s *Supply) survey(ctx context.Context, warns bool) error {
 		if err := s.checkLong(d.items); err != nil {
 			return err
 		}
+		cost := 0.0
 		for i := range d.items {
+			cost += s.rules.Cost(&d.items[i], s.layout)
 			if value := float64(d.items[i].Value); value > max(s.plan.Budget, float64(s.plan.RowTokens)) && !math.IsInf(value, 0) {
 				over++
 			}
 		}
-		mean := s.costOf(d.items, s.layout) / float64(len(d.items))
+		mean := cost / float64(len(d.items))
 		if mean == 0 && s.isMix() {
 			return fmt.Errorf("%s has no share to give, since its column %s is 0 throughout", s.Datasets[source].Source.Name, s.plan.lengthColumn())
 		}
@@ -76,13 +78,6 @@ func (p *Plan) name() (name string) {
 	add(p.BatchBy != "", "by %s", p.BatchBy)
 	add(p.Balance != "", "balance %s %g", p.Balance, p.Power)
 	return name + "columns"
-}
-
-func (s *Supply) costOf(items []batching.Item, layout batching.Layout) (sum float64) {
-	for i := range items {
-		sum += s.rules.Cost(&items[i], layout)
-	}
-	return sum
 }
 
 func (s *Supply) checkLong(items []batching.Item) error {
