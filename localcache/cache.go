@@ -6,6 +6,7 @@
 package localcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -83,9 +84,7 @@ func Open(dir string, opts Options) (*Cache, error) {
 	if opts.MaxBytes < 0 {
 		return nil, errors.New("the cache's size cannot be negative")
 	}
-	if opts.Logger == nil {
-		opts.Logger = slog.Default()
-	}
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err

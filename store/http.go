@@ -105,10 +105,7 @@ func (w *web) request(ctx context.Context, method, name string, part Range) (io.
 		return nil, Object{}, &Transient{Err: cause}
 	}
 	w.isService.Store(httpx.IsFromService(reply))
-	object := Object{Name: name, Version: reply.Header.Get("ETag")}
-	if object.Version == "" {
-		object.Version = reply.Header.Get("Last-Modified")
-	}
+	object := Object{Name: name, Version: cmp.Or(reply.Header.Get("ETag"), reply.Header.Get("Last-Modified"))}
 	if err = w.classify(reply); err == nil && part.Version != "" && part.Version != object.Version {
 		err = ErrChanged
 	}

@@ -147,15 +147,6 @@ var errNotKept = errors.New("the cache has no index of these shards")
 
 func errNotInKept(url string) error { return fmt.Errorf("%s is not in it", url) }
 
-// loadVersions fails unless the index of a set is kept.
-func (f *folder) loadVersions(ctx context.Context, set string) error {
-	f.versions[set] = ReadVersions(ctx, f.place, f.index, set)
-	if len(f.versions[set].Shards) == 0 {
-		return errNotKept
-	}
-	return nil
-}
-
 // check is Shard.check, and holds a shard whose index is kept against the version that was indexed.
 func (f *folder) check(shard *Shard, object store.Object, err error) error {
 	if err == nil && shard.IsKept && !f.versions[catalog.SetOf(shard.Name)].Has(shard.Shard, object.Version) {

@@ -46,7 +46,6 @@ func (s *Source) newResolver() *resolver {
 }
 
 func (r *resolver) resolve(ctx context.Context) (*Dataset, error) {
-	s := r.Source
 	ctx, cancel := context.WithCancel(ctx)
 	defer func() {
 		cancel()
@@ -55,7 +54,7 @@ func (r *resolver) resolve(ctx context.Context) (*Dataset, error) {
 			f.earlyRequest.Wait()
 		}
 	}()
-	for item, location := range s.items {
+	for item, location := range r.items {
 		var err error
 		if pattern, ok := parseWildcards(location); ok {
 			err = r.addMatches(ctx, item, pattern)
@@ -71,14 +70,14 @@ func (r *resolver) resolve(ctx context.Context) (*Dataset, error) {
 			return nil, err
 		}
 	}
-	if s.index != nil && len(r.folders) > 1 {
+	if r.index != nil && len(r.folders) > 1 {
 		return nil, setting.Errorf("an index kept elsewhere ({index}, --out) serves the shards of one folder, and this source has several")
 	}
 	if err := r.describe(); err != nil {
 		return nil, err
 	}
-	if s.index != nil && !s.IgnoreManifests && !r.dataset.Indexed && !r.partlyIndexed {
-		return nil, setting.Errorf("{index} %s holds no manifest of these shards (shardctl index --out writes one)", s.index.URL(""))
+	if r.index != nil && !r.IgnoreManifests && !r.dataset.Indexed && !r.partlyIndexed {
+		return nil, setting.Errorf("{index} %s holds no manifest of these shards (shardctl index --out writes one)", r.index.URL(""))
 	}
 	return &r.dataset, r.checkShards(ctx)
 }
@@ -146,10 +145,8 @@ func (r *resolver) checkShards(ctx context.Context) error {
 		}
 	}
 	_ = group.Wait() // the first in order is reported, whichever came first
-	for _, fault := range faults {
-		if fault != nil {
-			return fault
-		}
+	if fault := cmp.Or(faults...); fault != nil {
+		return fault
 	}
 	if r.partlyIndexed {
 		r.log.Warn("only some of the shards are indexed, so all are streamed without checksums or an exact order (shardctl index mends that)")

@@ -98,8 +98,9 @@ func (r *resolver) loadManifest(ctx context.Context, f *folder, set string) erro
 		return nil
 	}
 	if f.versions != nil {
-		if err := f.loadVersions(ctx, set); err != nil {
-			return err
+		f.versions[set] = ReadVersions(ctx, f.place, f.index, set)
+		if len(f.versions[set].Shards) == 0 {
+			return errNotKept
 		}
 	}
 	load := f.packed

@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -32,11 +33,7 @@ func parseWildcards(location string) (_ wildcards, found bool) {
 		segment, _, _ := strings.Cut(location[start:], "/")
 		if strings.Contains(segment, "*") {
 			if _, err := os.Lstat(strings.TrimPrefix(location[:start]+segment, "file://")); err != nil {
-				w := wildcards{location[:start], strings.Split(location[start:], "/"), compileWildcards(location[start:]), false}
-				if w.base == "" {
-					w.base = "./"
-				}
-				return w, true
+				return wildcards{cmp.Or(location[:start], "./"), strings.Split(location[start:], "/"), compileWildcards(location[start:]), false}, true
 			}
 		}
 		start = min(start+len(segment)+1, len(location))

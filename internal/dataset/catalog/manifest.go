@@ -4,6 +4,7 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -153,10 +154,7 @@ func SetOf(shardName string) string {
 		return TableSet
 	}
 	set := shardNumber.ReplaceAllString(shardEnding.ReplaceAllString(UsualName(path.Base(shardName)), ""), "")
-	if set == "" {
-		return "_"
-	}
-	return set
+	return cmp.Or(set, "_")
 }
 
 // Files lists the shards and indexes that a manifest accounts for, finished or not. A nil one has none.
