@@ -71,10 +71,13 @@ func (t *table) load(ctx context.Context, blocks []order.Block) error {
 	}
 	maps.DeleteFunc(loaded, func(shard int, _ *shardValues) bool { return held > 2*RoundSamples && !needed[shard] })
 	values, err := t.read(ctx, source, missing)
+	if err != nil {
+		return err
+	}
 	for i, own := range values {
 		loaded[missing[i]] = own
 	}
-	return err
+	return nil
 }
 
 // reading is the columns of some shards, which are read several at a time.
