@@ -12,11 +12,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/stores/httpx"
 	"github.com/shardctl/shardctl/internal/stores/retry"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/s3"
 )
 

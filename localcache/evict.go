@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/dustin/go-humanize"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // ErrFull means that there is no room, even after evicting what nobody needs.

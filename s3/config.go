@@ -10,8 +10,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/minio/minio-go/v7"
@@ -19,6 +17,7 @@ import (
 	"gopkg.in/ini.v1"
 
 	"github.com/shardctl/shardctl/internal/stores/httpx"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Options overrides what the environment and ~/.aws say.

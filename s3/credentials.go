@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/ssocreds"
@@ -18,6 +16,7 @@ import (
 	"github.com/aws/smithy-go/logging"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/store"
 )
 

@@ -13,13 +13,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/stores/azure"
 	"github.com/shardctl/shardctl/internal/stores/gcs"
 	"github.com/shardctl/shardctl/internal/stores/hub"
 	"github.com/shardctl/shardctl/internal/stores/memory"
 	"github.com/shardctl/shardctl/internal/stores/retry"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/store"
 )

@@ -10,12 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/parser"
 
 	"github.com/shardctl/shardctl/internal/dataset/columns"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Filter is a parsed expression. The library parses it, and it is then turned into closures over whole columns: the

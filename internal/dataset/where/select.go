@@ -8,12 +8,11 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Kept lists, for each shard of a dataset, the places of the samples that pass, in ascending order. No list is nil.

@@ -16,13 +16,12 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"cloud.google.com/go/auth"
 	"cloud.google.com/go/auth/credentials"
 
 	"github.com/shardctl/shardctl/internal/stores/httpx"
 	"github.com/shardctl/shardctl/internal/stores/remote"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/store"
 )
 

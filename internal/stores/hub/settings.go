@@ -11,9 +11,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 func findEndpoint() (*url.URL, error) {

@@ -7,14 +7,13 @@ import (
 	"math"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/plan/batching"
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // maxTokens is the longest document that can be packed. A float32 holds every whole number up to it.
