@@ -36,9 +36,7 @@ var storeKinds = map[string]storeKind{
 	}},
 	"http":  {splitWebURL, openWeb},
 	"https": {splitWebURL, openWeb},
-	"s3": {splitBucketURL, func(ctx context.Context, root string, opts s3.Options) (store.Store, error) {
-		return s3.Open(ctx, root, opts)
-	}},
+	"s3":    {splitBucketURL, s3.Open},
 }
 
 type storeKind struct {
