@@ -95,9 +95,10 @@ func TestEveryTokenComesOnceThroughAnyResumes(t *testing.T) {
 		for resumes := 0; len(round.Items) > 0; resumes++ {
 			layout := Layout{World: rapid.SampledFrom([]int{1, 3, 8, 128}).Draw(t, "world"), Size: float64(rapid.IntRange(1, 9).Draw(t, "size"))}
 			layout.Tail = rapid.SampledFrom([]order.Tail{order.Keep, order.Pad, order.Drop}[:3-min(1, resumes/2)]).Draw(t, "tail")
-			if limit == "budget" {
+			switch limit {
+			case "budget":
 				layout.Size, layout.Tail = 100*layout.Size, order.Keep
-			} else if limit == "pack" {
+			case "pack":
 				layout.RowTokens = rapid.SampledFrom([]int{50, 64, 200}).Draw(t, "row")
 			}
 			p, seed := Share(round, layout, rapid.Uint64().Draw(t, "seed")), rapid.Uint64Range(0, 2).Draw(t, "pass")
