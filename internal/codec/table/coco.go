@@ -27,30 +27,23 @@ func openCOCO(whole gjson.Result, opts *Options) (*Table, error) {
 		annotations[id] = append(annotations[id], annotation.Raw)
 	}
 	opts.Guess("it is in COCO's format, and each image gets its annotations")
-	return &Table{Rows: func(visit func(Row) error) error {
-		row := Row{Place: Place{Unit: "image"}}
-		for _, image := range images.ForEach {
-			row.Place.Number++
-			own := gjson.Parse("[" + strings.Join(annotations[image.Get("id").String()], ",") + "]")
-			list, err := compact(own)
-			if err != nil {
-				return fmt.Errorf("%v: %w", row.Place, err)
+	return rowsOf(images, "image", func(row *Row, _ string, image gjson.Result) error {
+		if err := row.addObject(image); err != nil {
+			return err
+		}
+		own := gjson.Parse("[" + strings.Join(annotations[image.Get("id").String()], ",") + "]")
+		list, err := compact(own)
+		if err != nil {
+			return fmt.Errorf("%v: %w", row.Place, err)
+		}
+		row.Cells = append(row.Cells, Cell{Column: "annotations", JSON: list})
+		if slices.Contains(opts.Columns, "caption") && !image.Get("caption").Exists() {
+			var lines []string
+			for _, caption := range own.Get("#.caption").Array() {
+				lines = append(lines, strings.Join(strings.Fields(caption.Str), " "))
 			}
-			added := []Cell{{Column: "annotations", JSON: list}}
-			if slices.Contains(opts.Columns, "caption") && !image.Get("caption").Exists() {
-				var lines []string
-				for _, caption := range own.Get("#.caption").Array() {
-					lines = append(lines, strings.Join(strings.Fields(caption.Str), " "))
-				}
-				added = append(added, Cell{Column: "caption", JSON: quote(strings.Join(lines, "\n"))})
-			}
-			if err := visitObject(&row, nil, image, func(row Row) error {
-				row.Cells = append(row.Cells, added...)
-				return visit(row)
-			}); err != nil {
-				return err
-			}
+			row.Cells = append(row.Cells, Cell{Column: "caption", JSON: quote(strings.Join(lines, "\n"))})
 		}
 		return nil
-	}}, nil
+	}), nil
 }

@@ -30,20 +30,19 @@ func parse(value string) (gjson.Result, *json.SyntaxError) {
 	return gjson.Parse(value), nil
 }
 
-// visitObject visits the row that has the first cells and then an object's members.
-func visitObject(row *Row, first []Cell, object gjson.Result, visit func(Row) error) (err error) {
+// addObject adds a cell for each of an object's members.
+func (r *Row) addObject(object gjson.Result) (err error) {
 	if !object.IsObject() {
-		return fmt.Errorf(`%v is not an object such as {"name": value}, but %.40s`, row.Place, object.Raw)
+		return fmt.Errorf(`%v is not an object such as {"name": value}, but %.40s`, r.Place, object.Raw)
 	}
-	row.Cells = append(row.Cells[:0], first...)
 	for name, value := range object.ForEach {
 		cell := Cell{Column: name.Str}
 		if cell.JSON, err = compact(value); err != nil {
-			return fmt.Errorf("%v: %w", row.Place, err)
+			return fmt.Errorf("%v: %w", r.Place, err)
 		}
-		row.Cells = append(row.Cells, cell)
+		r.Cells = append(r.Cells, cell)
 	}
-	return visit(*row)
+	return nil
 }
 
 // openJSON takes a list of rows, alone or inside an object; an object of columns, as pandas writes; an object of rows
@@ -113,12 +112,16 @@ func hasNumbersForNames(object gjson.Result) (has bool) {
 	return has
 }
 
-func listOfRows(list gjson.Result) *Table {
+// rowsOf has a row for each member of a list or an object, which fill gives its cells.
+func rowsOf(members gjson.Result, unit string, fill func(row *Row, name string, value gjson.Result) error) *Table {
 	return &Table{Rows: func(visit func(Row) error) error {
-		row := Row{Place: Place{Unit: "row"}}
-		for _, object := range list.ForEach {
-			row.Place.Number++
-			if err := visitObject(&row, nil, object, visit); err != nil {
+		var row Row
+		for name, value := range members.ForEach {
+			row = Row{Place: Place{unit, row.Place.Number + 1}, Cells: row.Cells[:0]}
+			if err := fill(&row, name.Str, value); err != nil {
+				return err
+			}
+			if err := visit(row); err != nil {
 				return err
 			}
 		}
@@ -126,20 +129,18 @@ func listOfRows(list gjson.Result) *Table {
 	}}
 }
 
+func listOfRows(list gjson.Result) *Table {
+	return rowsOf(list, "row", func(row *Row, _ string, object gjson.Result) error { return row.addObject(object) })
+}
+
 func objectOfRows(object gjson.Result, keyColumn string) *Table {
-	return &Table{Rows: func(visit func(Row) error) error {
-		row := Row{Place: Place{Unit: "row"}}
-		for name, value := range object.ForEach {
-			row.Place.Number++
-			if !value.IsObject() {
-				value = gjson.Parse(`{"label":` + value.Raw + "}")
-			}
-			if err := visitObject(&row, []Cell{{Column: keyColumn, JSON: quote(name.Str)}}, value, visit); err != nil {
-				return err
-			}
+	return rowsOf(object, "row", func(row *Row, name string, value gjson.Result) error {
+		if !value.IsObject() {
+			value = gjson.Parse(`{"label":` + value.Raw + "}")
 		}
-		return nil
-	}}
+		row.Cells = append(row.Cells, Cell{Column: keyColumn, JSON: quote(name)})
+		return row.addObject(value)
+	})
 }
 
 func objectOfColumns(object, column gjson.Result) (*Table, error) {

@@ -28,19 +28,29 @@ func EachLine(r io.Reader, longest int64, visit func(Line) error) error {
 	if longest == 0 {
 		longest = int64(maxTextBytes)
 	}
+	return scanLines(r, longest, func(int) error { return nil }, func(whole Line) error {
+		if whole.Number == 1 && isWholeFile(whole.Text) {
+			return errors.New("it is one JSON value, and not JSON Lines with an object on each line (shardctl pack SRC DEST takes it)")
+		}
+		return splitLine(whole, visit)
+	})
+}
+
+// scanLines visits every line as it is. checkHeld is told how many bytes are held, and may refuse to go on.
+func scanLines(r io.Reader, longest int64, checkHeld func(bytes int) error, visit func(Line) error) error {
 	lines, number, offset, next := bufio.NewScanner(r), 0, int64(0), int64(0)
 	lines.Buffer(make([]byte, 64<<10), int(longest))
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if err := checkHeld(len(data)); err != nil {
+			return 0, nil, err
+		}
 		advance, line, err := bufio.ScanLines(data, atEOF)
 		offset, next = next, next+int64(advance)
 		return advance, line, err
 	})
 	for lines.Scan() {
 		number++
-		if number == 1 && isWholeFile(lines.Bytes()) {
-			return errors.New("it is one JSON value, and not JSON Lines with an object on each line (shardctl pack SRC DEST takes it)")
-		}
-		if err := splitLine(Line{lines.Bytes(), number, offset}, visit); err != nil {
+		if err := visit(Line{lines.Bytes(), number, offset}); err != nil {
 			return errors.Join(lines.Err(), err) // a failed read cuts the last line short
 		}
 	}
@@ -80,23 +90,22 @@ func (r *Row) ParseLine(line Line) error {
 }
 
 func (r *Row) parseLine(number int, line string) error {
-	r.Place = (Place{"line", number})
+	r.Place, r.Cells = Place{"line", number}, r.Cells[:0]
 	if r.members == nil {
 		r.members = new(text.Members)
 	}
 	if members, isPlain := r.members.Of(line); isPlain {
-		return r.setCells(members)
+		return r.addMembers(members)
 	}
 	value, fault := parse(line)
 	if fault != nil {
 		return fmt.Errorf("%v is not JSON: %w", r.Place, fault)
 	}
-	return visitObject(r, nil, value, func(Row) error { return nil })
+	return r.addObject(value)
 }
 
-// setCells is visitObject without a second look at long texts.
-func (r *Row) setCells(members []text.Member) (err error) {
-	r.Cells = r.Cells[:0]
+// addMembers is addObject without a second look at long texts.
+func (r *Row) addMembers(members []text.Member) (err error) {
 	for _, member := range members {
 		cell := Cell{Column: member.Name}
 		if cell.JSON, err = compact(member.Value()); err != nil {
@@ -105,16 +114,4 @@ func (r *Row) setCells(members []text.Member) (err error) {
 		r.Cells = append(r.Cells, cell)
 	}
 	return nil
-}
-
-func (f *textFile) jsonLines(visit func(Row) error) error {
-	var row Row
-	return f.eachLine(func(number int, line []byte) error {
-		return splitLine(Line{Text: line}, func(line Line) error {
-			if err := row.parseLine(number, string(line.Text)); err != nil {
-				return err
-			}
-			return visit(row)
-		})
-	})
 }

@@ -224,9 +224,8 @@ func (f *Footer) Extremes(column string) (values []string, count int64) {
 	if i < 0 {
 		return nil, 0
 	}
-	leaf := f.root.children[i]
-	if err := asParquet(func() error {
-		isKnown := true
+	leaf, isKnown := f.root.children[i], true
+	err := asParquet(func() error {
 		for _, group := range f.groups {
 			chunk := &group.chunks[leaf.number]
 			count += group.rows - chunk.nulls
@@ -240,11 +239,9 @@ func (f *Footer) Extremes(column string) (values []string, count int64) {
 				}
 			}
 		}
-		if !isKnown {
-			values = nil
-		}
 		return nil
-	}); err != nil {
+	})
+	if err != nil || !isKnown {
 		return nil, count
 	}
 	return values, count

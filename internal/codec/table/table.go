@@ -108,17 +108,18 @@ func (c Cell) Text() string {
 
 // Index finds a column as it is spelled or, failing that, as SameName does. It is -1 where there is none.
 func (r Row) Index(column string) int {
-	for i, cell := range r.Cells {
-		if cell.Column == column {
-			return i
-		}
+	if i := slices.IndexFunc(r.Cells, func(cell Cell) bool { return cell.Column == column }); i >= 0 {
+		return i
 	}
-	for i, cell := range r.Cells {
-		if SameName(cell.Column, column) {
-			return i
-		}
+	return slices.IndexFunc(r.Cells, func(cell Cell) bool { return SameName(cell.Column, column) })
+}
+
+// Typed is AsTyped of a column's cell, and is empty where there is none.
+func (r Row) Typed(column string) string {
+	if i := r.Index(column); i >= 0 {
+		return r.Cells[i].AsTyped()
 	}
-	return -1
+	return ""
 }
 
 // Columns lists the row's columns for a message.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/dustin/go-humanize"
 
@@ -67,30 +68,29 @@ func (f *textFile) readAll() (all string, err error) {
 	return all, err
 }
 
-// eachLine checks the length of all lines once it meets a long one, so that one which is too long is never held.
-func (f *textFile) eachLine(visit func(number int, line []byte) error) error {
-	return f.readDecoded(func(r io.Reader) error {
-		lines, isChecked := bufio.NewScanner(r), false
-		lines.Buffer(make([]byte, 64<<10), 2*maxTextBytes)
-		lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-			if !isChecked && len(data) >= maxTextBytes/128 {
-				isChecked = true
-				if err := f.readDecoded(checkLineLengths); err != nil {
-					return 0, nil, err
-				}
-			}
-			return bufio.ScanLines(data, atEOF)
-		})
-		for number := 1; lines.Scan(); number++ {
-			line, err := f.decoder.Line(number, lines.Bytes())
-			if err == nil {
-				err = visit(number, line)
-			}
-			if err != nil {
-				return errors.Join(lines.Err(), err) // a failed read cuts the last line short
-			}
+// jsonLines checks the length of all lines once it meets a long one, so that one which is too long is never held.
+func (f *textFile) jsonLines(visit func(Row) error) error {
+	checkAll := sync.OnceValue(func() error { return f.readDecoded(checkLineLengths) })
+	checkHeld := func(bytes int) error {
+		if bytes < maxTextBytes/128 {
+			return nil
 		}
-		return lines.Err()
+		return checkAll()
+	}
+	var row Row
+	visitLine := func(line Line) error {
+		if err := row.parseLine(line.Number, string(line.Text)); err != nil {
+			return err
+		}
+		return visit(row)
+	}
+	return f.readDecoded(func(r io.Reader) error {
+		return scanLines(r, 2*int64(maxTextBytes), checkHeld, func(whole Line) (err error) {
+			if whole.Text, err = f.decoder.Line(whole.Number, whole.Text); err != nil {
+				return err
+			}
+			return splitLine(whole, visitLine)
+		})
 	})
 }
 

@@ -115,8 +115,8 @@ func namesSoundFile(row table.Row) bool {
 func (s *rowSource) fill(current *source.Sample, row table.Row, given *labels.Columns) error {
 	if s.Opts.KeyColumn == "" {
 		current.Key = cmp.Or(rows.OwnKey(row), current.Key)
-	} else if i := row.Index(s.Opts.KeyColumn); i >= 0 && row.Cells[i].AsTyped() != "" {
-		current.Key = rows.NamedKey(row.Cells[i].AsTyped())
+	} else if name := row.Typed(s.Opts.KeyColumn); name != "" {
+		current.Key = rows.NamedKey(name)
 	} else {
 		return fmt.Errorf("it has no value in the column %q (its columns are %s)", s.Opts.KeyColumn, row.Columns())
 	}

@@ -122,13 +122,6 @@ type matchedRow struct {
 	label  Label
 }
 
-func (j *joiner) nameIn(row table.Row) string {
-	if at := row.Index(j.key.name); at >= 0 {
-		return row.Cells[at].AsTyped()
-	}
-	return ""
-}
-
 func (j *joiner) labelOf(row table.Row) (Label, error) {
 	if at := row.Index(j.key.name); at >= 0 && !table.SameName(j.key.name, j.class) && !table.SameName(j.key.name, j.caption) {
 		row.Cells = slices.Concat(row.Cells[:at], row.Cells[at+1:])
@@ -140,7 +133,7 @@ func (j *joiner) labelOf(row table.Row) (Label, error) {
 }
 
 func (j *joiner) add(row table.Row) error {
-	name := j.nameIn(row)
+	name := row.Typed(j.key.name)
 	m := j.finder.find(name)
 	j.key.observe(row, m.sample)
 	read, err := j.labelOf(row)

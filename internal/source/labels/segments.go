@@ -23,17 +23,12 @@ func (j *joiner) spanColumns(row table.Row, name string) []string {
 		return j.Opts.Segments
 	case isListed || row.Index("offset") < 0:
 		return nil
-	case isFilled(row, "duration") && (table.SameName(j.key.name, NeMoColumn) || sound.IsField(table.Ending(name))):
+	case row.Typed("duration") != "" && (table.SameName(j.key.name, NeMoColumn) || sound.IsField(table.Ending(name))):
 		return []string{"offset", "duration"}
-	case isFilled(row, "offset") && table.SameName(j.key.name, NeMoColumn):
+	case row.Typed("offset") != "" && table.SameName(j.key.name, NeMoColumn):
 		return []string{"offset"}
 	}
 	return nil
-}
-
-func isFilled(row table.Row, column string) bool {
-	at := row.Index(column)
-	return at >= 0 && row.Cells[at].AsTyped() != ""
 }
 
 // readSpan gives a label the part of the named recording that its row is about.
@@ -43,7 +38,7 @@ func (j *joiner) readSpan(label *Label, row table.Row, name string) (err error) 
 		return nil
 	}
 	span := &source.Span{To: -1, Row: fmt.Sprintf("%v of %s", row.Place, j.Opts.Labels)}
-	if j.NeedsSegments || isFilled(row, columns[0]) { // NeMo reads a null offset as 0
+	if j.NeedsSegments || row.Typed(columns[0]) != "" { // NeMo reads a null offset as 0
 		span.From, err = secondsIn(row, columns[0])
 	}
 	if err == nil && len(columns) > 1 {
@@ -55,7 +50,7 @@ func (j *joiner) readSpan(label *Label, row table.Row, name string) (err error) 
 	if err == nil && (span.From < 0 || (span.To <= span.From && span.To != -1)) {
 		err = fmt.Errorf("its segment runs from %g to %g s", span.From, span.To)
 	}
-	if at := row.Index("__key__"); at >= 0 && row.Cells[at].Column == "__key__" {
+	if at := row.Index(rows.KeyColumn); at >= 0 && row.Cells[at].Column == rows.KeyColumn {
 		label.key = rows.NamedKey(row.Cells[at].AsTyped())
 	}
 	label.span, span.MayBeWhole = span, !j.NeedsSegments && span.From == 0

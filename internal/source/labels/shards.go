@@ -177,14 +177,14 @@ func (j *bucketJoiner) sortSamples(t *table.Table, fetcher *fetch.Fetcher, d *da
 		return err
 	}
 	err := start.Rows(func(row table.Row) error {
-		j.key.observe(row, j.finder.find(j.nameIn(row)).sample)
+		j.key.observe(row, j.finder.find(row.Typed(j.key.name)).sample)
 		return nil
 	})
 	return cmp.Or(err, j.key.checkRivals())
 }
 
 func (j *bucketJoiner) sortRow(row table.Row) error {
-	name := j.nameIn(row)
+	name := row.Typed(j.key.name)
 	label, err := j.labelOf(row)
 	if err != nil {
 		return err
