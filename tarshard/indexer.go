@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/sys/crc32c"
 )
@@ -20,8 +22,8 @@ const estimateBytes = 8 << 20
 // becomes one chunk, which a reader must fetch and hold whole.
 func BuildIndex(r io.Reader) (index []byte, links int, err error) {
 	x := &indexer{align: padded}
-	index, err = x.build(r, func(stream io.ReadCloser) (int64, error) {
-		scanner := scanTar(stream)
+	index, err = x.build(r, func(stream io.Reader) (int64, error) {
+		scanner := scanTar(io.NopCloser(stream))
 		err := x.scan(scanner)
 		links = scanner.Links()
 		return scanner.stream.count, err
@@ -33,7 +35,7 @@ func BuildIndex(r io.Reader) (index []byte, links int, err error) {
 // to its end, and adds each sample as soon as it has been read, with the offset of its content.
 func BuildIndexOf(r io.Reader, scan func(inflated io.Reader, add func(key, field string, offset int64, content []byte)) error) ([]byte, error) {
 	x := &indexer{align: func(offset int64) int64 { return offset }}
-	return x.build(r, func(stream io.ReadCloser) (int64, error) {
+	return x.build(r, func(stream io.Reader) (int64, error) {
 		counted := &countingReader{Reader: stream}
 		err := scan(smallReads{counted}, func(key, field string, offset int64, content []byte) {
 			if x.restarts == nil {
@@ -51,24 +53,30 @@ type smallReads struct{ io.Reader }
 func (r smallReads) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 64<<10)]) }
 
 // build calls scan with the inflated stream, and is told its size.
-func (x *indexer) build(r io.Reader, scan func(io.ReadCloser) (int64, error)) (_ []byte, err error) {
+func (x *indexer) build(r io.Reader, scan func(io.Reader) (int64, error)) (_ []byte, err error) {
 	x.stored = &rangeSummer{source: r, sums: map[int64]uint32{0: 0}}
 	buffered := bufio.NewReaderSize(x.stored, 64<<10)
 	if x.compression, err = sniff(buffered); err != nil {
 		return nil, err
 	}
-	stream := io.NopCloser(buffered)
+	stream := io.Reader(buffered)
+	if x.compression != catalog.None {
+		x.restarts = &restartPoints{source: buffered, stored: x.stored}
+		stream = x.restarts
+	}
 	switch x.compression {
 	case catalog.Gzip:
-		x.restarts = &restartPoints{source: buffered, stored: x.stored, lookahead: inflaterLookahead}
-		stream = io.NopCloser(&gzipRestarts{restartPoints: x.restarts})
+		members := &gzipRestarts{restartPoints: x.restarts}
+		x.restarts.begin, x.restarts.end, x.restarts.lookahead = members.beginMember, members.endMember, inflaterLookahead
 	case catalog.Zstd:
-		x.restarts = &restartPoints{source: buffered, stored: x.stored}
-		if stream, err = newZstdRestarts(x.restarts); err != nil {
+		decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+		if err != nil {
 			return nil, err
 		}
+		defer decoder.Close()
+		frames := zstdRestarts{x.restarts, decoder}
+		x.restarts.begin, x.restarts.end = frames.beginFrame, frames.endFrame
 	}
-	defer stream.Close()
 	size, err := scan(stream)
 	if err == nil {
 		_, err = io.Copy(io.Discard, buffered)
@@ -208,11 +216,10 @@ func (x *indexer) finish(tarSize int64) ([]byte, error) {
 	if max(tarSize, x.stored.size) > catalog.MaxChunkBytes {
 		return nil, fmt.Errorf("it has no restart points and is larger than the limit of %d GiB for such a shard", catalog.MaxChunkBytes>>30)
 	}
-	var whole catalog.IndexBuilder
 	table := &catalog.Table{}
 	for _, sample := range x.samples {
 		table.Add(sample)
 	}
-	whole.Add(catalog.Chunk{Size: x.stored.size, TarSize: tarSize, CRC: x.stored.sumUpTo(x.stored.size)}, table)
-	return whole.Encode(x.compression, x.stored.size, max(1, len(x.samples))), nil
+	x.builder.Add(catalog.Chunk{Size: x.stored.size, TarSize: tarSize, CRC: x.stored.sumUpTo(x.stored.size)}, table)
+	return x.builder.Encode(x.compression, x.stored.size, max(1, len(x.samples))), nil
 }

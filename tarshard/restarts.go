@@ -2,12 +2,12 @@ package tarshard
 
 import (
 	"bufio"
+	"io"
 
 	"github.com/klauspost/compress/flate"
 )
 
-// restartPoints are the places in somebody else's compressed shard at which inflating can begin. The reader that
-// inflates the shard for its index notes them.
+// restartPoints inflates somebody else's compressed shard for its index, and notes the places at which inflating can begin.
 type restartPoints struct {
 	source *bufio.Reader
 	stored *rangeSummer // lies under source, and is told where chunks may begin and end
@@ -19,6 +19,27 @@ type restartPoints struct {
 	points   []flate.InflateCheckpoint // in order, with offsets from the start of the file
 	inflated int64
 	frames   int // of zstd, that have ended and were not empty
+
+	// begin opens the next gzip member or zstd frame, or gives io.EOF. end follows the last byte of its content.
+	begin    func() (io.Reader, error)
+	end      func() error
+	inflater io.Reader // nil between two
+	err      error     // kept, because io.ReadFull drops one that comes with the last bytes
+}
+
+func (r *restartPoints) Read(p []byte) (n int, err error) {
+	for n == 0 && r.err == nil && len(p) > 0 {
+		if r.inflater == nil {
+			r.inflater, r.err = r.begin()
+			continue
+		}
+		n, r.err = r.inflater.Read(p)
+		r.inflated += int64(n)
+		if r.err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
+			r.inflater, r.err = nil, r.end()
+		}
+	}
+	return n, r.err
 }
 
 // position is that of source, in the file.

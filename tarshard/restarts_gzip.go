@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"hash"
 	"hash/crc32"
 	"io"
 
@@ -14,50 +15,33 @@ import (
 // inflaterLookahead is how far the inflater reads past the end of a deflate block.
 const inflaterLookahead = 8
 
-// gzipRestarts inflates somebody else's gzip file, and notes the starts of its members and the ends of its deflate
-// blocks. Inflating can begin at any of those, given the 32 KiB that came before.
+// gzipRestarts notes the starts of a gzip file's members and the ends of its deflate blocks. Inflating can begin at any
+// of those, given the 32 KiB that came before.
 type gzipRestarts struct {
 	*restartPoints
-	inflater  io.Reader
-	crc, size uint32
-	err       error // kept, because io.ReadFull drops one that comes with the last bytes
+	crc    hash.Hash32 // of the member
+	before int64       // what the members before it inflated to
 }
 
-func (f *gzipRestarts) Read(p []byte) (n int, err error) {
-	for n == 0 && f.err == nil && len(p) > 0 {
-		if f.inflater == nil {
-			f.err = f.beginMember()
-			continue
-		}
-		n, f.err = f.inflater.Read(p)
-		f.crc, f.size = crc32.Update(f.crc, crc32.IEEETable, p[:n]), f.size+uint32(n)
-		f.inflated += int64(n)
-		if errors.Is(f.err, io.EOF) {
-			f.err = f.endMember()
-		}
-	}
-	return n, f.err
-}
-
-func (f *gzipRestarts) beginMember() error {
+func (f *gzipRestarts) beginMember() (io.Reader, error) {
 	if magic, err := f.source.Peek(2); !bytes.Equal(magic, gzipMagic) {
 		if err == nil {
 			err = io.EOF // padding
 		}
-		return err
+		return nil, err
 	}
 	// This reads the header and nothing more, as source is a ByteReader.
 	if _, err := gzip.NewReader(f.source); err != nil {
-		return err
+		return nil, err
 	}
-	f.crc, f.size = 0, 0
+	f.crc, f.before = crc32.NewIEEE(), f.inflated
 	f.addHere()
-	start, before := f.position(), f.inflated
-	f.inflater = flate.NewReaderOpts(f.source, flate.WithEobCallback(func(point flate.InflateCheckpoint) {
-		point.CompressedOffset, point.UncompressedOffset = point.CompressedOffset+start, point.UncompressedOffset+before
+	start := f.position()
+	inflater := flate.NewReaderOpts(f.source, flate.WithEobCallback(func(point flate.InflateCheckpoint) {
+		point.CompressedOffset, point.UncompressedOffset = point.CompressedOffset+start, point.UncompressedOffset+f.before
 		f.add(point)
 	}))
-	return nil
+	return io.TeeReader(inflater, f.crc), nil
 }
 
 // add keeps as few points as it can, since each holds a window of 32 KiB.
@@ -77,7 +61,6 @@ func (f *gzipRestarts) add(point flate.InflateCheckpoint) {
 }
 
 func (f *gzipRestarts) endMember() error {
-	f.inflater = nil
 	var trailer [8]byte
 	if _, err := io.ReadFull(f.source, trailer[:]); err != nil {
 		if errors.Is(err, io.EOF) {
@@ -85,7 +68,7 @@ func (f *gzipRestarts) endMember() error {
 		}
 		return err
 	}
-	if binary.LittleEndian.Uint32(trailer[:]) != f.crc || binary.LittleEndian.Uint32(trailer[4:]) != f.size {
+	if binary.LittleEndian.Uint32(trailer[:]) != f.crc.Sum32() || binary.LittleEndian.Uint32(trailer[4:]) != uint32(f.inflated-f.before) {
 		return gzip.ErrChecksum
 	}
 	return nil

@@ -8,59 +8,35 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// zstdRestarts inflates somebody else's zstd file one frame at a time, and notes where each begins.
+// zstdRestarts notes where each frame of a zstd file begins.
 type zstdRestarts struct {
 	*restartPoints
-	decoder   *zstd.Decoder
-	isInFrame bool
-	err       error // kept, because io.ReadFull drops one that comes with the last bytes
-}
-
-func newZstdRestarts(points *restartPoints) (io.ReadCloser, error) {
-	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
-	return &zstdRestarts{restartPoints: points, decoder: decoder}, err
-}
-
-func (z *zstdRestarts) Close() error {
-	z.decoder.Close()
-	return nil
-}
-
-func (z *zstdRestarts) Read(p []byte) (n int, err error) {
-	for n == 0 && z.err == nil && len(p) > 0 {
-		if !z.isInFrame {
-			z.err = z.beginFrame()
-			continue
-		}
-		n, z.err = z.decoder.Read(p)
-		z.inflated += int64(n)
-		if z.err == io.EOF { //nolint:errorlint // a wrapped one is the source's own failure
-			z.isInFrame, z.err = false, nil
-			if z.inflated > z.points[len(z.points)-1].UncompressedOffset {
-				z.frames++
-			}
-		}
-	}
-	return n, z.err
+	decoder *zstd.Decoder
 }
 
 // beginFrame notes a point at the file's end too, where the last chunks end.
-func (z *zstdRestarts) beginFrame() error {
+func (z zstdRestarts) beginFrame() (io.Reader, error) {
 	z.addHere()
 	start, err := z.source.Peek(zstd.HeaderMaxSize)
 	if len(start) == 0 || (err != nil && !errors.Is(err, io.EOF)) {
-		return err
+		return nil, err
 	}
 	var header zstd.Header
 	if err := header.Decode(start); err != nil {
-		return err
+		return nil, err
 	}
 	frame := &frameReader{source: z.source, left: int64(header.HeaderSize) + int64(header.SkippableSize), isLast: header.Skippable}
 	if header.HasCheckSum {
 		frame.checksumBytes = 4
 	}
-	z.isInFrame = true
-	return z.decoder.Reset(frame)
+	return z.decoder, z.decoder.Reset(frame)
+}
+
+func (z zstdRestarts) endFrame() error {
+	if z.inflated > z.points[len(z.points)-1].UncompressedOffset {
+		z.frames++
+	}
+	return nil
 }
 
 // frameReader ends where a frame does. A frame does not state its stored size, but each of its blocks does.
