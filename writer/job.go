@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"golang.org/x/sync/errgroup"
@@ -22,8 +23,9 @@ import (
 // job is one pack.
 type job struct {
 	*publication
-	in    *source.Intake
-	spool *spool.Spool
+	in     *source.Intake
+	spool  *spool.Spool
+	starts []int // of each shard, among the spool's entries
 
 	packed, total int64
 }
@@ -31,15 +33,15 @@ type job struct {
 // plan cuts the samples into shards.
 func (j *job) plan() {
 	entries := j.spool.Entries
-	var open *shard
+	var open *publish.Shard
 	for i := range entries {
 		isApart := i == 0 || j.separate(entries[i-1:])
 		if open == nil || !isApart || !j.hasRoom(open, entries[i].TarSize) {
-			open = j.addShard()
-			open.entries, j.total = entries[i:i], j.total+open.TarSize
+			open = j.AddShard()
+			j.starts, j.total = append(j.starts, i), j.total+open.TarSize
 		}
-		open.count++
-		open.entries, open.TarSize, j.total = open.entries[:open.count], open.TarSize+entries[i].TarSize, j.total+entries[i].TarSize
+		open.Samples++
+		open.TarSize, j.total = open.TarSize+entries[i].TarSize, j.total+entries[i].TarSize
 	}
 }
 
@@ -87,13 +89,13 @@ func (j *job) run(ctx context.Context) error {
 	if j.opts.DryRun {
 		return nil
 	}
-	if err := j.Begin(ctx, j.toPublish()); err != nil {
+	if err := j.Begin(ctx); err != nil {
 		return err
 	}
 	if err := j.writeShards(ctx); err != nil {
 		return err
 	}
-	return j.Publish(ctx, j.toPublish(), j.in.Classes.Names)
+	return j.Publish(ctx, j.in.Classes.Names)
 }
 
 func (j *job) refuseKnownKeys(ctx context.Context) error {
@@ -133,20 +135,20 @@ func (j *job) lock(ctx context.Context, allParts string) error {
 // isDone reports whether the dataset already is, or for an append ends in, exactly these shards. So a pack that was
 // killed as it ended can be run again like any other, and an append is not made twice.
 func (j *job) isDone(ctx context.Context) (bool, error) {
-	listed, areAlike := j.Lookalikes(j.toPublish(), j.in.Classes.Names)
+	listed, areAlike := j.Lookalikes(j.in.Classes.Names)
 	if !areAlike {
 		return false, nil
 	}
 	defer func() { j.packed = 0 }()
-	for i, s := range j.shards {
+	for i := range j.Shards {
 		if j.opts.DryRun { // it has kept no content to compare
 			break
 		}
-		if index, err := j.encode(ctx, s, io.Discard, func(spool.Entry, tarshard.Sample) {}); err != nil || listed[i].CheckIndex(index) != nil {
+		if index, err := j.encode(ctx, i, io.Discard, func(spool.Entry, tarshard.Sample) {}); err != nil || listed[i].CheckIndex(index) != nil {
 			return false, err
 		}
 	}
-	for i, s := range j.shards {
+	for i, s := range j.Shards {
 		s.Entry, s.Reused = listed[i], true
 	}
 	return true, nil
@@ -156,34 +158,35 @@ func (j *job) isDone(ctx context.Context) (bool, error) {
 func (j *job) writeShards(ctx context.Context) error {
 	finishing, ctx := errgroup.WithContext(ctx)
 	finishing.SetLimit(maxFinishing)
-	for _, s := range j.shards {
+	for i, s := range j.Shards {
 		if s.Reused {
 			j.packed += s.TarSize
 			continue
 		}
-		out := j.Create(ctx, &s.Shard)
+		out := j.Create(ctx, s)
 		columns := &shardColumns{source: j.in.AddedColumns}
 		s.SaveColumns = columns.save
-		index, err := j.encode(ctx, s, out, columns.add)
+		index, err := j.encode(ctx, i, out, columns.add)
 		if err != nil {
 			out.Abort()
 			return cmp.Or(finishing.Wait(), err)
 		}
-		finishing.Go(func() error { return j.Commit(ctx, &s.Shard, index, out) })
+		finishing.Go(func() error { return j.Commit(ctx, s, index, out) })
 	}
 	return finishing.Wait()
 }
 
-func (j *job) encode(ctx context.Context, s *shard, out io.Writer, observe func(spool.Entry, tarshard.Sample)) ([]byte, error) {
+func (j *job) encode(ctx context.Context, nth int, out io.Writer, observe func(spool.Entry, tarshard.Sample)) ([]byte, error) {
+	s := j.Shards[nth]
 	// Two ranks may both fetch the chunk where their shares meet. A small dataset gets small chunks to keep that cheap.
 	const leastChunks = 2048
 	chunkBytes := min(max(j.total*int64(max(1, j.opts.Parts))/leastChunks, 32<<10), catalog.ChunkBytes)
-	w, err := tarshard.NewWriter(out, tarshard.WriterOptions{Compression: j.opts.Compression, ChunkSamples: catalog.SamplesFilling(chunkBytes, s.TarSize/int64(s.count))})
+	w, err := tarshard.NewWriter(out, tarshard.WriterOptions{Compression: j.opts.Compression, ChunkSamples: catalog.SamplesFilling(chunkBytes, s.TarSize/int64(s.Samples))})
 	if err != nil {
 		return nil, err
 	}
 	before := j.packed
-	if err := j.spool.Contents(ctx, s.entries, func(e spool.Entry, sample tarshard.Sample) error {
+	if err := j.spool.Contents(ctx, j.spool.Entries[j.starts[nth]:][:s.Samples], func(e spool.Entry, sample tarshard.Sample) error {
 		j.packed += e.TarSize
 		defer j.opts.Progress(j.packed, j.total)
 		observe(e, sample)

@@ -98,7 +98,7 @@ func (j *job) list(src string) error {
 
 // warnOfTinyShards catches a size that was meant as a number of samples, or of megabytes.
 func (j *job) warnOfTinyShards() {
-	size, shards := j.opts.ShardSize, len(j.shards)
+	size, shards := j.opts.ShardSize, len(j.Shards)
 	holdOneSample := len(j.spool.Entries) < 2*shards && j.opts.ShardSamples != 1
 	if size > 0 && (size <= 10_000 || (size < 1<<20 && shards > 1 && holdOneSample)) {
 		j.in.Warn("{shard-size} %d means %d bytes, which makes %s (write %dMB for megabytes, or {shard-samples} %d for samples)", size, size, english.Plural(shards, "shard", ""), size, size)
@@ -119,8 +119,8 @@ func (j *job) result() (_ Result, err error) {
 func (j *job) preview() (*Preview, error) {
 	const shown = 5
 	preview := &Preview{}
-	for _, s := range j.shards {
-		preview.Shards = append(preview.Shards, PreviewShard{s.Name, s.count, s.TarSize})
+	for _, s := range j.Shards {
+		preview.Shards = append(preview.Shards, PreviewShard{s.Name, s.Samples, s.TarSize})
 	}
 	for _, e := range j.spool.Entries[:min(shown, len(j.spool.Entries))] {
 		s, err := j.spool.Read(e)

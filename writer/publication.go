@@ -10,8 +10,6 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/source/filename"
-	"github.com/shardctl/shardctl/internal/source/spool"
-	"github.com/shardctl/shardctl/tarshard"
 )
 
 // maxFinishing is how many shards may still be uploading while the next is packed.
@@ -20,14 +18,7 @@ const maxFinishing = 8
 // publication is the shards that Pack or a Writer fills, and their way to the destination.
 type publication struct {
 	*publish.Publication
-	opts   *Options
-	shards []*shard
-}
-
-type shard struct {
-	publish.Shard
-	entries []spool.Entry // for Pack
-	count   int
+	opts *Options
 }
 
 func newPublication(ctx context.Context, stores *dataset.Stores, dest, madeBy string, opts *Options) (*publication, error) {
@@ -40,7 +31,8 @@ func newPublication(ctx context.Context, stores *dataset.Stores, dest, madeBy st
 		return nil, err
 	}
 	opened, err := publish.Open(ctx, place, publish.Options{
-		Append: opts.Append, Overwrite: opts.Overwrite, NoFsync: opts.NoFsync, Part: opts.Part, Parts: opts.Parts, MadeBy: madeBy, IsClutter: filename.IsClutter,
+		Append: opts.Append, Overwrite: opts.Overwrite, NoFsync: opts.NoFsync, Part: opts.Part, Parts: opts.Parts,
+		Extension: opts.Compression.Extension(), MadeBy: madeBy, IsClutter: filename.IsClutter,
 	}, opts.Logger)
 	if err != nil {
 		return nil, err
@@ -60,28 +52,14 @@ func (p *publication) knownKeys(ctx context.Context) ([]uint64, error) {
 	return hashes, nil
 }
 
-func (p *publication) addShard() *shard {
-	s := &shard{Shard: publish.Shard{Name: p.ShardName(len(p.shards), p.opts.Compression.Extension()), TarSize: tarshard.TrailerSize}}
-	p.shards = append(p.shards, s)
-	return s
-}
-
-func (p *publication) hasRoom(s *shard, sampleSize int64) bool {
-	return (p.opts.ShardSamples == 0 || s.count < p.opts.ShardSamples) && (p.opts.ShardSize == 0 || s.TarSize+sampleSize <= p.opts.ShardSize)
-}
-
-func (p *publication) toPublish() []*publish.Shard {
-	shards := make([]*publish.Shard, len(p.shards))
-	for i, s := range p.shards {
-		shards[i] = &s.Shard
-	}
-	return shards
+func (p *publication) hasRoom(s *publish.Shard, sampleSize int64) bool {
+	return (p.opts.ShardSamples == 0 || s.Samples < p.opts.ShardSamples) && (p.opts.ShardSize == 0 || s.TarSize+sampleSize <= p.opts.ShardSize)
 }
 
 func (p *publication) totals(fields map[string]int64) Result {
-	result := Result{Shards: len(p.shards), Fields: fields}
-	for _, s := range p.shards {
-		result.Samples, result.TarBytes, result.Bytes = result.Samples+int64(s.count), result.TarBytes+s.TarSize, result.Bytes+s.Entry.Size
+	result := Result{Shards: len(p.Shards), Fields: fields}
+	for _, s := range p.Shards {
+		result.Samples, result.TarBytes, result.Bytes = result.Samples+int64(s.Samples), result.TarBytes+s.TarSize, result.Bytes+s.Entry.Size
 		if s.Reused {
 			result.Reused++
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/shardctl/shardctl/tarshard"
@@ -21,9 +22,10 @@ type Resumable struct {
 	Bookmark string
 	IsDone   bool
 
-	w           *Writer
-	shardsGrow  bool
-	saved, open shard // what the finished shards hold, and what has been written since
+	w          *Writer
+	shardsGrow bool
+	saved      int           // samples in the finished shards
+	open       publish.Shard // what has been written since
 }
 
 // Resume starts a job, or goes on with it. job names all that decides its samples, and a destination that holds another
@@ -62,12 +64,12 @@ func (r *Resumable) claim(w *Writer, job string) error {
 	if err := p.Admit(plan, shared); err != nil {
 		return err
 	}
-	bookmarks, err := p.Bookmarks(w.ctx, opts.Compression.Extension())
+	bookmarks, err := p.Bookmarks(w.ctx)
 	if err != nil {
 		return err
 	}
 	for _, r.Bookmark = range bookmarks {
-		p.addShard()
+		p.AddShard()
 	}
 	if len(bookmarks) == 0 && opts.Parts == 0 {
 		return nil
@@ -75,12 +77,12 @@ func (r *Resumable) claim(w *Writer, job string) error {
 	if err := w.begin(); err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(p.shards, func(s *shard) bool { return !s.Reused }); i >= 0 {
-		return fmt.Errorf("%s could not be read (run this again)", p.Place().URL(p.shards[i].Name))
+	if i := slices.IndexFunc(p.Shards, func(s *publish.Shard) bool { return !s.Reused }); i >= 0 {
+		return fmt.Errorf("%s could not be read (run this again)", p.Place().URL(p.Shards[i].Name))
 	}
-	for _, s := range p.shards {
-		s.count, s.TarSize = int(s.Entry.Samples), s.Entry.TarSize
-		r.saved.count += s.count
+	for _, s := range p.Shards {
+		s.Samples, s.TarSize = int(s.Entry.Samples), s.Entry.TarSize
+		r.saved += s.Samples
 	}
 	return nil
 }
@@ -91,32 +93,32 @@ func otherJob(p *publication, state, found, own string) error {
 }
 
 // Saved is the number of samples in the finished shards.
-func (r *Resumable) Saved() int { return r.saved.count }
+func (r *Resumable) Saved() int { return r.saved }
 
 // Write is as for a Writer.
 func (r *Resumable) Write(sample tarshard.Sample) error {
 	err := r.w.Write(sample)
 	if err == nil {
-		r.open.count, r.open.TarSize = r.open.count+1, r.open.TarSize+tarSizeOf(sample)
+		r.open.Samples, r.open.TarSize = r.open.Samples+1, r.open.TarSize+tarSizeOf(sample)
 	}
 	return err
 }
 
 // IsFull reports whether it is time to Save.
 func (r *Resumable) IsFull() bool {
-	return !r.w.publication.hasRoom(&r.open, 1) || (r.shardsGrow && r.open.count >= max(leastShardSamples, r.saved.count/4))
+	return !r.w.publication.hasRoom(&r.open, 1) || (r.shardsGrow && r.open.Samples >= max(leastShardSamples, r.saved/4))
 }
 
 // Save ends a shard, if anything was written. A job that is stopped after that has been stored gets the bookmark back.
 func (r *Resumable) Save(bookmark string) error {
 	w := r.w
-	if w.err != nil || r.open.count == 0 {
+	if w.err != nil || r.open.Samples == 0 {
 		return w.err
 	}
 	if err := w.fail(w.store(w.held)); err != nil {
 		return err
 	}
-	w.shard.Bookmark, r.saved.count, r.open = bookmark, r.saved.count+r.open.count, shard{}
+	w.shard.Bookmark, r.saved, r.open = bookmark, r.saved+r.open.Samples, publish.Shard{}
 	return w.fail(w.endShard())
 }
 

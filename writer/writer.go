@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/sys/setting"
 
 	"github.com/cespare/xxhash/v2"
@@ -43,7 +44,7 @@ type Writer struct {
 
 	isResumable bool // its shards end only where it is told
 	hasBegun    bool
-	shard       *shard
+	shard       *publish.Shard
 	out         *multipart.Writer
 	encoder     *tarshard.Writer
 	measured    *measure.Builder
@@ -127,7 +128,7 @@ func (w *Writer) begin() error {
 		return nil
 	}
 	w.hasBegun = true
-	return w.publication.Begin(w.ctx, w.publication.toPublish())
+	return w.publication.Begin(w.ctx)
 }
 
 func (w *Writer) store(samples []tarshard.Sample) (err error) {
@@ -141,16 +142,16 @@ func (w *Writer) store(samples []tarshard.Sample) (err error) {
 			if err := w.endShard(); err != nil {
 				return err
 			}
-			w.shard = w.publication.addShard()
+			w.shard = w.publication.AddShard()
 			w.measured = new(measure.Builder)
 			w.shard.SaveColumns = w.measured.Save
-			w.out = w.publication.Create(w.uploading, &w.shard.Shard)
+			w.out = w.publication.Create(w.uploading, w.shard)
 			opts := tarshard.WriterOptions{Compression: w.publication.opts.Compression, ChunkSamples: catalog.SamplesFilling(catalog.ChunkBytes, w.bytes/w.samples)}
 			if w.encoder, err = tarshard.NewWriter(w.out, opts); err != nil {
 				return err
 			}
 		}
-		w.shard.count, w.shard.TarSize = w.shard.count+1, w.shard.TarSize+size
+		w.shard.Samples, w.shard.TarSize = w.shard.Samples+1, w.shard.TarSize+size
 		w.measured.Sample(sample)
 		if err := w.encoder.Write(sample); err != nil {
 			return err
@@ -168,7 +169,7 @@ func (w *Writer) endShard() error {
 	}
 	shard, index, out := w.shard, w.encoder.Index(), w.out
 	w.out = nil
-	w.finishing.Go(func() error { return w.publication.Commit(w.uploading, &shard.Shard, index, out) })
+	w.finishing.Go(func() error { return w.publication.Commit(w.uploading, shard, index, out) })
 	return nil
 }
 
@@ -192,7 +193,7 @@ func (w *Writer) publish(classes []string) (Result, error) {
 	if w.err != nil {
 		return Result{}, w.err
 	}
-	if w.samples == 0 && len(w.publication.shards) == 0 && w.publication.opts.Parts == 0 {
+	if w.samples == 0 && len(w.publication.Shards) == 0 && w.publication.opts.Parts == 0 {
 		return Result{}, w.fail(errors.New("no samples were written"))
 	}
 	err := w.store(w.held)
@@ -203,7 +204,7 @@ func (w *Writer) publish(classes []string) (Result, error) {
 		return Result{}, w.err
 	}
 	if err = w.finishing.Wait(); err == nil {
-		err = w.publication.Publish(w.ctx, w.publication.toPublish(), classes)
+		err = w.publication.Publish(w.ctx, classes)
 	}
 	w.err = err
 	if err != nil {

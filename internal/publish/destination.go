@@ -23,6 +23,8 @@ type Options struct {
 	Append, Overwrite, NoFsync bool
 	// Part I of N writes the shards numbered I, I+N, I+2N and so on, and touches no others.
 	Part, Parts int
+	// Extension ends the shards' names.
+	Extension string
 	// MadeBy goes into the manifest.
 	MadeBy string
 	// IsClutter tells the files that do not keep a folder from counting as empty.

@@ -20,13 +20,13 @@ import (
 
 // beginPart marks the destination, as every part does that finds no mark. It withdraws what an earlier try of this
 // part reported, unless all of that stands.
-func (p *Publication) beginPart(ctx context.Context, shards []*Shard) error {
+func (p *Publication) beginPart(ctx context.Context) error {
 	if p.found.manifest == nil {
 		if err := p.lock.PutManifest(ctx, catalog.PackedSet, &catalog.Manifest{Unfinished: p.partsMark()}); err != nil {
 			return err
 		}
 	}
-	if !slices.ContainsFunc(shards, func(s *Shard) bool { return !s.Reused }) {
+	if !slices.ContainsFunc(p.Shards, func(s *Shard) bool { return !s.Reused }) {
 		return nil
 	}
 	return p.lock.Delete(ctx, []string{reportName(p.opts.Part)})

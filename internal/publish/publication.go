@@ -15,14 +15,17 @@ import (
 	"github.com/shardctl/shardctl/internal/fetch/multipart"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/store"
+	"github.com/shardctl/shardctl/tarshard"
 )
 
 // Publication is one pack into a destination. The calls are Open, Lock, Admit, Begin, Create and Commit for each shard,
-// Publish, and last Close. Only Commit may be called concurrently.
+// Publish, and last Close. A shard that is added before Begin may be reused. Only Commit may be called concurrently.
 type Publication struct {
 	// Base is the dataset that an append adds to, and FirstNumber is the number after its last shard's.
 	Base        catalog.Manifest
 	FirstNumber int
+	// Shards are this pack's own.
+	Shards []*Shard
 
 	opts  Options
 	log   *slog.Logger
@@ -42,6 +45,7 @@ type Publication struct {
 // Shard is a shard that a pack writes.
 type Shard struct {
 	Name    string
+	Samples int
 	TarSize int64
 	// Bookmark goes into its receipt.
 	Bookmark string
@@ -116,9 +120,15 @@ func (p *Publication) Admit(plan, job string) error {
 	return p.found.admit(p.job, &p.opts)
 }
 
-// ShardName names this pack's nth shard.
-func (p *Publication) ShardName(nth int, extension string) string {
-	return fmt.Sprintf("%s-%06d%s", catalog.PackedSet, p.FirstNumber+p.opts.Part+nth*max(1, p.opts.Parts), extension)
+// AddShard adds an empty shard to the pack.
+func (p *Publication) AddShard() *Shard {
+	s := &Shard{Name: p.shardName(len(p.Shards)), TarSize: tarshard.TrailerSize}
+	p.Shards = append(p.Shards, s)
+	return s
+}
+
+func (p *Publication) shardName(nth int) string {
+	return fmt.Sprintf("%s-%06d%s", catalog.PackedSet, p.FirstNumber+p.opts.Part+nth*max(1, p.opts.Parts), p.opts.Extension)
 }
 
 // isStaging reports whether shards are written under hidden names, as an overwrite of a readable dataset does.
@@ -127,25 +137,25 @@ func (p *Publication) isStaging() bool { return p.opts.Overwrite && p.found.isRe
 // staysReadable reports whether the old dataset is left as it is until the new manifest stands.
 func (p *Publication) staysReadable() bool { return p.isStaging() || p.Base.Shards != nil }
 
-func (p *Publication) storedName(s *Shard) string {
+func (p *Publication) storedName(shard string) string {
 	if p.isStaging() {
-		return catalog.StagedName(s.Name)
+		return catalog.StagedName(shard)
 	}
-	return s.Name
+	return shard
 }
 
-// Lookalikes returns the published shards that these would be, if this pack had been run to its end before. It
+// Lookalikes returns the published shards that this pack's would be, if it had been run to its end before. It
 // returns false if they differ in number, size or classes.
-func (p *Publication) Lookalikes(shards []*Shard, classes []string) ([]catalog.Shard, bool) {
+func (p *Publication) Lookalikes(classes []string) ([]catalog.Shard, bool) {
 	found := p.found
 	if !found.isFinished() || (p.opts.Overwrite && !p.finishedOverwrite) || (classes != nil && !slices.Equal(classes, found.manifest.Classes)) {
 		return nil, false
 	}
 	listed := slices.DeleteFunc(slices.Clone(found.manifest.Shards), func(entry catalog.Shard) bool { return !p.opts.ownsShard(entry.Name) })
 	if p.opts.Append {
-		listed = listed[max(0, len(listed)-len(shards)):]
+		listed = listed[max(0, len(listed)-len(p.Shards)):]
 	}
-	return listed, slices.EqualFunc(shards, listed, func(s *Shard, entry catalog.Shard) bool {
+	return listed, slices.EqualFunc(p.Shards, listed, func(s *Shard, entry catalog.Shard) bool {
 		return s.TarSize == entry.TarSize && found.files[entry.Name].Size == entry.Size
 	})
 }
@@ -155,8 +165,8 @@ func (p *Publication) Tidy(ctx context.Context) error { return p.lock.Tidy(ctx) 
 
 // Begin keeps the shards that this same pack has finished before, and deletes what other unfinished packs left. Where
 // no dataset stays readable, it first marks the destination so that readers refuse it.
-func (p *Publication) Begin(ctx context.Context, shards []*Shard) error {
-	obsolete, err := p.reuseFinished(ctx, shards)
+func (p *Publication) Begin(ctx context.Context) error {
+	obsolete, err := p.reuseFinished(ctx)
 	if err != nil {
 		return err
 	}
@@ -166,14 +176,14 @@ func (p *Publication) Begin(ctx context.Context, shards []*Shard) error {
 	} else if p.opts.Parts == 0 {
 		obsolete = append(obsolete, p.found.manifest.Files()...)
 	}
-	for _, s := range shards {
-		obsolete = append(obsolete, p.storedName(s))
+	for _, s := range p.Shards {
+		obsolete = append(obsolete, p.storedName(s.Name))
 		if s.Reused {
 			kept[s.Entry.Name], kept[s.Entry.IndexName()] = true, true
 		}
 	}
 	if p.opts.Parts > 0 {
-		err = p.beginPart(ctx, shards)
+		err = p.beginPart(ctx)
 	} else if !p.staysReadable() {
 		mark := &catalog.Unfinished{Plan: p.plan, Files: slices.Compact(slices.Sorted(slices.Values(obsolete)))}
 		err = p.lock.PutManifest(ctx, catalog.PackedSet, &catalog.Manifest{Unfinished: mark})
@@ -199,10 +209,10 @@ func (p *Publication) deleteUnpublished(ctx context.Context, files, receiptsOf [
 }
 
 // reuseFinished goes through the receipts, and returns the indexes that they name.
-func (p *Publication) reuseFinished(ctx context.Context, shards []*Shard) (indexes []string, err error) {
+func (p *Publication) reuseFinished(ctx context.Context) (indexes []string, err error) {
 	found, planned := p.found, map[string]*Shard{}
-	for _, s := range shards {
-		planned[p.storedName(s)] = s
+	for _, s := range p.Shards {
+		planned[p.storedName(s.Name)] = s
 	}
 	err = inParallel(ctx, len(found.receipts), func(ctx context.Context, i int) error {
 		receipt, err := readReceipt(ctx, found.Place, found.receipts[i])
@@ -241,10 +251,10 @@ func (p *Publication) indexIfFinished(ctx context.Context, receipt *catalog.Mani
 }
 
 // Bookmarks returns those of the shards that this same pack has finished, up to the first that it has not.
-func (p *Publication) Bookmarks(ctx context.Context, extension string) ([]string, error) {
+func (p *Publication) Bookmarks(ctx context.Context) ([]string, error) {
 	bookmarks := make([]string, len(p.found.receipts)+1)
 	err := inParallel(ctx, len(p.found.receipts), func(ctx context.Context, nth int) error {
-		receipt, err := readReceipt(ctx, p.found.Place, p.storedName(&Shard{Name: p.ShardName(nth, extension)}))
+		receipt, err := readReceipt(ctx, p.found.Place, p.storedName(p.shardName(nth)))
 		if receipt != nil && p.indexIfFinished(ctx, receipt) != nil {
 			bookmarks[nth] = receipt.Unfinished.Bookmark
 		}
@@ -255,7 +265,7 @@ func (p *Publication) Bookmarks(ctx context.Context, extension string) ([]string
 
 // Create starts to upload a shard.
 func (p *Publication) Create(ctx context.Context, s *Shard) *multipart.Writer {
-	return p.pool.Create(ctx, p.lock.Place, p.storedName(s))
+	return p.pool.Create(ctx, p.lock.Place, p.storedName(s.Name))
 }
 
 // Commit stores a shard's receipt, columns and index, and then lets the shard appear.
@@ -268,7 +278,7 @@ func (p *Publication) Commit(ctx context.Context, s *Shard, index []byte, out *m
 }
 
 func (p *Publication) record(ctx context.Context, s *Shard, index []byte) (err error) {
-	if s.Entry, err = catalog.Describe(p.storedName(s), index); err != nil {
+	if s.Entry, err = catalog.Describe(p.storedName(s.Name), index); err != nil {
 		return err
 	}
 	p.mu.Lock()
@@ -295,11 +305,11 @@ func (p *Publication) record(ctx context.Context, s *Shard, index []byte) (err e
 }
 
 // Publish makes the shards part of the dataset or, for a part, reports them. nil classes keep those of the base.
-func (p *Publication) Publish(ctx context.Context, shards []*Shard, classes []string) error {
+func (p *Publication) Publish(ctx context.Context, classes []string) error {
 	manifest := p.Base
 	manifest.CopyOf = "" // or the next sync --to would delete what is appended
 	manifest.MadeBy = p.opts.MadeBy
-	for _, s := range shards {
+	for _, s := range p.Shards {
 		manifest.Shards = append(manifest.Shards, s.Entry)
 	}
 	p.summary.AddTo(&manifest)
