@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/shardctl/shardctl/internal/sys/setting"
 
@@ -65,17 +64,12 @@ func inspect(ctx context.Context, place dataset.Place, opts *Options) (*destinat
 	if d.files, _, err = place.Files(ctx, "", math.MaxInt); err != nil {
 		return nil, err
 	}
-	beside, _, err := place.Files(ctx, catalog.Dir, math.MaxInt)
+	stems, err := stemsOf(ctx, place)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(beside)) {
-		if shard, ok := strings.CutSuffix(name, catalog.ReceiptEnding); ok && opts.ownsShard(shard) {
-			d.receipts = append(d.receipts, shard)
-		} else if set, ok := strings.CutSuffix(name, ".json"); ok && set != catalog.PackedSet {
-			d.sets = append(d.sets, set)
-		}
-	}
+	d.receipts = slices.DeleteFunc(stems[catalog.ReceiptEnding], func(shard string) bool { return !opts.ownsShard(shard) })
+	d.sets = slices.DeleteFunc(stems[".json"], func(set string) bool { return set == catalog.PackedSet })
 	if d.manifest, err = place.Manifest(ctx, catalog.PackedSet); errors.Is(err, catalog.ErrDamagedManifest) && opts.Overwrite {
 		err = nil
 	}

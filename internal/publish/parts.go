@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -50,15 +49,14 @@ func (p *Publication) reportPart(ctx context.Context, manifest *catalog.Manifest
 // waits it does that for as long as a part is missing too.
 func (p *Publication) JoinIfLast(ctx context.Context, waits bool) error {
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
-		files, _, err := p.Place().Files(ctx, catalog.Dir, math.MaxInt)
+		stems, err := stemsOf(ctx, p.Place())
 		if err != nil {
 			return err
 		}
-		maps.DeleteFunc(files, func(name string, _ store.Object) bool { return !strings.HasSuffix(name, reportEnding) })
 		if isPublished, err := p.isPublished(ctx); isPublished || err != nil {
 			return err
 		}
-		if len(files) == p.opts.Parts {
+		if len(stems[reportEnding]) == p.opts.Parts {
 			if err := p.join(ctx); !errors.Is(err, ErrLocked) {
 				return err
 			}

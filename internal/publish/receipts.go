@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"path"
 	"slices"
 	"strings"
 
@@ -38,19 +39,23 @@ func readReceipt(ctx context.Context, place dataset.Place, shard string) (*catal
 	return nil, nil
 }
 
-// unpublishedShards returns the shards that have a receipt and that the manifest does not list.
-func unpublishedShards(ctx context.Context, place dataset.Place) (shards []string, err error) {
+// stemsOf lists the files beside the manifests, and returns the sorted stems of those with each ending.
+func stemsOf(ctx context.Context, place dataset.Place) (byEnding map[string][]string, err error) {
 	files, _, err := place.Files(ctx, catalog.Dir, math.MaxInt)
-	if err != nil {
-		return nil, err
-	}
+	byEnding = map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if shard, ok := strings.CutSuffix(name, catalog.ReceiptEnding); ok {
-			shards = append(shards, shard)
-		}
+		ending := path.Ext(name)
+		byEnding[ending] = append(byEnding[ending], strings.TrimSuffix(name, ending))
 	}
-	if shards == nil {
-		return nil, nil
+	return byEnding, err
+}
+
+// unpublishedShards returns the shards that have a receipt and that the manifest does not list.
+func unpublishedShards(ctx context.Context, place dataset.Place) ([]string, error) {
+	stems, err := stemsOf(ctx, place)
+	shards := stems[catalog.ReceiptEnding]
+	if err != nil || shards == nil {
+		return nil, err
 	}
 	manifest, err := place.Manifest(ctx, catalog.PackedSet)
 	if err != nil && !errors.Is(err, catalog.ErrDamagedManifest) {
