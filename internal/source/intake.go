@@ -89,9 +89,10 @@ func (in *Intake) Decoder() text.Decoder {
 	return decoder
 }
 
-// ShareOf returns the files that this part reads. With enough of them, each part reads only its own.
+// ShareOf returns the files that this part reads. With enough of them, each part reads only its own, unless every
+// part has to see all values of a class column.
 func ShareOf[T any](in *Intake, files []T, describe func(T) (name string, size int64)) (own []T) {
-	in.IsSharedOut = in.Opts.Parts > 1 && len(files) >= in.Opts.Parts
+	in.IsSharedOut = in.Opts.Parts > 1 && len(files) >= in.Opts.Parts && in.Opts.ClassColumn == ""
 	if !in.IsSharedOut {
 		return files
 	}

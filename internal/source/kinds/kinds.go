@@ -1,5 +1,5 @@
 // Package kinds opens what pack reads: folders, buckets, archives, tables and shards. A new kind of source is a file
-// with a source.Origin, and a line in the table kinds.
+// with a source.Origin, and a case in Open.
 package kinds
 
 import (
@@ -18,69 +18,49 @@ import (
 	"github.com/shardctl/shardctl/internal/source/filename"
 )
 
-// kinds are the sources that pack reads. The first that fits is opened.
-var kinds = []struct {
-	fits func(location) bool
-	open func(location) (source.Origin, error)
-}{
-	{func(l location) bool { return l.Opts.From == source.Shards || l.Opts.IndexDir != "" }, openShards},
-	{looksLikeRows, openRows},
-	{isSeveralOthers, refuseSeveral},
-	{looksLikeShards, openShards},
-	{func(l location) bool { return l.isFile }, openArchive},
-}
-
 // Open tells what kind of source src is, and opens it. What fits no other kind is a folder.
-func Open(in *source.Intake, src string) (_ source.Origin, err error) {
-	l := location{Intake: in, given: src}
-	if l.expanded, err = in.Stores.Expand(in.Ctx, src, dataset.CheckOneSplit); err != nil {
+func Open(in *source.Intake, src string) (source.Origin, error) {
+	expanded, err := in.Stores.Expand(in.Ctx, src, dataset.CheckOneSplit)
+	if err != nil {
 		return nil, err
 	}
-	if l.place, l.base, err = in.Stores.File(in.Ctx, l.expanded[0]); err != nil {
+	place, name, err := in.Stores.File(in.Ctx, expanded[0])
+	if err != nil {
 		return nil, err
 	}
-	in.Name = l.place.URL(l.base)
-	l.isFile = slices.Contains(slices.Concat(tableEndings, archiveEndings), table.Ending(l.base)) && !strings.HasSuffix(l.expanded[0], "/")
-	if !l.place.IsRemote() {
+	in.Name = place.URL(name)
+	isFile := slices.Contains(slices.Concat(tableEndings, archiveEndings), table.Ending(name)) && !strings.HasSuffix(expanded[0], "/")
+	if !place.IsRemote() {
 		info, err := os.Stat(in.Name)
 		if err != nil {
 			return nil, err
 		}
-		l.isFile = !info.IsDir()
+		isFile = !info.IsDir()
 	}
-	for _, kind := range kinds {
-		if kind.fits(l) {
-			return kind.open(l)
-		}
+	switch from, areSeveral := in.Opts.From, len(expanded) > 1; {
+	case from == source.Shards || in.Opts.IndexDir != "":
+		return openShards(in, src)
+	case isFile && (from == source.Rows || (from == "" && isTable(name))):
+		return openRows(in, expanded)
+	case areSeveral && (from != "" || table.Ending(name) == "zip"):
+		return nil, setting.Errorf("%w: only shards and tables can be named several at a time (add more folders or archives with {append})", source.ErrOptions)
+	case areSeveral, !isFile && strings.HasPrefix(in.Name, "http"), isFile && from == "" && isListedShard(in, place, name):
+		return openShards(in, src)
+	case isFile:
+		return openArchive(in, place, name)
 	}
-	return openFolder(l)
+	return openFolder(in, expanded[0])
 }
 
-func looksLikeRows(l location) bool {
-	return l.isFile && (l.Opts.From == source.Rows || (l.Opts.From == "" && isTable(l.base)))
-}
-
-func isSeveralOthers(l location) bool {
-	return len(l.expanded) > 1 && (l.Opts.From != "" || table.Ending(l.base) == "zip")
-}
-
-func refuseSeveral(location) (source.Origin, error) {
-	return nil, setting.Errorf("%w: only shards and tables can be named several at a time (add more folders or archives with {append})", source.ErrOptions)
-}
-
-// looksLikeShards takes a single tar for a shard only if a manifest lists it. Otherwise it is an archive, whose files
+// isListedShard takes a single tar for a shard only if a manifest lists it. Otherwise it is an archive, whose files
 // need not be in order.
-func looksLikeShards(l location) bool {
-	if len(l.expanded) == 1 && l.isFile && l.Opts.From == "" {
-		manifest, _ := l.place.Manifest(l.Ctx, catalog.SetOf(l.base)) // a store that fails will do so again
-		return slices.Contains(manifest.Files(), l.base)
-	}
-	return len(l.expanded) > 1 || (!l.isFile && strings.HasPrefix(l.Name, "http"))
+func isListedShard(in *source.Intake, place dataset.Place, name string) bool {
+	manifest, _ := place.Manifest(in.Ctx, catalog.SetOf(name)) // a store that fails will do so again
+	return slices.Contains(manifest.Files(), name)
 }
 
-func openArchive(l location) (source.Origin, error) {
-	in, name := l.Intake, l.base
-	content, err := in.Open(l.place, name)
+func openArchive(in *source.Intake, place dataset.Place, name string) (source.Origin, error) {
+	content, err := in.Open(place, name)
 	if err != nil {
 		return nil, err
 	}
@@ -105,8 +85,7 @@ func openArchive(l location) (source.Origin, error) {
 }
 
 // openFolder lists a folder, and reads it as tables, shards or loose files.
-func openFolder(l location) (source.Origin, error) {
-	in, folder := l.Intake, l.expanded[0]
+func openFolder(in *source.Intake, folder string) (source.Origin, error) {
 	place, err := in.Stores.Folder(in.Ctx, folder)
 	if err != nil {
 		return nil, err
@@ -139,27 +118,21 @@ func openFolder(l location) (source.Origin, error) {
 		for i := range tables {
 			tables[i] = strings.TrimRight(folder, "/") + "/" + tables[i]
 		}
-		return openRows(location{Intake: in, expanded: tables})
+		return openRows(in, tables)
 	case in.Opts.From == "" && nested >= 0:
 		return nil, setting.Errorf("%s has shards in folders, such as %s (name those folders, joined by ::, or pass {from files} to make each tar a sample)", in.Name, path.Dir(shards[nested]))
 	case in.Opts.From == "" && len(shards) > 0:
 		if !found.leftOut[catalog.Dir] {
 			in.Guess("the folder's tars are shards, and its other files are left out ({from})")
 		}
-		return openShards(location{Intake: in, given: folder})
+		return openShards(in, folder)
 	}
 	in.Tree, in.IsRemote = files, place.IsRemote()
-	if in.Opts.From == "" {
-		warnOfContainers(in, found)
+	if i := slices.IndexFunc(found.files, func(f filename.File) bool { return strings.HasSuffix(f.Path, ".tar") }); i >= 0 && in.Opts.From == "" {
+		in.Warn("tars such as %q lie among other files, so each is packed whole as a field ({from shards} reads the samples in them)", found.files[i].Path)
 	}
 	found.forget(relative(in, place, in.Opts.Labels), relative(in, place, in.Opts.ClassesFrom))
 	return openFiles(in, found)
-}
-
-func warnOfContainers(in *source.Intake, found *listing) {
-	if i := slices.IndexFunc(found.files, func(f filename.File) bool { return strings.HasSuffix(f.Path, ".tar") }); i >= 0 {
-		in.Warn("tars such as %q lie among other files, so each is packed whole as a field ({from shards} reads the samples in them)", found.files[i].Path)
-	}
 }
 
 // containers returns the folder's shards, or else its tables. It returns neither if the folder also holds other files

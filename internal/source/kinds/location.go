@@ -17,17 +17,6 @@ var (
 
 func isTable(name string) bool { return slices.Contains(tableEndings, table.Ending(name)) }
 
-// location is what the user named as the source.
-type location struct {
-	*source.Intake
-	given    string
-	expanded []string
-	// place and base are the first one's.
-	place  dataset.Place
-	base   string
-	isFile bool
-}
-
 func isDestination(in *source.Intake, place dataset.Place) bool {
 	if place.IsRemote() || in.Destination.IsRemote() {
 		return place == in.Destination

@@ -27,8 +27,7 @@ type tableFile struct {
 	stem  string // begins the keys of rows that have none
 }
 
-func openRows(l location) (source.Origin, error) {
-	in, locations := l.Intake, l.expanded
+func openRows(in *source.Intake, locations []string) (source.Origin, error) {
 	if o := in.Opts; o.Classes || o.SeparatePictures || o.Labels+o.LabelsRoot+o.Stem != "" {
 		return nil, setting.Errorf("%w: %s holds rows, which take no {classes}, {labels}, {stem} or {separate-pictures} (see {class-column})", source.ErrOptions, in.Name)
 	}
@@ -42,18 +41,15 @@ func openRows(l location) (source.Origin, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.tables, urls = append(s.tables, tableFile{place: place, name: name}), append(urls, place.URL(name))
+		s.all, urls = append(s.all, tableFile{place: place, name: name}), append(urls, place.URL(name))
 	}
 	if len(slices.Compact(slices.Sorted(slices.Values(urls)))) < len(urls) {
 		return nil, fmt.Errorf("%s: the source names a file twice, which would repeat its samples", in.Name)
 	}
 	for i, stem := range rows.Stems(urls) {
-		s.tables[i].stem = stem
+		s.all[i].stem = stem
 	}
-	s.all = s.tables
-	if in.Opts.ClassColumn == "" { // or every part has to see every class
-		s.tables = source.ShareOf(in, s.tables, func(t tableFile) (string, int64) { return t.stem, 0 })
-	}
+	s.tables = source.ShareOf(in, s.all, func(t tableFile) (string, int64) { return t.stem, 0 })
 	return s, nil
 }
 

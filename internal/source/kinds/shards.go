@@ -24,13 +24,12 @@ type shardSource struct {
 	fetcher *fetch.Fetcher
 	shards  dataset.Dataset
 	kept    map[*dataset.Shard][]int32 // nil for all samples
-	numbers map[*dataset.Shard][]int   // each class's new number, where any changes
+	numbers map[int][]int              // by list of classes: each one's new number, or nil if none changes
 	labels  map[string]labels.Label    // by key
 	version string                     // of all shards, and not only this part's
 }
 
-func openShards(l location) (source.Origin, error) {
-	in := l.Intake
+func openShards(in *source.Intake, src string) (source.Origin, error) {
 	if o := in.Opts; o.Classes || o.SeparatePictures || (o.NamesColumns() && o.Labels == "") || o.Stem != "" {
 		return nil, setting.Errorf("%w: %s holds shards, which take no {classes}, {stem} or {separate-pictures}, and columns only with {labels}", source.ErrOptions, in.Name)
 	}
@@ -39,14 +38,14 @@ func openShards(l location) (source.Origin, error) {
 		return nil, err
 	}
 	in.Closers = append(in.Closers, fetcher)
-	found, err := fetcher.Open(in.Ctx, l.given)
+	found, err := fetcher.Open(in.Ctx, src)
 	if err != nil {
 		return nil, err
 	}
 	if err := found.CheckOneSplit(); err != nil {
 		return nil, err
 	}
-	s := &shardSource{Intake: in, fetcher: fetcher, shards: *found.Dataset, numbers: map[*dataset.Shard][]int{}, version: found.Version()}
+	s := &shardSource{Intake: in, fetcher: fetcher, shards: *found.Dataset, numbers: map[int][]int{}, version: found.Version()}
 	if samples, bytes := found.Totals(); found.Indexed {
 		in.IndexedBytes = 1 + bytes/max(1, samples)
 	}
@@ -59,9 +58,7 @@ func openShards(l location) (source.Origin, error) {
 	if err := s.joinLabels(); err != nil {
 		return nil, err
 	}
-	if in.Opts.ClassColumn == "" { // or every part has to see every class
-		s.shards.Shards = source.ShareOf(in, s.shards.Shards, func(shard *dataset.Shard) (string, int64) { return shard.Name, shard.Size })
-	}
+	s.shards.Shards = source.ShareOf(in, s.shards.Shards, func(shard *dataset.Shard) (string, int64) { return shard.Name, shard.Size })
 	return s, s.gatherAddedColumns()
 }
 
@@ -79,7 +76,7 @@ func (s *shardSource) joinLabels() error {
 	if err != nil {
 		return err
 	}
-	rows, err := labels.Join(s.Intake, []string{s.Opts.Labels}, samples, false)
+	rows, err := labels.Join(s.Intake, []string{s.Opts.Labels}, samples)
 	s.labels = make(map[string]labels.Label, len(rows))
 	for i, row := range rows {
 		s.labels[samples.At(i)[0].Key] = row
@@ -123,8 +120,8 @@ func (s *shardSource) gatherAddedColumns() error {
 }
 
 // mergeClasses joins the sets' classes by name, since one number may mean a cat in one and a dog in another.
-func (s *shardSource) mergeClasses() (err error) {
-	lists, places := map[int][]int{}, map[string]bool{}
+func (s *shardSource) mergeClasses() error {
+	places := map[string]bool{}
 	for _, shard := range s.shards.Shards {
 		if url := shard.Place.URL(""); !places[url] {
 			places[url] = true
@@ -132,17 +129,16 @@ func (s *shardSource) mergeClasses() (err error) {
 				return fmt.Errorf("%s is both the source and the destination", url)
 			}
 		}
-		numbers, isKnown := lists[shard.ClassList]
-		if !isKnown {
-			if numbers, err = s.Classes.Adopt(s.shards.StoredClasses(shard)); err != nil {
+		if _, isKnown := s.numbers[shard.ClassList]; !isKnown {
+			numbers, err := s.Classes.Adopt(s.shards.StoredClasses(shard))
+			if err != nil {
 				return err
 			}
 			if isIdentity(numbers) {
 				numbers = nil
 			}
-			lists[shard.ClassList] = numbers
+			s.numbers[shard.ClassList] = numbers
 		}
-		s.numbers[shard] = numbers
 	}
 	// With names in the source too, opening it has warned already.
 	if s.shards.UnnamedClasses != "" && s.shards.Classes == nil && s.Classes.Names != nil && s.Opts.ClassesFrom == "" {
@@ -200,7 +196,7 @@ func (s *shardSource) Each(visit func(*source.Sample) error) error {
 			for _, f := range stored {
 				current.Fields = append(current.Fields, source.Inline(f.Name, f.Data))
 			}
-			if numbers, i := s.numbers[part.Shard], current.Index("cls"); numbers != nil && i >= 0 {
+			if numbers, i := s.numbers[part.Shard.ClassList], current.Index("cls"); numbers != nil && i >= 0 {
 				class, err := fields.ParseInteger(current.Fields[i].Data)
 				if err != nil || class >= int64(len(numbers)) {
 					return fmt.Errorf("%s: sample %q: its cls %.20q is none of the manifest's %d classes", part.Shard.URL(), current.Key, current.Fields[i].Data, len(numbers))

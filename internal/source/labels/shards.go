@@ -65,22 +65,19 @@ func filesOf(key string, endings []string) (files []filename.File) {
 //
 // A large dataset's samples and rows are sorted into buckets on the disk, so that each row lies beside all that it can name.
 func JoinShards(in *source.Intake, tables []string, fetcher *fetch.Fetcher, d *dataset.Dataset, visit func(number int, key, row string) error) error {
-	total := 0
-	for _, shard := range d.Shards {
-		total += int(shard.Samples)
-	}
-	if total <= SamplesAtOnce {
+	total, _ := d.Totals()
+	if total <= int64(SamplesAtOnce) {
 		samples, err := SamplesOf(in.Ctx, fetcher, d)
 		if err != nil {
 			return err
 		}
-		labels, err := Join(in, tables, samples, false)
+		labels, err := Join(in, tables, samples)
 		for i := 0; i < len(labels) && err == nil; i++ {
 			err = visit(i, samples.At(i)[0].Key, labels[i].JSON)
 		}
 		return err
 	}
-	count := total/SamplesAtOnce + 1
+	count := int(total)/SamplesAtOnce + 1
 	j := &bucketJoiner{joiner: newJoiner(in, false), count: uint64(count), endings: map[string]bool{"jpeg": true}}
 	j.samples, j.rows = scratch.NewBuckets(in.Opts.TempDir, count), scratch.NewBuckets(in.Opts.TempDir, count)
 	in.Closers = append(in.Closers, j.samples, j.rows)
@@ -96,7 +93,7 @@ func JoinShards(in *source.Intake, tables []string, fetcher *fetch.Fetcher, d *d
 	for bucket := 0; bucket < count && err == nil; bucket++ {
 		err = j.joinBucket(bucket, visit)
 	}
-	if err == nil && j.withoutRow.Count == total {
+	if err == nil && j.withoutRow.Count == int(total) {
 		err = fmt.Errorf("no row names any of the samples in the column %q: it has %v", j.key.name, &j.withoutFile)
 	}
 	if err = cmp.Or(err, j.report(url)); err != nil {
