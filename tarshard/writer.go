@@ -1,6 +1,7 @@
 package tarshard
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -51,10 +52,7 @@ func NewWriter(w io.Writer, opts WriterOptions) (*Writer, error) {
 	if opts.Compression.Extension() == "" {
 		return nil, fmt.Errorf("unknown compression %q (use none, gzip or zstd)", opts.Compression)
 	}
-	if opts.Compression == "" {
-		opts.Compression = None
-	}
-	writer := &Writer{chunks: &chunkWriter{out: w, compression: catalog.Compression(opts.Compression)}, table: &catalog.Table{}}
+	writer := &Writer{chunks: &chunkWriter{out: w, compression: catalog.Compression(cmp.Or(opts.Compression, None))}, table: &catalog.Table{}}
 	writer.chunkSamples = min(max(0, opts.ChunkSamples), catalog.MaxShardSamples)
 	return writer, nil
 }
@@ -106,10 +104,9 @@ func (w *Writer) Close() error {
 		return w.err
 	}
 	_, w.err = w.chunks.Write(zeros[:])
-	if w.err != nil {
-		return w.err
+	if w.err == nil {
+		w.err = w.chunks.endChunk(w.table, true)
 	}
-	w.err = w.chunks.endChunk(w.table, true)
 	if w.err != nil {
 		return w.err
 	}

@@ -42,10 +42,10 @@ func Write(ctx context.Context, d *dataset.Dataset, format string, log *slog.Log
 	return x.written, err
 }
 
-// refuseCompression fails for the first shard that is stored in a way that the tool cannot read.
-func (x *exporter) refuseCompression(tool string, unreadable ...catalog.Compression) error {
+// refuseCompression fails for the first shard that is compressed, for a tool that reads only plain ones.
+func (x *exporter) refuseCompression(tool string) error {
 	for _, shard := range x.shards {
-		if slices.Contains(unreadable, shard.Compression) {
+		if shard.Compression == catalog.Gzip || shard.Compression == catalog.Zstd {
 			return fmt.Errorf("%s: %s cannot read a shard compressed with %s (shardctl pack SRC DEST --compress none makes a plain copy)", shard.URL(), tool, shard.Compression)
 		}
 	}

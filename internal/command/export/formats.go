@@ -24,7 +24,7 @@ const shardsAtOnce = 16
 
 // wids writes one list of all the shards. Where a pattern picks one set of a folder, the list is named after it.
 func (x *exporter) wids(ctx context.Context) error {
-	if err := cmp.Or(x.refuseCompression("wids", catalog.Gzip, catalog.Zstd), x.refuseRenumbering("wids")); err != nil {
+	if err := cmp.Or(x.refuseCompression("wids"), x.refuseRenumbering("wids")); err != nil {
 		return err
 	}
 	type entry struct {
@@ -158,7 +158,7 @@ func splitOf(shard *dataset.Shard) string {
 }
 
 func (x *exporter) dali(ctx context.Context) error {
-	if err := x.refuseCompression("DALI", catalog.Gzip, catalog.Zstd); err != nil {
+	if err := x.refuseCompression("DALI"); err != nil {
 		return err
 	}
 	for _, shard := range x.shards {

@@ -149,15 +149,12 @@ func addTo(in *source.Intake, rows *shardRows, names []string, ids map[columns.I
 			lock.Release(ctx)
 		}
 	}()
-	setsByPlace := map[dataset.Place]map[string]bool{}
+	setsByPlace := map[dataset.Place][]string{}
 	for _, shard := range rows.shards {
-		if setsByPlace[shard.Index] == nil {
-			setsByPlace[shard.Index] = map[string]bool{}
-		}
-		setsByPlace[shard.Index][catalog.SetOf(shard.Name)] = true
+		setsByPlace[shard.Index] = append(setsByPlace[shard.Index], catalog.SetOf(shard.Name))
 	}
 	for place, sets := range setsByPlace {
-		lock, err := publish.Acquire(ctx, place, publish.LockOptions{Sets: slices.Collect(maps.Keys(sets)), Log: in.Opts.Logger})
+		lock, err := publish.Acquire(ctx, place, publish.LockOptions{Sets: slices.Compact(slices.Sorted(slices.Values(sets))), Log: in.Opts.Logger})
 		if err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package stages
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,11 +56,7 @@ func (m *mediaStage) ReadFile(ctx context.Context, f source.File, data []byte) e
 
 func (m *mediaStage) makeWorkDir() (err error) {
 	name := fmt.Sprintf("shardctl-%d-%x", os.Getuid(), xxhash.Sum64String(fmt.Sprint(m.Name, m.Opts.Part, m.Job)))
-	parent := m.Opts.TempDir
-	if parent == "" {
-		parent = os.TempDir()
-	}
-	dir, err := filepath.Abs(filepath.Join(parent, name))
+	dir, err := filepath.Abs(filepath.Join(cmp.Or(m.Opts.TempDir, os.TempDir()), name))
 	if err == nil {
 		err = os.MkdirAll(dir, 0o700)
 	}

@@ -239,9 +239,11 @@ func shrinkLosslessly(data []byte, shape decode.Shape, orientation int, mayBeMas
 	upright, uprightPixels := newPicture(from.ColorModel(), shape)
 	copy(uprightPixels, pixels)
 	if hasPalette {
-		return encodePNG(&image.Paletted{Pix: pixels, Stride: shape.Width, Rect: upright.Bounds(), Palette: paletted.Palette})
+		upright = &image.Paletted{Pix: pixels, Stride: shape.Width, Rect: upright.Bounds(), Palette: paletted.Palette}
 	}
-	return encodePNG(upright)
+	var file bytes.Buffer
+	err = png.Encode(&file, upright)
+	return file.Bytes(), err
 }
 
 // newPicture returns an empty picture that holds a model's colours without loss, and its pixels.
@@ -260,10 +262,4 @@ func newPicture(model color.Model, shape decode.Shape) (draw.Image, []byte) {
 	}
 	picture := image.NewRGBA(bounds)
 	return picture, picture.Pix
-}
-
-func encodePNG(picture image.Image) ([]byte, error) {
-	var file bytes.Buffer
-	err := png.Encode(&file, picture)
-	return file.Bytes(), err
 }

@@ -26,7 +26,7 @@ func Select(in *source.Intake, from source.Source) (source.Source, *Selection) {
 		from = segmentStage{in, from}
 	}
 	if filters && !cuts {
-		from = Where(in, from, filter)
+		from = &whereStage{in, from, filter}
 	}
 	selection := &Selection{Intake: in, from: from, fields: fieldCounter{numbers: map[string]int32{}}, keep: keylist.New(in.Opts.KeepKeys), drop: keylist.New(in.Opts.DropKeys)}
 	from = selection
@@ -34,7 +34,7 @@ func Select(in *source.Intake, from source.Source) (source.Source, *Selection) {
 		from = &mediaStage{Intake: in, from: from}
 	}
 	if filters && cuts { // it is about the pieces
-		from = Where(in, from, filter)
+		from = &whereStage{in, from, filter}
 	}
 	return from, selection
 }

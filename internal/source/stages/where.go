@@ -14,15 +14,11 @@ import (
 	"github.com/shardctl/shardctl/internal/source/measure"
 )
 
+// whereStage applies --where to a source that has no stored columns, by measuring each sample.
 type whereStage struct {
 	*source.Intake
 	from   source.Source
 	filter *where.Filter
-}
-
-// Where applies --where to a source that has no stored columns, by measuring each sample.
-func Where(in *source.Intake, from source.Source, filter *where.Filter) source.Source {
-	return &whereStage{in, from, filter}
 }
 
 func (w *whereStage) Each(visit func(*source.Sample) error) error {
