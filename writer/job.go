@@ -7,16 +7,14 @@ import (
 	"io"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/publish"
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/spool"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

@@ -8,12 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/media"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
 )

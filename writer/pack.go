@@ -6,8 +6,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -17,6 +15,7 @@ import (
 	"github.com/shardctl/shardctl/internal/source/spool"
 	"github.com/shardctl/shardctl/internal/source/stages"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Pack writes the samples of src as shards, their indexes and last a manifest to dest: a folder or a bucket's URL.

@@ -5,11 +5,10 @@ import (
 	"crypto/sha256"
 	"fmt"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/source/filename"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // maxFinishing is how many shards may still be uploading while the next is packed.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/tarshard"
 )
 

@@ -10,16 +10,15 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/publish"
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch/multipart"
+	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/source/measure"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
 )

@@ -10,12 +10,11 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // classList numbers the classes. Names match however their accents are composed.

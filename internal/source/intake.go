@@ -9,14 +9,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/cespare/xxhash/v2"
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Intake is the state of reading one source: the options, what is open, and what the summary will report.

@@ -12,7 +12,6 @@ import (
 	"strconv"
 
 	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/tarshard"
 )
 

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/dustin/go-humanize/english"
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 const delimiters = "\t,;|"

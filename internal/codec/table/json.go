@@ -8,11 +8,10 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/tidwall/gjson"
 
 	"github.com/shardctl/shardctl/internal/codec/text"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // maxDepth bounds lists and objects within one another.

@@ -7,11 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/codec/text"
-
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
 
+	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/sys/bufpool"
 )
 

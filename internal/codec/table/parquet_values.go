@@ -11,11 +11,11 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/shardctl/shardctl/internal/codec/text"
-
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
 	"github.com/x448/float16"
+
+	"github.com/shardctl/shardctl/internal/codec/text"
 )
 
 // appendScalar writes a leaf's value as JSON: times as ISO 8601, bytes as base64, and NaN as null.

@@ -11,12 +11,11 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/shardctl/shardctl/internal/codec/text"
-
 	"github.com/tidwall/gjson"
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
+	"github.com/shardctl/shardctl/internal/codec/text"
 )
 
 // Table is an open file.

@@ -10,11 +10,10 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/codec/text"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // ReadFile returns the lines of a file. It returns nil only for no path. encoding may be empty.

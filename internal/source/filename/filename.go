@@ -10,11 +10,10 @@ import (
 	"sync"
 	"unicode"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

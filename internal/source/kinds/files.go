@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
@@ -18,6 +16,7 @@ import (
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
 	"github.com/shardctl/shardctl/internal/source/labels"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // fileSource makes a sample of each group of a tree's files that share a stem.

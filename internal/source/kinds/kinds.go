@@ -9,13 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Open tells what kind of source src is, and opens it. What fits no other kind is a folder.

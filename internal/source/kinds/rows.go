@@ -6,13 +6,12 @@ import (
 	"io"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/labels"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // rowSource makes a sample of each row of some tables.

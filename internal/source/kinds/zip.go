@@ -13,8 +13,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/shardctl/shardctl/internal/codec/compressed"
@@ -22,6 +20,7 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // zipTree is a zip archive. A file's stamp is its number.

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/tidwall/gjson"
 
 	"github.com/shardctl/shardctl/internal/codec/table"
@@ -16,6 +14,7 @@ import (
 	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 var (

@@ -8,12 +8,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // captionColumns hold text, even where all of it looks like numbers.

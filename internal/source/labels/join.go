@@ -9,13 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/filename"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Join returns each sample's label, which is empty where it has no row. The first table shows which column is the key.

@@ -8,9 +8,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/sound"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Settings are those of writer.Options with the same names.

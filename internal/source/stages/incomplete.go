@@ -7,12 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // fieldCounter counts the samples that have each set of fields.

@@ -13,8 +13,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/semaphore"
 
@@ -22,6 +20,7 @@ import (
 	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/codec/sound"
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // mediaStage cuts and converts sounds and videos. The results are files in the intake's WorkDir, where a pack that was

@@ -10,13 +10,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"golang.org/x/image/draw"
 
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // pictureStage checks, shrinks and marks pictures.

@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -23,6 +21,7 @@ import (
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/media"
 	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 const (

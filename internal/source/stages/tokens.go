@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset/naming"
 	"github.com/shardctl/shardctl/internal/source"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // tokenSource joins documents, each an array of tokens, and cuts them into sequences of one length.

@@ -5,13 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
 	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/measure"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // whereStage applies --where to a source that has no stored columns, by measuring each sample.
