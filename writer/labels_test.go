@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
+	"github.com/shardctl/shardctl/tarshard"
 	"github.com/shardctl/shardctl/writer"
 )
 
@@ -169,4 +170,10 @@ func TestAManifestOfNeMo(t *testing.T) {
 func TestOneFormatOfSoundOrVideoStandsForAnother(t *testing.T) {
 	files := named("1.wav", "1.mp4", "2.wav", "2.mp4", "3.flac", "3.webm")
 	expectContent(t, mustPack(t, files.Write(t), writer.Options{Incomplete: writer.Skip}).dest, files)
+}
+
+func TestLabelsForShardsWithoutSamplesAreRefused(t *testing.T) {
+	empty := make([]byte, tarshard.TrailerSize)
+	source := fixture.Files{"a-0.tar": empty, "a-1.tar": empty}.Write(t)
+	expectRefusal(t, source, writer.Options{Labels: saved(t, "labels.csv", []byte("file,label\na.jpg,x\n"))}, "no samples to give labels to")
 }

@@ -19,6 +19,9 @@ import (
 
 // Join returns each sample's label, which is empty where it has no row. The first table shows which column is the key.
 func Join(in *source.Intake, tables []string, samples filename.Groups) ([]Label, error) {
+	if samples.Count() == 0 {
+		return nil, fmt.Errorf("%s has no samples to give labels to", in.Name)
+	}
 	j := newJoiner(in, false)
 	j.use(samples)
 	return j.labels, j.join(tables, func(t *table.Table) error { return j.key.choose(t, j.Ctx.Err) }, j.add)
