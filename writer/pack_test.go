@@ -59,7 +59,7 @@ func pack(t *testing.T, source, dest string, opts writer.Options) (writer.Result
 	return writer.Pack(t.Context(), source, dest, opts)
 }
 
-// The datasets under testdata/v1 were written by the first release.
+// The datasets under testdata/v1 were written by release 6788645.
 func TestStoredDatasetsStayReadable(t *testing.T) {
 	files, want := fixture.Files{}, fixture.Files{}
 	for i := range 24 {

@@ -10,7 +10,7 @@ import (
 	"path"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/stores/retry"
@@ -174,15 +174,10 @@ func isHidden(name string) bool { return strings.HasPrefix(name, ".") }
 
 // Delete deletes files of the folder, several at once.
 func (p Place) Delete(ctx context.Context, names []string) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(16)
-	for _, name := range names {
-		group.Go(func() error {
-			if err := p.Store.Delete(ctx, p.Path(name)); err != nil {
-				return fmt.Errorf("deleting %s: %w", p.URL(name), err)
-			}
-			return nil
-		})
-	}
-	return group.Wait()
+	return routine.Each(ctx, 16, names, func(ctx context.Context, _ int, name string) error {
+		if err := p.Store.Delete(ctx, p.Path(name)); err != nil {
+			return fmt.Errorf("deleting %s: %w", p.URL(name), err)
+		}
+		return nil
+	})
 }

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -35,25 +35,21 @@ func (f *Fetcher) openFooters(ctx context.Context, d Dataset) error {
 		f.config.Log.Info(fmt.Sprintf("%d of the %d footers of %s have been read so far", done.Load(), len(files), d.Source.Name))
 	}).Stop()
 	schemas := make(map[*dataset.Shard]*table.Schema, len(files))
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(atOnce)
-	for _, shard := range files {
-		group.Go(func() error {
-			footer, err := f.Footer(groupCtx, shard)
-			if err != nil {
-				return err
-			}
-			if err := shard.SetFooter(footer, f); err != nil {
-				return fmt.Errorf("%s: %w", shard.URL(), err)
-			}
-			done.Add(1)
-			mu.Lock()
-			defer mu.Unlock()
-			schemas[shard] = footer.Schema
-			return nil
-		})
-	}
-	if err := group.Wait(); err != nil {
+	err := routine.Each(ctx, atOnce, files, func(ctx context.Context, _ int, shard *dataset.Shard) error {
+		footer, err := f.Footer(ctx, shard)
+		if err != nil {
+			return err
+		}
+		if err := shard.SetFooter(footer, f); err != nil {
+			return fmt.Errorf("%s: %w", shard.URL(), err)
+		}
+		done.Add(1)
+		mu.Lock()
+		defer mu.Unlock()
+		schemas[shard] = footer.Schema
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 	return d.Source.AddSchemas(d.Dataset, schemas)

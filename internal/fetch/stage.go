@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/shardctl/shardctl/internal/sys/routine"
+
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
@@ -72,25 +74,21 @@ func (f *Fetcher) Stage(ctx context.Context, d Dataset, wanted func(shard, chunk
 func (f *Fetcher) findMissing(ctx context.Context, d Dataset, wanted func(shard, chunk int) bool) (missing [][]stagedEntry, result Staged, err error) {
 	missing = make([][]stagedEntry, len(d.Shards))
 	var mu sync.Mutex
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(f.config.Connections)
-	for i, shard := range d.Shards {
-		group.Go(func() error {
-			if err := f.checkRewritten(ctx, shard); err != nil {
-				return err
+	err = routine.Each(ctx, f.config.Connections, d.Shards, func(ctx context.Context, i int, shard *dataset.Shard) error {
+		if err := f.checkRewritten(ctx, shard); err != nil {
+			return err
+		}
+		return f.entriesOf(ctx, shard, func(chunk int) bool { return wanted(i, chunk) }, func(key localcache.Key, entry stagedEntry) {
+			present := f.hasEntry(ctx, shard, key, entry.size)
+			mu.Lock()
+			defer mu.Unlock()
+			result.Bytes += entry.size
+			if !present {
+				missing[i], result.Fetched = append(missing[i], entry), result.Fetched+entry.size
 			}
-			return f.entriesOf(ctx, shard, func(chunk int) bool { return wanted(i, chunk) }, func(key localcache.Key, entry stagedEntry) {
-				present := f.hasEntry(ctx, shard, key, entry.size)
-				mu.Lock()
-				defer mu.Unlock()
-				result.Bytes += entry.size
-				if !present {
-					missing[i], result.Fetched = append(missing[i], entry), result.Fetched+entry.size
-				}
-			})
 		})
-	}
-	return missing, result, group.Wait()
+	})
+	return missing, result, err
 }
 
 // entriesOf visits the entries that hold the wanted part of a shard.
@@ -148,26 +146,21 @@ func (f *Fetcher) stageChunks(ctx context.Context, d Dataset, missing [][]staged
 }
 
 func (f *Fetcher) stageStreams(ctx context.Context, d Dataset, missing [][]stagedEntry, advance func(int64)) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(min(16, f.config.Connections))
-	for i, shard := range d.Shards {
+	return routine.Each(ctx, min(16, f.config.Connections), d.Shards, func(ctx context.Context, i int, shard *dataset.Shard) error {
 		if shard.Digest != "" || shard.Parquet != nil {
-			continue
-		}
-		group.Go(func() error {
-			chunks := &stream{ctx: ctx, fetcher: f, shard: shard}
-			defer chunks.Close()
-			for _, entry := range missing[i] {
-				chunks.offset = int64(entry.n) * streamChunkBytes
-				if err := chunks.nextChunk(); err != nil {
-					return fmt.Errorf("%s: %w", shard.URL(), err)
-				}
-				advance(entry.size)
-			}
 			return nil
-		})
-	}
-	return group.Wait()
+		}
+		chunks := &stream{ctx: ctx, fetcher: f, shard: shard}
+		defer chunks.Close()
+		for _, entry := range missing[i] {
+			chunks.offset = int64(entry.n) * streamChunkBytes
+			if err := chunks.nextChunk(); err != nil {
+				return fmt.Errorf("%s: %w", shard.URL(), err)
+			}
+			advance(entry.size)
+		}
+		return nil
+	})
 }
 
 // spanEntriesOf visits the entries that hold all columns of the spans which a wanted chunk lies in.

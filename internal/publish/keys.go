@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/shardctl/shardctl/internal/sys/routine"
+
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -14,8 +16,7 @@ import (
 // KeyHashes returns the xxhash of each key of the dataset that is appended to, in ascending order.
 func (p *Publication) KeyHashes(ctx context.Context) (hashes []uint64, err error) {
 	var mu sync.Mutex
-	err = inParallel(ctx, len(p.Base.Shards), func(ctx context.Context, i int) error {
-		shard := &p.Base.Shards[i]
+	err = routine.Each(ctx, requestsAtOnce, p.Base.Shards, func(ctx context.Context, _ int, shard catalog.Shard) error {
 		index, err := p.found.Read(ctx, shard.IndexName(), shard.IndexSize)
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.found.URL(shard.IndexName()), err)

@@ -304,7 +304,7 @@ var partialName = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(fmt.Sprintf(`^\.(.+?)(?:\.([A-Z2-7]{%d}))?\.partial$`, idLength))
 })
 
-// writerOf returns the ID in the name of a heartbeat or of a half-written file. Earlier releases put none in.
+// writerOf returns the ID in the name of a heartbeat or of a half-written file. A writer without a lock puts none in.
 func writerOf(folder, file string) (id string, ok bool) {
 	if name, ok := parseLockName(file, heartbeatEnding); ok && folder == locksDir {
 		return name.id, true

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardctl/shardctl/internal/sys/routine"
+
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch/multipart"
 	"github.com/shardctl/shardctl/internal/sys/setting"
@@ -58,8 +60,8 @@ func (l *Lock) moveIntoPlace(ctx context.Context, staged *catalog.Manifest) erro
 		return err
 	}
 	pool := multipart.NewPool()
-	if err := inParallel(ctx, len(stagedNames), func(ctx context.Context, i int) error {
-		return l.copyShard(ctx, pool, stagedNames[i], final.Shards[i])
+	if err := routine.Each(ctx, requestsAtOnce, stagedNames, func(ctx context.Context, i int, name string) error {
+		return l.copyShard(ctx, pool, name, final.Shards[i])
 	}); err != nil {
 		return err
 	}

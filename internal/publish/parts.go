@@ -130,7 +130,7 @@ func (l *Lock) JoinParts(ctx context.Context, mark *catalog.Unfinished) (*catalo
 
 func readReports(ctx context.Context, place dataset.Place, mark *catalog.Unfinished) ([]*catalog.Manifest, error) {
 	reports := make([]*catalog.Manifest, min(mark.Parts, catalog.MaxParts))
-	if err := inParallel(ctx, len(reports), func(ctx context.Context, part int) error {
+	if err := routine.Each(ctx, requestsAtOnce, reports, func(ctx context.Context, part int, _ *catalog.Manifest) error {
 		data, err := place.Read(ctx, reportName(part), catalog.MaxManifestBytes)
 		if err == nil {
 			reports[part], err = catalog.ParseManifest(data)

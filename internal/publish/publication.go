@@ -214,8 +214,8 @@ func (p *Publication) reuseFinished(ctx context.Context) (indexes []string, err 
 	for _, s := range p.Shards {
 		planned[p.storedName(s.Name)] = s
 	}
-	err = inParallel(ctx, len(found.receipts), func(ctx context.Context, i int) error {
-		receipt, err := readReceipt(ctx, found.Place, found.receipts[i])
+	err = routine.Each(ctx, requestsAtOnce, found.receipts, func(ctx context.Context, _ int, name string) error {
+		receipt, err := readReceipt(ctx, found.Place, name)
 		if receipt == nil {
 			return err
 		}
@@ -253,7 +253,7 @@ func (p *Publication) indexIfFinished(ctx context.Context, receipt *catalog.Mani
 // Bookmarks returns those of the shards that this same pack has finished, up to the first that it has not.
 func (p *Publication) Bookmarks(ctx context.Context) ([]string, error) {
 	bookmarks := make([]string, len(p.found.receipts)+1)
-	err := inParallel(ctx, len(p.found.receipts), func(ctx context.Context, nth int) error {
+	err := routine.Each(ctx, requestsAtOnce, p.found.receipts, func(ctx context.Context, nth int, _ string) error {
 		receipt, err := readReceipt(ctx, p.found.Place, p.storedName(p.shardName(nth)))
 		if receipt != nil && p.indexIfFinished(ctx, receipt) != nil {
 			bookmarks[nth] = receipt.Unfinished.Bookmark

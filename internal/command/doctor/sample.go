@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -133,28 +133,23 @@ func (s *localCopy) takeChunks(ctx context.Context, fetcher *fetch.Fetcher, shar
 	seeded.Shuffle(seeded.New(), wants)
 	s.compression = wants[0].Shard.Compression
 	var mu sync.Mutex
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(chunksAtOnce)
-	for _, want := range wants {
-		group.Go(func() error {
+	return routine.Each(ctx, chunksAtOnce, wants, func(ctx context.Context, _ int, want fetch.Want) error {
+		mu.Lock()
+		enough := isEnough()
+		mu.Unlock()
+		if enough {
+			return nil
+		}
+		loaded := fetcher.Start(ctx, want)[0]
+		defer loaded.Release()
+		err := loaded.Wait(ctx)
+		if err == nil {
 			mu.Lock()
-			enough := isEnough()
-			mu.Unlock()
-			if enough {
-				return nil
-			}
-			loaded := fetcher.Start(ctx, want)[0]
-			defer loaded.Release()
-			err := loaded.Wait(ctx)
-			if err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				s.add(loaded)
-			}
-			return err
-		})
-	}
-	return group.Wait()
+			defer mu.Unlock()
+			s.add(loaded)
+		}
+		return err
+	})
 }
 
 func (s *localCopy) takeStarts(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, isEnough func() bool) (err error) {

@@ -13,8 +13,9 @@ import (
 	"sync"
 	"unicode"
 
+	"github.com/shardctl/shardctl/internal/sys/routine"
+
 	"github.com/dustin/go-humanize/english"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -56,7 +57,7 @@ func (x *exporter) warnOfWidsNames(ctx context.Context) error {
 	const headerNameBytes = 100
 	var mu sync.Mutex
 	count, example := 0, ""
-	err := x.eachShard(ctx, func(ctx context.Context, shard *dataset.Shard) error {
+	err := routine.Each(ctx, shardsAtOnce, x.shards, func(ctx context.Context, _ int, shard *dataset.Shard) error {
 		return visitSamples(ctx, shard, func(sample catalog.Sample, _ int64) {
 			for _, member := range sample.Members {
 				if name := sample.Key + "." + member.Ending; len(name) > headerNameBytes || strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII }) {
@@ -74,15 +75,6 @@ func (x *exporter) warnOfWidsNames(ctx context.Context) error {
 		x.log.Warn(fmt.Sprintf("%s not ASCII or over %d bytes, such as %q: wids cuts such names, and may then join or mix up their samples", english.Plural(count, "file name is", "file names are"), headerNameBytes, example))
 	}
 	return err
-}
-
-func (x *exporter) eachShard(ctx context.Context, work func(context.Context, *dataset.Shard) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(shardsAtOnce)
-	for _, shard := range x.shards {
-		group.Go(func() error { return work(ctx, shard) })
-	}
-	return group.Wait()
 }
 
 func (x *exporter) openCLIP(ctx context.Context) error {
@@ -167,7 +159,7 @@ func (x *exporter) dali(ctx context.Context) error {
 		}
 		x.written = append(x.written, shard.Index.URL(daliName(shard)))
 	}
-	return x.eachShard(ctx, func(ctx context.Context, shard *dataset.Shard) error {
+	return routine.Each(ctx, shardsAtOnce, x.shards, func(ctx context.Context, _ int, shard *dataset.Shard) error {
 		index := fmt.Appendf(nil, "v1.2 %d\n", shard.Samples)
 		if err := visitSamples(ctx, shard, func(sample catalog.Sample, base int64) {
 			for _, member := range sample.Members {

@@ -90,12 +90,10 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 	}
 	x := &indexer{fetcher: fetcher, progress: progress}
 	_, x.total = d.Totals()
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(min(max(8, runtime.GOMAXPROCS(0)), 32))
-	for i, shard := range d.Shards {
-		group.Go(func() error { return x.indexShard(groupCtx, shard, setOf[i]) })
-	}
-	if err := group.Wait(); err != nil {
+	err = routine.Each(ctx, min(max(8, runtime.GOMAXPROCS(0)), 32), d.Shards, func(ctx context.Context, i int, shard *dataset.Shard) error {
+		return x.indexShard(ctx, shard, setOf[i])
+	})
+	if err != nil {
 		return Result{}, err
 	}
 	if x.result.Samples == 0 {

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -30,8 +30,8 @@ const requestsAtOnce = 16
 // again it writes those of all.
 func Measure(ctx context.Context, fetcher *fetch.Fetcher, shards []*dataset.Shard, again bool, log *slog.Logger, progress func(done, total int64)) (measured int, err error) {
 	isSound := make([]bool, len(shards))
-	if err := inParallel(ctx, len(shards), func(ctx context.Context, i int) (err error) {
-		isSound[i], err = columns.AreSound(ctx, shards[i])
+	if err := routine.Each(ctx, requestsAtOnce, shards, func(ctx context.Context, i int, shard *dataset.Shard) (err error) {
+		isSound[i], err = columns.AreSound(ctx, shard)
 		return err
 	}); err != nil {
 		return 0, err
@@ -127,8 +127,7 @@ func copySet(ctx context.Context, fetcher *fetch.Fetcher, first *dataset.Shard, 
 			return err
 		}
 	}
-	if err := inParallel(ctx, len(shards), func(ctx context.Context, i int) error {
-		shard := shards[i]
+	if err := routine.Each(ctx, requestsAtOnce, shards, func(ctx context.Context, _ int, shard *dataset.Shard) error {
 		if isThere[shard.IndexName()] {
 			return nil
 		}
@@ -158,13 +157,4 @@ func putShared(ctx context.Context, place dataset.Place, name string, data []byt
 		}
 		time.Sleep(pause)
 	}
-}
-
-func inParallel(ctx context.Context, count int, do func(context.Context, int) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(requestsAtOnce)
-	for i := range count {
-		group.Go(func() error { return do(ctx, i) })
-	}
-	return group.Wait()
 }

@@ -5,6 +5,8 @@ import (
 	"sort"
 	"strconv"
 
+	"github.com/shardctl/shardctl/internal/sys/routine"
+
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/labels"
@@ -51,8 +53,8 @@ func (s *shardRows) each(ctx context.Context, visit func(context.Context, *datas
 		}); err != nil {
 			return err
 		}
-		if err := inParallel(ctx, len(starts)-1, func(ctx context.Context, i int) error {
-			return visit(ctx, s.shards[first+i], rows[starts[i]-starts[0]:starts[i+1]-starts[0]])
+		if err := routine.Each(ctx, requestsAtOnce, starts[1:], func(ctx context.Context, i, end int) error {
+			return visit(ctx, s.shards[first+i], rows[starts[i]-starts[0]:end-starts[0]])
 		}); err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 	"runtime"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/where"
@@ -135,22 +135,18 @@ func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, kept w
 		return nil, err
 	}
 	p.Balance, p.Cards = classes.balance(), make([]card, len(picks))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(max(8, runtime.GOMAXPROCS(0)))
-	for i, pick := range picks {
-		group.Go(func() error {
-			sample, err := pick.load(ctx)
-			if err != nil && d.Indexed && !isBadSample(err) {
-				return err
-			}
-			maker := maker
-			maker.rng, maker.classes, maker.log = seeded.New(opts.Seed, uint64(pick.position)), classes, log
-			maker.isMute = i >= maxCardsWithSound
-			p.Cards[i] = maker.card(pick.shard.Name, sample, err)
-			return nil
-		})
-	}
-	return p, group.Wait()
+	err = routine.Each(ctx, max(8, runtime.GOMAXPROCS(0)), picks, func(ctx context.Context, i int, pick pick) error {
+		sample, err := pick.load(ctx)
+		if err != nil && d.Indexed && !isBadSample(err) {
+			return err
+		}
+		maker := maker
+		maker.rng, maker.classes, maker.log = seeded.New(opts.Seed, uint64(pick.position)), classes, log
+		maker.isMute = i >= maxCardsWithSound
+		p.Cards[i] = maker.card(pick.shard.Name, sample, err)
+		return nil
+	})
+	return p, err
 }
 
 func pickIndexed(fetcher *fetch.Fetcher, d *dataset.Dataset, kept where.Kept, total int64, wanted int, rng *seeded.Rand) (picks []pick) {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -113,12 +113,7 @@ func CheckUnchanged(ctx context.Context, datasets ...*dataset.Dataset) error {
 	if err := checkNoneAdding(ctx, read); err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(32)
-	for _, shard := range read {
-		group.Go(func() error { return statAdded(ctx, shard) })
-	}
-	return group.Wait()
+	return routine.Each(ctx, 32, read, func(ctx context.Context, _ int, shard *dataset.Shard) error { return statAdded(ctx, shard) })
 }
 
 // Version changes whenever any of the datasets' columns does. It lists their files, and reads none.

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 )
@@ -47,7 +47,6 @@ func eachWith(ctx context.Context, d *dataset.Dataset, joined *joinedColumns, vi
 	if !d.Indexed {
 		return fmt.Errorf("shards without an index have %w (shardctl index SRC makes both)", ErrMissing)
 	}
-	group, ctx := errgroup.WithContext(ctx)
 	atOnce, largest, checks := runtime.GOMAXPROCS(0), int64(1), map[dataset.Place]func() error{}
 	for _, shard := range d.Shards {
 		largest = max(largest, shard.Samples)
@@ -58,22 +57,18 @@ func eachWith(ctx context.Context, d *dataset.Dataset, joined *joinedColumns, vi
 			checks[shard.Index] = sync.OnceValue(func() error { return checkNotAdding(ctx, shard.Index) })
 		}
 	}
-	group.SetLimit(min(atOnce, max(2, int(samplesAtOnce/largest))))
-	for number, shard := range d.Shards {
-		group.Go(func() error {
-			if err := ctx.Err(); err != nil {
+	return routine.Each(ctx, min(atOnce, max(2, int(samplesAtOnce/largest))), d.Shards, func(ctx context.Context, number int, shard *dataset.Shard) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		opened := &Shard{Shard: shard, ctx: ctx, checkNotAdding: checks[shard.Index], joined: joined}
+		if shard.Parquet == nil {
+			if err := opened.openMeasured(); err != nil {
 				return err
 			}
-			opened := &Shard{Shard: shard, ctx: ctx, checkNotAdding: checks[shard.Index], joined: joined}
-			if shard.Parquet == nil {
-				if err := opened.openMeasured(); err != nil {
-					return err
-				}
-			}
-			return visit(number, opened)
-		})
-	}
-	return group.Wait()
+		}
+		return visit(number, opened)
+	})
 }
 
 // Added opens the columns that came from tables. It returns nil if there are none.

@@ -46,9 +46,10 @@ func InGo(name, value string) string {
 func InPython(arguments []string) Spelling {
 	return func(name, value string) string {
 		argument := strings.ReplaceAll(name, "-", "_")
-		if name == "batch" {
+		switch name {
+		case "batch":
 			argument = "batch_size"
-		} else if name == "from" {
+		case "from":
 			argument = "from_"
 		}
 		if !slices.Contains(arguments, argument) {
