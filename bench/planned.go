@@ -111,7 +111,7 @@ func (b *bench) plannedAtScale() error {
 				return err
 			}
 			name := map[int]string{2: "budgeted", 4: "packed", 6: "packed and joined"}[len(job)]
-			b.report(fmt.Sprintf("the first %s batch of %s, as one of 1,024 ranks", name, size), "10 s, 1 GB", result.seconds < 10 && result.peakMiB < 950, "%.1f s, %d MiB", result.seconds, result.peakMiB)
+			b.report(fmt.Sprintf("the first %s batch of %s", name, size), "10 s, 1 GB", result.seconds < 10 && result.peakMiB < 950, "%.1f s, %d MiB", result.seconds, result.peakMiB)
 		}
 		return nil
 	}
