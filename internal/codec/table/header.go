@@ -87,6 +87,9 @@ func (d *delimited) checkHeader() error {
 	if i := slices.IndexFunc(header.cells, looksLikeData); i >= 0 {
 		return setting.Errorf("line %d would be the header, but %.60q looks like data (name the columns with {header a,b}; if that line has those very names, it is taken for the header)", header.line, header.cells[i])
 	}
+	if below, ok := d.secondHeader(); ok {
+		return setting.Errorf("line %d (%.60q) may be a second line of the header, or a row of data (repeat the header's last line in {header a,b})", below.line, strings.Join(below.cells, ","))
+	}
 	guess := setting.Sprintf("line %d is the header, with %s between the cells: %.60q ({header})", header.line, delimiterNames[d.delimiter], strings.Join(header.cells, ", "))
 	if len(d.above) > 0 {
 		last := d.above[len(d.above)-1]
@@ -100,4 +103,25 @@ func (d *delimited) checkHeader() error {
 	}
 	d.Guess(guess)
 	return nil
+}
+
+// secondHeader finds the names under a spreadsheet's merged headings: the header has gaps, and the next row has none,
+// nor a number or a file's name as the row after it has.
+func (d *delimited) secondHeader() (_ record, ok bool) {
+	if len(d.header.cells) < 2 || !slices.Contains(d.header.cells[1:], "") { // pandas leaves the first cell empty
+		return record{}, false
+	}
+	var rows []record
+	_ = d.body(func(r record) error { // a fault comes again when the rows are read
+		rows = append(rows, r)
+		if len(rows) == 2 {
+			return errEnough
+		}
+		return nil
+	})
+	isValue := func(cell string) bool { return number.MatchString(cell) || fileOrURL.MatchString(cell) }
+	if len(rows) < 2 || len(rows[0].cells) < len(d.header.cells) || slices.ContainsFunc(rows[0].cells, isMissing) {
+		return record{}, false
+	}
+	return rows[0], !slices.ContainsFunc(rows[0].cells, isValue) && slices.ContainsFunc(rows[1].cells, isValue)
 }

@@ -89,6 +89,8 @@ func TestWhatHasTwoReadingsIsRefusedAndAFlagSettlesIt(t *testing.T) {
 		{"x.csv", "town,2020\nUlm,5\n", []string{`"2020" looks like data`}, table.Options{Header: []string{"town", "2020"}}, `{"town":"Ulm","2020":5}`},
 		{"x.csv", "a|Hello|hello\n", []string{"Options.Header"}, table.Options{Header: []string{"a", "b", "c"}}, `{"a":"a","b":"Hello","c":"hello"}`},
 		{"x.csv", "a,b\ncat,noun\nid,noun\n", []string{"line 3", "Options.Header"}, ab, `{"a":"cat","b":"noun"}{"a":"id","b":"noun"}`},
+		{"x.csv", "Where,,Size\na,b,c\nUlm,DE,5\n", []string{"line 2", "second line of the header"}, table.Options{Header: []string{"a", "b", "c"}}, `{"a":"Ulm","b":"DE","c":5}`},
+		{"x.csv", "a,,c\nUlm,DE,big\nRom,IT,5\n", []string{"line 2"}, table.Options{Header: []string{"a", "", "c"}}, `{"a":"Ulm","column 2":"DE","c":"big"}{"a":"Rom","column 2":"IT","c":"5"}`},
 		{"x.csv", "a;b,c\nx;y,z\n", []string{"Options.Delimiter"}, table.Options{Delimiter: ";"}, `{"a":"x","b,c":"y,z"}`},
 	} {
 		_, _, err := read(test.name, test.text)
