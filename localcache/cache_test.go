@@ -93,6 +93,16 @@ func TestClaimsAreExclusiveAndCount(t *testing.T) {
 	check.Equal(t, []int{epoch(t, second, d, 0, 1), epoch(t, first, d, 0, 1)}, []int{0, 1})
 }
 
+func TestAFullCacheMendsTheCountThatAKillLeftTooHigh(t *testing.T) {
+	dir, d := t.TempDir(), dataset("a", "1")
+	c, _ := open(t, dir, roomFor(5), d)
+	check.NoError(t, c.withCounter(func(counter *sizeCounter) error {
+		counter.nextRecount = 0 // as if some time had passed
+		return counter.add(3 * entrySize)
+	}))
+	check.Equal(t, []int{epoch(t, c, d, 0, 10), epoch(t, c, d, 0, 10)}, []int{0, 5})
+}
+
 func TestIdleDatasetsGiveWayButPinnedAndUsedOnesStay(t *testing.T) {
 	dir := t.TempDir()
 	idle, pinned, used, fresh := dataset("idle", "1"), dataset("pinned", "1"), dataset("used", "1"), dataset("fresh", "1")

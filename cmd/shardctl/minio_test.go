@@ -137,7 +137,9 @@ func TestKilledProcessesLeaveTheCacheSound(t *testing.T) {
 		check.Equal(t, digests(survivor.lines(t)), want)
 		left, _ := filepath.Glob(filepath.Join(cache, "*", "[pl]*", "*"))
 		check.True(t, len(left) == 0 && !strings.Contains(survivor.stderr.String(), "damaged"), "left behind: %v; %s", left, &survivor.stderr)
-		// Each kill may leave the cache's count too high, until the next recount.
+		// A kill may leave the count too high until a recount, which can be a minute away. Pruning does one at once.
+		shardctl(t, "cache", "prune", "--cache", cache, "--cache-size", fmt.Sprint(4*size))
+		shardctl(t, append([]string{"read", source}, flags...)...)
 		check.True(t, sizeUnder(cache) > min(limit, size)*2/3 && sizeUnder(cache) <= limit, "the cache holds %d bytes of %d", sizeUnder(cache), limit)
 	}
 }
