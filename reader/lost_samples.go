@@ -4,13 +4,12 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/pipeline"
 	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 const (

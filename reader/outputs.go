@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
@@ -24,6 +22,7 @@ import (
 	"github.com/shardctl/shardctl/internal/output/stage"
 	"github.com/shardctl/shardctl/internal/output/video"
 	"github.com/shardctl/shardctl/internal/supply/planned"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // outputs are what the options ask to be made of each sample.

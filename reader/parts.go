@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/announce"
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -25,6 +23,7 @@ import (
 	"github.com/shardctl/shardctl/internal/supply/indexed"
 	"github.com/shardctl/shardctl/internal/supply/joined"
 	"github.com/shardctl/shardctl/internal/sys/machine"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/internal/sys/trace"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
 )

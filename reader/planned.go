@@ -8,11 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/supply/planned"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 const maxRowTokens = 1 << 23

@@ -4,10 +4,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // resumedByPosition has the *parts of the open readers that are split by position only because their state was. Seldom

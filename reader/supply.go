@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/dataset/where"
@@ -18,6 +16,7 @@ import (
 	"github.com/shardctl/shardctl/internal/supply/joined"
 	"github.com/shardctl/shardctl/internal/supply/planned"
 	"github.com/shardctl/shardctl/internal/supply/streamed"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *outputs) (err error) {

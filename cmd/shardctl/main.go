@@ -12,11 +12,10 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/urfave/cli/v2"
 
 	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/writer"
 )

@@ -14,8 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shardctl/shardctl/s3"
-
 	"github.com/minio/minio-go/v7"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -23,6 +21,7 @@ import (
 	"github.com/shardctl/shardctl/internal/testkit/faultproxy"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/internal/testkit/s3server"
+	"github.com/shardctl/shardctl/s3"
 	"github.com/shardctl/shardctl/tarshard"
 	"github.com/shardctl/shardctl/writer"
 )

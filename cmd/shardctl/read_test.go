@@ -15,11 +15,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/shardctl/shardctl/hint"
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/urfave/cli/v2"
 
+	"github.com/shardctl/shardctl/hint"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/internal/testkit/check"
 	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/reader"

@@ -10,10 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/dataset/keylist"
-
 	"github.com/urfave/cli/v2"
 
+	"github.com/shardctl/shardctl/internal/dataset/keylist"
 	"github.com/shardctl/shardctl/internal/sys/machine"
 	"github.com/shardctl/shardctl/reader"
 )

@@ -10,10 +10,9 @@ import (
 	"path"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/stores/retry"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/store"
 )
 

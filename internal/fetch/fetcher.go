@@ -9,14 +9,13 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"golang.org/x/sync/semaphore"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/sys/bufpool"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/internal/sys/trace"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
 	"github.com/shardctl/shardctl/localcache"

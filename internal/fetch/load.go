@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/dustin/go-humanize"
 
 	"github.com/shardctl/shardctl/internal/dataset"
@@ -18,6 +16,7 @@ import (
 	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/sys/crc32c"
 	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/internal/sys/trace"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
 	"github.com/shardctl/shardctl/localcache"

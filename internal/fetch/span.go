@@ -8,11 +8,10 @@ import (
 	"os"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-	"github.com/shardctl/shardctl/internal/sys/scratch"
-
 	"github.com/shardctl/shardctl/internal/codec/text"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/scratch"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

@@ -11,11 +11,10 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/shardctl/shardctl/internal/sys/scratch"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/stores/retry"
 	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/scratch"
 	"github.com/shardctl/shardctl/store"
 )
 

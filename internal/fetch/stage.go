@@ -7,13 +7,12 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/localcache"
 )
 

@@ -16,11 +16,10 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"gorgonia.org/cu"
 
 	"github.com/shardctl/shardctl/gpuupload"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 //go:embed kernel/steps.ptx

@@ -15,13 +15,12 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"gorgonia.org/cu"
 
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 var hasNVJPEG = sync.OnceValue(func() bool {

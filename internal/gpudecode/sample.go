@@ -4,10 +4,9 @@ import (
 	"slices"
 	"unsafe"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/steps"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Sample is the work for all the views of one sample. It can be reused, and then allocates nothing.

@@ -6,10 +6,9 @@ import (
 	"log/slog"
 	"math"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // How many levels the GPU may be from the host, on average over a picture.

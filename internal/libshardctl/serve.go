@@ -15,11 +15,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/supply"
 	"github.com/shardctl/shardctl/internal/sys/machine"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/reader"
 	"github.com/shardctl/shardctl/writer"
 )

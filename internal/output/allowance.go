@@ -3,11 +3,10 @@ package output
 import (
 	"fmt"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/internal/sys/tuning"
 )
 

@@ -5,9 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/fields"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // PadValues says what fills up the shorter arrays of a batch.

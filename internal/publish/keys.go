@@ -6,11 +6,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 // KeyHashes returns the xxhash of each key of the dataset that is appended to, in ascending order.

@@ -8,9 +8,8 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/plan/order"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 const (

@@ -13,11 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/fetch"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/store"
 	"github.com/shardctl/shardctl/tarshard"

@@ -13,12 +13,11 @@ import (
 	"sync"
 	"unicode"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 const shardsAtOnce = 16

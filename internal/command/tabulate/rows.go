@@ -5,11 +5,10 @@ import (
 	"sort"
 	"strconv"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/labels"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/internal/sys/scratch"
 )
 

@@ -11,12 +11,11 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/page"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 	"github.com/shardctl/shardctl/tarshard"
 )

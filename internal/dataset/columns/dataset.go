@@ -14,9 +14,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/sys/routine"
-
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 // ErrMissing means that a shard has not been measured.

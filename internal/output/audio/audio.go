@@ -11,8 +11,6 @@ import (
 	"strings"
 	"unsafe"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/codec/mel"
 	"github.com/shardctl/shardctl/internal/codec/sound"
@@ -20,6 +18,7 @@ import (
 	"github.com/shardctl/shardctl/internal/output/decoded"
 	"github.com/shardctl/shardctl/internal/steps"
 	"github.com/shardctl/shardctl/internal/sys/seeded"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

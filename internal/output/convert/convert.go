@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Options are those of reader.Options with the same names.

@@ -4,9 +4,8 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/sys/bufpool"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/localcache"
 )
 

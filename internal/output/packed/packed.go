@@ -9,10 +9,9 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/output"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 const indexBytes = 8 // positions and segments are int64, which embeddings take as they are

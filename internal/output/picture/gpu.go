@@ -4,13 +4,12 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/gpuupload"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/gpudecode"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 func (c *Config) decodesOnGPU() bool { return c.DecodeOn == "gpu" }

@@ -4,14 +4,13 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/fetch"
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/decoded"
 	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/tarshard"
 )
 

@@ -8,12 +8,11 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/gpudecode"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/convert"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Config is the part of reader.Options that is about pictures.

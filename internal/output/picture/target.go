@@ -4,11 +4,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/shardctl/shardctl/internal/output/convert"
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/decode"
+	"github.com/shardctl/shardctl/internal/output/convert"
 	"github.com/shardctl/shardctl/internal/steps"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 const maxViews = 1024

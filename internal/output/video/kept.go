@@ -5,12 +5,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/decoded"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // revision is part of the decoded cache's key. Raise it with any change to a clip's frames, or to an entry's layout.

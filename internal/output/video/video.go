@@ -6,14 +6,13 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-	"github.com/shardctl/shardctl/tarshard"
-
 	"github.com/shardctl/shardctl/internal/codec/ffmpeg"
 	"github.com/shardctl/shardctl/internal/decode"
 	"github.com/shardctl/shardctl/internal/output"
 	"github.com/shardctl/shardctl/internal/output/convert"
 	clips "github.com/shardctl/shardctl/internal/steps/video"
+	"github.com/shardctl/shardctl/internal/sys/setting"
+	"github.com/shardctl/shardctl/tarshard"
 )
 
 // Name is that of the tensor of frames.

@@ -7,10 +7,9 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/shardctl/shardctl/internal/plan/order"
 	"github.com/shardctl/shardctl/internal/supply"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // weightsOf reports whether a state is of this run but for its weights, or for datasets that were added at the end.

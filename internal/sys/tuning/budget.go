@@ -3,11 +3,10 @@ package tuning
 import (
 	"cmp"
 
-	"github.com/shardctl/shardctl/internal/sys/setting"
-
 	"github.com/dustin/go-humanize"
 
 	"github.com/shardctl/shardctl/internal/sys/machine"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
 // Budget is how a reader's memory is spent. Nothing in it changes the batches of an indexed dataset.
