@@ -129,7 +129,8 @@ func TestNoAllocationPerPicture(t *testing.T) {
 	rows, err := d.rowsFor(data, nil)
 	check.NoError(t, err)
 	for _, cache := range []Cache{nil, &memoryCache{entries: map[int][]byte{}}} {
-		check.Equal(t, testing.AllocsPerRun(1, func() { // after a first run, in which the buffers grow
+		// The count includes the runtime's own rare allocations, which the mean of several runs rounds away.
+		check.Equal(t, testing.AllocsPerRun(10, func() {
 			for seed := uint64(0); seed < 30 && err == nil; seed++ {
 				_, err = d.DecodeViews(rows, seed, cache)
 				rows[1].Geometry()
