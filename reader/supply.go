@@ -45,7 +45,12 @@ func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *out
 		p.source.Datasets, opened = append(p.source.Datasets, d), append(opened, d.Dataset)
 	}
 	if len(opened) > 1 {
-		dataset.JoinClasses(o.Logger, opened...)
+		dataset.JoinClasses(opened...)
+	}
+	for _, d := range opened {
+		if err := d.CheckClasses(outputs.fetched); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ func publish(t *testing.T, dest string) error {
 	defer fetcher.Close()
 	source, err := dataset.Parse(t.Context(), fetcher.Stores(), dest, "")
 	check.NoError(t, err)
-	_, err = indexing.Index(t.Context(), fetcher, source, func(int64, int64) {})
+	_, err = indexing.Index(t.Context(), fetcher, source, nil, func(int64, int64) {})
 	return err
 }
 

@@ -2,14 +2,19 @@ package dataset
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/shardctl/shardctl/internal/codec/text"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -33,13 +38,9 @@ func (c *classNames) addList(names []string) int {
 
 // JoinClasses gives datasets that were opened separately one list of classes, as if they had been opened as a::b.
 // Call it before their shards are read.
-func JoinClasses(log *slog.Logger, datasets ...*Dataset) {
+func JoinClasses(datasets ...*Dataset) {
 	var joined []string
-	var unnamed string
 	for _, d := range datasets {
-		if d.UnnamedClasses != "" && (d.ClassLists == nil || len(datasets) == 1) { // or else it warned when it was opened
-			unnamed = d.UnnamedClasses
-		}
 		tables := make([][][]byte, len(d.ClassLists)+1)
 		for i, names := range d.ClassLists {
 			var numbers []int
@@ -53,9 +54,43 @@ func JoinClasses(log *slog.Logger, datasets ...*Dataset) {
 	for _, d := range datasets {
 		d.Classes = joined
 	}
-	if unnamed != "" && joined != nil {
-		log.Warn(unnamed + " has no names for its classes, so its numbers are kept and may not mean what the others' do")
+}
+
+// CheckClasses refuses to read fields, which are all if nil, where some shards name their classes and others only number
+// them: a 0 of theirs may be the others' cat, or a class of its own.
+func (d *Dataset) CheckClasses(fields []string) error {
+	if d.UnnamedClasses == "" || d.Classes == nil || (fields != nil && !slices.Contains(fields, ClassField)) {
+		return nil
 	}
+	return fmt.Errorf("%s has no names for its classes, so its numbers may not mean what the other shards' do "+
+		"(run shardctl index on its dataset, with --classes-from if it has classes)", d.UnnamedClasses)
+}
+
+// ReadClasses returns the classes of a packed dataset, or those of a file with one on each line.
+func (s *Stores) ReadClasses(ctx context.Context, location string, decoder text.Decoder) (names []string, err error) {
+	place, name, err := s.File(ctx, strings.TrimRight(location, "/"))
+	if err != nil {
+		return nil, err
+	}
+	folder, err := s.Folder(ctx, location)
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := folder.Manifest(ctx, catalog.PackedSet)
+	if manifest != nil {
+		names = manifest.Classes
+	} else if data, readErr := place.Read(ctx, name, catalog.MaxManifestBytes); readErr == nil {
+		names, err = decoder.List(data)
+	} else {
+		err = cmp.Or(err, fmt.Errorf("neither a packed dataset nor a file of names: %w", readErr))
+	}
+	if err == nil && len(names) == 0 {
+		err = errors.New("it names no classes")
+	}
+	if err != nil {
+		return nil, setting.Errorf("{classes-from} %s: %w", place.URL(name), err)
+	}
+	return names, nil
 }
 
 // JoinClassNames appends the names that known lacks, and returns each name's number in the result. Names match however

@@ -65,7 +65,7 @@ func TestClassesAreJoinedByName(t *testing.T) {
 
 	_, first := open(t, b, &warnings)
 	_, second := open(t, a, &warnings)
-	JoinClasses(source.log, first, second)
+	JoinClasses(first, second)
 	expectSameNames(t, first, "owl", "cat", "dog", "fox")
 	expectSameNames(t, second, "owl", "cat", "dog", "fox")
 	check.Equal(t, warnings.String(), "")
@@ -102,5 +102,5 @@ func TestAnOlderNoteOpensAndSaysWhatItLacks(t *testing.T) {
 	d, err = source.FromNote(t.Context(), note)
 	check.NoError(t, err)
 	expectSameNames(t, d, "cat", "dog")
-	check.ErrorContains(t, errors.New(warnings.String()), "y-0.tar has no names for its classes")
+	check.ErrorContains(t, errors.New(warnings.String()), "no names for the classes of "+d.Shards[1].URL())
 }

@@ -58,8 +58,10 @@ func (d *Dataset) HasSmallShards() bool {
 // LayoutWarnings says how the layout of the shards will slow or harm training, and what mends it.
 func (d *Dataset) LayoutWarnings() []string {
 	warnings, sizes := []string{}, d.ShardSizes()
-	if err := d.CheckOneSplit(); err != nil {
-		warnings = append(warnings, err.Error())
+	for _, err := range []error{d.CheckOneSplit(), d.CheckClasses(nil)} {
+		if err != nil {
+			warnings = append(warnings, err.Error())
+		}
 	}
 	if d.HasSmallShards() {
 		warnings = append(warnings, fmt.Sprintf("the shards are too small (median %s), and each costs requests of its own; 100 MB to 1 GB suits most stores (shardctl pack SRC DEST joins them)",

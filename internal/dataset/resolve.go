@@ -233,5 +233,5 @@ func (r *resolver) describeClasses() {
 		}
 		shard.ClassList = lists[manifest]
 	}
-	JoinClasses(r.log, d)
+	JoinClasses(d)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -120,14 +121,17 @@ func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 // restoreClasses joins a note's classes again. Older notes have only the first set's names.
 func (s *Source) restoreClasses(d *Dataset) {
 	if d.ClassLists == nil && d.Classes != nil {
-		list := d.addList(d.Classes)
+		list, unknown := d.addList(d.Classes), ""
 		for _, shard := range d.Shards {
 			if first := d.Shards[0]; shard.Place == first.Place && catalog.SetOf(shard.Name) == catalog.SetOf(first.Name) {
 				shard.ClassList = list
 			} else {
-				d.UnnamedClasses = shard.URL()
+				unknown = shard.URL()
 			}
 		}
+		if unknown != "" {
+			s.log.Warn(fmt.Sprintf("the cache has no names for the classes of %s, so its numbers are kept (shardctl sync mends that)", unknown))
+		}
 	}
-	JoinClasses(s.log, d)
+	JoinClasses(d)
 }

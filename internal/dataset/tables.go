@@ -95,7 +95,7 @@ func (s *Source) AddSchemas(d *Dataset, schemas map[*Shard]*table.Schema) error 
 		}
 	}
 	if d.ClassLists != nil {
-		JoinClasses(s.log, d)
+		JoinClasses(d)
 	}
 	return nil
 }

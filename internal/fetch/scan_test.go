@@ -47,7 +47,7 @@ func tarOf(t *testing.T, members ...member) (dir string, files fixture.Files) {
 
 func index(t *testing.T, dir string) {
 	f, d, _ := open(t.Context(), t, dir, fetch.Config{CacheDir: fetch.CacheOff})
-	_, err := indexing.Index(t.Context(), f, d.Source, func(int64, int64) {})
+	_, err := indexing.Index(t.Context(), f, d.Source, nil, func(int64, int64) {})
 	check.NoError(t, err)
 }
 

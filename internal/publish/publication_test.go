@@ -62,7 +62,7 @@ func index(t *testing.T, location, out string) error {
 	defer fetcher.Close()
 	source, err := dataset.Parse(t.Context(), fetcher.Stores(), location, out)
 	check.NoError(t, err)
-	_, err = indexing.Index(t.Context(), fetcher, source, func(int64, int64) {})
+	_, err = indexing.Index(t.Context(), fetcher, source, nil, func(int64, int64) {})
 	return err
 }
 

@@ -1,8 +1,6 @@
 package source
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,7 +11,6 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/dataset"
-	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
@@ -21,8 +18,8 @@ import (
 type classList struct {
 	Names   []string
 	numbers map[string]int
-	// closedBy is where the only classes allowed are from.
-	closedBy string
+	// isClosed allows no other classes.
+	isClosed bool
 	// Values has those of the class column, and once they are settled what each becomes.
 	Values map[string][]byte
 }
@@ -43,8 +40,8 @@ func (c *classList) Has(name string) bool {
 // Adopt returns the numbers of some classes. Known ones keep theirs, and the others follow in the order given.
 func (c *classList) Adopt(names []string) (numbers []int, err error) {
 	joined, numbers := dataset.JoinClassNames(c.Names, names)
-	if len(joined) > len(c.Names) && c.closedBy != "" {
-		return nil, fmt.Errorf("the class %q is not among the %d of %s", joined[len(c.Names)], len(c.Names), c.closedBy)
+	if len(joined) > len(c.Names) && c.isClosed {
+		return nil, setting.Errorf("the class %q is not among the %d of {classes-from}", joined[len(c.Names)], len(c.Names))
 	}
 	c.set(joined)
 	return numbers, nil
@@ -116,34 +113,14 @@ func (in *Intake) ReuseClasses() error {
 	if in.Opts.ClassesFrom == "" {
 		return nil
 	}
-	place, name, err := in.Stores.File(in.Ctx, strings.TrimRight(in.Opts.ClassesFrom, "/"))
+	names, err := in.Stores.ReadClasses(in.Ctx, in.Opts.ClassesFrom, in.Decoder())
 	if err != nil {
 		return err
 	}
-	url := place.URL(name)
-	var names []string
-	folder, err := in.Stores.Folder(in.Ctx, in.Opts.ClassesFrom)
-	if err != nil {
-		return err
-	}
-	manifest, err := folder.Manifest(in.Ctx, catalog.PackedSet)
-	if manifest != nil {
-		names = manifest.Classes
-	} else if data, readErr := place.Read(in.Ctx, name, catalog.MaxManifestBytes); readErr == nil {
-		names, err = in.Decoder().List(data)
-	} else {
-		err = cmp.Or(err, fmt.Errorf("neither a packed dataset nor a file of names: %w", readErr))
-	}
-	switch {
-	case err == nil && len(names) == 0:
-		err = errors.New("it names no classes")
-	case err == nil && in.Classes.Names != nil && !slices.Equal(in.Classes.Names, names):
-		err = errors.New("its classes are not those of the dataset that is appended to")
-	}
-	if err != nil {
-		return setting.Errorf("{classes-from} %s: %w", url, err)
+	if in.Classes.Names != nil && !slices.Equal(in.Classes.Names, names) {
+		return setting.Errorf("{classes-from}: its classes are not those of the dataset that is appended to")
 	}
 	in.Classes.set(names)
-	in.Classes.closedBy = url
+	in.Classes.isClosed = true
 	return nil
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/source/measure"
 	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -64,13 +65,17 @@ type indexer struct {
 }
 
 // Index reads every shard of a source, or else publishes the parts of a pack. The fetcher should have no cache.
-// Calls to progress never overlap.
-func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, progress func(done, total int64)) (Result, error) {
+// classes, unless nil, are the names that the field cls counts through. Calls to progress never overlap.
+func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, classes []string, progress func(done, total int64)) (Result, error) {
 	locks := folderLocks{}
 	defer locks.release(ctx)
 	err := locks.acquire(ctx, source, fetcher.Stores().Log)
 	if indexed, ok := errors.AsType[indexedError](err); ok {
-		fetcher.Stores().Log.Warn(fmt.Sprintf("%s cannot be written to and has an index of its own, which is left as it is (shardctl verify checks it; --out DIR makes another)", source.Name))
+		refusal := fmt.Errorf("%s cannot be written to and has an index of its own, which is left as it is (shardctl verify checks it; --out DIR makes another)", source.Name)
+		if classes != nil {
+			return Result{}, refusal
+		}
+		fetcher.Stores().Log.Warn(refusal.Error())
 		samples, bytes := indexed.Totals()
 		return Result{Shards: len(indexed.Shards), Samples: samples, Bytes: bytes}, nil
 	} else if err != nil {
@@ -78,7 +83,7 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 	}
 	source.IgnoreManifests = true
 	d, err := source.Resolve(ctx)
-	if unfinished, ok := errors.AsType[*dataset.UnfinishedError](err); ok && unfinished.Mark.Parts > 0 && locks[unfinished.Place] != nil {
+	if unfinished, ok := errors.AsType[*dataset.UnfinishedError](err); ok && unfinished.Mark.Parts > 0 && locks[unfinished.Place] != nil && classes == nil {
 		return joinParts(ctx, locks[unfinished.Place].Lock, unfinished.Mark)
 	}
 	if err != nil {
@@ -86,6 +91,9 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 	}
 	sets, setOf, err := findSets(ctx, d, locks)
 	if err != nil {
+		return Result{}, err
+	}
+	if err := nameClasses(d, sets, classes); err != nil {
 		return Result{}, err
 	}
 	x := &indexer{fetcher: fetcher, progress: progress}
@@ -116,6 +124,22 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 	}
 	x.warnOfCosts()
 	return x.result, nil
+}
+
+func nameClasses(d *dataset.Dataset, sets []*set, classes []string) error {
+	if classes == nil {
+		return nil
+	}
+	if d.HasTables() {
+		return setting.Errorf("{classes-from} is for tars, and a table names its own classes")
+	}
+	for _, s := range sets {
+		if len(s.classes) > 0 && !slices.Equal(s.classes, classes) {
+			return setting.Errorf("{classes-from}: %s has other names for its classes already (name only the shards that have none)", s.place.URL(""))
+		}
+		s.classes = classes
+	}
+	return nil
 }
 
 func joinParts(ctx context.Context, lock *publish.Lock, mark *catalog.Unfinished) (result Result, err error) {

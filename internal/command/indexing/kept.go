@@ -37,10 +37,10 @@ func checkUnindexed(ctx context.Context, source *dataset.Source, shards int) err
 	return nil
 }
 
-// loadKept prepares a set whose index is kept in the cache. Its class names are those of its own manifest, if it has one.
+// loadKept prepares a set whose index is kept in the cache. Its class names are those of its own manifest, if that has any.
 func (s *set) loadKept(ctx context.Context) {
 	s.versions = dataset.ReadVersions(ctx, s.place, s.index, s.name)
-	if own, _ := s.place.Manifest(ctx, s.name); own != nil { // one that cannot be read is why the shards are indexed
+	if own, _ := s.place.Manifest(ctx, s.name); own != nil && own.Classes != nil { // one that cannot be read is why the shards are indexed
 		s.classes = own.Classes
 	}
 }

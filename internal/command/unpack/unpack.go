@@ -60,6 +60,9 @@ type unpacker struct {
 // Dataset writes every sound sample under dir, and then fails if there were others. kept, unless nil, lists the
 // places of the wanted samples in each shard.
 func Dataset(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, kept [][]int32, dir string, log *slog.Logger, progress func(done, total int64)) (Result, error) {
+	if err := d.CheckClasses(fetcher.Fields()); err != nil {
+		return Result{}, err
+	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return Result{}, err
 	}

@@ -115,6 +115,9 @@ func Gather(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, kept w
 	if err != nil {
 		return nil, err
 	}
+	if err := d.CheckClasses(nil); err != nil {
+		log.Warn(err.Error())
+	}
 	var picks []pick
 	if d.Indexed {
 		if kept != nil {

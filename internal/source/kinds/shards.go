@@ -139,9 +139,9 @@ func (s *shardSource) mergeClasses() error {
 			s.numbers[shard.ClassList] = numbers
 		}
 	}
-	// With names in the source too, opening it has warned already.
-	if s.shards.UnnamedClasses != "" && s.shards.Classes == nil && s.Classes.Names != nil && s.Opts.ClassesFrom == "" {
-		s.Warn("%s has no names for its classes, so its numbers are kept and may not mean what the others' do", s.shards.UnnamedClasses)
+	keepsClasses := s.Opts.ClassColumn == "" && s.Opts.Packs(dataset.ClassField)
+	if s.shards.UnnamedClasses != "" && s.Classes.Names != nil && s.Opts.ClassesFrom == "" && keepsClasses {
+		return setting.Errorf("%s has no names for its classes, so its numbers may not mean what the others' do ({classes-from} says what they mean)", s.shards.UnnamedClasses)
 	}
 	return nil
 }

@@ -58,6 +58,9 @@ func Open(ctx context.Context, config *supply.Config, options Options) (*Joins, 
 	var versions []string
 	for _, text := range options.Sources {
 		d, err := config.Fetcher.Open(ctx, text)
+		if err == nil {
+			err = d.CheckClasses(config.Fetcher.Fields())
+		}
 		if err != nil {
 			return nil, setting.Errorf("{join}: %w", err)
 		}
