@@ -34,6 +34,7 @@ demo:
 test:
 	$(GO) test -race -timeout 40m ./...
 	$(GO) -C bench test -race ./...
+	$(GO) test -tags purego ./internal/codec/text
 	CGO_ENABLED=0 $(GO) test ./internal/decode -run 'Folded|Normalize|Released|KeepTheirPixels' -skip 'Released/jpeg'
 
 test-cuda: cuda-libs

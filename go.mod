@@ -26,6 +26,7 @@ require (
 	github.com/prometheus/procfs v0.22.0
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/schollz/progressbar/v3 v3.19.1
+	github.com/segmentio/asm v1.2.1
 	github.com/tidwall/gjson v1.21.3
 	github.com/tinylib/msgp v1.6.4
 	github.com/ulikunitz/xz v0.5.18

@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -87,6 +88,14 @@ class Text(Job):
 class Code(Text):
     def documents(self) -> Iterator[str]:
         return texts(3000)
+
+
+class Chinese(Text):
+    def documents(self) -> Iterator[str]:
+        """Each word becomes a character, of three bytes."""
+        words = " ".join(super().documents()).split(" ")
+        whole = "".join(chr(0x4E00 + zlib.crc32(word.encode()) % 5000) if word.isalpha() else word[-1:] for word in words)
+        return (whole[start : start + 1200] for start in range(0, len(whole), 1200))
 
 
 class Photos(Text):

@@ -9,7 +9,6 @@ import (
 	"math/big"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
@@ -24,7 +23,7 @@ func appendScalar(out []byte, v parquet.Value, logical any) []byte {
 	switch logical := logical.(type) {
 	case *format.StringType, *format.EnumType, *format.JsonType:
 		content := v.ByteArray()
-		if !utf8.Valid(content) {
+		if !text.IsUTF8(content) {
 			content = bytes.ToValidUTF8(content, []byte("\ufffd"))
 		}
 		return text.AppendQuoted(out, text.Borrow(content))

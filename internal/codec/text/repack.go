@@ -18,7 +18,7 @@ const mostRepackedDepth = 100
 // RepackJSON turns an object or a list into the MessagePack of what Python's json module makes of it, which Python reads
 // several times faster. It checks the text in the same pass. ok is false for faults and rare forms, which a full parser must judge.
 func RepackJSON(data []byte) (packed msgp.Raw, ok bool) {
-	if len(data) == 0 || (data[0] != '{' && data[0] != '[') || !utf8.Valid(data) {
+	if len(data) == 0 || (data[0] != '{' && data[0] != '[') || !IsUTF8(data) {
 		return nil, false
 	}
 	r := repacker{rest: Borrow(data), out: make([]byte, 0, len(data)+len(data)/8+32)}
@@ -46,7 +46,7 @@ type Members struct {
 // Of returns members that are valid until the next call. Raw and a Name without escapes point into the object, which must
 // be UTF-8. ok is as for RepackJSON, and also false where there is a NaN or an Infinity.
 func (m *Members) Of(object string) (_ []Member, ok bool) {
-	r := repacker{rest: object, out: slices.Grow(m.scratch[:0], len(object)+2*wordBytes)}
+	r := repacker{rest: object, out: slices.Grow(m.scratch[:0], len(object)+2*stringHeaderBytes)}
 	defer func() { m.scratch = r.out }()
 	// next reads a value, and returns it as it is written and, if it is a string, its content.
 	next := func() (raw, content string) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	vectorized "github.com/segmentio/asm/utf8"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/ianaindex"
@@ -33,10 +34,13 @@ var marks = []struct {
 	{"\xfe\xff", unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)},
 }
 
+// IsUTF8 is utf8.Valid, and many times faster on text that is not ASCII.
+func IsUTF8(data []byte) bool { return vectorized.Valid(data) }
+
 // Unicode returns UTF-8, or the UTF-16 or UTF-32 that a byte-order mark announces, as UTF-8 without the mark. It
 // refuses anything else, and allocates nothing for UTF-8.
 func Unicode(data []byte) ([]byte, error) {
-	if utf8.Valid(data) {
+	if IsUTF8(data) {
 		return bytes.TrimPrefix(data, []byte(utf8Mark)), nil
 	}
 	for _, wide := range marks {
@@ -84,7 +88,7 @@ func (d Decoder) Reader(r io.Reader) io.Reader {
 
 // Line checks a line from Reader, and takes off the byte-order mark that joining files leaves.
 func (d Decoder) Line(number int, line []byte) ([]byte, error) {
-	isText := utf8.Valid(line) && bytes.IndexByte(line, 0) < 0
+	isText := IsUTF8(line) && bytes.IndexByte(line, 0) < 0
 	switch {
 	case d.Encoding != nil && (!isText || bytes.ContainsRune(line, utf8.RuneError)): // what a decoder makes of bytes that it cannot read
 		return nil, setting.Errorf("line %d is not in the encoding that {encoding} names", number)
@@ -114,7 +118,7 @@ func (d Decoder) ReadAll(r io.Reader, size int) (string, error) {
 // List returns the lines of a list of keys or names, trimmed and without empty ones. It is never nil. A list that is
 // UTF-8 is read so whatever the Encoding, since shardctl's own output is.
 func (d Decoder) List(data []byte) ([]string, error) {
-	if utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 {
+	if IsUTF8(data) && bytes.IndexByte(data, 0) < 0 {
 		d.Encoding = nil
 	}
 	all, err := d.ReadAll(bytes.NewReader(data), len(data))
