@@ -51,6 +51,7 @@ func init() {
 		{name: "tables.PhotosFromHub", title: "The same from the Hub's mock", unit: "photos/s", peers: ofTables, target: 4, floor: "our tars", share: 0.8, isOnHub: true},
 		{name: "tables.Text", title: "Parquet of English text", unit: "rows/s", peers: ofTables, target: 2},
 		{name: "tables.TextFromHub", title: "The same from the Hub's mock", unit: "rows/s", peers: ofTables, target: 2, isOnHub: true},
+		{name: "tables.Chinese", title: "Parquet of Chinese characters", unit: "rows/s", peers: ofTables, target: 2},
 		{name: "tables.Code", title: "Parquet of source code", unit: "rows/s", peers: ofTables, target: 2},
 	} {
 		measurements[j.name] = j.measure
