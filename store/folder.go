@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"iter"
 	"os"
 	"path"
 	"path/filepath"
+	"sync"
 	"syscall"
 )
 
@@ -128,7 +130,13 @@ func (f folder) List(ctx context.Context, dir string) iter.Seq2[Object, error] {
 	}
 }
 
+// putTurns keeps this process's writers of one file apart. Shards with the same bytes have one index.
+var putTurns [1024]sync.Mutex
+
 func (f folder) Put(ctx context.Context, name string, data []byte) error {
+	turn := &putTurns[crc32.ChecksumIEEE([]byte(name))%uint32(len(putTurns))]
+	turn.Lock()
+	defer turn.Unlock()
 	upload, err := f.Begin(ctx, name)
 	if err != nil {
 		return err
