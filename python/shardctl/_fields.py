@@ -18,6 +18,15 @@ def _extension(field: str) -> str:
     return field.rpartition(".")[2]
 
 
+def key_of(sample: Mapping[str, Any], default: str) -> str:
+    key = sample.get("__key__", default)
+    if key is None:
+        raise ValueError('the "__key__" of a sample is None')
+    if isinstance(key, bytes):
+        return key.decode()
+    return str(key.item() if _wire.is_tensor(key) else key)
+
+
 def encode_all(key: str, sample: Mapping[str, Any]) -> list[str | bytes]:
     """Each field's name, and then its contents."""
     fields: list[str | bytes] = []

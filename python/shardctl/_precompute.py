@@ -210,11 +210,11 @@ def _call_on_sample(function: Callable[[Sample], Any], sample: Sample) -> Sample
 def _packed(key: str, result: Any) -> bytes:
     """The samples that a function has made of one, each as its key and its fields."""
     if result is None or isinstance(result, Mapping):
-        samples = [] if result is None else [(str(result.get("__key__", key)), result)]
+        samples = [] if result is None else [(_fields.key_of(result, key), result)]
     elif isinstance(result, list | tuple) and all(isinstance(each, Mapping) for each in result):
         samples = []
         for number, each in enumerate(result):
-            own = str(each.get("__key__", key))
+            own = _fields.key_of(each, key)
             samples.append((f"{key}_{number}" if own == key else own, each))
     else:
         raise TypeError(

@@ -67,7 +67,7 @@ class Writer:
             raise _native.Error("the writer is closed")
         if self._appends and "__key__" not in sample:
             raise ValueError('a sample needs a "__key__" when appending, as its number would repeat an earlier key')
-        key = str(sample.get("__key__", f"{self._count:09d}"))
+        key = _fields.key_of(sample, f"{self._count:09d}")
         _native.write(self._id, self._pack([key, *_fields.encode_all(key, sample)]))
         self._count += 1
 

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 import webdataset as wds
 from conftest import pixels_of
 from PIL import Image
@@ -76,3 +77,12 @@ def test_pil_images(tmp_path):
     assert [each.format for each in read.values()] == ["PNG", "JPEG", "WEBP"]
     assert np.array_equal(read["seg.png"], image)
     assert batch["jpg"][0] == wds.writer.imageencoder(image, "jpg")
+
+
+def test_a_key_is_its_value_and_not_its_repr(tmp_path):
+    with shardctl.Writer(tmp_path) as writer:
+        for key in torch.tensor(5), np.int64(6), b"ab":
+            writer.write({"__key__": key, "txt": "x"})
+        with pytest.raises(ValueError, match="is None"):
+            writer.write({"__key__": None, "txt": "x"})
+    assert next(iter(shardctl.Loader(tmp_path, shuffle=False)))["__key__"] == ["5", "6", "ab"]
