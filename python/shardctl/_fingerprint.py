@@ -14,8 +14,10 @@ import numpy as np
 from . import _wire
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_OF_ONE_RANK = re.compile(r"(?i)(^|_)(rank|device|gpu|pid)(_?id)?$")
+# Any other name counts, as max_rank must: ranks that differ in one are refused, which is safer than stale results.
+_OF_ONE_RANK = re.compile(r"(?i)_*((local|global|world|node|dp|ddp|my|torch|cuda)_)*(rank|device|gpu|pid)(_?id)?")
 _UNSTABLE = re.compile(r" at 0x[0-9a-f]+|cuda:\d+")
+_OF_TABLES = ("pandas", "polars", "pyarrow")  # whose repr leaves out rows
 _WEIGHTS_SEEN = 16  # of each tensor, which tells checkpoints apart
 
 
@@ -28,8 +30,9 @@ def fingerprint(*values: Any) -> str:
 
 
 def _is_installed(value: Any) -> bool:
-    name = getattr(value, "__module__", None) or ""
-    file = getattr(sys.modules.get(name), "__file__", None)
+    name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None) or ""
+    module = sys.modules.get(name)
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
     return name.startswith("shardctl") or (file.startswith(_INSTALLED) if file else name != "__main__")
 
 
@@ -49,7 +52,7 @@ def _members(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return list(value)
     if type(value) is dict:
-        return [entry for entry in value.items() if not _OF_ONE_RANK.search(str(entry[0]))]
+        return [entry for entry in value.items() if not _OF_ONE_RANK.fullmatch(str(entry[0]))]
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_names, value.co_consts]
     if isinstance(value, types.ModuleType):
@@ -68,6 +71,8 @@ def _members(value: Any) -> list[Any]:
         return [type(value), repr(value), dict(value.state_dict())]
     if hasattr(type(value), "fingerprint"):
         return [value.fingerprint]
+    if hasattr(type(value), "__array__") and type(value).__module__.startswith(_OF_TABLES):
+        return [_UNSTABLE.sub("", repr(value)), np.asarray(value)]
     if _is_installed(type(value)):
         is_data = isinstance(value, Mapping) and type(value).__module__ != "os"  # the environment differs by run
         return [dict(value)] if is_data else [] if isinstance(value, Mapping) else [_UNSTABLE.sub("", repr(value))]
@@ -80,8 +85,18 @@ def _code_of(value: Any) -> list[Any]:
         return [value.__bases__, own]
     cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
     used = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
-    used |= {name: value.__globals__[name] for name in _names_in(value.__code__) if name in value.__globals__}
-    return [value.__code__, value.__defaults__, value.__kwdefaults__, used]
+    names = list(dict.fromkeys(_names_in(value.__code__)))
+    used |= {name: value.__globals__[name] for name in names if name in value.__globals__}
+    return [value.__code__, value.__defaults__, value.__kwdefaults__, used, *_in_modules(used, names, set())]
+
+
+def _in_modules(values: dict[str, Any], names: list[str], seen: set[str]) -> Iterator[dict[str, Any]]:
+    """What has one of the names in the user's own modules among the values, as clean has in helpers.clean."""
+    for module in values.values():
+        if isinstance(module, types.ModuleType) and not _is_installed(module) and module.__name__ not in seen:
+            seen.add(module.__name__)
+            yield (members := {name: vars(module)[name] for name in names if name in vars(module)})
+            yield from _in_modules(members, names, seen)
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
