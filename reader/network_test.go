@@ -156,3 +156,30 @@ func TestSyncedSharesAreReadWithoutTheStore(t *testing.T) {
 	_, err = Open(t.Context(), source, Options{CacheDir: t.TempDir()})
 	check.ErrorContains(t, err, "connection refused")
 }
+
+func TestFiltersPlansMixesAndJoinsAreReadWithoutTheStore(t *testing.T) {
+	_, proxy := s3server.Fake(t)
+	a, _ := photoFiles(30).Pack(t, "s3://datasets/a", writer.Options{ShardSamples: 10})
+	b, _ := photoFiles(30).Pack(t, "s3://datasets/b", writer.Options{ShardSamples: 15})
+	runs := []struct {
+		source string
+		opts   Options
+		want   []string
+	}{
+		{source: a, opts: Options{Where: "width > 0 and key != '0003'"}}, {source: a, opts: Options{Image: "bucket=64"}},
+		{source: a, opts: Options{Join: []string{b}}}, {source: a + "::" + b, opts: Options{Weights: []float64{1, 2}}},
+	}
+	for i := range runs {
+		run := &runs[i]
+		run.opts.BatchSize, run.opts.CacheDir, run.opts.Logger = 4, t.TempDir(), new(fixture.Log).Logger()
+		_, err := open(t, run.source, run.opts).Sync(t.Context(), SyncOptions{})
+		check.NoError(t, err)
+		run.want = keysOf(readEpoch(t, open(t, run.source, run.opts), nil))
+	}
+	proxy.Close()
+	for _, run := range runs {
+		check.Equal(t, keysOf(readEpoch(t, open(t, run.source, run.opts), nil)), run.want)
+	}
+	_, err := Open(t.Context(), a, Options{Where: "width > 0", CacheDir: runs[2].opts.CacheDir, Logger: runs[2].opts.Logger})
+	check.ErrorContains(t, err, "these columns are not staged")
+}

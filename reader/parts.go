@@ -38,6 +38,7 @@ type parts struct {
 	pipeline pipeline.Config
 	metrics  *metrics.Server // nil unless they are served
 
+	usesColumns      bool
 	noise            *Reader       // nil without Options.Noise
 	video            *video.Output // nil without Options.Video
 	deviceUsers      []output.DeviceUser

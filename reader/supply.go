@@ -46,6 +46,7 @@ func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *out
 	}
 	if len(opened) > 1 {
 		dataset.JoinClasses(opened...)
+		dataset.JoinKeys(opened...)
 	}
 	for _, d := range opened {
 		if err := d.CheckClasses(outputs.fetched); err != nil {
@@ -69,6 +70,7 @@ func (p *parts) openSupply(ctx context.Context, outputs *outputs) (err error) {
 		subset.Split = &order.Split{Seed: o.SplitSeed, ValShare: o.ValShare, IsTrain: o.Split == SplitTrain, ByKey: o.SplitBy != SplitByPosition}
 		subset.FollowsSavedSplit = o.SplitBy == ""
 	}
+	p.usesColumns = subset.Where != nil || outputs.plan != nil
 	switch {
 	case !slices.ContainsFunc(p.source.Datasets, func(d fetch.Dataset) bool { return !d.Indexed }):
 		p.source.KeepsResults = slices.Contains(outputs.cached, output.Cacher(outputs.stages))

@@ -271,3 +271,44 @@ func TestJSONLinesStreamAsPackReadsThem(t *testing.T) {
 	check.ErrorContains(t, epochError(t, open(t, bad+"/list.json", Options{})), "list.json", "shardctl pack")
 	check.ErrorContains(t, epochError(t, open(t, bad+"/cut.json.gz", Options{})), "cut.json.gz", "unexpected EOF")
 }
+
+func TestATableKeepsItsSplitAndKeyListsBesideAnother(t *testing.T) {
+	files := fixture.Files{}
+	for name, content := range (tableShape{1, 200, 50, 10, true}).build(t) {
+		files["wiki/"+name], files["code/"+name] = content, content
+	}
+	dir := files.Write(t)
+	both := dir + "/wiki::" + dir + "/code"
+	for _, opts := range []Options{{Split: SplitVal}, {DropKeys: []string{"train-0-000000003"}}} {
+		var want []string
+		for _, folder := range []string{"code/", "wiki/"} {
+			for _, key := range sortedKeys(readEpoch(t, open(t, dir+"/wiki", opts), nil)) {
+				want = append(want, folder+key)
+			}
+		}
+		check.Equal(t, sortedKeys(readEpoch(t, open(t, both, opts), nil)), want)
+		opts.Weights = []float64{1, 1}
+		mix := open(t, both, opts)
+		check.Equal(t, slices.Compact(sortedKeys(slices.Concat(readEpoch(t, mix, nil), readEpoch(t, mix, nil)))), want)
+	}
+}
+
+func TestTextsThatAreTooLongForAColumnAreNeverJudged(t *testing.T) {
+	var content bytes.Buffer
+	check.NoError(t, parquet.Write(&content, []tableRow{{Text: "a cat"}, {Text: "a cat" + strings.Repeat("!", 300)}}))
+	dir := fixture.Files{"a.parquet": content.Bytes()}.Write(t)
+	for _, filter := range []string{`json.text endsWith "!"`, "json.text != nil", "json.text == nil"} {
+		_, err := Open(t.Context(), dir, Options{Where: filter})
+		check.ErrorContains(t, err, "1 text is too long")
+	}
+	check.Equal(t, keysOf(readEpoch(t, open(t, dir, Options{Where: `json.text != nil and json.text != ""`}), nil)), []string{"a-000000000"})
+}
+
+func TestCompressedJSONInAFolderIsPackedAsRows(t *testing.T) {
+	var zipped bytes.Buffer
+	w := gzip.NewWriter(&zipped)
+	fmt.Fprint(w, "{\"a\":1}\n{\"a\":2}\n")
+	check.NoError(t, w.Close())
+	dir := fixture.Files{"c4-0.json.gz": zipped.Bytes(), "c4-1.json.gz": zipped.Bytes()}.Write(t)
+	check.Equal(t, len(keysOf(readEpoch(t, open(t, dir, Options{}), asPacked(t, dir)))), 4)
+}

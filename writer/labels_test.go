@@ -109,7 +109,7 @@ func TestASecondSplitReusesTheClasses(t *testing.T) {
 		expectContent(t, got.dest, texts("cafe\u0301/4.cls", "1"))
 	}
 	expectRefusal(t, named("eel/5.txt").Write(t), writer.Options{ClassesFrom: train.dest}, `the class "eel" is not among the 3`)
-	expectRefusal(t, val, writer.Options{ClassesFrom: val}, "neither a packed dataset nor a file")
+	expectRefusal(t, val, writer.Options{ClassesFrom: val}, "neither a dataset nor a file")
 	expectRefusal(t, named("a/1.jpg", "2.jpg").Write(t), writer.Options{Classes: true}, "2.jpg is in no folder")
 }
 

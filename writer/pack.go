@@ -81,6 +81,9 @@ func (j *job) list(src string) error {
 	if err := in.NumberClasses(); err != nil {
 		return err
 	}
+	if _, hasNumbers := j.Base.Fields[dataset.ClassField]; hasNumbers && j.Base.Classes == nil && in.Classes.Names != nil && opts.ClassesFrom == "" {
+		return setting.Errorf("%s has no names for its classes, so its numbers would get those of this source ({classes-from} says what they mean)", j.Place().URL(""))
+	}
 	skipped, err := selected.Incomplete()
 	if err != nil {
 		return err

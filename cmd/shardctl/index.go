@@ -17,7 +17,7 @@ func indexCommand() *cli.Command {
 	flags := append(storeFlags(&config.S3),
 		textFlag("out", "write to `DIR`, and not beside the shards; other commands take it as --index", &config.IndexDir),
 		textFlag("cache", "the cache's `DIR`, which keeps the index of a read-only source (default: $SHARDCTL_CACHE or the user's cache folder)", nil),
-		textFlag("classes-from", "name the numbers in the field cls after the classes of a packed `DATASET`, or a file of one name a line", nil),
+		textFlag("classes-from", "name the numbers in the field cls after the classes of a `DATASET`, or a file of one name a line", nil),
 		exportFlag(), jsonFlag("print the result as JSON"))
 	return command("index", "SRC", "give shards a manifest and indexes, without rewriting them", "index 's3://bucket/train-{000..146}.tar'", flags, withExport(&config, func(c *cli.Context) error {
 		fetcher, err := fetch.New(config)
@@ -32,7 +32,7 @@ func indexCommand() *cli.Command {
 		}
 		var classes []string
 		if c.IsSet("classes-from") {
-			if classes, err = fetcher.Stores().ReadClasses(c.Context, c.String("classes-from"), text.Decoder{}); err != nil {
+			if classes, err = fetcher.ReadClasses(c.Context, c.String("classes-from"), text.Decoder{}); err != nil {
 				return err
 			}
 		}

@@ -32,7 +32,7 @@ func packFlags(opts *writer.Options) []cli.Flag {
 		),
 		inTopic("Labels",
 			switchFlag("classes", "number the top-level folders, and add the field cls", &opts.Classes),
-			textFlag("classes-from", "take the classes and their numbers from a packed `DATASET`, or a file of one name a line", &opts.ClassesFrom),
+			textFlag("classes-from", "take the classes and their numbers from a `DATASET`, or a file of one name a line", &opts.ClassesFrom),
 			textFlag("labels", "join the rows of a CSV, TSV, JSON, JSON Lines or Parquet `FILE` to the files, as the field json", &opts.Labels),
 			textFlag("labels-root", "the `DIR` that stands for SRC in the paths of --labels, if SRC was moved or renamed", &opts.LabelsRoot),
 			textFlag("repeated-rows", "make a `list` of the rows that name one file, or take the first (default: refuse rows that differ)", (*string)(&opts.RepeatedRows)),

@@ -2,19 +2,13 @@ package dataset
 
 import (
 	"bytes"
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/shardctl/shardctl/internal/codec/text"
-	"github.com/shardctl/shardctl/internal/dataset/catalog"
-	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -64,33 +58,6 @@ func (d *Dataset) CheckClasses(fields []string) error {
 	}
 	return fmt.Errorf("%s has no names for its classes, so its numbers may not mean what the other shards' do "+
 		"(run shardctl index on its dataset, with --classes-from if it has classes)", d.UnnamedClasses)
-}
-
-// ReadClasses returns the classes of a packed dataset, or those of a file with one on each line.
-func (s *Stores) ReadClasses(ctx context.Context, location string, decoder text.Decoder) (names []string, err error) {
-	place, name, err := s.File(ctx, strings.TrimRight(location, "/"))
-	if err != nil {
-		return nil, err
-	}
-	folder, err := s.Folder(ctx, location)
-	if err != nil {
-		return nil, err
-	}
-	manifest, err := folder.Manifest(ctx, catalog.PackedSet)
-	if manifest != nil {
-		names = manifest.Classes
-	} else if data, readErr := place.Read(ctx, name, catalog.MaxManifestBytes); readErr == nil {
-		names, err = decoder.List(data)
-	} else {
-		err = cmp.Or(err, fmt.Errorf("neither a packed dataset nor a file of names: %w", readErr))
-	}
-	if err == nil && len(names) == 0 {
-		err = errors.New("it names no classes")
-	}
-	if err != nil {
-		return nil, setting.Errorf("{classes-from} %s: %w", place.URL(name), err)
-	}
-	return names, nil
 }
 
 // JoinClassNames appends the names that known lacks, and returns each name's number in the result. Names match however

@@ -64,8 +64,13 @@ type Shard struct {
 	// Below is the shard's folder under the one where the location's wildcards begin.
 	Below string `json:",omitempty"`
 
-	// Stem begins the keys of a table's rows. It is empty for a tar.
-	Stem string `json:",omitempty"`
+	// StagedColumns has a hash of each file of columns that sync has put in the cache, by its name. ReadStaged, unless nil,
+	// reads those in place of Index, which is unreachable.
+	StagedColumns map[string]string                 `json:",omitempty"`
+	ReadStaged    func(name string) ([]byte, error) `json:"-"`
+
+	// Stem begins the keys of a table's rows, and LoneStem does where its part of a::b is read alone. Both are empty for a tar.
+	Stem, LoneStem string `json:",omitempty"`
 	// Parquet is nil unless the shard is read by its footer.
 	Parquet *Parquet `json:"-"`
 
@@ -121,6 +126,9 @@ func (d *Dataset) hash(identify func(*Shard) string) string {
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
+
+// IsFromNote reports whether the store was unreachable when the dataset was opened.
+func (d *Dataset) IsFromNote() bool { return len(d.Shards) > 0 && d.Shards[0].IsFromNote }
 
 // Totals adds up the shards' samples and stored bytes.
 func (d *Dataset) Totals() (samples, bytes int64) {

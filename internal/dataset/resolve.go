@@ -175,7 +175,7 @@ func (r *resolver) describe() error {
 			unindexed = append(unindexed, shard)
 		}
 	}
-	d.nameTables()
+	r.nameTables(d)
 	if !r.IgnoreManifests {
 		r.describeClasses()
 	}

@@ -1,6 +1,7 @@
 package dataset
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -100,12 +101,32 @@ func (s *Source) AddSchemas(d *Dataset, schemas map[*Shard]*table.Schema) error 
 	return nil
 }
 
-func (d *Dataset) nameTables() {
+// nameTables gives each table its stems.
+func (s *Source) nameTables(d *Dataset) {
+	parts := map[int]*Dataset{}
+	for _, shard := range d.Shards {
+		part, _ := s.PartOf(shard)
+		parts[part] = cmp.Or(parts[part], &Dataset{})
+		parts[part].Shards = append(parts[part].Shards, shard)
+	}
+	for _, part := range parts {
+		JoinKeys(part)
+	}
+	for _, shard := range d.Shards {
+		shard.LoneStem = shard.Stem
+	}
+	JoinKeys(d)
+}
+
+// JoinKeys gives the tables of datasets that were opened separately the keys that they have in a::b.
+func JoinKeys(datasets ...*Dataset) {
 	var tables []*Shard
 	var urls []string
-	for _, shard := range d.Shards {
-		if catalog.IsTableName(shard.Name) {
-			tables, urls = append(tables, shard), append(urls, shard.URL())
+	for _, d := range datasets {
+		for _, shard := range d.Shards {
+			if catalog.IsTableName(shard.Name) {
+				tables, urls = append(tables, shard), append(urls, shard.URL())
+			}
 		}
 	}
 	if tables != nil {
@@ -115,8 +136,19 @@ func (d *Dataset) nameTables() {
 	}
 }
 
+// LoneKey returns the key that a sample has where its part of a::b is read alone.
+func (s *Shard) LoneKey(key string, place int) string {
+	if s.LoneStem == "" || s.LoneStem == s.Stem || key != rows.NumberedKey(s.Stem, int64(place)) {
+		return key
+	}
+	return rows.NumberedKey(s.LoneStem, int64(place))
+}
+
 // IsSidecar reports whether a file is like the notes, counts and indexes that lie beside shards and tables.
 func IsSidecar(name string) bool {
+	if catalog.IsTableName(name) && !strings.EqualFold(path.Ext(name), ".json") {
+		return false // such as C4's .json.gz
+	}
 	return slices.Contains([]string{"md", "txt", "json", "yaml", "yml", "py", "csv", "tsv", "idx", "index", "log", "md5", "sha256"}, table.Ending(name))
 }
 

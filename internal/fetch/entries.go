@@ -24,6 +24,7 @@ const (
 	chunkEntry   = "c" // a chunk as it is stored, or after a dash the selected members of one
 	streamEntry  = "b" // 1 MiB of a shard without an index, and its checksum
 	rangeEntry   = "r" // a range of a Parquet file, and its checksum
+	columnsEntry = "k" // a file of columns that sync has staged, named by its hash
 	resultEntry  = "n" // the numbers that Once has worked out, and their checksum
 	versionEntry = "e" // empty: e0-HASH for a version of the store's that has the shard's content, and e1 once there is any
 )

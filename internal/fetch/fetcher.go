@@ -201,20 +201,30 @@ func (d Dataset) cacheRecord() localcache.Dataset {
 	return record
 }
 
-// Open finds a source's shards. If its store is unreachable, a version that was staged stands in.
+// resolve lets a version that was staged stand in, if the store is unreachable.
+func (f *Fetcher) resolve(ctx context.Context, source *dataset.Source) (*dataset.Dataset, error) {
+	d, err := source.Resolve(retry.WithoutTrust(ctx))
+	if _, isUnreachable := errors.AsType[*store.Transient](err); !isUnreachable || f.cache == nil {
+		return d, err
+	}
+	note := f.cache.Pinned(source.Name)
+	if note == nil {
+		return nil, err
+	}
+	f.config.Log.Warn(fmt.Sprintf("could not check for a newer version, so the staged one is used: %v", err))
+	if d, err = source.FromNote(ctx, note); err == nil {
+		f.useStagedColumns(d)
+	}
+	return d, err
+}
+
+// Open finds a source's shards.
 func (f *Fetcher) Open(ctx context.Context, text string) (d Dataset, err error) {
 	if d.Source, err = dataset.Parse(ctx, &f.stores, text, f.config.IndexDir); err != nil {
 		return d, err
 	}
 	d.Source.IgnoreFooters = f.config.AsStored
-	d.Dataset, err = d.Source.Resolve(ctx)
-	_, isUnreachable := errors.AsType[*store.Transient](err)
-	if isUnreachable && f.cache != nil {
-		if note := f.cache.Pinned(d.Source.Name); note != nil {
-			f.config.Log.Warn(fmt.Sprintf("could not check for a newer version, so the staged one is used: %v", err))
-			d.Dataset, err = d.Source.FromNote(ctx, note)
-		}
-	}
+	d.Dataset, err = f.resolve(ctx, d.Source)
 	if err != nil {
 		return d, err
 	}
@@ -230,7 +240,7 @@ func (f *Fetcher) Open(ctx context.Context, text string) (d Dataset, err error) 
 	if !f.config.AsStored {
 		err = f.openFooters(ctx, d)
 	}
-	if err == nil && !isUnreachable && !d.HasTables() {
+	if err == nil && !d.IsFromNote() && !d.HasTables() {
 		err = f.lookForSplitSamples(ctx, d.Dataset)
 	}
 	return d, err

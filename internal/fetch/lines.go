@@ -72,10 +72,10 @@ func IndexLines(stored io.Reader, shard *dataset.Shard, visit func(tarshard.Samp
 			if err != nil {
 				return err
 			}
-			visit(sample)
 			if sample.Key == rows.NumberedKey(shard.Stem, number) {
 				sample.Key = ""
 			}
+			visit(sample)
 			add(sample.Key, rows.JSONField, line.Offset, line.Text)
 			number++
 			return nil

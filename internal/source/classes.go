@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/sys/setting"
 )
 
@@ -113,7 +114,12 @@ func (in *Intake) ReuseClasses() error {
 	if in.Opts.ClassesFrom == "" {
 		return nil
 	}
-	names, err := in.Stores.ReadClasses(in.Ctx, in.Opts.ClassesFrom, in.Decoder())
+	fetcher, err := fetch.New(fetch.Config{S3: in.Opts.S3, CacheDir: fetch.CacheOff, Log: in.Opts.Logger})
+	if err != nil {
+		return err
+	}
+	defer fetcher.Close()
+	names, err := fetcher.ReadClasses(in.Ctx, in.Opts.ClassesFrom, in.Decoder())
 	if err != nil {
 		return err
 	}

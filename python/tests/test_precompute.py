@@ -15,6 +15,7 @@ from conftest import flat, on_ranks, torchrun, write
 from PIL import Image
 
 import shardctl
+from shardctl._fingerprint import fingerprint
 
 ROWS = 3000  # which make two pieces
 
@@ -181,3 +182,29 @@ def test_samples_may_be_chosen_or_skipped(sources, tmp_path):
     for kind in "rows.jsonl", "shards":
         shardctl.precompute(sources[kind], tmp_path / kind, invert, where="json.n < 10", on_error="skip")
         assert [round(1 / sample["json"]) for sample in samples_of(tmp_path / kind)] == [1, 2, 3, 4, 5, 6, 8, 9]
+
+
+def test_a_change_in_what_the_function_reaches_is_another_version(tmp_path, monkeypatch):
+    (tmp_path / "my_package").mkdir()
+    (tmp_path / "my_package/helpers.py").write_text("def clean(text): return text")
+    monkeypatch.syspath_prepend(tmp_path)
+    import my_package.helpers
+
+    def version(max_rank=1, local_rank=0, middle=0):
+        table = pyarrow.table({"n": [0] * 50 + [middle] + [0] * 50})
+        return fingerprint(lambda text: (my_package.helpers.clean(text), max_rank, local_rank, table))
+
+    first = version()
+    assert version(local_rank=3) == first
+    assert first not in (version(max_rank=2), version(middle=1))
+    monkeypatch.setattr(my_package.helpers, "clean", lambda text: text.upper())
+    assert version() != first
+
+
+def test_parquet_is_known_by_its_content_and_gives_members_of_json(tmp_path):
+    source, dest = tmp_path / "a.parquet", tmp_path / "out"
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["a", "b"], "n": [1, 2]}), source)
+    for changed in 1, 2:
+        os.utime(source, (changed, changed))
+        shardctl.precompute(source, dest, dict, fields=["json.text"], where="json.n > 1")
+    assert [sample["json"] for sample in samples_of(dest)] == [{"text": "b"}]

@@ -22,7 +22,6 @@ import (
 	"github.com/shardctl/shardctl/internal/publish"
 	"github.com/shardctl/shardctl/internal/source/measure"
 	"github.com/shardctl/shardctl/internal/sys/routine"
-	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -54,6 +53,8 @@ type set struct {
 type indexer struct {
 	fetcher  *fetch.Fetcher
 	progress func(done, total int64)
+	// newClasses counts the names that are being given.
+	newClasses int
 
 	walking sync.Mutex
 
@@ -96,7 +97,7 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 	if err := nameClasses(d, sets, classes); err != nil {
 		return Result{}, err
 	}
-	x := &indexer{fetcher: fetcher, progress: progress}
+	x := &indexer{fetcher: fetcher, newClasses: len(classes), progress: progress}
 	_, x.total = d.Totals()
 	err = routine.Each(ctx, min(max(8, runtime.GOMAXPROCS(0)), 32), d.Shards, func(ctx context.Context, i int, shard *dataset.Shard) error {
 		return x.indexShard(ctx, shard, setOf[i])
@@ -124,22 +125,6 @@ func Index(ctx context.Context, fetcher *fetch.Fetcher, source *dataset.Source, 
 	}
 	x.warnOfCosts()
 	return x.result, nil
-}
-
-func nameClasses(d *dataset.Dataset, sets []*set, classes []string) error {
-	if classes == nil {
-		return nil
-	}
-	if d.HasTables() {
-		return setting.Errorf("{classes-from} is for tars, and a table names its own classes")
-	}
-	for _, s := range sets {
-		if len(s.classes) > 0 && !slices.Equal(s.classes, classes) {
-			return setting.Errorf("{classes-from}: %s has other names for its classes already (name only the shards that have none)", s.place.URL(""))
-		}
-		s.classes = classes
-	}
-	return nil
 }
 
 func joinParts(ctx context.Context, lock *publish.Lock, mark *catalog.Unfinished) (result Result, err error) {
@@ -259,6 +244,9 @@ func (x *indexer) indexShard(ctx context.Context, shard *dataset.Shard, s *set) 
 	}
 	if err == nil && !isUnchanged {
 		err = adviseOut(s.lock.Put(ctx, entry.IndexName(), index))
+	}
+	if err == nil && x.newClasses > 0 {
+		err = checkClassesHaveNames(ctx, &dataset.Shard{Shard: entry, Place: s.place, Index: s.index}, x.newClasses)
 	}
 	if err != nil {
 		return err

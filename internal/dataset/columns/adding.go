@@ -120,6 +120,10 @@ func Version(ctx context.Context, datasets ...*dataset.Dataset) (string, error) 
 	hash, isListed := sha256.New(), map[dataset.Place]bool{}
 	for _, d := range datasets {
 		for _, shard := range d.Shards {
+			if shard.ReadStaged != nil {
+				fmt.Fprintln(hash, shard.StagedColumns)
+				continue
+			}
 			for _, name := range []string{shard.ColumnsName(), shard.AddedColumnsName()} {
 				if isListed[shard.Index] {
 					break

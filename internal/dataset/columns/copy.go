@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
 // Copy copies those files of the shards' columns that another folder lacks, or has another version of.
@@ -66,6 +67,29 @@ func copyFile(ctx context.Context, from, to dataset.Place, name string, beforeWr
 		return err
 	}
 	return to.Put(ctx, name, data)
+}
+
+// EachFile reads the shards' files of columns, as they stood at one time, and calls visit for several shards at once. A file
+// that is absent comes as nil.
+func EachFile(ctx context.Context, d *dataset.Dataset, visit func(shard *dataset.Shard, name string, data []byte) error) error {
+	if err := routine.Each(ctx, 8, d.Shards, func(ctx context.Context, _ int, shard *dataset.Shard) error {
+		if err := statAdded(ctx, shard); err != nil {
+			return err
+		}
+		for _, name := range []string{shard.ColumnsName(), shard.AddedColumnsName()} {
+			data, err := shard.Index.Read(ctx, name, maxFileBytes)
+			if err != nil && !isAbsent(err) {
+				return fmt.Errorf("%s: %w", shard.Index.URL(name), err)
+			}
+			if err := visit(shard, name, data); err != nil {
+				return err
+			}
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	return CheckUnchanged(ctx, d)
 }
 
 // GatherAdded returns the added columns of some shards as one table, in stored order and without the keys.

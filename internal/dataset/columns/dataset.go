@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/sys/routine"
 )
 
@@ -31,6 +32,7 @@ type Shard struct {
 	added          *File
 	isAddedOpen    bool
 	checkNotAdding func() error
+	unnamedClasses error
 	joined         *joinedColumns
 }
 
@@ -60,7 +62,7 @@ func eachWith(ctx context.Context, d *dataset.Dataset, joined *joinedColumns, vi
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		opened := &Shard{Shard: shard, ctx: ctx, checkNotAdding: checks[shard.Index], joined: joined}
+		opened := &Shard{Shard: shard, ctx: ctx, checkNotAdding: checks[shard.Index], unnamedClasses: d.CheckClasses(nil), joined: joined}
 		if shard.Parquet == nil {
 			if err := opened.openMeasured(); err != nil {
 				return err
@@ -75,11 +77,14 @@ func (s *Shard) Added() (_ *File, err error) {
 	if s.isAddedOpen {
 		return s.added, nil
 	}
-	if err := s.checkNotAdding(); err != nil {
-		return nil, err
+	isStaged := s.ReadStaged != nil // and so cannot change
+	if !isStaged {
+		if err := s.checkNotAdding(); err != nil {
+			return nil, err
+		}
 	}
 	s.added, err = Open(s.ctx, s.Shard, s.AddedColumnsName())
-	if err == nil {
+	if err == nil && !isStaged {
 		err = noteAddedVersion(s.Shard, s.added.version())
 	}
 	s.isAddedOpen = err == nil
@@ -100,6 +105,12 @@ func (s *Shard) Read(id ID) (c *Column, isFound bool, err error) {
 	if c == nil && err == nil {
 		c, err = s.readStored(id)
 	}
+	if c != nil && err == nil && id.Name == Key && s.IsTable() {
+		s.numberKeys(c)
+	}
+	if c != nil && err == nil && id == classID {
+		err = s.unnamedClasses
+	}
 	if c != nil && err == nil && id == classID && s.IsRenumbered() {
 		err = s.renumber(c)
 	}
@@ -115,6 +126,15 @@ func (s *Shard) Read(id ID) (c *Column, isFound bool, err error) {
 	c = &Column{ID: id}
 	c.pad(int(s.Samples))
 	return c, false, err
+}
+
+// numberKeys fills in the keys that rows get from their number, which are not stored.
+func (s *Shard) numberKeys(c *Column) {
+	for place, key := range c.Texts {
+		if key == "" {
+			c.Set(place, 0, rows.NumberedKey(s.Stem, int64(place)))
+		}
+	}
 }
 
 // IsAdded reports, after Read, whether a column is neither the shard's own nor measured.
@@ -178,7 +198,7 @@ func (s *Shard) Stats() ([]Stats, error) {
 		return slices.ContainsFunc(own, func(other Stats) bool { return other.Name == c.Name })
 	})
 	for _, measured := range own {
-		if measured.ID == classID && s.IsRenumbered() && err == nil {
+		if measured.ID == classID && s.IsRenumbered() && s.unnamedClasses == nil && err == nil {
 			var classes *Column
 			if classes, _, err = s.Read(classID); err == nil {
 				measured = classes.Stats()

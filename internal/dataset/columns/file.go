@@ -28,7 +28,7 @@ type File struct {
 
 // Open reads the footer of a shard's file. It returns nil if there is no such file.
 func Open(ctx context.Context, shard *dataset.Shard, name string) (*File, error) {
-	content, err := openObject(ctx, shard.Index, name)
+	content, err := openObject(ctx, shard, name)
 	if isAbsent(err) {
 		return nil, nil
 	}
@@ -190,8 +190,13 @@ type object struct {
 	failure error
 }
 
-func openObject(ctx context.Context, place dataset.Place, name string) (*object, error) {
+func openObject(ctx context.Context, shard *dataset.Shard, name string) (*object, error) {
 	const small = 512 << 10
+	place := shard.Index
+	if shard.ReadStaged != nil {
+		data, err := shard.ReadStaged(name)
+		return &object{place: place, name: name, size: int64(len(data)), whole: data}, err
+	}
 	body, found, err := place.Store.Get(ctx, place.Path(name), store.Range{})
 	if err != nil {
 		return nil, err

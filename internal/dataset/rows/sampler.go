@@ -24,10 +24,16 @@ func MemberOf(field string) (column string, isMember bool) {
 	return column, isMember && compressed.TrimEnding(field) != JSONField
 }
 
+// IsMember reports whether a field is like json.text.
+func IsMember(field string) bool {
+	_, isMember := MemberOf(field)
+	return isMember
+}
+
 // WithJSON returns the fields that are delivered when these are asked of a table.
 func WithJSON(asked []string) (fields []string) {
 	for _, field := range asked {
-		if _, isMember := MemberOf(field); isMember {
+		if IsMember(field) {
 			field = JSONField
 		}
 		if !slices.Contains(fields, field) {

@@ -85,7 +85,7 @@ func (f *Filter) Select(ctx context.Context, datasets ...*dataset.Dataset) ([]Ke
 		return kept, f.checkGaps(results)
 	}
 	all, err := columns.List(ctx, datasets...)
-	if err = cmp.Or(err, f.CheckColumns(all), f.checkGaps(results)); err != nil {
+	if err = cmp.Or(err, f.CheckColumns(all), f.CheckValues(used) /* which a footer does not tell */, f.checkGaps(results)); err != nil {
 		return nil, err
 	}
 	return nil, f.Empty(datasets[max(0, empty)].Shards[0].Place.URL(""), all)
@@ -166,6 +166,9 @@ func (f *Filter) CheckValues(all []columns.Stats) error {
 		case f.compared[c.ID] && c.IsRounded:
 			return setting.Errorf("{where}: the column %q has whole numbers that were rounded (if an earlier release stored it, run shardctl columns SRC, or the --from that added it, again; "+
 				"otherwise they do not fit in 64 bits, so store them as texts)", c.Name)
+		case f.testsNil[c.Name] && c.TooLong > 0 && !f.compared[c.ID]:
+			return setting.Errorf("{where}: %s too long for the column %q, and would count as missing (shardctl columns --from adds texts of any length; "+
+				"or, to count them so, also compare the column with \"\")", english.Plural(int(c.TooLong), "text is", "texts are"), c.Name)
 		case f.needsAllTexts[c.ID] && c.TooLong > 0 && !f.testsNil[c.Name]:
 			return setting.Errorf("{where}: %s too long for the column %q, and cannot be tested (shardctl columns --from adds texts of any length; or %s)",
 				english.Plural(int(c.TooLong), "text is", "texts are"), c.Name, adviseNil(c.Name))

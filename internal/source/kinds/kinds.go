@@ -4,11 +4,13 @@ package kinds
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/shardctl/shardctl/internal/codec/compressed"
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -40,7 +42,7 @@ func Open(in *source.Intake, src string) (source.Origin, error) {
 	case from == source.Shards || in.Opts.IndexDir != "":
 		return openShards(in, src)
 	case isFile && (from == source.Rows || (from == "" && isTable(name))):
-		return openRows(in, expanded)
+		return openTables(in, src, expanded)
 	case areSeveral && (from != "" || table.Ending(name) == "zip"):
 		return nil, setting.Errorf("%w: only shards and tables can be named several at a time (add more folders or archives with {append})", source.ErrOptions)
 	case areSeveral, !isFile && strings.HasPrefix(in.Name, "http"), isFile && from == "" && isListedShard(in, place, name):
@@ -103,6 +105,9 @@ func openFolder(in *source.Intake, folder string) (source.Origin, error) {
 		return nil, err
 	}
 	shards, tables := found.containers()
+	if len(tables) > 0 && !slices.ContainsFunc(tables, func(name string) bool { return table.Ending(name) != "json" }) && !hasSeveralValues(in, place, tables[0]) {
+		tables = nil // each is a sample's own
+	}
 	switch nested := slices.IndexFunc(shards, func(name string) bool { return strings.Contains(name, "/") }); {
 	case in.Opts.From == source.Rows:
 		tables = found.paths(isTable)
@@ -117,7 +122,7 @@ func openFolder(in *source.Intake, folder string) (source.Origin, error) {
 		for i := range tables {
 			tables[i] = strings.TrimRight(folder, "/") + "/" + tables[i]
 		}
-		return openRows(in, tables)
+		return openTables(in, folder, tables)
 	case in.Opts.From == "" && nested >= 0:
 		return nil, setting.Errorf("%s has shards in folders, such as %s (name those folders, joined by ::, or pass {from files} to make each tar a sample)", in.Name, path.Dir(shards[nested]))
 	case in.Opts.From == "" && len(shards) > 0:
@@ -132,6 +137,29 @@ func openFolder(in *source.Intake, folder string) (source.Origin, error) {
 	}
 	found.forget(relative(in, place, in.Opts.Labels), relative(in, place, in.Opts.ClassesFrom))
 	return openFiles(in, found)
+}
+
+// hasSeveralValues tells compressed JSON Lines from one document. A failure comes again when the file is read.
+func hasSeveralValues(in *source.Intake, place dataset.Place, name string) bool {
+	content, err := in.Open(place, name)
+	if err != nil {
+		return false
+	}
+	defer content.Close()
+	inflated, _, err := compressed.NewReader(io.NewSectionReader(content, 0, content.Size()))
+	if err != nil {
+		return false
+	}
+	defer inflated.Close()
+	lines := 0
+	_ = table.EachLine(inflated, 0, func(line table.Line) error {
+		lines++
+		if lines == 1 && new(table.Row).ParseLine(line) == nil {
+			return nil
+		}
+		return io.EOF
+	})
+	return lines == 2
 }
 
 // containers returns the folder's shards, or else its tables. It returns neither if the folder also holds other files

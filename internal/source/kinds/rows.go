@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/table"
 	"github.com/shardctl/shardctl/internal/dataset"
+	"github.com/shardctl/shardctl/internal/dataset/catalog"
 	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/labels"
@@ -26,7 +27,7 @@ type tableFile struct {
 	stem  string // begins the keys of rows that have none
 }
 
-func openRows(in *source.Intake, locations []string) (source.Origin, error) {
+func openTables(in *source.Intake, src string, locations []string) (source.Origin, error) {
 	if o := in.Opts; o.Classes || o.SeparatePictures || o.Labels+o.LabelsRoot+o.Stem != "" {
 		return nil, setting.Errorf("%w: %s holds rows, which take no {classes}, {labels}, {stem} or {separate-pictures} (see {class-column})", source.ErrOptions, in.Name)
 	}
@@ -45,11 +46,41 @@ func openRows(in *source.Intake, locations []string) (source.Origin, error) {
 	if len(slices.Compact(slices.Sorted(slices.Values(urls)))) < len(urls) {
 		return nil, fmt.Errorf("%s: the source names a file twice, which would repeat its samples", in.Name)
 	}
+	if isLikeShards, err := s.isReadLikeShards(); err != nil {
+		return nil, err
+	} else if isLikeShards {
+		return openShards(in, src)
+	}
 	for i, stem := range rows.Stems(urls) {
 		s.all[i].stem = stem
 	}
 	s.tables = source.ShareOf(in, s.all, func(t tableFile) (string, int64) { return t.stem, 0 })
 	return s, nil
+}
+
+// isReadLikeShards chooses the reader's way to the same samples, where only that gives added columns or members of json, or
+// spares a copy.
+func (s *rowSource) isReadLikeShards() (bool, error) {
+	o := s.Opts
+	if o.From != "" || slices.ContainsFunc(s.all, func(t tableFile) bool { return !catalog.IsTableName(t.name) }) {
+		return false, nil
+	}
+	hasAdded, isSeen := false, map[dataset.Place]bool{}
+	for _, t := range s.all {
+		if !isSeen[t.place] && !hasAdded {
+			added, _, _ := t.place.Files(s.Ctx, catalog.AddedColumnsDir, 1) // what cannot be listed has none
+			hasAdded, isSeen[t.place] = len(added) > 0, true
+		}
+	}
+	namesMembers := slices.ContainsFunc(o.Fields, rows.IsMember)
+	if o.NamesColumns() || o.Encoding != "" {
+		if hasAdded {
+			return false, setting.Errorf("%s has added columns, which are carried over only if its rows are packed as they are ({from rows} leaves them out)", s.Name)
+		}
+		return false, nil
+	}
+	isParquet := !slices.ContainsFunc(s.all, func(t tableFile) bool { return !catalog.IsParquetName(t.name) })
+	return hasAdded || namesMembers || (s.IsForReader && isParquet), nil
 }
 
 func (s *rowSource) Identify(w io.Writer) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/columns"
+	"github.com/shardctl/shardctl/internal/dataset/rows"
 	"github.com/shardctl/shardctl/internal/dataset/where"
 	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/source"
@@ -32,7 +33,11 @@ func openShards(in *source.Intake, src string) (source.Origin, error) {
 	if o := in.Opts; o.Classes || o.SeparatePictures || (o.NamesColumns() && o.Labels == "") || o.Stem != "" {
 		return nil, setting.Errorf("%w: %s holds shards, which take no {classes}, {stem} or {separate-pictures}, and columns only with {labels}", source.ErrOptions, in.Name)
 	}
-	fetcher, err := fetch.New(fetch.Config{S3: in.Opts.S3, IndexDir: in.Opts.IndexDir, CacheDir: fetch.CacheOff, NeedsWholeSamples: true, Log: in.Opts.Logger})
+	config := fetch.Config{S3: in.Opts.S3, IndexDir: in.Opts.IndexDir, CacheDir: fetch.CacheOff, NeedsWholeSamples: true, Log: in.Opts.Logger}
+	if slices.ContainsFunc(in.Opts.Fields, rows.IsMember) {
+		config.Fields = in.Opts.Fields
+	}
+	fetcher, err := fetch.New(config)
 	if err != nil {
 		return nil, err
 	}
@@ -43,6 +48,9 @@ func openShards(in *source.Intake, src string) (source.Origin, error) {
 	}
 	if err := found.CheckOneSplit(); err != nil {
 		return nil, err
+	}
+	if config.Fields != nil {
+		in.Opts.Fields = fetcher.Fields()
 	}
 	s := &shardSource{Intake: in, fetcher: fetcher, shards: *found.Dataset, numbers: map[int][]int{}, version: found.Version()}
 	if samples, bytes := found.Totals(); found.Indexed {
@@ -136,14 +144,18 @@ func (s *shardSource) mergeClasses() error {
 			if isIdentity(numbers) {
 				numbers = nil
 			}
+			if shard.ClassList == 0 && s.Opts.ClassesFrom != "" { // so that a number without a name is found
+				numbers, _ = s.Classes.Adopt(s.Classes.Names)
+			}
 			s.numbers[shard.ClassList] = numbers
 		}
 	}
-	keepsClasses := s.Opts.ClassColumn == "" && s.Opts.Packs(dataset.ClassField)
-	if s.shards.UnnamedClasses != "" && s.Classes.Names != nil && s.Opts.ClassesFrom == "" && keepsClasses {
-		return setting.Errorf("%s has no names for its classes, so its numbers may not mean what the others' do ({classes-from} says what they mean)", s.shards.UnnamedClasses)
+	if s.Opts.ClassColumn+s.Opts.ClassesFrom != "" {
+		return nil
 	}
-	return nil
+	withDestination := s.shards
+	withDestination.Classes = s.Classes.Names
+	return withDestination.CheckClasses(s.Opts.Fields)
 }
 
 func isIdentity(numbers []int) bool {
@@ -198,7 +210,7 @@ func (s *shardSource) Each(visit func(*source.Sample) error) error {
 			if numbers, i := s.numbers[part.Shard.ClassList], current.Index("cls"); numbers != nil && i >= 0 {
 				class, err := fields.ParseInteger(current.Fields[i].Data)
 				if err != nil || class >= int64(len(numbers)) {
-					return fmt.Errorf("%s: sample %q: its cls %.20q is none of the manifest's %d classes", part.Shard.URL(), current.Key, current.Fields[i].Data, len(numbers))
+					return fmt.Errorf("%s: sample %q: its cls %.20q is none of the %d classes", part.Shard.URL(), current.Key, current.Fields[i].Data, len(numbers))
 				}
 				if class >= 0 { // a negative one means no class
 					current.Fields[i] = source.ClassField(numbers[class])

@@ -57,6 +57,7 @@ func Open(ctx context.Context, src string, opts *source.Options) (_ *Cutter, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	in := source.NewIntake(ctx, &dataset.Stores{S3: opts.S3, Log: opts.Logger}, opts, dataset.Place{Store: &memory.Store{}}, nil)
+	in.IsForReader = true
 	c := &Cutter{in: in, cancel: cancel}
 	if err := c.open(src); err != nil {
 		c.Close()

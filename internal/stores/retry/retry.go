@@ -77,6 +77,7 @@ type Store struct {
 	log    *slog.Logger
 
 	hasAnswered     atomic.Bool
+	isTrusted       atomic.Bool
 	lastWarning     atomic.Int64
 	bytes, attempts atomic.Int64 // of all bodies, to tell a straggler from a slow link
 	silences        silences
@@ -88,7 +89,14 @@ func Wrap(inner store.Store, log *slog.Logger) *Store {
 }
 
 // Trust allows the full Budget before the first answer, for a store that an earlier run has reached.
-func (s *Store) Trust() { s.hasAnswered.Store(true) }
+func (s *Store) Trust() { s.isTrusted.Store(true) }
+
+type distrustKey struct{}
+
+// WithoutTrust undoes Trust for requests whose caller can do without their answer.
+func WithoutTrust(ctx context.Context) context.Context {
+	return context.WithValue(ctx, distrustKey{}, true)
+}
 
 // streak counts failures in a row, with no progress between them.
 type streak struct {
@@ -111,7 +119,7 @@ func (s *Store) pause(ctx context.Context, k *streak, name string, err error) er
 	if isLimited { // the settings are right, and the server has said how long to wait
 		asked = limited.Wait
 		s.hasAnswered.Store(true)
-	} else if !s.hasAnswered.Load() {
+	} else if !s.hasAnswered.Load() && (!s.isTrusted.Load() || ctx.Value(distrustKey{}) != nil) {
 		budget = s.policy.Startup
 		if dial := (*net.OpError)(nil); errors.As(err, &dial) && dial.Op == "dial" {
 			budget = s.policy.Unreachable

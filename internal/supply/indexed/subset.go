@@ -60,16 +60,19 @@ func (s *Subset) IsAll() bool {
 
 func (s *Subset) sources(ctx context.Context, config *supply.Config) ([]order.Source, error) {
 	keep, drop := keylist.New(s.KeepKeys), keylist.New(s.DropKeys)
-	isListed := func(sample fetch.Listed) bool {
+	isListed := func(sample fetch.Listed, loneKey string) bool {
 		hasField := func(name string) bool {
 			return len(sample.Members) == 0 /* a row of Parquet */ || slices.ContainsFunc(sample.Members, func(m catalog.Member) bool { return m.Field == name })
 		}
-		isKept, isDropped := keep.Has(sample.Key, hasField) || keep == nil, drop.Has(sample.Key, hasField)
+		isOn := func(list *keylist.List) bool {
+			return list.Has(sample.Key, hasField) || (loneKey != sample.Key && list.Has(loneKey, hasField))
+		}
+		isKept, isDropped := isOn(keep) || keep == nil, isOn(drop)
 		return isKept && !isDropped
 	}
 	if s.firstRules {
 		keep, drop := slices.Sorted(slices.Values(s.KeepKeys)), slices.Sorted(slices.Values(s.DropKeys))
-		isListed = func(sample fetch.Listed) bool {
+		isListed = func(sample fetch.Listed, _ string) bool {
 			_, isKept := slices.BinarySearch(keep, sample.Key)
 			_, isDropped := slices.BinarySearch(drop, sample.Key)
 			return (isKept || s.KeepKeys == nil) && !isDropped
@@ -126,7 +129,7 @@ func (s *Subset) dropLong(ctx context.Context, datasets []*dataset.Dataset, sour
 	return nil
 }
 
-func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, passing where.Kept, isListed func(fetch.Listed) bool) ([]order.Shard, error) {
+func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *dataset.Dataset, passing where.Kept, isListed func(sample fetch.Listed, loneKey string) bool) ([]order.Shard, error) {
 	shards := make([]order.Shard, len(d.Shards))
 	for i, shard := range d.Shards {
 		shards[i] = order.Shard{Samples: int(shard.Samples), ChunkSamples: int(shard.ChunkSamples), Bytes: shard.TarSize}
@@ -152,8 +155,9 @@ func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *d
 		if err != nil {
 			return nil, err
 		}
-		inSplit := shards[sample.Shard].Has(int32(sample.Place)) && (!byKey || s.Split.HasKey(sample.Key))
-		if isListed(sample) && inSplit {
+		loneKey := d.Shards[sample.Shard].LoneKey(sample.Key, sample.Place) // so that no other dataset moves it to the other side
+		inSplit := shards[sample.Shard].Has(int32(sample.Place)) && (!byKey || s.Split.HasKey(loneKey))
+		if isListed(sample, loneKey) && inSplit {
 			kept[sample.Shard] = append(kept[sample.Shard], int32(sample.Place))
 		}
 	}
