@@ -2,6 +2,8 @@ package reader
 
 import (
 	"crypto/sha256"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -142,7 +144,7 @@ func TestJoinedFieldsAndColumnsAreFoundByKey(t *testing.T) {
 	source, _ := own.Pack(t, "", writer.Options{NoShuffle: true})
 	joined, _ := other.Pack(t, "", writer.Options{ShardSamples: 4})
 	for test, want := range map[string]string{
-		"json.id % 10 == 3": "00007", `json.name == "n10" or txt.bytes == 1`: "00001 00010", // its own column comes first
+		"json.id % 10 == 3": "00007", `json.name == "n10" or txt.bytes == 1`: "00010", // txt is the joined one
 	} {
 		check.Equal(t, strings.Join(sortedKeys(readEpoch(t, open(t, source, Options{Join: []string{joined}, Where: test}), nil)), " "), want)
 	}
@@ -155,4 +157,35 @@ func TestJoinedFieldsAndColumnsAreFoundByKey(t *testing.T) {
 	check.Equal(t, sample.Fields, []tarshard.Field{{Name: "json", Data: other["00005.json"]}})
 	_, err = r.Sample(t.Context(), 3)
 	check.ErrorContains(t, err, `"00003"`, "its key is not in")
+}
+
+func TestAReplacedFieldBringsItsColumnsUnlessAStateTookTheOldOnes(t *testing.T) {
+	own, other := fixture.Files{}, fixture.Files{}
+	for n, key := range keysUpTo(12) {
+		own[key+".jpg"], own[key+".txt"] = pictures.JPEG(n, 40, 8+n), make([]byte, 1+n)
+		other[key+".depth.jpg"], other[key+".txt"] = pictures.JPEG(n, 8, 8), make([]byte, 12-n)
+	}
+	source, _ := own.Pack(t, "", writer.Options{})
+	joined, _ := other.Pack(t, "", writer.Options{})
+	tall, _ := fixture.Files{"00001.jpg": pictures.JPEG(1, 8, 40), "00002.jpg": pictures.JPEG(2, 40, 8)}.Pack(t, "", writer.Options{})
+	for _, test := range []struct{ join, where, want string }{
+		{joined, "txt.bytes > 10", "00000 00001"}, {joined, "height > 17", "00010 00011"}, {tall, "height > 30", "00001"},
+	} {
+		r := open(t, source, Options{Join: []string{test.join}, Where: test.where})
+		check.Equal(t, strings.Join(sortedKeys(readEpoch(t, r, nil)), " "), test.want)
+	}
+
+	for _, opts := range []Options{{Where: "txt.bytes > 4", BatchSize: 2}, {BatchBudget: map[string]float64{"txt.bytes": 20}}} {
+		// The join's version is all that a state has of it.
+		before := open(t, source, opts)
+		_, err := tryRead(t, before, nil, 1)
+		check.NoError(t, err)
+		opts.Join = []string{joined}
+		r := open(t, source, opts)
+		saved := before.supply.Save(before.at)
+		saved.Joined = r.supply.Save(r.at).Joined
+		data, err := saved.Encode()
+		check.NoError(t, errors.Join(err, r.Restore(data)))
+		check.Equal(t, keysOf(readEpoch(t, r, nil)), keysOf(readEpoch(t, before, nil)))
+	}
 }

@@ -94,7 +94,7 @@ class Chinese(Text):
     def documents(self) -> Iterator[str]:
         """Each word becomes a character, of three bytes."""
         words = " ".join(super().documents()).split(" ")
-        whole = "".join(chr(0x4E00 + zlib.crc32(word.encode()) % 5000) if word.isalpha() else word[-1:] for word in words)
+        whole = "".join(chr(0x4E00 + zlib.crc32(w.encode()) % 5000) if w.isalpha() else w[-1:] for w in words)
         return (whole[start : start + 1200] for start in range(0, len(whole), 1200))
 
 

@@ -32,6 +32,8 @@ type Join struct {
 	// is negative for none. It is nil where both have the same keys in the same order.
 	Starts  map[*Shard]int64
 	Matches []int64
+	// KeepsOwnColumns lets the other's columns stand even for the fields that this one replaces, as some saved states need.
+	KeepsOwnColumns bool
 }
 
 // Match returns the position of the match of the other's sample at a position.

@@ -99,6 +99,11 @@ func (s *Shard) WasNeverGiven(name string) bool {
 
 // Read returns a column with an entry for each sample. isFound is false, and no sample has a value, if the shard lacks it.
 func (s *Shard) Read(id ID) (c *Column, isFound bool, err error) {
+	if s.joined.mayReplace(id.Name) {
+		if c, err = s.joined.read(s.ctx, s.Shard, id); c != nil || err != nil {
+			return c, err == nil, err
+		}
+	}
 	if s.Parquet != nil {
 		c, err = s.readOwn(id)
 	}
@@ -255,7 +260,7 @@ func Merge(a, b []Stats) []Stats {
 func Distinct(all []Stats) []Stats {
 	return slices.DeleteFunc(slices.Clone(all), func(c Stats) bool {
 		dot := strings.LastIndexByte(c.Name, '.')
-		if dot < 0 || !slices.Contains([]string{"width", "height", "seconds", "length"}, c.Name[dot+1:]) || strings.HasSuffix(c.Name[:dot], "json") {
+		if dot < 0 || !slices.Contains(dimensions, c.Name[dot+1:]) || strings.HasSuffix(c.Name[:dot], "json") {
 			return c.Name == Key
 		}
 		c.Name = c.Name[dot+1:]

@@ -5,14 +5,17 @@ import (
 	"context"
 	"errors"
 	"math"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 )
 
-// joinedColumns gives a dataset the columns that none of its shards has, from the datasets that are joined to it.
+// joinedColumns gives a dataset the columns that none of its shards has, and those of the fields that joined datasets replace.
 type joinedColumns struct {
+	own   *dataset.Dataset
 	joins []dataset.Join
 	stats func() ([][]Stats, error) // of the dataset itself, and then of each joined one
 
@@ -26,7 +29,7 @@ func newJoinedColumns(ctx context.Context, d *dataset.Dataset) *joinedColumns {
 		return nil
 	}
 	stats := sync.OnceValues(func() ([][]Stats, error) { return listWithJoins(ctx, d) })
-	return &joinedColumns{joins: d.Joins, stats: stats, whole: map[ID]wholeColumn{}}
+	return &joinedColumns{own: d, joins: d.Joins, stats: stats, whole: map[ID]wholeColumn{}}
 }
 
 // wholeColumn is a joined dataset's column in the shards that are needed.
@@ -35,21 +38,61 @@ type wholeColumn struct {
 	starts []int64
 }
 
-// joinFor returns the last joined dataset that has a column, or nil.
+// joinFor returns the joined dataset that gives a column, or nil.
 func (j *joinedColumns) joinFor(id ID) (*dataset.Join, error) {
 	if j == nil {
 		return nil, nil
 	}
 	stats, err := j.stats()
-	if err != nil || slices.ContainsFunc(stats[0], func(c Stats) bool { return c.Name == id.Name }) {
+	if err != nil {
 		return nil, err
 	}
-	for i := len(j.joins); i > 0; i-- {
-		if slices.ContainsFunc(stats[i], func(c Stats) bool { return c.ID == id }) {
-			return &j.joins[i-1], nil
+	own := slices.IndexFunc(stats[0], func(c Stats) bool { return c.Name == id.Name })
+	for i, join := range slices.Backward(j.joins) {
+		isGiven := slices.ContainsFunc(stats[i+1], func(c Stats) bool { return c.ID == id })
+		if isGiven && (own < 0 || (!join.KeepsOwnColumns && isReplaced(stats[0][own], stats[0], join.Fields))) {
+			return &j.joins[i], nil
 		}
 	}
 	return nil, nil
+}
+
+// isReplaced reports whether a column was measured from some fields alone.
+func isReplaced(c Stats, all []Stats, fields map[string]int64) bool {
+	isAmong := func(c Stats) bool { _, has := fields[fieldOf(c.Name)]; return has }
+	if !slices.Contains(dimensions, c.Name) {
+		_, isValue := fields[c.Name]
+		return isValue || isAmong(c)
+	}
+	ofFields := slices.DeleteFunc(slices.Clone(all), func(other Stats) bool {
+		return other.Name != fieldOf(other.Name)+"."+c.Name || jsonFieldOf(other.Name) != ""
+	})
+	if i := slices.IndexFunc(ofFields, func(other Stats) bool { other.Name = c.Name; return other == c }); i >= 0 {
+		ofFields = ofFields[i : i+1] // it repeats that field's
+	}
+	return !slices.ContainsFunc(ofFields, func(other Stats) bool { return !isAmong(other) })
+}
+
+// dimensions are the columns that stand for those of a sample's main field, as width does for jpg.width.
+var dimensions = []string{"width", "height", "seconds", "length"}
+
+// fieldOf returns the field of a column such as jpg.width or json.score.
+func fieldOf(column string) string {
+	return cmp.Or(strings.TrimSuffix(jsonFieldOf(column), "."), strings.TrimSuffix(column, path.Ext(column)))
+}
+
+// mayReplace looks only at the manifests, so that other joins cost no listing of the columns.
+func (j *joinedColumns) mayReplace(column string) bool {
+	for i := 0; j != nil && i < len(j.joins); i++ {
+		for field := range j.joins[i].Fields {
+			_, isShared := j.own.Fields[field]
+			hasDimensions := !slices.Contains([]string{"json", "txt", dataset.ClassField}, field)
+			if (isShared || j.own.HasParquet()) && (strings.HasPrefix(column, field) || (hasDimensions && slices.Contains(dimensions, column))) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // listWithJoins lists the columns of a dataset itself, and then of each joined one.

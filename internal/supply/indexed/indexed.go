@@ -54,15 +54,20 @@ func New(ctx context.Context, config *supply.Config, subset Subset) (*Supply, er
 			config.Fetcher.LookAtClasses(ctx, d.Dataset)
 		}
 	}
-	sources, err := s.subset.sources(ctx, config)
-	if err == nil {
-		err = s.setOrder(sources)
-	}
-	if err != nil {
+	if err := s.Select(ctx); err != nil {
 		return nil, err
 	}
 	s.warnOfOrder()
 	return s, nil
+}
+
+// Select chooses the samples, from the columns as they are now.
+func (s *Supply) Select(ctx context.Context) error {
+	sources, err := s.subset.sources(ctx, s.Config)
+	if err != nil {
+		return err
+	}
+	return s.setOrder(sources)
 }
 
 // chooseLanes fills in the default, which is lower for large spans of Parquet.

@@ -2,6 +2,7 @@
 package joined
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -137,6 +138,30 @@ func (j *Joins) Wrap(ctx context.Context, inner supply.Supply, selected *order.O
 		}
 	}
 	return nil
+}
+
+// Restore implements supply.Supply. A state may have been saved when a replaced field still gave the columns.
+func (j *Joins) Restore(saved supply.State) (supply.Position, error) {
+	at, refusal := j.Supply.Restore(saved)
+	if refusal == nil {
+		return at, nil
+	}
+	selectWith := func(ownColumns bool) error {
+		for _, d := range j.config.Datasets {
+			for i := range d.Joins {
+				d.Joins[i].KeepsOwnColumns = ownColumns
+			}
+		}
+		return j.Supply.(interface{ Select(context.Context) error }).Select(context.Background())
+	}
+	before := j.config.Datasets[0].Joins[0].KeepsOwnColumns
+	if selectWith(!before) == nil {
+		if at, err := j.Supply.Restore(saved); err == nil {
+			j.config.Log.Warn("the state took the columns of replaced fields from another dataset than this reader did, and the run goes on with its choice")
+			return at, nil
+		}
+	}
+	return at, cmp.Or(selectWith(before), refusal)
 }
 
 // checkMatches refuses, or warns of, the samples that take part and have no single match.

@@ -90,6 +90,15 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 	return s, s.checkDropped(ctx)
 }
 
+// Select chooses the samples and plans them, from the columns as they are now.
+func (s *Supply) Select(ctx context.Context) error {
+	clear(s.table.loaded)
+	if err := s.Supply.Select(ctx); err != nil {
+		return err
+	}
+	return s.survey(ctx, false)
+}
+
 func (s *Supply) isMix() bool { return len(s.Datasets) > 1 }
 
 // checkDropped refuses a run without a step, and warns of one that loses much.
