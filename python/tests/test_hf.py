@@ -75,6 +75,16 @@ def test_text_and_completions(tokenizer):
     assert ready["labels.npy"].tolist() == [-100, 6, 7]
 
 
+def test_a_ready_rows_padding_is_dropped(tokenizer):
+    tokenize, row = Tokenize(tokenizer), {"input_ids": [2, 5, 6, 2, 2], "attention_mask": [0, 1, 1, 1, 0]}
+    assert {name: ids.tolist() for name, ids in tokenize({"json": row}).items()} == {"input_ids.npy": [5, 6, 2]}
+    for more in {"labels": [2, -100, 6, 2, 2]}, {"completion_mask": [0, 0, 1, 1, 1]}:
+        assert tokenize({"json": row | more})["labels.npy"].tolist() == [-100, 6, 2]
+    for mask in [1, 1], [1, 1, 2, 2, 0]:
+        with pytest.raises(ValueError, match="a 0 or a 1 for each"):
+            tokenize({"json": row | {"attention_mask": mask}})
+
+
 def test_what_cannot_be_labelled_stops(tokenizer):
     forgetful = "{% for m in messages %}{{ m.role }}: {{ m.content if loop.last else '...' }}{% endfor %}"
     for options, row, message in [

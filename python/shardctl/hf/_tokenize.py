@@ -19,7 +19,7 @@ IDS, LABELS = "input_ids.npy", "labels.npy"
 _CHAT_COLUMNS = ("messages", "conversations", "texts")
 _TEMPLATE_COLUMNS = ("tools", "chat_template_kwargs")
 _MASK_COLUMNS = ("completion_mask", "assistant_masks")
-_REVISION = 1  # rises when any row would get other ids or labels
+_REVISION = 2  # rises when any row would get other ids or labels
 
 Media = dict[str, list[str]]  # the fields of each kind that the processor takes
 Tokens = tuple[list[int], Any]  # the ids, and their labels or None
@@ -89,11 +89,7 @@ class Tokenize:
                 raise ValueError(f"the row has no {named!r} (its columns are {', '.join(row)})")
             return self._plain(row.pop(named)) if self._text else self._conversation(row.pop(named), row, media)
         if row.get("input_ids") is not None:
-            ids, labels = row.pop("input_ids"), row.pop("labels", None)
-            for mask in filter(None, (row.pop(name, None) for name in _MASK_COLUMNS)):
-                labels = np.where(mask, ids if labels is None else labels, IGNORED)
-            row.pop("attention_mask", None)
-            return ids, labels
+            return _take_ready_tokens(row)
         if row.get("prompt") is not None and row.get("completion") is not None:
             return self._completion(row.pop("prompt"), row.pop("completion"), row, media)
         for name in _CHAT_COLUMNS:
@@ -184,6 +180,17 @@ class Tokenize:
             mask[own[own <= last] if ids[last] in self._special else own] = True  # without a line break after the end
         self._add_end_tokens(ids, mask)
         return ids, mask
+
+
+def _take_ready_tokens(row: dict[str, Any]) -> Tokens:
+    ids, labels = row.pop("input_ids"), row.pop("labels", None)
+    for mask in filter(None, (row.pop(name, None) for name in _MASK_COLUMNS)):
+        labels = np.where(mask, ids if labels is None else labels, IGNORED)
+    if (attended := row.pop("attention_mask", None)) is None:
+        return ids, labels
+    if len(attended) != len(ids) or not set(attended) <= {0, 1}:
+        raise ValueError("the attention_mask must have a 0 or a 1 for each of the input_ids")
+    return np.compress(attended, ids).tolist(), None if labels is None else np.compress(attended, labels)
 
 
 def _fastest_encoder(tokenizer: Any) -> Callable[[str], list[int]]:
