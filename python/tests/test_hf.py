@@ -159,6 +159,26 @@ def test_packed_batches_have_flash_attentions_borders(chats):
     assert loader.stats()["truncated"] > 0
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "bloom", "mpt", "mamba", "jamba"])
+def test_a_trainer_refuses_to_pack_for_a_model_that_leaks(chats, tmp_path, kind, is_compiled):
+    class Trainer(shardctl.hf.TrainerMixin, transformers.Trainer): ...
+
+    def trainer_of(pack):
+        model = torch.compile(tiny_model(kind), backend="eager") if is_compiled else tiny_model(kind)
+        args = transformers.TrainingArguments(tmp_path, use_cpu=True, max_steps=1, save_strategy="no")
+        loader = Loader(chats, 1, pack=pack, where="length < 50")
+        return Trainer(model, args, train_dataset=loader, eval_dataset=loader)
+
+    if kind in ("llama", "gpt2"):
+        assert trainer_of(64).train().global_step == 1
+        return
+    for run in Trainer.train, Trainer.evaluate:
+        with pytest.raises(ValueError, match=f"this {kind} model lets packed documents see each other"):
+            run(trainer_of(64))
+    assert is_compiled or trainer_of(None).train().global_step == 1
+
+
 def test_a_trainer_without_the_mixin_is_told(chats, tmp_path):
     args = transformers.TrainingArguments(tmp_path, use_cpu=True)
     with pytest.raises(TypeError, match="TrainerMixin"):

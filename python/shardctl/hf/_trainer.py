@@ -10,7 +10,8 @@ from typing import Any
 
 from .. import _loader
 from .._accelerate import gather_valid, place_under
-from ._loader import Loader
+from ._loader import Batch, Loader
+from ._packing import check_documents_stay_apart
 from ._rows import IGNORED
 
 _STATE_FILE = "shardctl_state.json"
@@ -32,6 +33,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
     _resumed_at: tuple[int, int, int] | None = None  # the updates so far, the epoch, and the batches that it has left
     _has_unloaded_weights: bool | None = None  # None unless a checkpoint is being loaded
     _eval_sums: list[Any] | None = None  # of losses and of labels, while a Loader is evaluated
+    _is_packing_checked = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if not hasattr(super(), "get_resumed_dataloader"):
@@ -78,6 +80,23 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         if any(test_dataset._settings[name] for name in ("shuffle", "pack", "batch_budget", "batch_by")):
             raise ValueError("predictions come in the samples' order only with shuffle=False and a plain batch_size")
         return self._placed(test_dataset)
+
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_packing(model, inputs)
+        return super().training_step(model, inputs, *args, **kwargs)
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        self._check_packing(model, inputs)
+        return super().prediction_step(model, inputs, *args, **kwargs)
+
+    def _check_packing(self, model: Any, inputs: Any) -> None:
+        """Waits for the first packed batch, since only then is a sharded model ready to be called."""
+        if self._is_packing_checked or not (isinstance(inputs, Batch) and "seq_idx" in inputs):
+            return
+        config = getattr(self.accelerator.unwrap_model(model), "config", None)
+        if hasattr(config, "get_text_config"):  # a model from elsewhere may not be callable without labels
+            check_documents_stay_apart(model, config, inputs["position_ids"].to(self.args.device))
+        self._is_packing_checked = True
 
     # Checkpoints.
 
