@@ -1,5 +1,6 @@
 import json
 import math
+from importlib import resources
 
 import pyarrow
 import pyarrow.parquet
@@ -60,6 +61,39 @@ def test_every_layout_of_a_chat_learns_the_answers_and_their_ends(tokenizer, tem
         wanted = tokenizer.apply_chat_template(messages, chat_template=template)["input_ids"]
         assert (fields["input_ids.npy"].tolist(), fields["json"]["id"], fields["png"]) == (wanted, 7, b"x")
         assert learnt(tokenizer, fields) == "Four, 四.<|im_end|>Yes<|im_end|>"
+
+
+def template_of(model):
+    return (resources.files("trl") / f"chat_templates/{model}.jinja").read_text()
+
+
+def text_of(tokenizer, model, row):
+    return tokenizer.decode(Tokenize(tokenizer, chat_template=template_of(model))({"json": row})["input_ids.npy"])
+
+
+def sharegpt_of(*turns):
+    return {"conversations": [{"from": speaker, "value": value} for speaker, value in turns]}
+
+
+def call_of(name, **arguments):
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+
+def test_sharegpts_system_calls_and_speakers(tokenizer):
+    call = "function_call", '{"name": "add", "arguments": {"a": 2}}'
+    row = sharegpt_of(("human", "2+2?"), call, ("observation", "4"), ("chatgpt", "Yes")) | {"system": "Be brief."}
+    messages = [*MESSAGES[:2], call_of("add", a=2), {"role": "tool", "content": "4"}, MESSAGES[4]]
+    for model in "qwen2_5", "llama3_1":
+        wanted = tokenizer.apply_chat_template(messages, chat_template=template_of(model), tokenize=False)
+        assert text_of(tokenizer, model, row) == wanted
+    for row, message in [
+        (sharegpt_of(("human", "Q"), ("Ann", "A"), ("gpt", "A")), "a turn is from 'Ann'"),
+        (sharegpt_of(("human", "Q"), ("function_call", "add(2)")), "must be JSON with a name"),
+        (sharegpt_of(("system", "A"), ("human", "Q"), ("gpt", "A")) | {"system": "B"}, "different system prompts"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            text_of(tokenizer, "qwen2_5", row)
 
 
 def test_text_and_completions(tokenizer):

@@ -7,13 +7,15 @@ from typing import Any
 
 Message = dict[str, Any]
 
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "function_call": "assistant", "observation": "tool"}
+_SHAREGPT_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")}
+_SHAREGPT_ROLES |= {"human": "user", "observation": "tool"}
+_SHAREGPT_ROLES |= dict.fromkeys(["gpt", "chatgpt", "bing", "bard", "function_call"], "assistant")
 _LOOP_OVER_PARTS = re.compile(r"for \w+ in [^%]*content")
 _GENERATION_TAG = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 
 
-def messages_of(chat: Any) -> list[Message]:
-    """Takes roles and contents, ShareGPT's turns, or FineVision's pairs of a question and an answer."""
+def messages_of(chat: Any, row: dict[str, Any]) -> list[Message]:
+    """Takes roles and contents, ShareGPT's turns with the row's system, or FineVision's questions and answers."""
     chat = json.loads(chat) if isinstance(chat, str) and chat.lstrip().startswith("[") else chat
     if not chat or not isinstance(chat, list) or not all(isinstance(turn, dict) for turn in chat):
         raise ValueError(f"a chat must be a list of messages, and this is {chat!r:.80}")
@@ -22,12 +24,39 @@ def messages_of(chat: Any) -> list[Message]:
         if "role" in turn:
             messages.append(_without_nulls(turn))
         elif "from" in turn:
-            messages.append({"role": _SHAREGPT_ROLES.get(turn["from"], turn["from"]), "content": turn["value"]})
+            messages.append(_from_sharegpt(turn))
         elif {"user", "assistant"} <= turn.keys():
             messages += [{"role": role, "content": turn[role]} for role in ("user", "assistant")]
         else:
             raise ValueError(f"a message needs a role and a content, and this is {turn!r:.80}")
+    if "from" in chat[0] and (system := row.pop("system", None)):
+        if messages[0]["role"] != "system":
+            return [{"role": "system", "content": system}, *messages]
+        if messages[0]["content"] != system:
+            raise ValueError("the column system and the chat's first turn give different system prompts")
     return messages
+
+
+def _from_sharegpt(turn: dict[str, Any]) -> Message:
+    if turn["from"] not in _SHAREGPT_ROLES:
+        raise ValueError(f"a turn is from {turn['from']!r}, and the known speakers are {', '.join(_SHAREGPT_ROLES)}")
+    if turn["from"] != "function_call":
+        return {"role": _SHAREGPT_ROLES[turn["from"]], "content": turn["value"]}
+    try:
+        calls = parsed(turn["value"])
+        functions = [
+            {"name": call["name"], "arguments": parsed(call["arguments"])}
+            for call in (calls if isinstance(calls, list) else [calls])
+        ]
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(
+            f"a function_call must be JSON with a name and arguments, and this is {turn['value']!r:.80}"
+        ) from None
+    return {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": f} for f in functions]}
+
+
+def parsed(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) and value else value
 
 
 def _without_nulls(message: Message) -> Message:

@@ -122,7 +122,7 @@ class Tokenize:
             takes = f"text, {' and '.join(media)}" if self._vision else "text, unless it is given a processor"
             raise ValueError(f"the chat has a part of the type {others.pop()}, and Tokenize takes only {takes}")
         tools, options = (row.pop(name, None) for name in _TEMPLATE_COLUMNS)
-        tools, options = (json.loads(each) if isinstance(each, str) and each else each for each in (tools, options))
+        tools, options = _chats.parsed(tools), _chats.parsed(options)
         template = self._tokenizer.get_chat_template(self._template, tools or None)
         options = {name: value for name, value in (options or {}).items() if value is not None}
         if self._vision:
@@ -136,15 +136,15 @@ class Tokenize:
         if isinstance(prompt, str) and isinstance(completion, str):
             start, (ids, _) = self._encode(prompt), self._plain(prompt + completion)
         else:
-            prompt = _chats.messages_of(prompt)
-            apply, messages = self._templating(row, prompt + _chats.messages_of(completion), media)
+            prompt = _chats.messages_of(prompt, row)
+            apply, messages = self._templating(row, prompt + _chats.messages_of(completion, row), media)
             start = apply(messages[: len(prompt)], add_generation_prompt=True, return_dict=False)
             ids = apply(messages, return_dict=False)
         shared = len(os.path.commonprefix([start, ids]))  # noqa: RUF071 (lists of ids, and no paths)
         return ids, [IGNORED] * shared + ids[shared:]
 
     def _conversation(self, chat: Any, row: dict[str, Any], media: Media) -> Tokens:
-        apply, messages = self._templating(row, _chats.messages_of(chat), media)
+        apply, messages = self._templating(row, _chats.messages_of(chat, row), media)
         if _chats.has_generation_tags(apply.keywords["chat_template"]):
             encoded = apply(messages, return_dict=True, return_assistant_tokens_mask=True)
             ids, mask = encoded["input_ids"], np.array(encoded["assistant_masks"], bool)
