@@ -96,6 +96,35 @@ def test_sharegpts_system_calls_and_speakers(tokenizer):
             text_of(tokenizer, "qwen2_5", row)
 
 
+def test_nothing_of_a_chat_vanishes_in_its_template(tokenizer):
+    two_calls = call_of("add", a=2) | {"tool_calls": call_of("add", a=2)["tool_calls"] * 2}
+    for model, turn, message in [
+        ("qwen2_5", {"role": "chatgpt", "content": "a"}, "leaves out message 3, whose role is 'chatgpt'"),
+        ("qwen2_5", {"role": "function", "content": {"sum": 4}}, "leaves out message 3"),
+        ("smollm2", call_of("add", a=2), "leaves out a tool call of message 3"),
+        ("gptoss", two_calls, "leaves out a tool call of message 3"),
+    ]:
+        for row in (
+            {"messages": [*MESSAGES[:2], turn, *MESSAGES[3:]]},
+            {"prompt": [*MESSAGES[:2], turn, MESSAGES[3]], "completion": MESSAGES[4:]},
+        ):
+            with pytest.raises(ValueError, match=message):
+                text_of(tokenizer, model, row)
+
+
+@pytest.mark.parametrize("model", ["llama3_1", "qwen2_5", "qwen2_5_vl", "llava_next"])
+def test_text_is_the_same_as_a_string_and_as_a_part(tokenizer, model):
+    parts = [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in MESSAGES]
+    taken = parts if model == "llava_next" else MESSAGES
+    wanted = tokenizer.apply_chat_template(taken, chat_template=template_of(model), tokenize=False)
+    for chat in MESSAGES, parts:
+        assert text_of(tokenizer, model, {"prompt": chat[:4], "completion": chat[4:]}) == wanted
+    if model in ("llama3_1", "qwen2_5"):
+        parts[1]["content"] *= 2
+        with pytest.raises(ValueError, match="several parts of text"):
+            text_of(tokenizer, model, {"messages": parts})
+
+
 def test_text_and_completions(tokenizer):
     tokenizer("sets the backend's limits", truncation=True, max_length=2)
     tokenize, end = Tokenize(tokenizer), tokenizer.eos_token
@@ -120,7 +149,7 @@ def test_a_ready_rows_padding_is_dropped(tokenizer):
 
 
 def test_what_cannot_be_labelled_stops(tokenizer):
-    forgetful = "{% for m in messages %}{{ m.role }}: {{ m.content if loop.last else '...' }}{% endfor %}"
+    forgetful = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ '!' if loop.last }}{% endfor %}"
     for options, row, message in [
         ({"chat_template": forgetful}, {"messages": MESSAGES}, "generation"),
         ({}, {"messages": MESSAGES[:2]}, "no turn of the assistant"),

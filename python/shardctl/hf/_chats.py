@@ -10,7 +10,6 @@ Message = dict[str, Any]
 _SHAREGPT_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")}
 _SHAREGPT_ROLES |= {"human": "user", "observation": "tool"}
 _SHAREGPT_ROLES |= dict.fromkeys(["gpt", "chatgpt", "bing", "bard", "function_call"], "assistant")
-_LOOP_OVER_PARTS = re.compile(r"for \w+ in [^%]*content")
 _GENERATION_TAG = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 
 
@@ -101,25 +100,19 @@ def with_parts(messages: list[Message], kind: str, count: int, placeholder: str)
     is_placed = any(kind in " ".join(media_in(m)) or placeholder in str(m.get("content")) for m in messages)
     first = next((number for number, message in enumerate(messages) if message["role"] == "user"), None)
     if count and not is_placed and first is not None:
-        messages[first] = {**messages[first], "content": [{"type": kind}] * count + _listed(messages[first]["content"])}
-    return messages
-
-
-def as_template_takes(messages: list[Message], template: str) -> list[Message]:
-    if _LOOP_OVER_PARTS.search(template) and "is string" not in template:
-        return [{**message, "content": _listed(message.get("content") or "")} for message in messages]
+        messages[first] = {**messages[first], "content": [{"type": kind}] * count + listed(messages[first]["content"])}
     return messages
 
 
 def _split(content: Any, kind: str) -> list[Message]:
     parts = []
-    for part in _listed(content):
+    for part in listed(content):
         pieces = filter(None, re.split(rf"\n?(<{kind}>)\n?", part.get("text") or ""))
         parts += [{"type": kind} if piece == f"<{kind}>" else {**part, "text": piece} for piece in pieces] or [part]
     return parts
 
 
-def _listed(content: Any) -> list[Message]:
+def listed(content: Any) -> list[Message]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from .._fingerprint import fingerprint
 from . import _chats
 from ._rows import IGNORED
+from ._templates import as_template_takes
 from ._vision import Vision
 
 IDS, LABELS = "input_ids.npy", "labels.npy"
@@ -128,9 +129,9 @@ class Tokenize:
         if self._vision:
             for kind, names in media.items():
                 messages = _chats.with_parts(messages, kind, len(names), self._vision.placeholders[kind])
-            messages = _chats.as_template_takes(messages, template)
-        apply = self._tokenizer.apply_chat_template
-        return functools.partial(apply, chat_template=template, tools=tools or None, **options), messages
+        options |= {"chat_template": template, "tools": tools or None}
+        apply = functools.partial(self._tokenizer.apply_chat_template, **options)
+        return apply, as_template_takes(messages, functools.partial(apply, tokenize=False))
 
     def _completion(self, prompt: Any, completion: Any, row: dict[str, Any], media: Media) -> Tokens:
         if isinstance(prompt, str) and isinstance(completion, str):
