@@ -173,6 +173,38 @@ def test_parquets_nulls_are_no_members(tokenizer, tmp_path):
         shardctl.precompute(tmp_path / "rows.parquet", tmp_path / "out", Tokenize(tokenizer))
 
 
+def tool_of(name, **properties):
+    return {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": properties}}}
+
+
+def test_parquets_nulls_leave_tools_and_calls_unless_they_may_be_meant(tokenizer):
+    def row_of(name, argument, value, **schema):
+        return {
+            "messages": [MESSAGES[1], call_of(name, **{argument: value})],
+            "tools": [tool_of(name, **{argument: {"type": "string", **schema}})],
+        }
+
+    def assert_as_meant(stored, row):
+        theirs = {"tools": row["tools"], "chat_template": template_of("qwen2_5"), "tokenize": False}
+        assert text_of(tokenizer, "qwen2_5", stored) == tokenizer.apply_chat_template(row["messages"], **theirs)
+
+    rows = [row_of("weather", "city", "v"), row_of("stock", "ticker", "v"), row_of("map", "city", "v", default="Rome")]
+    table = pyarrow.Table.from_pylist(rows).to_pylist()
+    for stored, row in zip(table, rows, strict=True):
+        assert_as_meant(stored, row)
+    meant = row_of("weather", "city", None, nullable=True, default=None)
+    assert_as_meant(meant, meant)
+    stored = pyarrow.Table.from_pylist([meant, rows[1]]).to_pylist()[0]
+    assert_as_meant({name: json.dumps(value) for name, value in meant.items()}, meant)
+    for row, message in [
+        ({"messages": table[0]["messages"]}, "null argument 'ticker'"),
+        (stored | {"tools": meant["tools"]}, "null argument 'city'"),
+        (stored | {"messages": MESSAGES}, "default of null"),
+    ]:
+        with pytest.raises(ValueError, match=f"{message} .* JSON text"):
+            text_of(tokenizer, "qwen2_5", row)
+
+
 def tiny_model(kind):
     torch.manual_seed(0)
     sizes = {"vocab_size": 49152, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}

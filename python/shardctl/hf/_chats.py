@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from . import _tools
+
 Message = dict[str, Any]
 
 _SHAREGPT_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")}
@@ -15,12 +17,16 @@ _GENERATION_TAG = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 
 def messages_of(chat: Any, row: dict[str, Any]) -> list[Message]:
     """Takes roles and contents, ShareGPT's turns with the row's system, or FineVision's questions and answers."""
-    chat = json.loads(chat) if isinstance(chat, str) and chat.lstrip().startswith("[") else chat
+    is_text = isinstance(chat, str)
+    chat = json.loads(chat) if is_text and chat.lstrip().startswith("[") else chat
     if not chat or not isinstance(chat, list) or not all(isinstance(turn, dict) for turn in chat):
         raise ValueError(f"a chat must be a list of messages, and this is {chat!r:.80}")
+    may_be_of_table = not is_text and all(turn.keys() == chat[0].keys() for turn in chat)
     messages = []
     for turn in chat:
         if "role" in turn:
+            if may_be_of_table and isinstance(calls := turn.get("tool_calls"), list):
+                turn = {**turn, "tool_calls": [_tools.call_without_added_nulls(c, tools_of(row)) for c in calls]}
             messages.append(_without_nulls(turn))
         elif "from" in turn:
             messages.append(_from_sharegpt(turn))
@@ -52,6 +58,11 @@ def _from_sharegpt(turn: dict[str, Any]) -> Message:
             f"a function_call must be JSON with a name and arguments, and this is {turn['value']!r:.80}"
         ) from None
     return {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": f} for f in functions]}
+
+
+def tools_of(row: dict[str, Any]) -> Any:
+    tools = row.get("tools")
+    return (parsed(tools) if isinstance(tools, str) else _tools.without_added_nulls(tools)) or None
 
 
 def parsed(value: Any) -> Any:

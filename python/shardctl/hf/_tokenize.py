@@ -18,7 +18,6 @@ from ._vision import Vision
 IDS, LABELS = "input_ids.npy", "labels.npy"
 
 _CHAT_COLUMNS = ("messages", "conversations", "texts")
-_TEMPLATE_COLUMNS = ("tools", "chat_template_kwargs")
 _MASK_COLUMNS = ("completion_mask", "assistant_masks")
 _REVISION = 2  # rises when any row would get other ids or labels
 
@@ -122,14 +121,14 @@ class Tokenize:
         }:
             takes = f"text, {' and '.join(media)}" if self._vision else "text, unless it is given a processor"
             raise ValueError(f"the chat has a part of the type {others.pop()}, and Tokenize takes only {takes}")
-        tools, options = (row.pop(name, None) for name in _TEMPLATE_COLUMNS)
-        tools, options = _chats.parsed(tools), _chats.parsed(options)
-        template = self._tokenizer.get_chat_template(self._template, tools or None)
+        tools, options = _chats.tools_of(row), _chats.parsed(row.pop("chat_template_kwargs", None))
+        row.pop("tools", None)
+        template = self._tokenizer.get_chat_template(self._template, tools)
         options = {name: value for name, value in (options or {}).items() if value is not None}
         if self._vision:
             for kind, names in media.items():
                 messages = _chats.with_parts(messages, kind, len(names), self._vision.placeholders[kind])
-        options |= {"chat_template": template, "tools": tools or None}
+        options |= {"chat_template": template, "tools": tools}
         apply = functools.partial(self._tokenizer.apply_chat_template, **options)
         return apply, as_template_takes(messages, functools.partial(apply, tokenize=False))
 
