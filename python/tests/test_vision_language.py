@@ -157,6 +157,22 @@ def test_what_does_not_fit_is_named(tokenized, tokenizer_folder, tmp_path):
     assert sum(len(batch["image_grid_thw"]) for batch in loader) == 19 and loader.stats()["skipped"] == 1
 
 
+def test_a_tag_in_a_question_is_text_unless_its_file_may_be_missing(tokenizer_folder):
+    processor, picture = processor_of("qwen2_vl", tokenizer_folder), {"png": files_of(1)[0]}
+
+    def text_of(question, files):
+        row = {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": "So"}]}
+        return processor.tokenizer.decode(Tokenize(processor)({"json": row, **files})["input_ids.npy"])
+
+    part = {"type": "text", "text": "Use <image> or <video> here"}
+    assert "<|vision_end|>Use <image> or <video> here" in text_of([{"type": "image"}, part], picture)
+    assert "user\nUse <image> or <video> here" in text_of([part], {})
+    assert "<|vision_end|>Use <video> here" in text_of("<image>\nUse <video> here", picture)
+    for question in "<image>\nWhat?", "Is <image> red?", "<video>What?", [{"type": "text", "text": "What?\n<image>"}]:
+        with pytest.raises(ValueError, match="and the sample has no"):
+            text_of(question, {})
+
+
 def test_llavas_json_with_turned_pictures(tokenizer_folder, tmp_path):
     processor, exif = processor_of("qwen2_vl", tokenizer_folder), Image.Exif()
     exif[0x0112] = 6

@@ -103,16 +103,26 @@ def answer_spans(
 
 def with_parts(messages: list[Message], kind: str, count: int, placeholder: str) -> list[Message]:
     """Gives a chat a part for each image or video: in place of LLaVA's <image>, or else before the first question."""
-    mark = f"<{kind}>"
-    messages = [
-        {**m, "content": _split(m["content"], kind)} if m["role"] == "user" and mark in str(m.get("content")) else m
-        for m in messages
-    ]
-    is_placed = any(kind in " ".join(media_in(m)) or placeholder in str(m.get("content")) for m in messages)
+    mark, typed = f"<{kind}>", sum(kind in each for message in messages for each in media_in(message))
+    marked = [m for m in messages if m["role"] == "user" and mark in str(m.get("content"))]
+    if count > typed:
+        messages = [{**m, "content": _split(m["content"], kind)} if m in marked else m for m in messages]
+    elif not count and any(_has_place(message["content"], kind) for message in marked):
+        raise ValueError(
+            f"the chat has {mark}, and the sample has no {kind} (as mere text, it belongs in the middle of a text part)"
+        )
+    is_placed = typed or marked or any(placeholder in str(m.get("content")) for m in messages)
     first = next((number for number, message in enumerate(messages) if message["role"] == "user"), None)
     if count and not is_placed and first is not None:
         messages[first] = {**messages[first], "content": [{"type": kind}] * count + listed(messages[first]["content"])}
     return messages
+
+
+def _has_place(content: Any, kind: str) -> bool:
+    """Whether a mark is no mere text. LLaVA puts <image> anywhere in a string, but <video>, an HTML tag, at an end."""
+    if kind == "image" and isinstance(content, str):
+        return True
+    return any(re.search(rf"\A<{kind}>|\n<{kind}>\Z", part.get("text") or "") for part in listed(content))
 
 
 def _split(content: Any, kind: str) -> list[Message]:
