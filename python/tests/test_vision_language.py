@@ -148,6 +148,9 @@ def test_what_does_not_fit_is_named(tokenized, tokenizer_folder, tmp_path):
     with pytest.raises(ValueError, match="placeholders number 3, and its pictures 1"):
         Tokenize(processor)({"json": {"messages": messages_of(3)}, "0.png": files_of(3)[0]})
 
+    with pytest.raises(ValueError, match="store a plain text or prompt as messages"):
+        Tokenize(processor)({"json": {"prompt": "<image>What?", "completion": "So"}, "png": files_of(1)[0]})
+
     samples = [{"__key__": n, "json": {"messages": messages_of(1)}, "png": files_of(1)[0]} for n in range(20)]
     samples[7]["png"] = samples[7]["png"][:200]
     shardctl.precompute(write(tmp_path / "rows", samples), tmp_path / "out", Tokenize(processor))

@@ -48,6 +48,11 @@ class Vision:
             places = np.flatnonzero(ids == self._ids[kind])
             if len(names) != len(places):
                 what = "pictures" if kind == "image" else "videos"
+                if not len(places):
+                    raise ValueError(
+                        f"it has {what}, and its text has no {self.placeholders[kind]} for them: only a chat gets "
+                        "that from its template, so store a plain text or prompt as messages"
+                    )
                 raise ValueError(f"its placeholders number {len(places)}, and its {what} {len(names)}")
             if names:
                 self._check_once()
