@@ -234,6 +234,20 @@ def test_videos_beside_pictures(tokenizer_folder, tmp_path, family):
     assert len(packed) < 4 and sum(packed) == pytest.approx(sum(alone), rel=1e-5)
 
 
+def video_of(path, *flags):
+    subprocess.check_call(["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "testsrc2=96x64:r=8:d=2", *flags, path])
+    return path.read_bytes()
+
+
+def test_mpeg_ts_is_a_video_and_typescript_is_not(tokenizer_folder, tmp_path):
+    processor = processor_of("qwen2_vl", tokenizer_folder)
+    files = [{ending: video_of(tmp_path / f"v.{ending}")} for ending in ("mp4", "ts", "mts")] + [{"ts": b"Go();" * 200}]
+    samples = [{"json": {"messages": messages_of(0)}, **file} for file in files]
+    shardctl.precompute(write(tmp_path / "rows", samples), tmp_path / "out", Tokenize(processor))
+    (batch,) = Loader(tmp_path / "out", 4, processor=processor)
+    assert batch["video_grid_thw"].tolist() == [[2, 4, 6]] * 3
+
+
 def test_training_resumes_on_two_ranks(tokenized, tokenizer_folder, tmp_path):
     sources = [f"{family}={source}" for family, (source, _) in tokenized.items()]
     results = on_ranks(2, "with_pictures.py", tmp_path, tokenizer_folder, *sources, launcher=torchrun(2))

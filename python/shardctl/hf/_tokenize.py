@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._fingerprint import fingerprint
-from . import _chats
+from . import _chats, _videos
 from ._rows import IGNORED
 from ._templates import as_template_takes
 from ._vision import Vision
@@ -69,6 +69,8 @@ class Tokenize:
     def __call__(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         row = dict(sample["json"]) if isinstance(sample.get("json"), dict) else {}
         fields = {name: value for name, value in sample.items() if isinstance(value, bytes) or name in ("cls", "txt")}
+        if self._vision and self._vision.is_qwen:
+            fields = _videos.with_videos_named(fields)
         is_ready = row.get("input_ids") is not None and not (self._text or self._chat)
         for kind, names in self._vision.media_fields(fields).items() if self._vision else ():
             if (row.get(kind) or row.get(f"{kind}s")) and not names:

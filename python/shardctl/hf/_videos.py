@@ -19,6 +19,17 @@ def video_fields(names: Iterable[str]) -> list[str]:
     return _pictures.in_order(filter(_VIDEO_FIELD.fullmatch, names))
 
 
+def with_videos_named(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A ts or mts may as well be TypeScript or a time, and a Loader sees only names: MPEG-TS gets the ending .video."""
+
+    def is_stream(name: str, data: Any) -> bool:
+        if name.rpartition(".")[2] not in ("ts", "mts") or not isinstance(data, bytes):
+            return False
+        return b"GGG" in (data[: 3 * 188 : 188], data[4 : 3 * 192 : 192])  # the sync bytes of packets of either size
+
+    return {f"{name}.video" if is_stream(name, data) else name: data for name, data in fields.items()}
+
+
 def _frames(processor: Any, data: bytes, is_blank: bool) -> tuple[Any, Any]:
     """The frames that the processor chooses, upright, and its VideoMetadata. Blank ones are not decoded."""
     av, describe = importlib.import_module("av"), importlib.import_module("transformers.video_utils").VideoMetadata
