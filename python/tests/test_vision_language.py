@@ -248,6 +248,12 @@ def test_mpeg_ts_is_a_video_and_typescript_is_not(tokenizer_folder, tmp_path):
     assert batch["video_grid_thw"].tolist() == [[2, 4, 6]] * 3
 
 
+def test_a_video_of_one_frame_is_named(tokenizer_folder, tmp_path):
+    sample = {"json": {"messages": messages_of(0)}, "mp4": video_of(tmp_path / "v.mp4", "-frames:v", "1")}
+    with pytest.raises(ValueError, match="field mp4: the processor needs more frames than the video's 1"):
+        Tokenize(processor_of("qwen2_vl", tokenizer_folder))(sample)
+
+
 def test_training_resumes_on_two_ranks(tokenized, tokenizer_folder, tmp_path):
     sources = [f"{family}={source}" for family, (source, _) in tokenized.items()]
     results = on_ranks(2, "with_pictures.py", tmp_path, tokenizer_folder, *sources, launcher=torchrun(2))

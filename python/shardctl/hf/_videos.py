@@ -39,7 +39,10 @@ def _frames(processor: Any, data: bytes, is_blank: bool) -> tuple[Any, Any]:
         count = sum(packet.size > 0 and not packet.is_discard for packet in file.demux(stream))
         rate = float(stream.average_rate or stream.guessed_rate)
     metadata = describe(total_num_frames=count, fps=rate, duration=count / rate)
-    numbers = processor.sample_frames(metadata=metadata) if processor.do_sample_frames else range(count)
+    try:
+        numbers = processor.sample_frames(metadata=metadata) if processor.do_sample_frames else range(count)
+    except ZeroDivisionError:  # Qwen2-VL's rounds down to whole pairs of frames
+        raise ValueError(f"the processor needs more frames than the video's {count}: store it as a picture") from None
     metadata.frames_indices = numbers = [int(number) for number in numbers]
     with av.open(io.BytesIO(data), container_options=options) as file:
         frames, wanted = {}, {0} if is_blank else set(numbers)
