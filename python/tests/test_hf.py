@@ -125,6 +125,23 @@ def test_text_is_the_same_as_a_string_and_as_a_part(tokenizer, model):
             text_of(tokenizer, model, {"messages": parts})
 
 
+@pytest.mark.parametrize(
+    ("model", "eos", "wanted"),
+    [
+        ("gptoss", "<|return|>", "<|channel|>final<|message|><|end|><|channel|>final<|message|>Yes<|return|>"),
+        ("olmo3_instruct", "<|endoftext|>", "<|im_end|>Yes<|endoftext|>"),
+        ("phi3", "<|endoftext|>", "<|end|>Yes<|end|>\n<|endoftext|>"),
+    ],
+)
+def test_an_empty_answer_learns_its_end(tokenizer_folder, model, eos, wanted):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_folder, eos_token=eos)
+    tokenizer.add_tokens(
+        [f"<|{name}|>" for name in ("start", "end", "channel", "message", "user")], special_tokens=True
+    )
+    row = {"messages": [MESSAGES[1], {"role": "assistant", "content": ""}, *MESSAGES[3:]]}
+    assert learnt(tokenizer, Tokenize(tokenizer, chat_template=template_of(model))({"json": row})) == wanted
+
+
 def test_text_and_completions(tokenizer):
     tokenizer("sets the backend's limits", truncation=True, max_length=2)
     tokenize, end = Tokenize(tokenizer), tokenizer.eos_token

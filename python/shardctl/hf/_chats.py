@@ -91,6 +91,10 @@ def answer_spans(
         through = text if number == len(messages) - 1 else render(messages[: number + 1], False)
         if not text.startswith(through):
             through = through.removesuffix(eos)  # with which some templates end a whole chat
+            # If that stood for the turn's own end token, an empty turn has nothing else to be found by.
+            is_empty = not (str(message.get("content") or "").strip() or message.get("tool_calls"))
+            if is_empty and render([*messages[:number], {**message, "content": "x"}], False).endswith("x" + eos):
+                through += text[len(through) : len(through) + 1]
         before = render(messages[:number], True) if number else through[: through.rfind(message["content"].strip())]
         if not (text.startswith(through) and through.startswith(before) and len(before) < len(through)):
             raise ValueError(
