@@ -228,3 +228,11 @@ def test_json_lines_with_and_without_an_index(ending, tmp_path):
         rest.load_state_dict(first.state_dict())
         seen += [key for batch in rest for key in batch["__key__"]]
     assert sorted(seen) == sorted(streamed)
+
+
+def test_a_column_of_the_type_json_gives_its_values(tmp_path):
+    texts = ['{"city": "v", "n": [1, NaN]}', '"x"', "no JSON", None]
+    column = pa.array(texts, pa.json_())
+    pq.write_table(pa.table({"call": column}), tmp_path / "a.parquet")
+    (batch,) = shardctl.Loader(tmp_path, shuffle=False)
+    assert [row["call"] for row in batch["json"]] == [{"city": "v", "n": [1, None]}, "x", "no JSON", None]

@@ -163,6 +163,8 @@ func (n *node) holds() string {
 	switch n.logical.(type) {
 	case *format.NullType:
 		return nulls
+	case *format.JsonType:
+		return "JSON"
 	case *format.DecimalType, *format.Float16Type:
 		return Numbers
 	case *format.DateType, *format.TimeType, *format.TimestampType:

@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/big"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/parquet-go/parquet-go"
@@ -23,6 +24,11 @@ func appendScalar(out []byte, v parquet.Value, logical any) []byte {
 	switch logical := logical.(type) {
 	case *format.StringType, *format.EnumType, *format.JsonType:
 		content := v.ByteArray()
+		if _, isJSON := logical.(*format.JsonType); isJSON && text.IsUTF8(content) {
+			if value, isValid := text.ParseJSON(text.Borrow(content)); isValid {
+				return append(out, strings.TrimSpace(value.Raw)...)
+			}
+		}
 		if !text.IsUTF8(content) {
 			content = bytes.ToValidUTF8(content, []byte("\ufffd"))
 		}
