@@ -45,17 +45,21 @@ def video_steps(video: Any) -> str | None:
             f'transform, as in ("clip=16", transform), and is a {type(video).__name__}'
         )
     translations = [translate(part) for part in video]
+    # A transform may be written for each frame as a PIL image, or for the clip as a tensor.
+    translations = [translate(p, "bytes") if t.obstacle else t for p, t in zip(video, translations, strict=True)]
     if obstacle := next((each.obstacle for each in translations if each.obstacle), None):
         raise ValueError(f"video needs a transform that is all image steps, and {obstacle}")
     return ",".join(each.steps for each in translations)
 
 
-def translate(transform: Callable[[Any], Any] | str | Translation) -> Translation:
+def translate(
+    transform: Callable[[Any], Any] | str | Translation, form: Literal["pillow", "bytes"] = "pillow"
+) -> Translation:
     if isinstance(transform, str | Translation):
         return Translation(transform) if isinstance(transform, str) else transform
     if processor := _processors.image_processor_of(transform):
         return _processors.translate(processor)
-    picture, parts = _Picture(), list(_flattened([transform]))
+    picture, parts = _Picture(form=form), list(_flattened([transform]))
     for place, part in enumerate(parts):
         try:
             _add(part, picture)

@@ -66,7 +66,8 @@ def test_a_transform_is_taken_and_a_phone_video_stays_upright(tmp_path):
 
     want = transform(clip("spread=2"))
     assert want.shape == (2, 3, 48, 32)
-    for video in ("spread=2", transform), "spread=2," + shardctl.steps(transform):
+    for_tensors = v2.Compose([v2.Resize(32), v2.ToDtype(torch.float32, scale=True)])
+    for video in ("spread=2", transform), ("spread=2", for_tensors), "spread=2," + shardctl.steps(transform):
         assert (clip(video) - want).abs().mean() < 1 / 255
     (sample,) = shardctl.Dataset(tmp_path / "out", video=("spread=2", transform))
     assert torch.equal(sample["video"], clip(video))
