@@ -285,6 +285,7 @@ func (out *outputs) findCached() error {
 // returns the ones to check at once. The others are checked after the filters, which may turn such a sample away.
 func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 	o, required, allHaveClasses, areIndexed := out.opts, out.opts.Fields, true, true
+	isBySource := o.BatchBy == planned.SourceColumn // so each dataset may have fields of its own
 	for _, d := range datasets {
 		_, hasClasses := d.Fields[dataset.ClassField]
 		allHaveClasses, areIndexed = allHaveClasses && hasClasses, areIndexed && d.Indexed
@@ -292,12 +293,12 @@ func (out *outputs) require(datasets []fetch.Dataset) (atOnce []string) {
 			if o.Audio != "" && fields.KindOf(name) == fields.WAV { // other samples may have their sound in another format
 				continue
 			}
-			if o.Fields == nil && count > 0 && out.isStackedAsStored(name) {
+			if o.Fields == nil && !isBySource && count > 0 && out.isStackedAsStored(name) {
 				required = append(required, name)
 			}
 		}
 	}
-	if o.Fields != nil {
+	if o.Fields != nil || isBySource {
 		allHaveClasses = slices.Contains(o.Fields, dataset.ClassField)
 	}
 	if len(out.media) == 0 || o.Fields != nil || areIndexed {

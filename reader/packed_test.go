@@ -1,6 +1,7 @@
 package reader
 
 import (
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/testkit/check"
+	"github.com/shardctl/shardctl/internal/testkit/fixture"
 	"github.com/shardctl/shardctl/writer"
 )
 
@@ -80,4 +82,22 @@ func TestAPackedDocumentKeepsItsPictureAndIsFilteredWhole(t *testing.T) {
 	})
 	check.Equal(t, slices.Sorted(slices.Values(keys)), slices.DeleteFunc(keysUpTo(60), func(key string) bool { return !isKept(key) }))
 	check.Equal(t, slices.Sorted(slices.Values(got)), slices.DeleteFunc(all, func(token int32) bool { return (token/1000-1)%10 == 3 }))
+}
+
+func TestTokensOfSeveralTypesArePackedAsInt64(t *testing.T) {
+	files := fixture.Files{}
+	for n, dtype := range []string{"uint16", "int32", "int8", "float32"} {
+		token, _ := fields.EncodeNumber(dtype, []float64{65535, 70000, -3, 1}[n])
+		files[fmt.Sprint(n, ".npy")] = slices.Concat(fields.NPYHeader(dtype, []int{2}), token, token)
+	}
+	source, _ := files.Pack(t, "", writer.Options{})
+	opts := Options{BatchSize: 1, Pack: map[string]int{"npy": 8}}
+	check.ErrorContains(t, epochError(t, open(t, source, opts)), `sample "3"`, "its tokens are float32")
+	opts.SkipBad = true
+	var got []int64
+	for batch, err := range open(t, source, opts).Epoch(t.Context()) {
+		check.NoError(t, err)
+		got = append(got, numbersOf[int64](t, batch.Tensors["npy"])...)
+	}
+	check.Equal(t, slices.Sorted(slices.Values(got)), []int64{-3, -3, 0, 0, 65535, 65535, 70000, 70000})
 }

@@ -64,7 +64,7 @@ class Batch:
     @functools.cached_property
     def values(self) -> dict[str, Any]:
         """What the loop gets, but for "__key__" and "__padding__"."""
-        values = {**self._tensors, **self._columns}
+        values = {**self._tensors, **self._columns, **self._tensors}  # a packed field is also there as bytes
         if not self._is_transformed:
             values = self._pictures.complete(values, self._arrays)
         return values | self._collated

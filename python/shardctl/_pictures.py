@@ -77,7 +77,10 @@ class Pictures:
                     f"a transform, or a list of them, and has {recipe!r:.60}"
                 )
         if is_chain(listed):
-            raise ValueError("a list in image holds several views of a picture: chain transforms with Compose instead")
+            raise ValueError(
+                "a list in image holds several views of a picture: chain transforms with Compose instead, "
+                'and steps with a transform as in "bucket=1024," + shardctl.steps(transform)'
+            )
         self._has_transforms |= not all(isinstance(recipe, str) for recipe in listed)
         translations = [translate(recipe) for recipe in listed]
         if is_list or any("+" in _step_in(each.steps, "from=") for each in translations):

@@ -124,3 +124,31 @@ def test_decoding_on_the_gpu_needs_one_but_waits_until_torch_has_chosen_it(pictu
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
     assert len(shardctl.Loader(pictures, device="cuda", **settings)) == 2
+
+
+def documents_of(folder, prefix, count, **fields):
+    lengths = np.random.default_rng(count).integers(20, 1000, count)
+    with shardctl.Writer(folder / prefix) as writer:
+        for number, length in enumerate(lengths):
+            writer.write({"__key__": f"{prefix}{number}", "ids.npy": np.ones(length, np.int32), **fields})
+    return folder / prefix
+
+
+@pytest.mark.parametrize("plan", [{"batch_budget": {"length": 8000}}, {"batch_size": 1, "pack": {"ids.npy": 8192}}])
+def test_copies_in_a_mix_seldom_share_a_batch(tmp_path, plan):
+    sources = [documents_of(tmp_path, "a", 3000), documents_of(tmp_path, "b", 150)]
+    batches = [batch["__key__"] for batch in shardctl.Loader(sources, weights=[1, 1], **plan)]
+    assert sum(len(keys) - len(set(keys)) for keys in batches) < 0.05 * sum(map(len, batches))
+
+
+def test_batches_by_source_may_have_different_fields(tmp_path):
+    sources = [documents_of(tmp_path, "a", 10, cls=1), documents_of(tmp_path, "b", 12)]
+    batches = list(shardctl.Loader(sources, 2, batch_by="source"))
+    assert (
+        sorted((batch["__key__"][0][0], "cls" in batch) for batch in batches) == [("a", True)] * 5 + [("b", False)] * 6
+    )
+
+
+def test_packed_tokens_are_a_tensor_without_decoding(tmp_path):
+    loader = shardctl.Loader(documents_of(tmp_path, "a", 10), 2, pack={"ids.npy": 1000}, decode=False)
+    assert next(iter(loader))["ids.npy"].shape == (2, 1000)

@@ -223,7 +223,10 @@ func List(ctx context.Context, datasets ...*dataset.Dataset) (all []Stats, err e
 			return nil, err
 		}
 		own := lists[0]
-		for _, joined := range slices.Backward(lists[1:]) {
+		for i, joined := range slices.Backward(lists[1:]) {
+			own = slices.DeleteFunc(slices.Clone(own), func(c Stats) bool {
+				return slices.Contains(lists[0], c) && isReplaced(c, lists[0], d.Joins[i].Fields) && slices.ContainsFunc(joined, func(other Stats) bool { return other.ID == c.ID })
+			})
 			own = Merge(own, slices.DeleteFunc(joined, func(c Stats) bool {
 				return slices.ContainsFunc(own, func(known Stats) bool { return known.Name == c.Name })
 			}))

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 
 	"github.com/shardctl/shardctl/internal/codec/fields"
@@ -24,7 +25,7 @@ type Output struct {
 	RowTokens int
 	PadValue  float64
 
-	dtype atomic.Pointer[string] // that of the first sound document
+	firstType atomic.Pointer[string] // for a batch without tokens
 }
 
 // Cost implements output.Output. It counts tokens of two bytes, with their positions and segments.
@@ -65,6 +66,7 @@ type filler struct {
 	*Output
 	batch  *output.Batch
 	arrays []output.Array
+	dtype  string
 }
 
 func (f *filler) take(_ *output.Worker, item int) (err error) {
@@ -77,26 +79,57 @@ func (f *filler) take(_ *output.Worker, item int) (err error) {
 	return nil
 }
 
+// checkTypes gives the batch the type that most of its documents have. Whole numbers of several types become int64.
 func (f *filler) checkTypes() error {
-	if f.dtype.Load() == nil {
-		f.batch.AwaitEarlier() // or the type would depend on which batch is faster
+	hasTokens := func(item int) bool { return f.batch.Faults[item] == nil && len(f.arrays[item].Data) > 0 }
+	usual, counts := "", map[string]int{}
+	for item, array := range f.arrays {
+		if hasTokens(item) {
+			wide := widest(array.DType)
+			counts[wide]++
+			if counts[wide] > counts[usual] {
+				usual = wide
+			}
+		}
 	}
 	for item, array := range f.arrays {
-		if f.batch.Faults[item] != nil || len(array.Data) == 0 {
-			continue
+		switch {
+		case !hasTokens(item):
+		case widest(array.DType) != usual:
+			f.batch.Fail(item, output.InField(f.Field, output.Mismatchf("its tokens are %s, unlike most of its batch", array.DType)))
+		case f.dtype == "":
+			f.dtype = array.DType
+		case f.dtype != array.DType:
+			f.dtype = usual
 		}
-		if f.dtype.Load() == nil {
-			f.dtype.Store(new(array.DType))
-		}
-		if usual := *f.dtype.Load(); array.DType != usual {
-			f.batch.Fail(item, output.InField(f.Field, output.Mismatchf("its tokens are %s, and the others' are %s", array.DType, usual)))
+	}
+	if f.firstType.Load() == nil {
+		f.batch.AwaitEarlier() // or it would depend on which batch is faster
+		if f.dtype != "" {
+			f.firstType.CompareAndSwap(nil, new(f.dtype))
 		}
 	}
 	return nil
 }
 
+func widest(dtype string) string {
+	if strings.Contains(dtype, "int") && dtype != "uint64" {
+		return "int64"
+	}
+	return dtype
+}
+
+// widen copies whole numbers into int64.
+func widen(to []byte, from []byte, dtype string) {
+	size := fields.ItemSize(dtype)
+	for i := range len(to) / 8 {
+		number, _ := fields.Array{DType: dtype, Data: from[i*size:][:size]}.Number() // which is exact, as they have 32 bits at most
+		binary.NativeEndian.PutUint64(to[8*i:], uint64(int64(number)))
+	}
+}
+
 func (f *filler) finish() (err error) {
-	b, dtype := f.batch, *cmp.Or(f.dtype.Load(), new("int64"))
+	b, dtype := f.batch, cmp.Or(f.dtype, *cmp.Or(f.firstType.Load(), new("int64")))
 	padding, canPad := fields.EncodeNumber(dtype, f.PadValue)
 	if !canPad {
 		return setting.Errorf("%s is %s, which cannot be padded with %v (see {pad-value})", f.Field, dtype, f.PadValue)
@@ -104,9 +137,14 @@ func (f *filler) finish() (err error) {
 	if err := b.CheckTensorFits(int64(b.Packed.Rows)*int64(f.RowTokens)*int64(len(padding)+2*indexBytes), "packed rows"); err != nil {
 		return err
 	}
-	size := len(padding)
 	err = f.addRows(f.Field, dtype, padding, func(to []byte, item, _ int) {
-		copy(to, f.arrays[item].Data[b.Packed.Tokens[item].Start*size:])
+		array := &f.arrays[item]
+		from := array.Data[b.Packed.Tokens[item].Start*fields.ItemSize(array.DType):]
+		if array.DType == dtype {
+			copy(to, from)
+		} else {
+			widen(to, from, array.DType)
+		}
 	})
 	if err != nil || f.Field != f.First {
 		return err

@@ -48,6 +48,8 @@ type Layout struct {
 	Size      float64    `json:"size"`
 	RowTokens int        `json:"row,omitempty"`
 	Tail      order.Tail `json:"tail,omitempty"`
+	// PartsCopies keeps the copies of a sample apart, which sorting by length would bring together.
+	PartsCopies bool `json:"apart,omitempty"`
 }
 
 // Round is the samples whose batches are planned at once.

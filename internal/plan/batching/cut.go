@@ -66,7 +66,11 @@ func (c *cutter) cut(ids []int32, isLast, shifts bool, rng *seeded.Rand) (batche
 		case c.RowTokens > 0:
 			made, last = c.pack(own, isLast, rng)
 		case c.IsBudget:
-			made, last = c.fillBudget(own, shifts && !c.hasKinds, rng)
+			for _, layer := range c.layers(own) {
+				var full []Batch
+				full, last = c.fillBudget(slices.Concat(last.Items, layer), shifts && !c.hasKinds, rng)
+				made = append(made, full...)
+			}
 		default:
 			full := len(own) / int(c.Size) * int(c.Size)
 			for items := range slices.Chunk(own[:full], int(c.Size)) {
@@ -113,6 +117,35 @@ func (c *cutter) mergeNeighbours(ids []int32) (batches []Batch) {
 		batches, ids = append(batches, Batch{Items: ids[:rows], Kind: kind}), ids[rows:]
 	}
 	return batches
+}
+
+// layers deals the copies that a mix or a balance has made of each sample into different parts, as far as each part still
+// fills enough batches. None is empty.
+func (c *cutter) layers(ids []int32) [][]int32 {
+	const leastBatches = 8
+	if !c.PartsCopies {
+		return [][]int32{ids}
+	}
+	type sample struct{ source, shard, place, start, repeat int32 }
+	type copies struct{ count, next int32 }
+	found, owners, most := make(map[sample]*copies, len(ids)), make([]*copies, len(ids)), 1
+	for i, id := range ids {
+		item, block := &c.Items[id], &c.Blocks[c.Items[id].Block]
+		key := sample{int32(block.Source), int32(block.Shard), item.Place, item.Start, item.Copy % int32(c.Repeats)}
+		if found[key] == nil {
+			found[key] = &copies{next: int32(len(found))} // the items are shuffled
+		}
+		owners[i] = found[key]
+		owners[i].count++
+		most = max(most, int(owners[i].count))
+	}
+	room := cmp.Or(float64(c.RowTokens), c.Size)
+	layers := make([][]int32, max(1, min(most, int(c.costOf(ids)/room/leastBatches))))
+	for i, id := range ids {
+		layer := int(owners[i].next) % len(layers)
+		layers[layer], owners[i].next = append(layers[layer], id), owners[i].next+1
+	}
+	return slices.DeleteFunc(layers, func(layer []int32) bool { return layer == nil })
 }
 
 // sortByValue keeps the shuffled order of equal values, and returns the values.
@@ -176,7 +209,13 @@ func (c *cutter) exchange(a, b []int32, rng *seeded.Rand) {
 
 // pack leaves the emptiest row over, unless it is full or nothing will follow.
 func (c *cutter) pack(ids []int32, isLast bool, rng *seeded.Rand) (full []Batch, last Batch) {
-	rows := c.fillRows(ids)
+	var rows [][]int32
+	for _, layer := range c.layers(ids) {
+		if emptiest := len(rows) - 1; emptiest >= 0 {
+			layer, rows = slices.Concat(rows[emptiest], layer), rows[:emptiest]
+		}
+		rows = append(rows, c.fillRows(layer)...)
+	}
 	usable := len(rows)
 	if c.costOf(rows[usable-1]) < float64(c.RowTokens) {
 		usable--

@@ -83,6 +83,7 @@ func New(ctx context.Context, plain *indexed.Supply, plan Plan) (*Supply, error)
 		s.rules.Buckets = append(s.rules.Buckets, float32(bucket[0])/float32(bucket[1]))
 	}
 	s.layout = batching.Layout{World: s.Layout.World, Size: cmp.Or(plan.Budget, float64(s.Layout.Batch)), RowTokens: plan.RowTokens, Tail: s.Layout.Tail}
+	s.layout.PartsCopies = (s.isMix() || plan.Balance != "") && plan.lengthColumn() != ""
 	s.setsEpochs = s.isMix() && s.EpochSteps == 0
 	if err := s.survey(ctx, true); err != nil || s.layout.Tail != order.Drop {
 		return s, err

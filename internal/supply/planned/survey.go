@@ -136,7 +136,7 @@ func (s *Supply) countClasses(ctx context.Context) error {
 			}
 		}
 	}
-	if missing := int(counts[0]); missing > 0 && s.plan.Balance != sourceColumn {
+	if missing := int(counts[0]); missing > 0 && s.plan.Balance != SourceColumn {
 		return setting.Errorf("{balance}: %s no %s ({where} '%[2]s != nil' leaves such samples out)", english.Plural(missing, "sample has", "samples have"), s.plan.Balance)
 	}
 	total := 0.0

@@ -19,8 +19,8 @@ import (
 	"github.com/shardctl/shardctl/internal/supply"
 )
 
-// sourceColumn, as a column to batch or balance by, is a dataset's place in "a::b".
-const sourceColumn = "source"
+// SourceColumn is, as a column to batch or balance by, a dataset's place in "a::b".
+const SourceColumn = "source"
 
 // table reads the columns that a plan needs, for the shards that it has come to. It is for one goroutine at a time.
 type table struct {
@@ -106,7 +106,7 @@ func (t *table) read(ctx context.Context, source int, shards []int) ([]*shardVal
 		names[1] = t.plan.pictureColumn("width")
 	}
 	for i, name := range names {
-		if name != "" && name != sourceColumn && !r.found[i].Load() {
+		if name != "" && name != SourceColumn && !r.found[i].Load() {
 			known, err := columns.List(ctx, &some)
 			if err == nil && strings.HasSuffix(name, columns.ShapeEnding) {
 				err = fmt.Errorf("%w; shardctl columns SRC --again measures the shapes of arrays", columns.Unknown(columns.ID{Name: name}, known))
@@ -190,7 +190,7 @@ func (r *reading) labels(shard *columns.Shard, name string, slot int) ([]uint64,
 	if name == "" {
 		return nil, nil
 	}
-	if place, count := r.config.PartOf(r.source, shard.Shard); name == sourceColumn && count > 1 {
+	if place, count := r.config.PartOf(r.source, shard.Shard); name == SourceColumn && count > 1 {
 		return slices.Repeat([]uint64{uint64(place)}, int(shard.Samples)), nil
 	}
 	labels, isAnyFound := make([]uint64, shard.Samples), false
