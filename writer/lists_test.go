@@ -55,4 +55,8 @@ func TestCOCOsAnnotationsGoToTheirPictures(t *testing.T) {
 	expectContent(t, mustPack(t, source, writer.Options{Labels: labels}).dest, texts("1.jpg", "", "1.json", first+"}", "2.jpg", "", "2.json", `{"id":1,"annotations":[]}`))
 	got := mustPack(t, source, writer.Options{Labels: labels, CaptionColumn: "caption", Fields: []string{"txt"}})
 	expectContent(t, got.dest, texts("1.txt", "A cat.\nTwo"))
+
+	labels = saved(t, "test-dev.json", []byte(`{"info": {}, "licenses": [{"id": 1}], "categories": [{"id": 7}], "images": [{"id": 2, "file_name": "1.jpg"}]}`))
+	got = mustPack(t, source, writer.Options{Labels: labels, Fields: []string{"json"}})
+	expectContent(t, got.dest, texts("1.json", `{"id":2,"annotations":[]}`))
 }

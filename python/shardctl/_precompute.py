@@ -22,7 +22,18 @@ from ._reader import Reader
 # Where each setting goes, besides the loader's.
 _OF_STORES = ("endpoint", "anonymous", "requester_pays")
 _OF_WRITER = ("shard_size", "shard_samples", "compress", "overwrite", "no_fsync")
-_OF_PACK = ("from_", "stem", "classes", "labels", "key_column", "caption_column", "encoding", "header", "delimiter")
+_OF_PACK: tuple[str, ...] = (
+    "from_",
+    "stem",
+    "classes",
+    "labels",
+    "key_column",
+    "caption_column",
+    "encoding",
+    "header",
+    "delimiter",
+)
+_OF_PACK += ("separate_pictures", "keep_together", "repeated_rows")
 _OF_SELECTION = ("where", "keep_keys", "drop_keys", "fields", "index")  # the loader's, unless the source needs packing
 _WITHOUT_EFFECT = ("workers", "processes", "memory", "connections", "read_ahead", "device", "trace", "metrics", "cache")
 _REFUSED = ("tail", "padding", "repeats", "weights", "balance", "epochs", "epoch_steps", "pack", "batch_budget")
@@ -66,7 +77,8 @@ def precompute(
         world_size: The number of shares.
         group: The process group whose ranks take a share each.
         **settings: Those of a Loader, such as image and workers; those of a Writer; and key_column, caption_column,
-            labels, classes, stem, from_, encoding, header and delimiter, as for `shardctl pack`.
+            labels, classes, stem, from_, encoding, header, delimiter, separate_pictures, keep_together and
+            repeated_rows, as for `shardctl pack`.
     """
     if refused := [
         name for name in settings if name in _REFUSED or (name in ("transform", "collate") and not batch_size)

@@ -208,3 +208,13 @@ def test_parquet_is_known_by_its_content_and_gives_members_of_json(tmp_path):
         os.utime(source, (changed, changed))
         shardctl.precompute(source, dest, dict, fields=["json.text"], where="json.n > 1")
     assert [sample["json"] for sample in samples_of(dest)] == [{"text": "b"}]
+
+
+def test_the_cure_for_shared_stems_is_a_setting_here_too(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in "1.jpg", "1.png", "2.jpg":
+        Image.new("RGB", (8, 8)).save(tmp_path / "in" / name)
+    with pytest.raises(shardctl.Error, match="separate_pictures"):
+        shardctl.precompute(tmp_path / "in", tmp_path / "out", dict)
+    shardctl.precompute(tmp_path / "in", tmp_path / "out", dict, separate_pictures=True)
+    assert len(samples_of(tmp_path / "out")) == 3

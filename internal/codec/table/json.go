@@ -86,7 +86,7 @@ func openJSON(all string, file *textFile, opts *Options) (*Table, error) {
 		return objectOfColumns(whole, last)
 	case known.Type == gjson.String && len(lists) == 0:
 		return listOfRows(gjson.Parse("[" + whole.Raw + "]")), nil
-	case whole.Get("images.0.id").Exists() && whole.Get("annotations").IsArray():
+	case whole.Get("images.0.id").Exists() && (whole.Get("annotations").IsArray() || whole.Get("categories").IsArray() /* a test set */):
 		return openCOCO(whole, opts)
 	case len(lists) == 1:
 		opts.Guess(fmt.Sprintf("the rows are the list %q", lists[0]))

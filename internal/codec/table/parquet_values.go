@@ -25,8 +25,12 @@ func appendScalar(out []byte, v parquet.Value, logical any) []byte {
 	case *format.StringType, *format.EnumType, *format.JsonType:
 		content := v.ByteArray()
 		if _, isJSON := logical.(*format.JsonType); isJSON && text.IsUTF8(content) {
-			if value, isValid := text.ParseJSON(text.Borrow(content)); isValid {
-				return append(out, strings.TrimSpace(value.Raw)...)
+			value, isValid := text.ParseJSON(strings.TrimSpace(text.Borrow(content)))
+			if !isValid {
+				return text.AppendQuoted(out, text.Borrow(content))
+			}
+			if longer, err := appendCompact(out, value, 0); err == nil {
+				return longer
 			}
 		}
 		if !text.IsUTF8(content) {

@@ -76,7 +76,7 @@ func (c *fieldCounter) report(in *source.Intake) (skipped map[int32]bool, err er
 	opts := in.Opts
 	c.mergeFormats(decode.IsImageField)
 	c.mergeFormats(sound.IsField)
-	c.mergeFormats(ffmpeg.IsVideoField)
+	c.mergeFormats(func(field string) bool { return ffmpeg.IsVideoField(field) || ffmpeg.MayBeVideoField(field) })
 	having, total := map[string]int64{}, int64(0)
 	for _, k := range c.sets {
 		for _, field := range k.fields {
