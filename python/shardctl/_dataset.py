@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import secrets
 import weakref
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -154,10 +155,11 @@ class Dataset(IterableDataset[Sample]):
         info = get_worker_info()
         self._iterations += 1
         # The workers of one iteration have consecutive seeds, and persistent ones have been through as many before it.
-        iteration = (info.seed - info.id + self._iterations) % 2**63 if info else secrets.randbits(63)
+        iteration = hash((info.seed - info.id, info.num_workers, self._iterations)) if info else secrets.randbits(63)
+        worker = info.id if info else 0
         if self._restored:
-            self._epochs.resume(iteration, self._restored["epoch"])
-        self._progress, self._restored = self._restored or _start_of(self._epochs.epoch_of(iteration)), None
+            self._epochs.resume(iteration, worker, self._restored["epoch"])
+        self._progress, self._restored = self._restored or _start_of(self._epochs.epoch_of(iteration, worker)), None
         return self._samples(self._progress, self._known_place())
 
     def _samples(self, progress: dict[str, Any], place: Place | None) -> Iterator[Sample]:
@@ -186,6 +188,9 @@ class Dataset(IterableDataset[Sample]):
                 loader.load_state_dict(progress["before_step"])
             else:
                 loader.set_epoch(progress["epoch"])
+                progress["before_step"] = loader.state_dict()  # so that a resume checks the dataset and the order
+            if settings.get("epoch_steps") or settings.get("weights"):  # whose passes go on across epochs
+                self._epochs.check_version(progress["before_step"]["dataset"])
             is_whole_pass = loader.num_samples and not settings.get("epoch_steps")
             share = math.ceil((loader.num_samples or 0) / (ranks * workers)) if is_whole_pass else math.inf
             progress["readers"] = ranks * workers
@@ -223,10 +228,12 @@ class _SharedEpochs:
     """Numbers a Dataset's iterations. It lies in shared memory, since workers hold copies that may not outlive one."""
 
     _RECENT = 8  # iterations whose workers may still be starting
+    _MOST_WORKERS = 1024
 
     def __init__(self) -> None:
-        # The epoch that was chosen, or -1; the iterations since then; and the latest of those, in a ring.
-        self._adopt(torch.tensor([-1, 0] + [0] * self._RECENT))
+        # The epoch that was chosen, or -1; the iterations since then; the latest of those, in a ring; for each worker
+        # how many there were when it last began; and a hash of the dataset's version.
+        self._adopt(torch.tensor([-1, 0] + [0] * (self._RECENT + self._MOST_WORKERS + 1)))
 
     def _adopt(self, numbers: Any) -> None:
         self._numbers, self._owner = numbers.clone().share_memory_(), os.getpid()
@@ -247,7 +254,14 @@ class _SharedEpochs:
         _all_epochs.add(self)
 
     def choose(self, epoch: int) -> None:
-        self.own()[:2] = torch.tensor([epoch, 0])
+        self.own()[:-1] = 0
+        self.own()[0] = epoch
+
+    def check_version(self, version: str) -> None:
+        numbers, hashed = self.own(), zlib.crc32(version.encode()) + 1
+        if numbers[-1] not in (0, hashed):
+            raise _native.Error("the dataset has changed in mid-pass, so samples would repeat: make a new Dataset")
+        numbers[-1] = hashed
 
     def has_begun(self) -> bool:
         return bool(self.own()[1])
@@ -256,20 +270,27 @@ class _SharedEpochs:
         chosen, count = self.own()[:2].tolist()
         return int(max(chosen, 0) + count)
 
-    def epoch_of(self, iteration: int) -> int:
-        """Gives all workers of an iteration the same answer. Those that come at once write the same numbers."""
-        chosen, count, *recent = (numbers := self.own()).tolist()
-        known = [n for n in range(max(0, count - self._RECENT), count) if recent[n % self._RECENT] == iteration]
-        if not known:
+    def epoch_of(self, iteration: int, worker: int) -> int:
+        """Gives all workers of an iteration the same answer. Those that come at once write the same numbers.
+
+        A worker begins an iteration once, so if it comes again with one number, torch was seeded alike in between.
+        """
+        numbers, own = self.own(), 2 + self._RECENT + worker
+        chosen, count, *recent = numbers[: 2 + self._RECENT].tolist()
+        unbegun = range(max(int(numbers[own]), count - self._RECENT), count)
+        number = max((n for n in unbegun if recent[n % self._RECENT] == iteration), default=count)
+        if number == count:
             numbers[2 + count % self._RECENT] = iteration
             numbers[1] = count + 1
-        return int(max(chosen, 0) + (known[0] if known else count))
+        numbers[own] = number + 1
+        return int(max(chosen, 0) + number)
 
-    def resume(self, iteration: int, epoch: int) -> None:
+    def resume(self, iteration: int, worker: int, epoch: int) -> None:
         """Counts on from a restored iteration, unless set_epoch has chosen a later epoch for the next."""
         chosen, count = (numbers := self.own())[:2].tolist()
         if count or chosen <= epoch:
             numbers[:3] = torch.tensor([epoch, 1, iteration])
+            numbers[2 + self._RECENT + worker] = 1
 
 
 _all_epochs: "weakref.WeakSet[_SharedEpochs]" = weakref.WeakSet()

@@ -4,6 +4,7 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
+from conftest import write
 from torch.utils.data import DataLoader
 
 import shardctl
@@ -78,3 +79,16 @@ def test_a_dataset_without_an_index_has_no_length(unindexed):
     with pytest.raises(TypeError, match="shardctl index"):
         len(shardctl.Dataset(unindexed))
     assert len(list(shardctl.Dataset(unindexed))) == 63
+
+
+def test_an_early_state_knows_its_seed_and_a_pass_its_dataset(tmp_path):
+    write(tmp_path, ({"cls": number} for number in range(40)))
+    saving, other = (shardctl.Dataset(tmp_path, seed=seed, epoch_steps=1) for seed in (0, 5))
+    list(islice(saving, 3))
+    other.load_state_dict(saving.state_dict())
+    with pytest.raises(shardctl.Error, match="seed"):
+        list(other)
+    with shardctl.Writer(tmp_path, append=True) as writer:
+        writer.write({"__key__": "new", "cls": 40})
+    with pytest.raises(shardctl.Error, match="changed in mid-pass"):
+        list(saving)

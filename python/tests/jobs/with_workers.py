@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import torch
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -23,6 +24,12 @@ for settings in ({}, {"drop_last": True}):
     assert len(stock.dataset) == 101 and len(stock) == len(labels(stock)) == (9 if settings else 12)
 with pytest.raises(shardctl.Error, match="StatefulDataLoader"):
     stock.dataset.state_dict()
+
+reseeded, epochs = make(DataLoader, 2), set()
+for _ in range(3):
+    torch.manual_seed(0)
+    epochs.add(str(labels(reseeded)))
+assert len(epochs) == 3
 
 for workers, settings in [(2, {}), (2, {"persistent_workers": True}), (0, {})]:  # the last loads Go here
     loader, states = make(StatefulDataLoader, workers, **settings), []
