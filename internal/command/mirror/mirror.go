@@ -91,7 +91,28 @@ func Copy(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, folder s
 			return result, err
 		}
 	}
-	return result, nil
+	return result, m.deleteGone(ctx, d)
+}
+
+// deleteGone deletes the copies without an index whose originals the source no longer has.
+func (m *mirror) deleteGone(ctx context.Context, d fetch.Dataset) error {
+	others := maps.Clone(m.existing)
+	for _, shard := range d.Shards {
+		delete(others, shard.Name)
+	}
+	for name, object := range others {
+		if !catalog.IsShardName(name) && !catalog.IsTableName(name) {
+			continue
+		}
+		stamp, err := m.dest.Read(ctx, stampName(name), 1<<20)
+		if err == nil && strings.HasSuffix(string(stamp), " "+object.Version+"\n"+m.source) {
+			err = m.dest.Delete(ctx, []string{name, stampName(name)})
+		}
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return fmt.Errorf("%s: %w", m.dest.URL(name), err)
+		}
+	}
+	return nil
 }
 
 // setsToCopy refuses a source that cannot be copied to dest under its own names.
@@ -138,13 +159,14 @@ func (m *mirror) isCurrent(ctx context.Context, shard *dataset.Shard, old *catal
 		if old != nil {
 			return false, fmt.Errorf("%s is part of an indexed dataset, and its source is not (copy into another folder)", m.dest.URL(shard.Name))
 		}
-		stamp, err := m.dest.Read(ctx, stampName(shard), 1<<20)
+		stamp, err := m.dest.Read(ctx, stampName(shard.Name), 1<<20)
 		if errors.Is(err, store.ErrNotFound) {
 			return false, m.inTheWay(shard.Name)
 		} else if err != nil {
-			return false, fmt.Errorf("%s: %w", m.dest.URL(stampName(shard)), err)
+			return false, fmt.Errorf("%s: %w", m.dest.URL(stampName(shard.Name)), err)
 		}
-		return shard.Version != "" && string(stamp) == shard.ID()+" "+object.Version, nil
+		versions, _, _ := strings.Cut(string(stamp), "\n")
+		return shard.Version != "" && versions == shard.ID()+" "+object.Version, nil
 	}
 	local := *shard
 	local.Place = m.dest
@@ -167,8 +189,8 @@ func (m *mirror) inTheWay(name string) error {
 	return fmt.Errorf("%s is in the way, and is no earlier copy of this source (copy into another folder)", m.dest.URL(name))
 }
 
-// stampName is the file that says which version a shard without an index was copied from.
-func stampName(shard *dataset.Shard) string { return catalog.Dir + "/" + shard.Name + ".copied" }
+// stampName is the file that says which version a shard without an index was copied from and, on a second line, the source.
+func stampName(shard string) string { return catalog.Dir + "/" + shard + ".copied" }
 
 func checkRoom(dest dataset.Place, bytes int64) error {
 	if dest.IsRemote() {
@@ -188,7 +210,7 @@ func (m *mirror) copyUnindexed(ctx context.Context, shard *dataset.Shard) error 
 	defer stream.Close()
 	err := m.scanWhole(ctx, shard, io.TeeReader(stream, out))
 	if err == nil { // stamp it before it appears, or after a kill it would look like somebody else's file
-		err = m.dest.Put(ctx, stampName(shard), nil)
+		err = m.dest.Put(ctx, stampName(shard.Name), nil)
 	}
 	if err != nil {
 		out.Abort()
@@ -203,7 +225,7 @@ func (m *mirror) copyUnindexed(ctx context.Context, shard *dataset.Shard) error 
 	}
 	m.copied += object.Size
 	m.progress(m.copied)
-	return m.dest.Put(ctx, stampName(shard), []byte(shard.ID()+" "+object.Version))
+	return m.dest.Put(ctx, stampName(shard.Name), []byte(shard.ID()+" "+object.Version+"\n"+m.source))
 }
 
 // scanWhole refuses a file that is cut short.

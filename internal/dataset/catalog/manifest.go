@@ -173,7 +173,7 @@ func (m *Manifest) Files() (files []string) {
 
 // IsFileOf reports whether a name can be that of a set's shard or index. A manifest can get no other file deleted.
 func IsFileOf(set, name string) bool {
-	return isIndexName(name) || (IsShardName(name) && path.Base(name) == name && SetOf(name) == set)
+	return isIndexName(name) || ((IsShardName(name) || IsTableName(name)) && path.Base(name) == name && SetOf(name) == set)
 }
 
 // ErrDamagedManifest means that a manifest's file is not as it was written.
