@@ -176,10 +176,12 @@ func TestFiltersPlansMixesAndJoinsAreReadWithoutTheStore(t *testing.T) {
 		check.NoError(t, err)
 		run.want = keysOf(readEpoch(t, open(t, run.source, run.opts), nil))
 	}
+	_, err := open(t, a, Options{CacheDir: runs[0].opts.CacheDir}).Sync(t.Context(), SyncOptions{}) // which leaves the columns
+	check.NoError(t, err)
 	proxy.Close()
 	for _, run := range runs {
 		check.Equal(t, keysOf(readEpoch(t, open(t, run.source, run.opts), nil)), run.want)
 	}
-	_, err := Open(t.Context(), a, Options{Where: "width > 0", CacheDir: runs[2].opts.CacheDir, Logger: runs[2].opts.Logger})
+	_, err = Open(t.Context(), a, Options{Where: "width > 0", CacheDir: runs[2].opts.CacheDir, Logger: runs[2].opts.Logger})
 	check.ErrorContains(t, err, "these columns are not staged")
 }

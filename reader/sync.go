@@ -36,10 +36,8 @@ func (r *Reader) Sync(ctx context.Context, opts SyncOptions) (total Synced, err 
 		return total, err
 	}
 	for source, d := range slices.Concat(r.source.Datasets, r.source.Joined) {
-		if r.usesColumns {
-			if err := r.source.Fetcher.StageColumns(ctx, d); err != nil {
-				return total, err
-			}
+		if err := r.source.Fetcher.StageColumns(ctx, d, r.usesColumns); err != nil {
+			return total, err
 		}
 		staged, err := r.source.Fetcher.Stage(ctx, d, func(shard, chunk int) bool {
 			return share == nil || source >= len(r.source.Datasets) || share[order.ChunkID{Source: source, Shard: shard, Chunk: chunk}]

@@ -84,6 +84,13 @@ type note struct {
 // Note describes the dataset for Source.FromNote. It holds no secret.
 func (d *Dataset) Note() ([]byte, error) { return json.Marshal(note{1, d}) }
 
+// HasStagedColumns reports whether a note lists any.
+func HasStagedColumns(data []byte) bool {
+	var saved note
+	return json.Unmarshal(data, &saved) == nil && saved.Dataset != nil &&
+		slices.ContainsFunc(saved.Dataset.Shards, func(shard *Shard) bool { return shard != nil && shard.StagedColumns != nil })
+}
+
 // FromNote returns the dataset that Resolve found earlier, without a request.
 func (s *Source) FromNote(ctx context.Context, data []byte) (*Dataset, error) {
 	var saved note

@@ -19,9 +19,13 @@ func columnsKey(shard *dataset.Shard, hash string) localcache.Key {
 	return localcache.Key{Group: shard.ID(), Name: columnsEntry + "0-" + hash}
 }
 
-// StageColumns puts a dataset's columns in the cache. They are pinned by the Stage that follows.
-func (f *Fetcher) StageColumns(ctx context.Context, d Dataset) error {
+// StageColumns puts a dataset's columns in the cache, if they are needed now or were for an earlier run. They are pinned by
+// the Stage that follows.
+func (f *Fetcher) StageColumns(ctx context.Context, d Dataset, areNeeded bool) error {
 	if !d.Indexed || f.cache == nil || d.IsFromNote() {
+		return nil
+	}
+	if !areNeeded && !dataset.HasStagedColumns(f.cache.Pinned(d.Source.Name)) {
 		return nil
 	}
 	for _, shard := range d.Shards {
