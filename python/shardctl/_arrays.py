@@ -115,5 +115,8 @@ def as_array(value: Any) -> Any:
         return None
     with contextlib.suppress(ValueError):  # lists of unequal length
         array = np.asarray(value)
+        may_be_rounded = array is not value and array.dtype == np.float64 and (np.abs(array) >= 2**63).any()
+        if may_be_rounded and all(type(number) is int for number in np.asarray(value, object).flat):
+            return np.asarray(value, np.uint64) if array.min() >= 0 else None
         return array if array.dtype.kind in "biufc" else None
     return None

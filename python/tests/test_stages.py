@@ -210,3 +210,8 @@ next(iter(loader))
 """
     done = subprocess.run([sys.executable, "-c", script, counting], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_whole_numbers_of_64_bits_keep_their_digits(counting):
+    stages = [shardctl.Map("cls", "ids", lambda *_: [2**63 + 1, 7])]
+    assert next(iter(shardctl.Loader(counting, 1, stages=stages, arrays="numpy")))["ids"].tolist() == [[2**63 + 1, 7]]
