@@ -44,6 +44,8 @@ type Sample struct {
 	// Padding marks a place that holds no sample of the epoch: one past its end, or that of a skipped or filtered
 	// sample. It is a copy of another sample, or empty if there was none. Leave it out of losses and metrics.
 	Padding bool
+	// Stored is for the Python package, which asks for the fields as they were before any was decoded.
+	Stored []tarshard.Field
 }
 
 // Array is one sample's numbers, in row-major order and the machine's byte order.

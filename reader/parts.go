@@ -103,6 +103,7 @@ func (p *parts) open(ctx context.Context, source string) error {
 			return err
 		}
 	}
+	p.pipeline.KeepsStored = o.External.KeepsStored
 	p.pipeline.Supply, p.pipeline.Link, p.pipeline.Required = p.supply, p.source.Fetcher, outputs.require(p.described())
 	if err := p.planMemory(); err != nil {
 		return err

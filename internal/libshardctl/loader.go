@@ -113,7 +113,7 @@ func (l *loader) next(ctx context.Context) (any, error) {
 func (l *loader) keptFields(batch *reader.Batch) (rows []any) {
 	for row := 0; l.kept != nil && row < len(batch.Samples); row++ {
 		var kept []any
-		for _, field := range batch.Samples[row].Fields {
+		for _, field := range batch.Samples[row].Stored {
 			if slices.ContainsFunc(l.kept, func(pattern string) bool { return pattern == "*" || pattern == field.Name }) {
 				kept = append(kept, field.Name, field.Data)
 			}

@@ -19,7 +19,8 @@ type computeRequest struct {
 	Step, Source, Job string
 	Intake            source.Options
 	Bookmark          bookmark
-	Classes           []string
+	Joined            []string
+	KeepsClasses      bool
 	Waits             bool
 }
 
@@ -50,14 +51,18 @@ func (c *computation) serve(ctx context.Context, req *request, payload []byte) (
 		if err := c.save(); err != nil {
 			return nil, err
 		}
-		return nil, c.dest.Finish(asked.Classes, asked.Waits)
+		var classes []string
+		if asked.KeepsClasses {
+			classes = c.source.Classes() // which some tables give only as they are read
+		}
+		return nil, c.dest.Finish(classes, asked.Waits)
 	}
 }
 
 func (c *computation) begin(ctx context.Context, req *request) (_ any, err error) {
 	intake, opts := &req.Compute.Intake, req.Writer
 	intake.Logger, intake.S3, intake.Part, intake.Parts, opts.Logger = logger, opts.S3, opts.Part, opts.Parts, logger
-	if c.source, err = pieces.Open(ctx, req.Compute.Source, intake); err != nil {
+	if c.source, err = pieces.Open(ctx, req.Compute.Source, req.Compute.Joined, intake); err != nil {
 		return nil, err
 	}
 	dest, err := writer.Resume(ctx, req.Location, fmt.Sprintf("source %s, %s", c.source.Version, req.Compute.Job), opts)
@@ -65,7 +70,7 @@ func (c *computation) begin(ctx context.Context, req *request) (_ any, err error
 		return nil, err
 	}
 	c.dest = dest
-	return map[string]any{"is_done": dest.IsDone, "bookmark": dest.Bookmark, "saved": dest.Saved(), "indexed_bytes": c.source.IndexedBytes, "classes": c.source.Classes()}, nil
+	return map[string]any{"is_done": dest.IsDone, "bookmark": dest.Bookmark, "saved": dest.Saved(), "indexed_bytes": c.source.IndexedBytes}, nil
 }
 
 // write takes a batch's rows. Each is its key, the fields that are kept, and its packed list of results.

@@ -139,7 +139,7 @@ var isSetting = regexp.MustCompile(`^((AWS|AZURE|GOOGLE|HF|HUGGING_FACE|SHARDCTL
 
 func (o *object) open(ctx context.Context, req *request) (any, error) {
 	req.Reader.Logger = logger
-	req.Reader.External = output.External{Unstacked: req.Unstacked, CollatesInOrder: req.InProcess, UnpacksJSON: true}
+	req.Reader.External = output.External{Unstacked: req.Unstacked, CollatesInOrder: req.InProcess, UnpacksJSON: true, KeepsStored: req.Kept != nil}
 	req.Reader.External.Prepare = func(samples []output.Sample) any { return packAhead(samples, &req.Reader) }
 	if o.loader != nil { // the same workers go on with another source
 		if err := o.loader.close(); err != nil {

@@ -26,6 +26,8 @@ type Env struct {
 	Budget *tuning.Budget
 	// Required are the fields without which a sample is bad before any output sees it.
 	Required []string
+	// KeepsStored is External's.
+	KeepsStored bool
 }
 
 // Batch is a batch that is being made. Until CloseGaps or Arrange, row n of everything in it belongs to item n of its step.
@@ -149,6 +151,9 @@ func (b *Batch) Load(from, to int) {
 		sample.Fields, spare = slices.Clip(fields), spare[min(len(fields), len(spare)):]
 		if err := cmp.Or(item.Part.Shard.RenumberClass(fields), item.Match.AddTo(&sample.Sample), Require(sample, b.Required)); err != nil {
 			b.Fail(row, err)
+		}
+		if b.KeepsStored {
+			sample.Stored = slices.Clone(sample.Fields)
 		}
 	}
 }

@@ -18,6 +18,8 @@ type External struct {
 	Unstacked bool
 	// UnpacksJSON lets a field of JSON be a msgp.Raw.
 	UnpacksJSON bool
+	// KeepsStored fills Sample.Stored. It does not go with the decoded cache, which spares fetching some fields.
+	KeepsStored bool
 	// HasStages says that reader.Options.Stages run outside too.
 	HasStages bool
 	// Started, unless nil, is given a context that ends when the calls which follow are no longer wanted.

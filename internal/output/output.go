@@ -135,6 +135,7 @@ type Sample struct {
 	Decoded string
 	Values  map[string]any
 	Padding bool
+	Stored  []tarshard.Field
 }
 
 // Source finds the field that a value of that name comes from.

@@ -42,7 +42,6 @@ type Intake struct {
 	WholeDigest  *xxhash.Digest // of the entire source, by which parts know that they belong together
 	IndexedBytes int64          // the mean size of a sample if the source is shards with an index, and otherwise 0
 	IsFiltered   bool           // the source has applied Where by itself
-	IsForReader  bool           // the samples are not packed, so a source that a reader can take is better
 	IsSharedOut  bool           // the source gives only this part's samples
 
 	LeftOut, Skipped int

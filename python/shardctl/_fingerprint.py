@@ -1,5 +1,6 @@
 """Tells one version of a function from another, so that their results are never mixed."""
 
+import copyreg
 import functools
 import hashlib
 import re
@@ -61,6 +62,8 @@ def _members(value: Any) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
+    if isinstance(value, types.BuiltinMethodType):
+        return [value.__name__, value.__self__]
     if isinstance(value, np.ndarray):
         return [value.shape, value.tolist() if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest()]
     if _wire.is_tensor(value):
@@ -68,15 +71,26 @@ def _members(value: Any) -> list[Any]:
     if isinstance(value, types.FunctionType | type):
         return [value.__qualname__, getattr(value, "__wrapped__", None)] if _is_installed(value) else _code_of(value)
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module):
-        return [type(value), repr(value), dict(value.state_dict())]
+        return [type(value), repr(value), dict(value.state_dict()), [_settings_of(part) for part in value.modules()]]
     if hasattr(type(value), "fingerprint"):
         return [value.fingerprint]
     if hasattr(type(value), "__array__") and type(value).__module__.startswith(_OF_TABLES):
         return [_UNSTABLE.sub("", repr(value)), np.asarray(value)]
+    if type(value).__module__.startswith("torchvision.transforms"):
+        return [type(value), vars(value)]
+    if _is_installed(type(value)) and hasattr(type(value), "get_vocab"):  # a tokenizer, whose repr has only its size
+        return [_UNSTABLE.sub("", repr(value)), repr(sorted(value.get_vocab().items()))]
     if _is_installed(type(value)):
         is_data = isinstance(value, Mapping) and type(value).__module__ != "os"  # the environment differs by run
         return [dict(value)] if is_data else [] if isinstance(value, Mapping) else [_UNSTABLE.sub("", repr(value))]
-    return [type(value), dict(getattr(value, "__dict__", {}))]
+    slots = {name: getattr(value, name, None) for name in copyreg._slotnames(type(value))}  # type: ignore[attr-defined]
+    return [type(value), slots | dict(getattr(value, "__dict__", {})), dict(value) if isinstance(value, dict) else None]
+
+
+def _settings_of(module: Any) -> dict[str, Any]:
+    """The plain attributes of one of torch's modules, which its repr may leave out."""
+    plain = str | int | float | tuple | types.FunctionType
+    return {name: value for name, value in vars(module).items() if name[0] != "_" and isinstance(value, plain)}
 
 
 def _code_of(value: Any) -> list[Any]:

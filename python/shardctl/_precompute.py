@@ -36,7 +36,18 @@ _OF_PACK: tuple[str, ...] = (
 _OF_PACK += ("separate_pictures", "keep_together", "repeated_rows")
 _OF_SELECTION = ("where", "keep_keys", "drop_keys", "fields", "index")  # the loader's, unless the source needs packing
 _WITHOUT_EFFECT = ("workers", "processes", "memory", "connections", "read_ahead", "device", "trace", "metrics", "cache")
-_REFUSED = ("tail", "padding", "repeats", "weights", "balance", "epochs", "epoch_steps", "pack", "batch_budget")
+_REFUSED: tuple[str, ...] = (
+    "tail",
+    "padding",
+    "repeats",
+    "weights",
+    "balance",
+    "epochs",
+    "epoch_steps",
+    "pack",
+    "batch_budget",
+)
+_REFUSED += ("cache_decoded", "decoded_memory")
 
 _MOST_ROWS, _BATCH_BYTES = 256, 32 << 20
 
@@ -85,6 +96,8 @@ def precompute(
     ]:
         raise ValueError(f"precompute gives its function each sample once, and takes no {refused[0]}")
     keep = [name.lower() for name in ([keep] if isinstance(keep, str) else keep)]
+    if settings.get("fields") and (left_out := set(keep) - {"*", *map(_field_of, settings["fields"])}):
+        raise ValueError(f"keep names the field {min(left_out)!r}, which fields leaves out")
     place = _ranks.given(rank, world_size, group) or _ranks.in_job() or _ranks.in_environment()
     job = _Job(source, function, batch_size, keep, place, settings)
     try:
@@ -93,6 +106,10 @@ def precompute(
             job.finish(waits=rank is None or _ranks.in_job() is not None)
     finally:
         job.close()
+
+
+def _field_of(name: str) -> str:
+    return "json" if name.lower().startswith("json.") else name.lower()
 
 
 class _Job:
@@ -133,13 +150,14 @@ class _Job:
         request = {
             "step": "begin",
             "source": self._settings["source"],
+            "joined": _options.for_go({"join": self._settings["join"]})["join"],
             "job": f'settings {settings}, version "{version}"',
             "intake": _options.for_go(self._among(_OF_PACK + _OF_SELECTION)),
         }
         writer = _options.for_go(self._among(_OF_WRITER + _OF_STORES) | parts)
         begun = _native.call("compute", self._id, location=dest, writer=writer, compute=request)
         self._bookmark = json.loads(begun["bookmark"] or "{}")
-        self._classes, self._indexed_bytes = begun["classes"], begun["indexed_bytes"]
+        self._indexed_bytes, self._has_rows = begun["indexed_bytes"], False
         if begun["saved"]:
             _native.log.warning(f"{dest}: going on after the {begun['saved']} samples that were finished")
             self._missing.clear()
@@ -196,16 +214,19 @@ class _Job:
             results = _rows_of(self._batch_function({**values, "__key__": keys, "__padding__": padding}), keys)
         else:
             results = values["results"]
+        self._has_rows = True
         kept = rows.kept or [[]] * len(keys)
         self._missing.difference_update(*(fields[::2] for fields in kept) if self._missing else ())
         payload = _wire.pack(list(zip(keys, kept, results, strict=False))[done:])
         self._call("results", payload, bookmark=bookmark | {"rows": done})
 
     def finish(self, waits: bool) -> None:
-        if self._missing and self._reader and self._place.world_size == 1:
-            raise ValueError(f"keep names the field {min(self._missing)!r}, which no sample has")
-        keeps_classes = {"cls", "*"} & set(self._keep)
-        self._call("finish", classes=self._classes if keeps_classes else None, waits=waits)
+        if self._reader and self._place.world_size > 1:  # a rare field may lie in the other ranks' shares alone
+            self._missing.difference_update(*filter(None, self._reader.fields))
+        if self._missing and self._has_rows:
+            among = " in this rank's share" if self._place.world_size > 1 else ""
+            raise ValueError(f"keep names the field {min(self._missing)!r}, which no sample has{among}")
+        self._call("finish", keepsclasses=bool({"cls", "*"} & set(self._keep)), waits=waits)
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:

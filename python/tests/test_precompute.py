@@ -10,9 +10,12 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
+import tokenizers
 import torch
+import transformers
 from conftest import flat, on_ranks, torchrun, write
 from PIL import Image
+from torchvision import transforms as T
 
 import shardctl
 from shardctl._fingerprint import fingerprint
@@ -201,13 +204,13 @@ def test_a_change_in_what_the_function_reaches_is_another_version(tmp_path, monk
     assert version() != first
 
 
-def test_parquet_is_known_by_its_content_and_gives_members_of_json(tmp_path):
-    source, dest = tmp_path / "a.parquet", tmp_path / "out"
-    pyarrow.parquet.write_table(pyarrow.table({"text": ["a", "b"], "n": [1, 2]}), source)
-    for changed in 1, 2:
-        os.utime(source, (changed, changed))
-        shardctl.precompute(source, dest, dict, fields=["json.text"], where="json.n > 1")
-    assert [sample["json"] for sample in samples_of(dest)] == [{"text": "b"}]
+def test_parquet_gives_members_of_json_and_columns_that_are_measured(tmp_path):
+    source = tmp_path / "a.parquet"
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["a", "bb"], "n": [1, 2]}), source)
+    shardctl.precompute(source, tmp_path / "members", dict, fields=["json.text"], where="json.n > 1")
+    assert [sample["json"] for sample in samples_of(tmp_path / "members")] == [{"text": "bb"}]
+    shardctl.precompute(source, tmp_path / "measured", dict, where="json.bytes > 18")
+    assert [sample["json"] for sample in samples_of(tmp_path / "measured")] == [{"text": "bb", "n": 2}]
 
 
 def test_the_cure_for_shared_stems_is_a_setting_here_too(tmp_path):
@@ -218,3 +221,50 @@ def test_the_cure_for_shared_stems_is_a_setting_here_too(tmp_path):
         shardctl.precompute(tmp_path / "in", tmp_path / "out", dict)
     shardctl.precompute(tmp_path / "in", tmp_path / "out", dict, separate_pictures=True)
     assert len(samples_of(tmp_path / "out")) == 3
+
+
+@pytest.mark.parametrize("image", ["resize=8x8,normalize", "resize=8,pad=largest", "from=*,resize=8x8"])
+def test_a_kept_picture_is_its_file_although_it_was_decoded(tmp_path, pictures, image):
+    shardctl.precompute(pictures, tmp_path / "out", lambda _: {}, image=image, keep="*")
+    assert samples_of(tmp_path / "out") == samples_of(pictures)
+
+
+def test_a_changed_join_is_refused_and_so_is_a_field_that_cannot_be_kept(tmp_path, counting):
+    def run(caption, **settings):
+        with shardctl.Writer(tmp_path / "captions", overwrite=True) as writer:
+            for sample in samples_of(counting):
+                writer.write({"__key__": sample["__key__"], "txt": caption})
+        shardctl.precompute(counting, tmp_path / "out", dict, join=tmp_path / "captions", **settings)
+
+    with pytest.raises(ValueError, match="'cls', which fields leaves out"):
+        run("old", fields=["txt"], keep=["cls"])
+    with pytest.raises(ValueError, match="'text', which no sample has in this rank's share"):
+        shardctl.precompute(counting, tmp_path / "typo", dict, keep=["text"], rank=0, world_size=2)
+    run("old")
+    run("old")
+    with pytest.raises(shardctl.Error, match="another source"):
+        run("new")
+
+
+def test_settings_that_a_repr_leaves_out_make_another_version():
+    class Scaling(torch.nn.Module):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor = factor
+
+    class Settings(dict):
+        pass
+
+    class Slotted:
+        __slots__ = ("factor",)
+
+        def __init__(self, factor):
+            self.factor = factor
+
+    def tokenizer(number):
+        words = tokenizers.models.WordLevel({"?": 0, "cat": number, "dog": 3 - number}, unk_token="?")
+        return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words))
+
+    makers = [Scaling, Slotted, tokenizer, lambda n: Settings(factor=n), lambda n: {"a": n}.get]
+    for make in *makers, lambda n: T.Compose([T.Lambda(lambda x: n * x)]), lambda n: T.RandomCrop(8, fill=n):
+        assert fingerprint(make(1)) == fingerprint(make(1)) != fingerprint(make(2))

@@ -58,8 +58,7 @@ func openTables(in *source.Intake, src string, locations []string) (source.Origi
 	return s, nil
 }
 
-// isReadLikeShards chooses the reader's way to the same samples, where only that gives added columns or members of json, or
-// spares a copy.
+// isReadLikeShards chooses the reader's way to the same samples, where only that gives added columns or members of json.
 func (s *rowSource) isReadLikeShards() (bool, error) {
 	o := s.Opts
 	if o.From != "" || slices.ContainsFunc(s.all, func(t tableFile) bool { return !catalog.IsTableName(t.name) }) {
@@ -72,15 +71,13 @@ func (s *rowSource) isReadLikeShards() (bool, error) {
 			hasAdded, isSeen[t.place] = len(added) > 0, true
 		}
 	}
-	namesMembers := slices.ContainsFunc(o.Fields, rows.IsMember)
 	if o.NamesColumns() || o.Encoding != "" {
 		if hasAdded {
 			return false, setting.Errorf("%s has added columns, which are carried over only if its rows are packed as they are ({from rows} leaves them out)", s.Name)
 		}
 		return false, nil
 	}
-	isParquet := !slices.ContainsFunc(s.all, func(t tableFile) bool { return !catalog.IsParquetName(t.name) })
-	return hasAdded || namesMembers || (s.IsForReader && isParquet), nil
+	return hasAdded || slices.ContainsFunc(o.Fields, rows.IsMember), nil
 }
 
 func (s *rowSource) Identify(w io.Writer) error {

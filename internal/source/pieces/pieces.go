@@ -9,12 +9,14 @@ import (
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
+	"github.com/shardctl/shardctl/internal/fetch"
 	"github.com/shardctl/shardctl/internal/source"
 	"github.com/shardctl/shardctl/internal/source/kinds"
 	"github.com/shardctl/shardctl/internal/source/measure"
 	"github.com/shardctl/shardctl/internal/source/stages"
 	"github.com/shardctl/shardctl/internal/stores/memory"
 	"github.com/shardctl/shardctl/internal/sys/routine"
+	"github.com/shardctl/shardctl/internal/sys/setting"
 	"github.com/shardctl/shardctl/tarshard"
 )
 
@@ -50,23 +52,22 @@ type Cutter struct {
 	current *Piece
 }
 
-// Open lists a source. ctx governs all of the reading.
-func Open(ctx context.Context, src string, opts *source.Options) (_ *Cutter, err error) {
+// Open lists a source, and finds the versions of the datasets that will be joined to it. ctx governs all of the reading.
+func Open(ctx context.Context, src string, joined []string, opts *source.Options) (_ *Cutter, err error) {
 	if err := opts.Validate(); err != nil {
 		return nil, fmt.Errorf("%w: %w", source.ErrOptions, err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	in := source.NewIntake(ctx, &dataset.Stores{S3: opts.S3, Log: opts.Logger}, opts, dataset.Place{Store: &memory.Store{}}, nil)
-	in.IsForReader = true
 	c := &Cutter{in: in, cancel: cancel}
-	if err := c.open(src); err != nil {
+	if err := c.open(src, joined); err != nil {
 		c.Close()
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Cutter) open(src string) error {
+func (c *Cutter) open(src string, joined []string) error {
 	in, hash := c.in, sha256.New()
 	origin, err := kinds.Open(in, src)
 	if err != nil {
@@ -83,6 +84,18 @@ func (c *Cutter) open(src string) error {
 		if err != nil {
 			return err
 		}
+	}
+	fetcher, err := fetch.New(fetch.Config{S3: in.Opts.S3, IndexDir: in.Opts.IndexDir, CacheDir: fetch.CacheOff, Log: in.Opts.Logger})
+	if err != nil {
+		return err
+	}
+	defer fetcher.Close()
+	for _, location := range joined {
+		d, err := fetcher.Open(in.Ctx, location)
+		if err != nil {
+			return setting.Errorf("{join}: %w", err)
+		}
+		fmt.Fprint(hash, d.Version())
 	}
 	fmt.Fprint(hash, in.Version)
 	c.origin, c.Version = origin, fmt.Sprintf("%.8x", hash.Sum(nil))
