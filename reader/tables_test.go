@@ -287,6 +287,12 @@ func TestATableKeepsItsSplitAndKeyListsBesideAnother(t *testing.T) {
 			}
 		}
 		check.Equal(t, sortedKeys(readEpoch(t, open(t, both, opts), nil)), want)
+		if opts.Split != "" {
+			packed := t.TempDir()
+			_, err := writer.Pack(t.Context(), both, packed, writer.Options{Logger: new(fixture.Log).Logger()})
+			check.NoError(t, err)
+			check.Equal(t, sortedKeys(readEpoch(t, open(t, packed, opts), nil)), want)
+		}
 		opts.Weights = []float64{1, 1}
 		mix := open(t, both, opts)
 		check.Equal(t, slices.Compact(sortedKeys(slices.Concat(readEpoch(t, mix, nil), readEpoch(t, mix, nil)))), want)

@@ -5,6 +5,7 @@ package writer_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -192,4 +193,11 @@ func TestAStoppedPackKeepsWhatItHasConverted(t *testing.T) {
 	check.NoError(t, err)
 	info, err := ffmpeg.Probe(got["b.mp4"], nil)
 	check.True(t, err == nil && len(info.Times) == 20 && info.Width == 128, "%+v, %v", info, err)
+}
+
+func TestAShortWAVGetsTheFieldOfThePiecesOfALongOne(t *testing.T) {
+	f := videos.NewFolder(t)
+	source := fixture.Files{"long.wav": f.Make(videos.Tone + " -t 2 a.wav"), "short.wav": f.Make(videos.Tone + " -t 0.5 b.wav")}.Write(t)
+	got := packedFiles(t, source, writer.Options{CutEvery: time.Second})
+	check.Equal(t, slices.Sorted(maps.Keys(got)), []string{"long_000000.flac", "long_000001.flac", "short.flac"})
 }

@@ -92,7 +92,7 @@ func (j *job) list(src string) error {
 	if len(j.spool.Entries) == 0 && opts.Parts < 2 {
 		return fmt.Errorf("%s: no samples are left to pack", in.Name)
 	}
-	if in.Tree == nil {
+	if in.Tree == nil || opts.CutEvery > 0 {
 		j.spool.WarnOfRepeatedKeys()
 	}
 	return nil

@@ -2,6 +2,7 @@ package writer_test
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,12 +36,16 @@ func TestPartsTogetherHoldEachSampleOnce(t *testing.T) {
 		name := fmt.Sprintf("%d.jsonl", i/3)
 		tables[name] = fmt.Appendf(tables[name], "{\"y\":\"class %d\"}\n", i/3)
 	}
-	folder := files.Write(t)
+	folder, captioned := files.Write(t), maps.Clone(files)
+	for i := range 9 { // so that the last shards have no caption
+		captioned[fmt.Sprintf("%d/%d.caption", i/3, i)] = []byte("a")
+	}
 	for _, test := range []struct {
 		source string
 		opts   writer.Options
 	}{
 		{folder, writer.Options{Classes: true}}, {mustPack(t, folder, writer.Options{Classes: true, ShardSamples: 3}).dest, writer.Options{}},
+		{mustPack(t, captioned.Write(t), writer.Options{NoShuffle: true, ShardSamples: 3}).dest, writer.Options{Incomplete: writer.Skip}},
 		{tables.Write(t), writer.Options{}}, {tables.Write(t), writer.Options{ClassColumn: "y"}},
 	} {
 		want, err := readBack(t, mustPack(t, test.source, test.opts).dest)

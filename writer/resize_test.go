@@ -3,9 +3,11 @@ package writer_test
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"image"
 	"image/color"
+	"image/draw"
 	"image/jpeg"
 	"image/png"
 	"slices"
@@ -75,5 +77,25 @@ func TestResizeRefusesCoordinatesInPixels(t *testing.T) {
 		source := fixture.Files{"a.jpg": large, "a." + labels[0]: []byte(labels[1])}.Write(t)
 		expectRefusal(t, source, writer.Options{Resize: 20}, "a."+labels[0]+" has boxes or points", "Options.KeepCoordinates")
 		check.Equal(t, mustPack(t, source, writer.Options{Resize: 20, KeepCoordinates: true}).Samples, 1)
+	}
+}
+
+func TestResizeSmoothsAListOfPicturesAndNoMask(t *testing.T) {
+	grey := image.NewGray(image.Rect(0, 0, 100, 100))
+	for i := range grey.Pix {
+		grey.Pix[i] = byte((i + i/100) % 2 * 255)
+	}
+	colour := image.NewRGBA(grey.Rect)
+	draw.Draw(colour, grey.Rect, grey, image.Point{}, draw.Src)
+	var mask, photo bytes.Buffer
+	check.NoError(t, errors.Join(png.Encode(&mask, grey), png.Encode(&photo, colour)))
+	files := fixture.Files{"chat.0.png": photo.Bytes(), "chat.1.png": photo.Bytes(), "masked.0.png": photo.Bytes(), "masked.1.png": mask.Bytes()}
+	got, err := readBack(t, mustPack(t, files.Write(t), writer.Options{Resize: 37, Stem: writer.FirstDot}).dest)
+	check.NoError(t, err)
+	for name, isSmooth := range map[string]bool{"chat.1.png": true, "masked.1.png": false} {
+		picture, err := png.Decode(bytes.NewReader(got[name]))
+		check.NoError(t, err)
+		level, _, _, _ := picture.At(9, 9).RGBA()
+		check.Equal(t, level%0xffff != 0, isSmooth)
 	}
 }

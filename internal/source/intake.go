@@ -89,9 +89,9 @@ func (in *Intake) Decoder() text.Decoder {
 }
 
 // ShareOf returns the files that this part reads. With enough of them, each part reads only its own, unless every
-// part has to see all values of a class column.
+// part has to see all values of a class column, or which fields most samples have.
 func ShareOf[T any](in *Intake, files []T, describe func(T) (name string, size int64)) (own []T) {
-	in.IsSharedOut = in.Opts.Parts > 1 && len(files) >= in.Opts.Parts && in.Opts.ClassColumn == ""
+	in.IsSharedOut = in.Opts.Parts > 1 && len(files) >= in.Opts.Parts && in.Opts.ClassColumn == "" && in.Opts.Incomplete != Skip && in.Opts.Incomplete != Fail
 	if !in.IsSharedOut {
 		return files
 	}

@@ -2,6 +2,8 @@ package order
 
 import (
 	"hash/fnv"
+	"path"
+	"strings"
 
 	"github.com/shardctl/shardctl/internal/sys/seeded"
 )
@@ -42,6 +44,9 @@ func (s *Split) Narrow(shards []*Shard) {
 
 // HasKey reports whether a key is on this side. That depends on the seed, the share and the key alone.
 func (s *Split) HasKey(key string) bool {
+	if number := len(key) - len("-000000000"); number > 0 && key[number] == '-' && strings.Trim(key[number+1:], "0123456789") == "" {
+		key = path.Base(key) // a table's row, whose key has folders only if other tables are named with it
+	}
 	hash := fnv.New64a()
 	hash.Write([]byte(key))
 	isVal := seeded.New(s.Seed, forSplitByKey, hash.Sum64()).Between(0, 1) < s.ValShare

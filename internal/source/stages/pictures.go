@@ -74,7 +74,7 @@ func (p *pictureStage) Each(visit func(*source.Sample) error) (err error) {
 			return nil
 		}
 	})
-	if err == nil && samples > 0 && pictures == 0 {
+	if err == nil && samples > 0 && pictures == 0 && (p.WorkDir == "" /* or it has checked media */ || !p.Opts.Check) {
 		p.Warn("the source has no pictures to check, resize or mark")
 	}
 	return err
@@ -84,11 +84,12 @@ func (p *pictureStage) treat(s *source.Sample) (pictures int, isShrunk bool, err
 	worker := <-p.workers
 	defer func() { p.workers <- worker }()
 	var origins []decode.Origin
+	isList := true
 	for _, f := range s.Fields {
 		if decode.IsImageField(f.Name) {
 			origin, _ := p.whole.OriginOf(f.Data) // shrink reports a bad header
 			origins = append(origins, origin)
-			isShrunk = isShrunk || p.isTooLarge(origin)
+			isShrunk, isList = isShrunk || p.isTooLarge(origin), isList && isListedPhoto(f)
 		}
 	}
 	pictures = len(origins)
@@ -97,8 +98,12 @@ func (p *pictureStage) treat(s *source.Sample) (pictures int, isShrunk bool, err
 		if !decode.IsImageField(f.Name) {
 			continue
 		}
+		company := origins
+		if isList {
+			company = nil
+		}
 		var changed source.Field
-		if err := routine.Recover(func() (err error) { changed, err = p.rewrite(worker, *f, origins); return err }); err != nil {
+		if err := routine.Recover(func() (err error) { changed, err = p.rewrite(worker, *f, company); return err }); err != nil {
 			if f.Path != "" {
 				return pictures, false, fmt.Errorf("%s: %w", f.Path, err)
 			}
@@ -114,6 +119,15 @@ func (p *pictureStage) treat(s *source.Sample) (pictures int, isShrunk bool, err
 		}
 	}
 	return pictures, isShrunk, nil
+}
+
+// isListedPhoto reports whether a picture is numbered, as those of a chat are, and in colour, as a mask seldom is.
+func isListedPhoto(f source.Field) bool {
+	const colourType, hasColour, hasPalette = 25, 2, 1 // in a PNG's header
+	number, _, _ := strings.Cut(f.Name, ".")
+	isPNG := bytes.HasPrefix(f.Data, []byte("\x89PNG")) && len(f.Data) > colourType
+	isPhoto := bytes.HasPrefix(f.Data, []byte("\xff\xd8")) || (isPNG && f.Data[colourType]&(hasColour|hasPalette) == hasColour)
+	return isPhoto && strings.Trim(number, "0123456789") == ""
 }
 
 func (p *pictureStage) isTooLarge(origin decode.Origin) bool {

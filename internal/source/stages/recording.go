@@ -203,6 +203,7 @@ func (r *recording) cutEvenly(seconds float64) {
 // cut gives each sample its piece of a track, or the track as it is.
 func (r *recording) cut(ctx context.Context, t *track) error {
 	isConverted := (t.video != nil && r.Opts.ChangesVideo()) || (t.sound.Sound != nil && r.Opts.AudioRate != 0 && r.Opts.AudioRate != t.sound.Rate)
+	isConverted = isConverted || (t.Name == "wav" && (r.Opts.CutEvery > 0 || r.Opts.AudioRate != 0)) // so that it has the others' field
 	var pieces, missing []media.Piece
 	var owners []*source.Sample
 	for _, s := range r.samples {

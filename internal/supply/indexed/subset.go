@@ -155,9 +155,8 @@ func (s *Subset) selectSamples(ctx context.Context, fetcher *fetch.Fetcher, d *d
 		if err != nil {
 			return nil, err
 		}
-		loneKey := d.Shards[sample.Shard].LoneKey(sample.Key, sample.Place) // so that no other dataset moves it to the other side
-		inSplit := shards[sample.Shard].Has(int32(sample.Place)) && (!byKey || s.Split.HasKey(loneKey))
-		if isListed(sample, loneKey) && inSplit {
+		inSplit := shards[sample.Shard].Has(int32(sample.Place)) && (!byKey || s.Split.HasKey(sample.Key))
+		if isListed(sample, d.Shards[sample.Shard].LoneKey(sample.Key, sample.Place)) && inSplit {
 			kept[sample.Shard] = append(kept[sample.Shard], int32(sample.Place))
 		}
 	}
