@@ -46,7 +46,7 @@ func (p *parts) openDatasets(ctx context.Context, sources []string, outputs *out
 	}
 	if len(opened) > 1 {
 		dataset.JoinClasses(opened...)
-		dataset.JoinKeys(opened...)
+		dataset.SeparateKeys(opened...)
 	}
 	for _, d := range opened {
 		if err := d.CheckClasses(outputs.fetched); err != nil {

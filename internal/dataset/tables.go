@@ -110,16 +110,30 @@ func (s *Source) nameTables(d *Dataset) {
 		parts[part].Shards = append(parts[part].Shards, shard)
 	}
 	for _, part := range parts {
-		JoinKeys(part)
+		setStems(part)
 	}
 	for _, shard := range d.Shards {
 		shard.LoneStem = shard.Stem
 	}
-	JoinKeys(d)
+	setStems(d)
 }
 
-// JoinKeys gives the tables of datasets that were opened separately the keys that they have in a::b.
-func JoinKeys(datasets ...*Dataset) {
+// SeparateKeys gives the tables of datasets that were opened separately the keys that they have in a::b, if two would
+// otherwise have the same.
+func SeparateKeys(datasets ...*Dataset) {
+	owners := map[string]*Dataset{}
+	for _, d := range datasets {
+		for _, shard := range d.Shards {
+			if owner := owners[shard.Stem]; shard.IsTable() && owner != nil && owner != d {
+				setStems(datasets...)
+				return
+			}
+			owners[shard.Stem] = d
+		}
+	}
+}
+
+func setStems(datasets ...*Dataset) {
 	var tables []*Shard
 	var urls []string
 	for _, d := range datasets {

@@ -42,6 +42,7 @@ type Intake struct {
 	WholeDigest  *xxhash.Digest // of the entire source, by which parts know that they belong together
 	IndexedBytes int64          // the mean size of a sample if the source is shards with an index, and otherwise 0
 	IsFiltered   bool           // the source has applied Where by itself
+	DropsColumns bool           // added ones serve only Where, and are not carried over
 	IsSharedOut  bool           // the source gives only this part's samples
 
 	LeftOut, Skipped int

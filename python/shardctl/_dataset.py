@@ -158,7 +158,7 @@ class Dataset(IterableDataset[Sample]):
         iteration = hash((info.seed - info.id, info.num_workers, self._iterations)) if info else secrets.randbits(63)
         worker = info.id if info else 0
         if self._restored:
-            self._epochs.resume(iteration, worker, self._restored["epoch"])
+            self._epochs.resume(iteration, self._restored["epoch"])
         self._progress, self._restored = self._restored or _start_of(self._epochs.epoch_of(iteration, worker)), None
         return self._samples(self._progress, self._known_place())
 
@@ -254,8 +254,8 @@ class _SharedEpochs:
         _all_epochs.add(self)
 
     def choose(self, epoch: int) -> None:
-        self.own()[:-1] = 0
         self.own()[0] = epoch
+        self.own()[1:-1] = 0
 
     def check_version(self, version: str) -> None:
         numbers, hashed = self.own(), zlib.crc32(version.encode()) + 1
@@ -285,12 +285,12 @@ class _SharedEpochs:
         numbers[own] = number + 1
         return int(max(chosen, 0) + number)
 
-    def resume(self, iteration: int, worker: int, epoch: int) -> None:
+    def resume(self, iteration: int, epoch: int) -> None:
         """Counts on from a restored iteration, unless set_epoch has chosen a later epoch for the next."""
         chosen, count = (numbers := self.own())[:2].tolist()
         if count or chosen <= epoch:
             numbers[:3] = torch.tensor([epoch, 1, iteration])
-            numbers[2 + self._RECENT + worker] = 1
+            numbers[2 + self._RECENT : -1] = 1
 
 
 _all_epochs: "weakref.WeakSet[_SharedEpochs]" = weakref.WeakSet()

@@ -3,6 +3,7 @@
 import copyreg
 import functools
 import hashlib
+import logging
 import re
 import sys
 import sysconfig
@@ -16,9 +17,10 @@ from . import _wire
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # Any other name counts, as max_rank must: ranks that differ in one are refused, which is safer than stale results.
-_OF_ONE_RANK = re.compile(r"(?i)_*((local|global|world|node|dp|ddp|my|torch|cuda)_)*(rank|device|gpu|pid)(_?id)?")
+_OF_ONE_RANK = re.compile(
+    r"(?i)(.*_)?(device|gpu|pid)(_?id|_index)?|_*((local|global|world|node|dp|ddp|my|proc|process|worker|gpu)_)*rank"
+)
 _UNSTABLE = re.compile(r" at 0x[0-9a-f]+|cuda:\d+")
-_OF_TABLES = ("pandas", "polars", "pyarrow")  # whose repr leaves out rows
 _WEIGHTS_SEEN = 16  # of each tensor, which tells checkpoints apart
 
 
@@ -39,7 +41,7 @@ def _is_installed(value: Any) -> bool:
 
 def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str]:
     if value is None or isinstance(value, str | bytes | int | float):
-        yield repr(value)
+        yield "cuda" if isinstance(value, str) and _UNSTABLE.fullmatch(value) else repr(value)
     elif isinstance(value, set | frozenset):
         yield from sorted(map(fingerprint, value))
     elif id(value) not in seen:
@@ -74,8 +76,10 @@ def _members(value: Any) -> list[Any]:
         return [type(value), repr(value), dict(value.state_dict()), [_settings_of(part) for part in value.modules()]]
     if hasattr(type(value), "fingerprint"):
         return [value.fingerprint]
-    if hasattr(type(value), "__array__") and type(value).__module__.startswith(_OF_TABLES):
-        return [_UNSTABLE.sub("", repr(value)), np.asarray(value)]
+    if type(value).__module__.startswith("pandas") and hasattr(type(value), "to_csv"):  # its repr leaves out rows
+        return [_UNSTABLE.sub("", value.to_csv())]
+    if isinstance(value, logging.Logger):
+        return []
     if type(value).__module__.startswith("torchvision.transforms"):
         return [type(value), vars(value)]
     if _is_installed(type(value)) and hasattr(type(value), "get_vocab"):  # a tokenizer, whose repr has only its size
@@ -90,7 +94,8 @@ def _members(value: Any) -> list[Any]:
 def _settings_of(module: Any) -> dict[str, Any]:
     """The plain attributes of one of torch's modules, which its repr may leave out."""
     plain = str | int | float | tuple | types.FunctionType
-    return {name: value for name, value in vars(module).items() if name[0] != "_" and isinstance(value, plain)}
+    own = {name: value for name, value in vars(module).items() if name[0] != "_" and isinstance(value, plain)}
+    return own | {"training": None}  # which the function may set
 
 
 def _code_of(value: Any) -> list[Any]:

@@ -96,8 +96,6 @@ def precompute(
     ]:
         raise ValueError(f"precompute gives its function each sample once, and takes no {refused[0]}")
     keep = [name.lower() for name in ([keep] if isinstance(keep, str) else keep)]
-    if settings.get("fields") and (left_out := set(keep) - {"*", *map(_field_of, settings["fields"])}):
-        raise ValueError(f"keep names the field {min(left_out)!r}, which fields leaves out")
     place = _ranks.given(rank, world_size, group) or _ranks.in_job() or _ranks.in_environment()
     job = _Job(source, function, batch_size, keep, place, settings)
     try:
@@ -106,10 +104,6 @@ def precompute(
             job.finish(waits=rank is None or _ranks.in_job() is not None)
     finally:
         job.close()
-
-
-def _field_of(name: str) -> str:
-    return "json" if name.lower().startswith("json.") else name.lower()
 
 
 class _Job:
@@ -133,6 +127,9 @@ class _Job:
         arguments = inspect.signature(Loader).bind(source, batch_size or _MOST_ROWS, **own)
         arguments.apply_defaults()
         self._settings = checked_settings(dict(arguments.arguments))
+        fields = [name.lower() for name in _options.for_go({"fields": self._settings["fields"]})["fields"] or ()]
+        if fields and (left_out := self._missing - {*fields, *(name.partition(".")[0] for name in fields)}):
+            raise ValueError(f"keep names the field {min(left_out)!r}, which fields leaves out")
         self._given = {name: self._settings.get(name, value) for name, value in given.items()}
 
     def _call(self, step: str, payload: bytes = b"", **request: Any) -> Any:
@@ -224,8 +221,10 @@ class _Job:
         if self._reader and self._place.world_size > 1:  # a rare field may lie in the other ranks' shares alone
             self._missing.difference_update(*filter(None, self._reader.fields))
         if self._missing and self._has_rows:
-            among = " in this rank's share" if self._place.world_size > 1 else ""
-            raise ValueError(f"keep names the field {min(self._missing)!r}, which no sample has{among}")
+            fault = f"keep names the field {min(self._missing)!r}, which no sample has"
+            if self._place.world_size == 1 or self._indexed_bytes:
+                raise ValueError(fault)
+            _native.log.warning(f"{fault} in this rank's share")
         self._call("finish", keepsclasses=bool({"cls", "*"} & set(self._keep)), waits=waits)
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -194,8 +195,9 @@ def test_a_change_in_what_the_function_reaches_is_another_version(tmp_path, monk
     import my_package.helpers
 
     def version(max_rank=1, local_rank=0, middle=0):
-        table = pyarrow.table({"n": [0] * 50 + [middle] + [0] * 50})
-        return fingerprint(lambda text: (my_package.helpers.clean(text), max_rank, local_rank, table))
+        table = pandas.DataFrame({"n": [0] * 50 + [middle] + [0] * 50})
+        where = f"cuda:{local_rank}"
+        return fingerprint(lambda text: (my_package.helpers.clean(text), max_rank, local_rank, where, table))
 
     first = version()
     assert version(local_rank=3) == first
@@ -238,7 +240,7 @@ def test_a_changed_join_is_refused_and_so_is_a_field_that_cannot_be_kept(tmp_pat
 
     with pytest.raises(ValueError, match="'cls', which fields leaves out"):
         run("old", fields=["txt"], keep=["cls"])
-    with pytest.raises(ValueError, match="'text', which no sample has in this rank's share"):
+    with pytest.raises(ValueError, match="'text', which no sample has"):
         shardctl.precompute(counting, tmp_path / "typo", dict, keep=["text"], rank=0, world_size=2)
     run("old")
     run("old")

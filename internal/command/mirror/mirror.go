@@ -101,18 +101,30 @@ func (m *mirror) deleteGone(ctx context.Context, d fetch.Dataset) error {
 		delete(others, shard.Name)
 	}
 	for name, object := range others {
-		if !catalog.IsShardName(name) && !catalog.IsTableName(name) {
+		// A folder that has gained a tar no longer gives its tables, though it has them.
+		if isLikeSource := catalog.IsShardName(name) || (catalog.IsTableName(name) && d.HasTables()); !isLikeSource {
 			continue
 		}
 		stamp, err := m.dest.Read(ctx, stampName(name), 1<<20)
 		if err == nil && strings.HasSuffix(string(stamp), " "+object.Version+"\n"+m.source) {
-			err = m.dest.Delete(ctx, []string{name, stampName(name)})
+			err = m.deleteUnlisted(ctx, name)
 		}
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return fmt.Errorf("%s: %w", m.dest.URL(name), err)
 		}
 	}
 	return nil
+}
+
+func (m *mirror) deleteUnlisted(ctx context.Context, name string) error {
+	manifest, err := m.dest.Manifest(ctx, catalog.SetOf(name))
+	if err == nil && slices.Contains(manifest.Files(), name) {
+		err = errors.New("its source no longer has it, and it is part of an indexed dataset (delete it, and run shardctl index)")
+	}
+	if err != nil {
+		return err
+	}
+	return m.dest.Delete(ctx, []string{name, stampName(name)})
 }
 
 // setsToCopy refuses a source that cannot be copied to dest under its own names.

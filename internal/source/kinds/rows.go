@@ -66,14 +66,14 @@ func (s *rowSource) isReadLikeShards() (bool, error) {
 	}
 	hasAdded, isSeen := false, map[dataset.Place]bool{}
 	for _, t := range s.all {
-		if !isSeen[t.place] && !hasAdded {
+		if !isSeen[t.place] && !hasAdded && (!s.DropsColumns || o.Where != "") {
 			added, _, _ := t.place.Files(s.Ctx, catalog.AddedColumnsDir, 1) // what cannot be listed has none
 			hasAdded, isSeen[t.place] = len(added) > 0, true
 		}
 	}
 	if o.NamesColumns() || o.Encoding != "" {
 		if hasAdded {
-			return false, setting.Errorf("%s has added columns, which are carried over only if its rows are packed as they are ({from rows} leaves them out)", s.Name)
+			return false, setting.Errorf("%s has added columns, which go only with its rows as they are ({from rows} leaves them out)", s.Name)
 		}
 		return false, nil
 	}

@@ -59,6 +59,7 @@ func Open(ctx context.Context, src string, joined []string, opts *source.Options
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	in := source.NewIntake(ctx, &dataset.Stores{S3: opts.S3, Log: opts.Logger}, opts, dataset.Place{Store: &memory.Store{}}, nil)
+	in.DropsColumns = true
 	c := &Cutter{in: in, cancel: cancel}
 	if err := c.open(src, joined); err != nil {
 		c.Close()
