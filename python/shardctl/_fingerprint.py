@@ -93,7 +93,7 @@ def _members(value: Any) -> list[Any]:
 
 def _settings_of(module: Any) -> dict[str, Any]:
     """The plain attributes of one of torch's modules, which its repr may leave out."""
-    plain = str | int | float | tuple | types.FunctionType
+    plain = (str, int, float, tuple, types.FunctionType)
     own = {name: value for name, value in vars(module).items() if name[0] != "_" and isinstance(value, plain)}
     return own | {"training": None}  # which the function may set
 
