@@ -15,7 +15,9 @@ import (
 
 // joinedColumns gives a dataset the columns that none of its shards has, and those of the fields that joined datasets replace.
 type joinedColumns struct {
-	own   *dataset.Dataset
+	// ownFields is nil for Parquet, which may have any.
+	ownFields map[string]int64
+
 	joins []dataset.Join
 	stats func() ([][]Stats, error) // of the dataset itself, and then of each joined one
 
@@ -29,7 +31,11 @@ func newJoinedColumns(ctx context.Context, d *dataset.Dataset) *joinedColumns {
 		return nil
 	}
 	stats := sync.OnceValues(func() ([][]Stats, error) { return listWithJoins(ctx, d) })
-	return &joinedColumns{own: d, joins: d.Joins, stats: stats, whole: map[ID]wholeColumn{}}
+	j := &joinedColumns{joins: d.Joins, stats: stats, whole: map[ID]wholeColumn{}}
+	if !d.HasParquet() {
+		j.ownFields = d.Fields
+	}
+	return j
 }
 
 // wholeColumn is a joined dataset's column in the shards that are needed.
@@ -70,7 +76,7 @@ func isReplaced(c Stats, all []Stats, fields map[string]int64) bool {
 	if i := slices.IndexFunc(ofFields, func(other Stats) bool { other.Name = c.Name; return other == c }); i >= 0 {
 		ofFields = ofFields[i : i+1] // it repeats that field's
 	}
-	return !slices.ContainsFunc(ofFields, func(other Stats) bool { return !isAmong(other) })
+	return len(ofFields) > 0 && !slices.ContainsFunc(ofFields, func(other Stats) bool { return !isAmong(other) })
 }
 
 // dimensions are the columns that stand for those of a sample's main field, as width does for jpg.width.
@@ -85,9 +91,9 @@ func fieldOf(column string) string {
 func (j *joinedColumns) mayReplace(column string) bool {
 	for i := 0; j != nil && i < len(j.joins); i++ {
 		for field := range j.joins[i].Fields {
-			_, isShared := j.own.Fields[field]
+			_, isShared := j.ownFields[field]
 			hasDimensions := !slices.Contains([]string{"json", "txt", dataset.ClassField}, field)
-			if (isShared || j.own.HasParquet()) && (strings.HasPrefix(column, field) || (hasDimensions && slices.Contains(dimensions, column))) {
+			if (isShared || j.ownFields == nil) && (strings.HasPrefix(column, field) || (hasDimensions && slices.Contains(dimensions, column))) {
 				return true
 			}
 		}
