@@ -22,7 +22,7 @@ from ._reader import Reader
 # Where each setting goes, besides the loader's.
 _OF_STORES = ("endpoint", "anonymous", "requester_pays")
 _OF_WRITER = ("shard_size", "shard_samples", "compress", "overwrite", "no_fsync")
-_OF_PACK: tuple[str, ...] = (
+_OF_PACK = (
     "from_",
     "stem",
     "classes",
@@ -32,11 +32,13 @@ _OF_PACK: tuple[str, ...] = (
     "encoding",
     "header",
     "delimiter",
+    "separate_pictures",
+    "keep_together",
+    "repeated_rows",
 )
-_OF_PACK += ("separate_pictures", "keep_together", "repeated_rows")
 _OF_SELECTION = ("where", "keep_keys", "drop_keys", "fields", "index")  # the loader's, unless the source needs packing
 _WITHOUT_EFFECT = ("workers", "processes", "memory", "connections", "read_ahead", "device", "trace", "metrics", "cache")
-_REFUSED: tuple[str, ...] = (
+_REFUSED = (
     "tail",
     "padding",
     "repeats",
@@ -46,8 +48,9 @@ _REFUSED: tuple[str, ...] = (
     "epoch_steps",
     "pack",
     "batch_budget",
+    "cache_decoded",
+    "decoded_memory",
 )
-_REFUSED += ("cache_decoded", "decoded_memory")
 
 _MOST_ROWS, _BATCH_BYTES = 256, 32 << 20
 

@@ -24,17 +24,14 @@ func appendScalar(out []byte, v parquet.Value, logical any) []byte {
 	switch logical := logical.(type) {
 	case *format.StringType, *format.EnumType, *format.JsonType:
 		content := v.ByteArray()
-		if _, isJSON := logical.(*format.JsonType); isJSON && text.IsUTF8(content) {
-			value, isValid := text.ParseJSON(strings.TrimSpace(text.Borrow(content)))
-			if !isValid {
-				return text.AppendQuoted(out, text.Borrow(content))
-			}
-			if longer, err := appendCompact(out, value, 0); err == nil {
-				return longer
-			}
-		}
 		if !text.IsUTF8(content) {
 			content = bytes.ToValidUTF8(content, []byte("\ufffd"))
+		} else if _, isJSON := logical.(*format.JsonType); isJSON {
+			if value, isValid := text.ParseJSON(strings.TrimSpace(text.Borrow(content))); isValid {
+				if longer, err := appendCompact(out, value, 0); err == nil {
+					return longer
+				}
+			}
 		}
 		return text.AppendQuoted(out, text.Borrow(content))
 	case *format.UUIDType:

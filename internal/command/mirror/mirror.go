@@ -96,13 +96,13 @@ func Copy(ctx context.Context, fetcher *fetch.Fetcher, d fetch.Dataset, folder s
 
 // deleteGone deletes the copies without an index whose originals the source no longer has.
 func (m *mirror) deleteGone(ctx context.Context, d fetch.Dataset) error {
-	others := maps.Clone(m.existing)
+	others, hasTables := maps.Clone(m.existing), d.HasTables()
 	for _, shard := range d.Shards {
 		delete(others, shard.Name)
 	}
 	for name, object := range others {
 		// A folder that has gained a tar no longer gives its tables, though it has them.
-		if isLikeSource := catalog.IsShardName(name) || (catalog.IsTableName(name) && d.HasTables()); !isLikeSource {
+		if isLikeSource := catalog.IsShardName(name) || (catalog.IsTableName(name) && hasTables); !isLikeSource {
 			continue
 		}
 		stamp, err := m.dest.Read(ctx, stampName(name), 1<<20)

@@ -58,11 +58,12 @@ func eachWith(ctx context.Context, d *dataset.Dataset, joined *joinedColumns, vi
 			checks[shard.Index] = sync.OnceValue(func() error { return checkNotAdding(ctx, shard.Index) })
 		}
 	}
+	unnamedClasses := d.CheckClasses(nil)
 	return routine.Each(ctx, min(atOnce, max(2, int(samplesAtOnce/largest))), d.Shards, func(ctx context.Context, number int, shard *dataset.Shard) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		opened := &Shard{Shard: shard, ctx: ctx, checkNotAdding: checks[shard.Index], unnamedClasses: d.CheckClasses(nil), joined: joined}
+		opened := &Shard{Shard: shard, ctx: ctx, checkNotAdding: checks[shard.Index], unnamedClasses: unnamedClasses, joined: joined}
 		if shard.Parquet == nil {
 			if err := opened.openMeasured(); err != nil {
 				return err
@@ -263,7 +264,7 @@ func Merge(a, b []Stats) []Stats {
 func Distinct(all []Stats) []Stats {
 	return slices.DeleteFunc(slices.Clone(all), func(c Stats) bool {
 		dot := strings.LastIndexByte(c.Name, '.')
-		if dot < 0 || !slices.Contains(dimensions, c.Name[dot+1:]) || strings.HasSuffix(c.Name[:dot], "json") {
+		if dot < 0 || !slices.Contains(Dimensions[:], c.Name[dot+1:]) || strings.HasSuffix(c.Name[:dot], "json") {
 			return c.Name == Key
 		}
 		c.Name = c.Name[dot+1:]

@@ -66,7 +66,7 @@ func (j *joinedColumns) joinFor(id ID) (*dataset.Join, error) {
 // isReplaced reports whether a column was measured from some fields alone.
 func isReplaced(c Stats, all []Stats, fields map[string]int64) bool {
 	isAmong := func(c Stats) bool { _, has := fields[fieldOf(c.Name)]; return has }
-	if !slices.Contains(dimensions, c.Name) {
+	if !slices.Contains(Dimensions[:], c.Name) {
 		_, isValue := fields[c.Name]
 		return isValue || isAmong(c)
 	}
@@ -79,8 +79,9 @@ func isReplaced(c Stats, all []Stats, fields map[string]int64) bool {
 	return len(ofFields) > 0 && !slices.ContainsFunc(ofFields, func(other Stats) bool { return !isAmong(other) })
 }
 
-// dimensions are the columns that stand for those of a sample's main field, as width does for jpg.width.
-var dimensions = []string{"width", "height", "seconds", "length"}
+// Dimensions are what pictures, sounds, videos and arrays are measured in. As columns they stand for those of a
+// sample's main field, as width does for jpg.width.
+var Dimensions = [...]string{"width", "height", "seconds", "length"}
 
 // fieldOf returns the field of a column such as jpg.width or json.score.
 func fieldOf(column string) string {
@@ -93,7 +94,7 @@ func (j *joinedColumns) mayReplace(column string) bool {
 		for field := range j.joins[i].Fields {
 			_, isShared := j.ownFields[field]
 			hasDimensions := !slices.Contains([]string{"json", "txt", dataset.ClassField}, field)
-			if (isShared || j.ownFields == nil) && (strings.HasPrefix(column, field) || (hasDimensions && slices.Contains(dimensions, column))) {
+			if (isShared || j.ownFields == nil) && (strings.HasPrefix(column, field) || (hasDimensions && slices.Contains(Dimensions[:], column))) {
 				return true
 			}
 		}

@@ -27,12 +27,10 @@ type Builder struct {
 	fields  map[string]*field
 	keys    *columns.Column
 	members text.Members
-	plain   [len(dimensions)]plainColumn
+	plain   [len(columns.Dimensions)]plainColumn
 }
 
-// dimensions are what pictures, sounds, videos and arrays are measured in.
-var dimensions = [...]string{"width", "height", "seconds", "length"}
-
+// Places in columns.Dimensions.
 const (
 	width = iota
 	height
@@ -67,7 +65,7 @@ type field struct {
 	bytes      *columns.Column
 	number     *columns.Column // of a field that is one
 	shape      *columns.Column
-	dimensions [len(dimensions)]*columns.Column
+	dimensions [len(columns.Dimensions)]*columns.Column
 	members    map[columns.ID]*columns.Column
 }
 
@@ -107,13 +105,13 @@ func (b *Builder) set(column **columns.Column, prefix, name string, value float6
 		if *column == nil {
 			return
 		}
-		(*column).IsWhole = !strings.HasSuffix(name, dimensions[seconds])
+		(*column).IsWhole = !strings.HasSuffix(name, columns.Dimensions[seconds])
 	}
 	(*column).Set(b.Samples, value, "")
 }
 
 func (b *Builder) setDimension(f *field, dimension int, value float64) {
-	b.set(&f.dimensions[dimension], f.name, dimensions[dimension], value)
+	b.set(&f.dimensions[dimension], f.name, columns.Dimensions[dimension], value)
 	b.setPlain(f, dimension, plainValue{value: value})
 }
 
@@ -244,9 +242,9 @@ func (b *Builder) EndSample(key string) {
 	for i := range b.plain {
 		plain := &b.plain[i]
 		if plain.isSet && plain.unmeasured != "" {
-			b.Unmeasured[dimensions[i]] = plain.unmeasured
+			b.Unmeasured[columns.Dimensions[i]] = plain.unmeasured
 		} else if plain.isSet {
-			b.set(&plain.column, "", dimensions[i], plain.value)
+			b.set(&plain.column, "", columns.Dimensions[i], plain.value)
 		}
 		plain.isSet = false
 	}

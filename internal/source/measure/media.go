@@ -7,6 +7,7 @@ import (
 	"github.com/shardctl/shardctl/internal/codec/fields"
 	"github.com/shardctl/shardctl/internal/codec/libfiles"
 	"github.com/shardctl/shardctl/internal/codec/sound"
+	"github.com/shardctl/shardctl/internal/dataset/columns"
 )
 
 func isSoundOrVideo(name string) bool {
@@ -46,7 +47,7 @@ func (b *Builder) leaveOut(f *field, reason error, lacking ...int) {
 		b.Unmeasured = map[string]string{}
 	}
 	for _, dimension := range lacking {
-		b.Unmeasured[f.name+"."+dimensions[dimension]] = reason.Error()
+		b.Unmeasured[f.name+"."+columns.Dimensions[dimension]] = reason.Error()
 		b.setPlain(f, dimension, plainValue{unmeasured: reason.Error()})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"io"
 
 	"github.com/shardctl/shardctl/internal/dataset"
 	"github.com/shardctl/shardctl/internal/dataset/catalog"
@@ -86,6 +87,21 @@ func (c *Cutter) open(src string, joined []string) error {
 			return err
 		}
 	}
+	if err := identifyJoined(hash, in, joined); err != nil {
+		return err
+	}
+	fmt.Fprint(hash, in.Version)
+	c.origin, c.Version = origin, fmt.Sprintf("%.8x", hash.Sum(nil))
+	if in.Opts.Labels == "" {
+		c.IndexedBytes = in.IndexedBytes
+	}
+	return nil
+}
+
+func identifyJoined(hash io.Writer, in *source.Intake, joined []string) error {
+	if len(joined) == 0 {
+		return nil
+	}
 	fetcher, err := fetch.New(fetch.Config{S3: in.Opts.S3, IndexDir: in.Opts.IndexDir, CacheDir: fetch.CacheOff, Log: in.Opts.Logger})
 	if err != nil {
 		return err
@@ -97,11 +113,6 @@ func (c *Cutter) open(src string, joined []string) error {
 			return setting.Errorf("{join}: %w", err)
 		}
 		fmt.Fprint(hash, d.Version())
-	}
-	fmt.Fprint(hash, in.Version)
-	c.origin, c.Version = origin, fmt.Sprintf("%.8x", hash.Sum(nil))
-	if in.Opts.Labels == "" {
-		c.IndexedBytes = in.IndexedBytes
 	}
 	return nil
 }

@@ -93,17 +93,16 @@ func (p *pictureStage) treat(s *source.Sample) (pictures int, isShrunk bool, err
 		}
 	}
 	pictures = len(origins)
+	if isList {
+		origins = nil // each is shrunk by itself
+	}
 	for i := range s.Fields {
 		f := &s.Fields[i]
 		if !decode.IsImageField(f.Name) {
 			continue
 		}
-		company := origins
-		if isList {
-			company = nil
-		}
 		var changed source.Field
-		if err := routine.Recover(func() (err error) { changed, err = p.rewrite(worker, *f, company); return err }); err != nil {
+		if err := routine.Recover(func() (err error) { changed, err = p.rewrite(worker, *f, origins); return err }); err != nil {
 			if f.Path != "" {
 				return pictures, false, fmt.Errorf("%s: %w", f.Path, err)
 			}
